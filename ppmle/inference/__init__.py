@@ -1,0 +1,1 @@
+"""Fits, intervals, tests, the posterior and their comparison."""

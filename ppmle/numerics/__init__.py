@@ -1,0 +1,1 @@
+"""Maximisation and its diagnosis, on arrays and callables alone."""

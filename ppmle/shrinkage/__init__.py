@@ -1,0 +1,1 @@
+"""Shrinkage estimators and their risk."""
