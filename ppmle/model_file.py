@@ -1,0 +1,266 @@
+"""Load a built-in model or a user's Python file, and build its model from a table."""
+
+import ast
+import linecache
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ppmle import models
+from ppmle.errors import DataError, ModelError, PpmleError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+type Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFile:
+    """A file that defines `model(data)`. A hook that the file leaves out is None or empty.
+
+    An error inside any of the functions is raised as a `ModelError` that shows the file's line.
+    """
+
+    name: str
+    title: str
+    description: str
+    path: Path
+    source: str
+    model: Callable[["pd.DataFrame"], Any]
+    example_data: Callable[[], "pd.DataFrame"] | None
+    truth: Values  # of the example data only
+    known_answer: Callable[["pd.DataFrame"], Values] | None
+    known_se: Callable[["pd.DataFrame"], Values] | None
+    rivals: Mapping[str, Callable[[Values], Values]]
+
+    def build(self, data: "pd.DataFrame | None" = None) -> Any:
+        """The `pm.Model`, or prepared model, for `data`; by default for the example data."""
+        import pymc as pm
+
+        if data is None:
+            if self.example_data is None:
+                raise DataError(
+                    f"{self.path.name} has no example_data(), so it needs a table: give one "
+                    "with --data FILE."
+                )
+            data = self.example_data()
+        model = self.model(data)
+        prepared = type(model).__module__.startswith(("ppmle.bridge", "ppmle.inference"))
+        if not (isinstance(model, pm.Model) or prepared):
+            got = "nothing" if model is None else f"a {type(model).__name__}"
+            raise ModelError(
+                f"model(data) in {self.path.name} returned {got}. It must return the pm.Model: "
+                "open it with `with pm.Model() as m:` and end with `return m`."
+            )
+        return model
+
+
+def list_models() -> dict[str, str]:
+    """The built-in models' names and one-line descriptions, read without running them."""
+    return {name: _headings(path.read_text("utf-8"))[0] for name, path in _built_in().items()}
+
+
+def load_model(name_or_path: str | Path, *, example: str | None = None) -> ModelFile:
+    """Load a built-in model by name, or run a Python file.
+
+    `example` picks an entry of the file's `EXAMPLES` in place of `example_data` and `TRUTH`.
+    """
+    if isinstance(name_or_path, str) and name_or_path in _built_in():
+        path = _built_in()[name_or_path]
+        module = import_module(f"{models.__name__}.{name_or_path}")
+    else:
+        path = _existing(name_or_path)
+        module = _run(path)
+    hooks = vars(module) | _example(module, path, example)
+    if not callable(hooks.get("model")):
+        raise ModelError(
+            f"{path.name} must define a function `model(data)`, which takes a DataFrame and "
+            "returns a pm.Model."
+        )
+    source = "".join(linecache.getlines(str(path)))
+    title, description = _headings(source)
+    return ModelFile(
+        name=path.stem,
+        title=title or path.stem,
+        description=description,
+        path=path,
+        source=source,
+        model=partial(_call_on_table, path, hooks["model"]),
+        example_data=_function(hooks, "example_data", path, _call_for_table),
+        truth=_dictionary(hooks, "TRUTH", path),
+        known_answer=_function(hooks, "known_answer", path, _call_on_table),
+        known_se=_function(hooks, "known_se", path, _call_on_table),
+        rivals={
+            label: partial(_call, path, rival)
+            for label, rival in _dictionary(hooks, "RIVALS", path).items()
+        },
+    )
+
+
+def _built_in() -> dict[str, Path]:
+    folder = Path(models.__file__).parent
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def _headings(source: str) -> tuple[str, str]:
+    title, _, rest = (ast.get_docstring(ast.parse(source)) or "").partition("\n")
+    return title.strip().removesuffix("."), rest.strip()
+
+
+def _existing(name_or_path: str | Path) -> Path:
+    path = Path(name_or_path).expanduser()
+    if path.is_file():
+        if path.suffix.lower() != ".py":
+            raise ModelError(
+                f"{path} is not a Python file. The model comes first, as a built-in name or a "
+                ".py file; a table goes after --data."
+            )
+        return path.resolve()
+    close = get_close_matches(path.stem.lower(), _built_in(), n=1)
+    raise ModelError(
+        f"{str(name_or_path)!r} is neither a file nor a built-in model. "
+        + (f"Did you mean {close[0]!r}? " if close else "")
+        + f"The built-in models are {', '.join(_built_in())}."
+    )
+
+
+def _run(path: Path) -> ModuleType:
+    module = ModuleType(f"_ppmle_model_{path.stem}")
+    module.__file__ = str(path)
+    linecache.checkcache(str(path))
+    # Dataclasses look their module up while it runs. Afterwards it must be absent, so that
+    # cloudpickle sends the file's functions by value to workers, which cannot import them.
+    sys.modules[module.__name__] = module
+    try:
+        with _blaming(path), _neighbours_importable(path):
+            exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    finally:
+        del sys.modules[module.__name__]
+    return module
+
+
+def _example(module: ModuleType, path: Path, example: str | None) -> dict[str, Any]:
+    if example is None:
+        return {}
+    examples = _dictionary(vars(module), "EXAMPLES", path)
+    if example not in examples:
+        raise ModelError(
+            f"{path.name} has no example {example!r}. Its EXAMPLES are: "
+            f"{', '.join(examples) or 'none'}."
+        )
+    match examples[example]:
+        case (function, truth):
+            return {"example_data": function, "TRUTH": truth}
+    raise ModelError(f"EXAMPLES[{example!r}] in {path.name} must be a pair: (function, truth).")
+
+
+def _function(hooks: Values, name: str, path: Path, caller: Callable[..., Any]) -> Any:
+    if name not in hooks:
+        return None
+    if not callable(hooks[name]):
+        raise ModelError(f"{name} in {path.name} must be a function.")
+    return partial(caller, path, hooks[name])
+
+
+def _dictionary(hooks: Values, name: str, path: Path) -> dict[str, Any]:
+    if not isinstance(hooks.get(name, {}), Mapping):
+        raise ModelError(f"{name} in {path.name} must be a dict.")
+    return dict(hooks.get(name, {}))
+
+
+def _call(path: Path, function: Callable[..., Any], *arguments: Any) -> Any:
+    with _blaming(path):
+        return function(*arguments)
+
+
+def _call_for_table(path: Path, function: Callable[[], Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    with _neighbours_importable(path):
+        data = _call(path, function)
+    if not isinstance(data, pd.DataFrame):
+        raise ModelError(
+            f"example_data() in {path.name} returned a {type(data).__name__}, not a DataFrame."
+        )
+    return data
+
+
+def _call_on_table(path: Path, function: Callable[..., Any], data: "pd.DataFrame") -> Any:
+    from ppmle.table import as_table
+
+    with _blaming(path, data), _neighbours_importable(path):
+        return function(as_table(data))
+
+
+@contextmanager
+def _neighbours_importable(path: Path) -> Iterator[None]:
+    # Last on the path, so that a neighbour named like a library cannot displace it.
+    folder = str(path.parent)
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(folder)]
+
+
+@contextmanager
+def _blaming(path: Path, data: "pd.DataFrame | None" = None) -> Iterator[None]:
+    """Raise any error as one message that shows the line of `path` behind it."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        where = _where(path, error)
+        if isinstance(error, PpmleError):
+            if path in _built_in().values():
+                raise
+            kind = DataError if isinstance(error, DataError) else type(error)
+            raise kind(f"{error}\n{where}") from None
+        if data is not None and (fault := _data_fault(error, data)):
+            raise DataError(f"{fault}\n{where}") from None
+        said = error.msg if isinstance(error, SyntaxError) else error
+        raise ModelError(f"{type(error).__name__}: {said}\n{where}") from None
+
+
+def _where(path: Path, error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines.append(error.lineno)
+    shown = [
+        f"  {path.name}, line {line}: {linecache.getline(str(path), line).strip()}"
+        for line in dict.fromkeys(lines)
+        if line
+    ]
+    return "\n".join(shown[-3:]) or f"  in {path.name}"
+
+
+def _data_fault(error: BaseException, data: "pd.DataFrame") -> str | None:
+    """What in the table explains an error of NumPy's or pandas', if anything does."""
+    from ppmle.table import listing, locate, origin_of
+
+    said = str(error)
+    raised_by = traceback.extract_tb(error.__traceback__)[-1].filename
+    if isinstance(error, KeyError) and "pandas" in Path(raised_by).parts:
+        return (
+            f"pandas did not find {said} in {origin_of(data).name}. Its columns are "
+            f"{listing(data.columns)}."
+        )
+    if isinstance(error, ValueError) and ("convert string" in said or "invalid literal" in said):
+        for name, cells in data.items():
+            named = cells.map(lambda cell: isinstance(cell, str) and said.endswith(repr(cell)))
+            if named.any():
+                row = int(named.to_numpy(bool).argmax())
+                return (
+                    f"Column {name!r} holds {cells.iloc[row]!r} in {locate(data, row)}, where "
+                    "the model needs a number."
+                )
+    return None

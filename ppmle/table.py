@@ -1,0 +1,208 @@
+"""The table that a model receives: forgiving about names, and exact about faults."""
+
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from ppmle.errors import DataError
+
+_MOST_LISTED = 30
+
+
+class MissingColumnError(DataError, KeyError, AttributeError):
+    """A column is absent. It is also what pandas raises, so `get` and `hasattr` still work."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Where a table came from, and what reading it found."""
+
+    name: str = "the data"
+    rows: np.ndarray | None = None  # the file's row number for each row of the table
+    notes: tuple[str, ...] = ()
+    faults: Mapping[str, str] = field(default_factory=dict)  # column -> why it cannot be used
+
+
+class Table(pd.DataFrame):
+    """A DataFrame whose columns are found whatever their letter case and spacing.
+
+    A column of numbers with a stray word in it raises when it is asked for, and not before, so
+    that a fault in a column that the model never uses does not stand in the way.
+    """
+
+    _metadata: ClassVar[list[str]] = ["_origin"]
+    _origin = Origin()
+
+    @property
+    def _constructor(self) -> type["Table"]:
+        return Table
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            key = self._usable(key)
+        elif isinstance(key, list) and all(isinstance(name, str) for name in key):
+            key = [self._usable(name) for name in key]
+        return super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            return super().__getattr__(name)
+        return self[name]
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or (
+            isinstance(key, str) and bool(_matches(key, self.columns))
+        )
+
+    def _usable(self, name: str) -> str:
+        if isinstance(self.columns, pd.MultiIndex):
+            return name
+        found = find_column(name, self.columns, source=self._origin.name)
+        fault = self._origin.faults.get(found)
+        if fault and not pd.api.types.is_numeric_dtype(self.dtypes[found]):
+            raise DataError(fault)
+        return found
+
+
+def as_table(frame: pd.DataFrame, *, origin: Origin | None = None) -> Table:
+    """A copy of `frame` as a `Table`, which the receiver is free to change."""
+    table = Table(frame.copy())
+    table._origin = origin or origin_of(frame)
+    return table
+
+
+def origin_of(frame: pd.DataFrame) -> Origin:
+    """The file behind a table; its `.notes` say what was left out in reading."""
+    return frame._origin if isinstance(frame, Table) else Origin()
+
+
+def locate(frame: pd.DataFrame, position: int | np.integer) -> str:
+    """Words for where a row is, by the number that a spreadsheet shows when it is from a file."""
+    origin, label = origin_of(frame), frame.index[position]
+    if origin.rows is not None and isinstance(label, int | np.integer):
+        known = 0 <= label < len(origin.rows)
+        if known:
+            return f"row {origin.rows[label]} of {origin.name}"
+    return f"the row with index {label}"
+
+
+def option(name: str, value: object, *, flag: str | None = None, typed: str | None = None) -> str:
+    """An option of `read_table`, spelled for both Python and the command line."""
+    flag = flag or name.replace("_", "-")
+    argument = "" if value is True else " " + shlex.quote(typed or str(value))
+    return f"{name}={value!r} (--{flag}{argument})"
+
+
+def listing(items: Iterable[object]) -> str:
+    """Names or row numbers for a message, cut short when there are many."""
+    shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    more = len(shown) - _MOST_LISTED
+    return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _key(name: object) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
+
+
+def _matches(name: str, columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if _key(column) == _key(name)]
+
+
+def find_column(name: str, columns: pd.Index, *, source: str, hint: bool = True) -> str:
+    """The column that `name` means: itself, or the only one that differs in case or spacing."""
+    if name in columns:
+        return name
+    matches = _matches(name, columns)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise DataError(f"{name!r} could mean any of {listing(matches)} in {source}. Spell it out.")
+    message = f"There is no column {name!r} in {source}. Its columns are {listing(columns)}."
+    if hint and len(columns):
+        guess = get_close_matches(name, [str(column) for column in columns], n=1, cutoff=0)[0]
+        choice = option("columns", {name: guess}, flag="column", typed=f"{name}={guess}")
+        message += f" Say which one is {name!r}, as in {choice}."
+    raise MissingColumnError(message)
+
+
+def numbers(
+    data: pd.DataFrame,
+    name: str,
+    *,
+    above: float | None = None,
+    below: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    whole: bool = False,
+) -> np.ndarray:
+    """A column as finite floats, or a `DataError` that names the first row that breaks a rule.
+
+    `whole` matters for counts: PyMC would cut an observed 0.5 down to 0 without a word.
+    """
+    cells = (data if isinstance(data, Table) else Table(data))[name]
+    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    if cells.dtype.kind in "mM":
+        values = np.full(len(cells), np.nan)
+    if not len(values):
+        raise DataError(f"There are no rows in {origin_of(data).name}.")
+    if cells.isna().any():
+        raise DataError(
+            f"Column {cells.name!r} has no value in {locate(data, cells.isna().argmax())}. Fill "
+            f"it in, or leave such rows out with {option('drop_missing', True)}."
+        )
+    rules = {"a number": ~np.isnan(values), "finite": np.isfinite(values)}
+    for words, holds, limit in [
+        ("above", np.greater, above),
+        ("below", np.less, below),
+        ("at least", np.greater_equal, at_least),
+        ("at most", np.less_equal, at_most),
+    ]:
+        if limit is not None:
+            rules[f"{words} {limit:g}"] = holds(values, limit)
+    if whole:
+        rules["a whole number"] = values == np.round(values)
+    for words, met in rules.items():
+        if not met.all():
+            row = int(met.argmin())
+            raise DataError(
+                f"Column {cells.name!r} holds {str(cells.iloc[row])!r} in {locate(data, row)}, "
+                f"but each value must be {words}."
+            )
+    return values
+
+
+def number_columns(data: pd.DataFrame, *, besides: Iterable[str] = ()) -> dict[str, np.ndarray]:
+    """Every column but `besides`, by name, for a model that takes any number of them."""
+    source = origin_of(data).name
+    taken = {find_column(name, data.columns, source=source) for name in besides}
+    try:
+        return {str(name): numbers(data, name) for name in data.columns if name not in taken}
+    except DataError as error:
+        choice = option("keep", ["a", "b"], typed="a,b")
+        raise DataError(f"{error} This model uses every column; choose with {choice}.") from None
+
+
+def row_labels(data: pd.DataFrame, name: str) -> list[str] | list[int]:
+    """The column `name` as labels for a dim, or 1, 2, 3, ... when there is no such column."""
+    table = as_table(data)
+    if name not in table:
+        return list(range(1, len(table) + 1))
+    labels = table.loc[:, find_column(name, table.columns, source=origin_of(data).name)]
+    labels = labels.fillna("").astype(str)
+    if labels.duplicated().any():
+        row = labels.duplicated().argmax()
+        raise DataError(
+            f"Column {labels.name!r} repeats {labels.iloc[row]!r} in {locate(data, row)}, but "
+            "each row needs a label of its own."
+        )
+    return labels.tolist()
