@@ -1,0 +1,124 @@
+"""Numbers as text with sensible digits, for pages and terminals alike."""
+
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MISSING = "n/a"
+_SE_DIGITS = 3
+_FLOAT_DIGITS = 15
+
+
+def format_number(value: float, *, digits: int = 4) -> str:
+    """`value` to `digits` significant digits. Integers, and digits before the point, all stay."""
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if not math.isfinite(value):
+        return MISSING if math.isnan(value) else str(float(value))
+    if value == 0:
+        return "0"
+    return _to_place(value, _exponent(value, digits) - digits + 1)
+
+
+def format_estimate(value: float, se: float) -> str:
+    """`value` to the place of the third significant digit of its standard error."""
+    if not (math.isfinite(value) and math.isfinite(se) and se > 0):
+        return format_number(value)
+    return _to_place(value, _exponent(se, _SE_DIGITS) - _SE_DIGITS + 1)
+
+
+def format_se(se: float) -> str:
+    """A standard error, ending at the same place as its estimate."""
+    return format_estimate(se, se)
+
+
+def format_interval(lower: float, upper: float, *, se: float | None = None) -> str:
+    """`[lower, upper]`, with digits set by `se`, or else by the interval's own width."""
+    if math.isnan(lower) and math.isnan(upper):
+        return MISSING
+    scale = (upper - lower) / 4 if se is None or math.isnan(se) else se
+    return f"[{format_estimate(lower, scale)}, {format_estimate(upper, scale)}]"
+
+
+def format_p(p: float) -> str:
+    """A p-value, which is never rounded to zero."""
+    if math.isnan(p):
+        return MISSING
+    return "<0.0001" if p < 1e-4 else f"{p:.4f}" if p < 0.01 else f"{p:.3f}"
+
+
+def format_percent(share: float, *, decimals: int = 1) -> str:
+    """A share as a percentage, which reads 0% or 100% only when it is exactly so."""
+    if not math.isfinite(share):
+        return format_number(share)
+    step = 10.0 ** -(decimals + 2)
+    if 0 < share < step:
+        return f"<{step:.{decimals}%}"
+    if 1 - step < share < 1:
+        return f">{1 - step:.{decimals}%}"
+    return f"{share:.{decimals}%}"
+
+
+def format_cell(value: Any) -> str:
+    """Any cell of a table as text."""
+    if value is None or str(value) in ("<NA>", "NaT"):
+        return MISSING
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return format_number(value)  # type: ignore[arg-type]
+    return str(value)
+
+
+def format_frame(
+    frame: "pd.DataFrame",
+    *,
+    se: "str | Iterable[float] | None" = None,
+    plain: Collection[str] = (),
+    p_values: Collection[str] = (),
+    percents: Collection[str] = (),
+) -> "pd.DataFrame":
+    """`frame` with every cell as text.
+
+    `se`, a column's name or a number for each row, sets the digits of that row's floats, except
+    in the columns named in `plain` (other units, such as z or R-hat), `p_values` and `percents`.
+    """
+    scales = [math.nan] * len(frame) if se is None else frame[se] if isinstance(se, str) else se
+
+    def text(name: str, value: Any, scale: float) -> str:
+        if not isinstance(value, Real) or name in plain:
+            return format_cell(value)
+        if name in p_values:
+            return format_p(float(value))
+        if name in percents:
+            return format_percent(float(value))
+        if isinstance(value, Integral):
+            return format_cell(value)
+        return format_estimate(float(value), scale)
+
+    rows = [
+        [text(name, value, scale) for name, value in zip(frame.columns, row, strict=True)]
+        for row, scale in zip(frame.astype(object).to_numpy(), scales, strict=True)
+    ]
+    return type(frame)(rows, index=frame.index, columns=frame.columns)
+
+
+def _exponent(value: float, digits: int) -> int:
+    """The power of ten of the leading digit after rounding, so that 9.9996 counts as 10."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def _to_place(value: float, place: int) -> str:
+    """`value` with its last digit at 10**place, in scientific notation if very large or small."""
+    leading = _exponent(value, _FLOAT_DIGITS) if value else place
+    place = max(place, leading - _FLOAT_DIGITS + 1)
+    if (leading >= 9 and place > 0) or (leading < -4 and place < -6):
+        rounded = round(value, -place)
+        if not rounded:
+            return "0"
+        decimals = max(_exponent(rounded, _FLOAT_DIGITS) - place, 0)
+        mantissa, _, power = f"{rounded:.{decimals}e}".partition("e")
+        return f"{mantissa}e{int(power)}"
+    return f"{value:z,.{max(-place, 0)}f}"
