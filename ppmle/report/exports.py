@@ -1,0 +1,146 @@
+"""Tables as CSV, Markdown and LaTeX, and figures as PNG, SVG and PDF. Labels stay text."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ppmle.files import OutputError, atomic_write, check_writable, write_text
+from ppmle.formatting import MISSING, format_cell, format_frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TABLE_SUFFIXES = (".csv", ".md", ".tex")
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+_NUMBER = r"[-+]?(?:[\d,]*\.?\d+(?:e[-+]?\d+)?%?|inf)"
+_NUMERIC_CELL = re.compile(rf"[<>]?{_NUMBER}|\[{_NUMBER}, .*\]|{MISSING}|")
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: "{" + character + "}" for character in "[]*"}  # or \\ takes them as options
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextTable:
+    """A DataFrame as rows of text, with its index as the first `label_columns` columns."""
+
+    header: list[str]
+    rows: list[list[str]]
+    label_columns: int
+    numeric: list[bool]
+
+
+def text_table(frame: pd.DataFrame) -> TextTable:
+    """Lay `frame` out as text. Cells that `format_frame` has made text already are kept."""
+    header, labels = _header_and_labels(frame)
+    cells = format_frame(frame).to_numpy().tolist()
+    depth = len(header) - frame.shape[1]
+    numeric = [
+        all(_NUMERIC_CELL.fullmatch(row[column]) for row in cells)
+        for column in range(frame.shape[1])
+    ]
+    return TextTable(
+        header=header,
+        rows=[[*map(str, label), *row] for label, row in zip(labels, cells, strict=True)],
+        label_columns=depth,
+        numeric=[False] * depth + numeric,
+    )
+
+
+def to_csv(frame: pd.DataFrame, *, separator: str = ",") -> str:
+    """Every digit, with an apostrophe before a label that a spreadsheet would run as a formula."""
+    header, labels = _header_and_labels(frame)
+    values = frame.astype(object).to_numpy()
+    rows = [header, *([*label, *row] for label, row in zip(labels, values, strict=True))]
+    guarded = pd.DataFrame([[_inert(cell) for cell in row] for row in rows], dtype=object)
+    return guarded.to_csv(sep=separator, header=False, index=False, lineterminator="\n")
+
+
+def to_markdown(frame: pd.DataFrame) -> str:
+    """A GitHub-style table."""
+    table = text_table(frame)
+    header, *rows = [[escape_markdown(cell) for cell in row] for row in [table.header, *table.rows]]
+    rule = ["---:" if numeric else ":---" for numeric in table.numeric]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
+
+
+def escape_markdown(text: str) -> str:
+    """`text` on one line, safe from Markdown's, HTML's and math markup."""
+    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", " ".join(text.split()))
+
+
+def to_latex(frame: pd.DataFrame) -> str:
+    """A `tabular` that needs the booktabs package."""
+    table = text_table(frame)
+    header, *rows = [
+        " & ".join(map(_latex_cell, row)) + r" \\" for row in [table.header, *table.rows]
+    ]
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    top = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
+    return "\n".join([*top, *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
+    """Write `frame` as .csv, .md or .tex, by the ending of `path`."""
+    path = check_writable(path, suffixes=TABLE_SUFFIXES)
+    if path.suffix.lower() == ".csv":
+        # Without the byte-order mark, Excel garbles every label that is not ASCII.
+        text = to_csv(frame)
+        return write_text(path, text, encoding="utf-8" if text.isascii() else "utf-8-sig")
+    return write_text(path, (to_markdown if path.suffix.lower() == ".md" else to_latex)(frame))
+
+
+def save_figure(figure: "Figure", path: str | Path, *, dpi: int = 200) -> Path:
+    """Write `figure` as .png, .svg or .pdf, by the ending of `path`."""
+    from ppmle.report.lettering import settle_text
+    from ppmle.report.theme import style
+
+    path = check_writable(path, suffixes=FIGURE_SUFFIXES)
+    kind = path.suffix.lower()[1:]
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    with style():
+        missing = settle_text(figure)
+        if missing and kind != "svg":
+            raise OutputError(
+                f"Cannot write {path}: no installed font can draw {missing[:20]!r}. Install one "
+                "that can (Noto has most scripts; for Chinese on Debian, fonts-noto-cjk), or save "
+                "as .svg, which uses the fonts of whoever opens it."
+            )
+        with atomic_write(path) as temporary:
+            figure.savefig(temporary, format=kind, dpi=dpi, metadata=undated)
+    return path
+
+
+def _header_and_labels(frame: pd.DataFrame) -> tuple[list[str], list[tuple[Any, ...]]]:
+    header = [
+        " ".join(map(format_cell, name)).strip() if isinstance(name, tuple) else str(name)
+        for name in frame.columns
+    ]
+    index = frame.index
+    if index.names == [None] and pd.api.types.is_integer_dtype(index):  # only a row count
+        return header, [()] * len(frame)
+    names = ["" if name is None else str(name) for name in index.names]
+    return names + header, list(index) if index.nlevels > 1 else [(label,) for label in index]
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str) or re.fullmatch(_NUMBER, cell):
+        return cell
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _latex_cell(cell: str) -> str:
+    escaped = " ".join(cell.split()).translate(_LATEX)
+    return escaped.replace("-", "$-$") if _NUMERIC_CELL.fullmatch(cell) else escaped

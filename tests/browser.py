@@ -1,0 +1,67 @@
+"""Open an HTML file in the Chromium on PATH, and report what a reader would meet."""
+
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+DESKTOP, PHONE = 1280, 375
+_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Visit:
+    errors: list[str]  # console errors and uncaught exceptions
+    requests: list[str]  # anything asked for besides the file itself
+    overflow: dict[int, int]  # pixels by which the page is wider than each window
+    text: str
+
+
+@contextmanager
+def open_tab():
+    """A Playwright page with no network. Skips the test where no Chromium is installed."""
+    executable = next(filter(None, map(shutil.which, _NAMES)), None)
+    if executable is None:
+        pytest.skip("no Chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable)
+        try:
+            permissions = ["clipboard-read", "clipboard-write"]
+            yield browser.new_context(offline=True, permissions=permissions).new_page()
+        finally:
+            browser.close()
+
+
+def visit(path, *, widths=(DESKTOP, PHONE), screenshots=None, pdf=None, tab=None):
+    """Load `path` at each width.
+
+    `screenshots` is a folder for NAME-WIDTH.png, `pdf` a file to print to, and `tab` an open one
+    to use, which spares starting a browser.
+    """
+    if tab is None:
+        with open_tab() as tab:
+            return visit(path, widths=widths, screenshots=screenshots, pdf=pdf, tab=tab)
+    path = Path(path).resolve()
+    errors, requests, overflow = [], [], {}
+    tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    tab.on("pageerror", lambda error: errors.append(str(error)))
+    tab.on("request", lambda request: requests.append(request.url))
+    for width in widths:
+        tab.set_viewport_size({"width": width, "height": 900})
+        tab.goto(path.as_uri())
+        overflow[width] = tab.evaluate(
+            "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+        )
+        if screenshots:
+            tab.screenshot(path=Path(screenshots, f"{path.stem}-{width}.png"), full_page=True)
+    if pdf:
+        tab.pdf(path=pdf, format="A4")
+    return Visit(
+        errors=list(errors),
+        requests=[url for url in requests if url != path.as_uri() and not url.startswith("data:")],
+        overflow=overflow,
+        text=tab.inner_text("body"),
+    )
