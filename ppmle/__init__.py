@@ -14,19 +14,32 @@ from ppmle.errors import (
 
 if TYPE_CHECKING:
     from ppmle import shrinkage
+    from ppmle.bridge.prepared import Prepared, prepare
+    from ppmle.inference.fit import Fit
+    from ppmle.inference.fitting import fit_map, fit_mle
 
 # Loaded on first use: PyMC, JAX and ArviZ take seconds to import.
 _HOMES = {
+    "Fit": "ppmle.inference.fit",
+    "Prepared": "ppmle.bridge.prepared",
+    "fit_map": "ppmle.inference.fitting",
+    "fit_mle": "ppmle.inference.fitting",
+    "prepare": "ppmle.bridge.prepared",
     "shrinkage": "ppmle.shrinkage",
 }
 
 __all__ = [
     "ConvergenceError",
     "DataError",
+    "Fit",
     "FitWarning",
     "ModelError",
     "PpmleError",
+    "Prepared",
     "SamplingWarning",
+    "fit_map",
+    "fit_mle",
+    "prepare",
     "shrinkage",
 ]
 

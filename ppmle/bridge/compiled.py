@@ -1,0 +1,64 @@
+"""JAX functions of one point, compiled once and run over batches."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from platformdirs import user_cache_path
+
+# Entries are keyed by the program and the compiler's version, so none can go stale.
+if jax.config.jax_compilation_cache_dir is None and not os.environ.get("PPMLE_NO_CACHE"):
+    _home = os.environ.get("PPMLE_CACHE_DIR") or user_cache_path("ppmle")
+    jax.config.update("jax_compilation_cache_dir", os.path.join(_home, "xla"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+class Mapped:
+    """Runs `function(*arguments, data)`, which returns one array, for each row of the arguments.
+
+    A small batch is a loop over one compiled call, and a large one runs in vectorised chunks of
+    a fixed width, so no size of batch causes another compilation.
+    """
+
+    def __init__(self, function: Callable[..., jax.Array]) -> None:
+        self._function = function
+        self._single = jax.jit(function)
+        self._wide: dict[Any, Callable[..., jax.Array]] = {}
+
+    def __call__(
+        self,
+        arguments: Sequence[np.ndarray],
+        data: Any,
+        *,
+        width: int = 1,
+        items: np.ndarray | None = None,
+        batched: Any = None,
+    ) -> np.ndarray:
+        """`batched` mirrors `data`, true for arrays whose first axis is indexed by `items`."""
+        count = len(arguments[0])
+        arrays, structure = jax.tree.flatten(data)
+        flags = tuple(jax.tree.leaves(batched)) or (False,) * len(arrays)
+
+        def data_for(rows: Any) -> Any:
+            if items is None:
+                return data
+            picked = (x[items[rows]] if own else x for x, own in zip(arrays, flags, strict=True))
+            return structure.unflatten(picked)
+
+        if width == 1:
+            calls = [self._single(*(x[i] for x in arguments), data_for(i)) for i in range(count)]
+            return np.array([np.asarray(result) for result in calls])
+        if flags not in self._wide:
+            axes = structure.unflatten([0 if own else None for own in flags])
+            self._wide[flags] = jax.jit(jax.vmap(self._function, (*(0 for _ in arguments), axes)))
+        chunks = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
+        calls = [self._wide[flags](*(x[r] for x in arguments), data_for(r)) for r in chunks]
+        return np.concatenate(calls)[:count]
+
+
+def chunk_width(count: int, cost: int) -> int:
+    """How many of `count` problems to vectorise, where each touches about `cost` numbers."""
+    width = min(256, 2**18 // max(cost, 1))
+    return 2 ** int(np.log2(width)) if count >= 400 and width >= 4 else 1

@@ -1,0 +1,44 @@
+"""The incomplete gamma and beta functions, with the shape derivatives that JAX lacks."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special, stats
+
+_OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
+_WEIGHTS = np.array([1.0, -8.0, 8.0, -1.0]) / 12
+
+
+def _differentiable(
+    function: Callable[..., jax.Array], density: Callable[..., jax.Array]
+) -> Callable[..., jax.Array]:
+    """`function(*shapes, x)`: exact in x, and by fourth-order differences in each shape."""
+    wrapped = jax.custom_jvp(function)
+
+    def derivative(
+        primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+    ) -> tuple[jax.Array, jax.Array]:
+        *shapes, x = primals
+        change = jnp.zeros_like(x)
+        for position, tangent in enumerate(tangents):
+            if isinstance(tangent, jax.custom_derivatives.SymbolicZero):
+                continue
+            if position == len(shapes):
+                change += density(x, *shapes) * tangent
+                continue
+            shape = jax.lax.stop_gradient(shapes[position])
+            step = 1e-3 * jnp.minimum(shape, jnp.sqrt(shape))
+            moved = [argument[..., None] for argument in primals]
+            moved[position] = moved[position] + step[..., None] * _OFFSETS
+            change += wrapped(*jnp.broadcast_arrays(*moved)) @ _WEIGHTS / step * tangent
+        return wrapped(*primals), change
+
+    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return lambda *arguments: wrapped(*jnp.broadcast_arrays(*arguments))
+
+
+gammainc = _differentiable(special.gammainc, stats.gamma.pdf)
+gammaincc = _differentiable(special.gammaincc, lambda x, a: -stats.gamma.pdf(x, a))
+betainc = _differentiable(special.betainc, stats.beta.pdf)

@@ -1,0 +1,49 @@
+"""The verbs that maximise: `fit_mle` and `fit_map`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pymc as pm
+
+from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.target import check_size
+from ppmle.errors import FitWarning
+from ppmle.inference.fit import Fit
+from ppmle.inference.holding import Fixed
+from ppmle.inference.solution import solve
+
+
+def fit_mle(
+    model: pm.Model | Prepared | None = None,
+    *,
+    initvals: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+) -> Fit:
+    """The maximum-likelihood fit: every prior's density is dropped and its support is kept.
+
+    `initvals` are starting values on the declared scale. `fixed` holds variables, entries or
+    Deterministics at given values, as in `{"sigma": 1.0, "beta[1]": 0.0}`.
+    """
+    prepared = prepare(model)
+    density = prepared.likelihood()
+    solution = solve(density, density.start(initvals), Fixed.parse(density, fixed))
+    return _announced(Fit(method="MLE", prepared=prepared, solution=solution))
+
+
+def fit_map(
+    model: pm.Model | Prepared | None = None, *, initvals: Mapping[str, Any] | None = None
+) -> Fit:
+    """The posterior mode under the declared priors, on the declared scale (no Jacobian)."""
+    prepared = prepare(model)
+    density = prepared.posterior()
+    check_size(density.space)
+    solution = solve(density, density.start(initvals))
+    return _announced(Fit(method="MAP", prepared=prepared, solution=solution))
+
+
+def _announced(fit: Fit) -> Fit:
+    if fit.status != "ok":
+        message = f"The {fit.method} has status {fit.status!r}. {' '.join(fit.findings)}"
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return fit

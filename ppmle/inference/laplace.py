@@ -1,0 +1,54 @@
+"""Gaussian approximations on the unconstrained scale, and their draws."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.bridge.density import Density
+from ppmle.errors import ModelError
+from ppmle.inference.arguments import check_count
+from ppmle.inference.findings import describe
+from ppmle.inference.solution import Solution, solve
+from ppmle.numerics.objective import Floats
+
+
+def posterior_mode(density: Density, start: Floats) -> Solution:
+    """The centre of a posterior's Laplace approximation: its mode with the Jacobian included."""
+    return solve(density.with_jacobian(), start)
+
+
+def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> Floats:
+    """Unconstrained Gaussian draws around a regular maximum."""
+    if solution.status != "ok":
+        findings = describe(solution.density, solution.search, solution.reading, "density")
+        raise ModelError(f"No Laplace approximation exists. {' '.join(findings)}")
+    points = solution.point + rng.standard_normal((count, solution.point.size)) @ solution.root.T
+    return solution.hold(solution.density.objective(), points).starts
+
+
+def laplace_tree(solution: Solution, draws: int, chains: int, random_seed: Any) -> xr.DataTree:
+    """Draws mapped back to the declared scale, as an ArviZ posterior."""
+    shape = check_count("chains", chains), check_count("draws", draws)
+    points = laplace_points(solution, shape[0] * shape[1], np.random.default_rng(random_seed))
+    return xr.DataTree.from_dict(
+        {"posterior": draws_dataset(solution.density, points.reshape(*shape, -1))}
+    )
+
+
+def draws_dataset(density: Density, points: Floats, *, most_values: float = 5e7) -> xr.Dataset:
+    """Declared variables at unconstrained points of shape (chain, draw, coordinates).
+
+    Deterministics with an entry for each row are left out if they would exceed `most_values`.
+    """
+    chains, draws, size = points.shape
+    parts = [density.quantities]
+    if 0 < density.bulk.labels.size * chains * draws <= most_values:
+        parts.append(density.bulk)
+    datasets = [
+        part.labels.dataset(
+            part.values(points.reshape(-1, size)).reshape(chains, draws, -1), ("chain", "draw")
+        )
+        for part in parts
+    ]
+    return xr.merge(datasets).assign_coords(chain=np.arange(chains), draw=np.arange(draws))

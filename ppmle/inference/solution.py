@@ -1,0 +1,107 @@
+"""One density, maximised: what every method of a `Fit` starts from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.bridge.checks import impossible_data
+from ppmle.bridge.density import Density
+from ppmle.errors import ConvergenceError, ModelError
+from ppmle.inference.holding import Fixed, Holding, hold
+from ppmle.inference.reading import Reading, read, statuses
+from ppmle.naming import listed
+from ppmle.numerics.maxima import Maxima
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.search import Search, search
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The best maximum of `density` with the `fixed` values held, on the unconstrained scale."""
+
+    density: Density
+    fixed: Fixed
+    free: Flags
+    search: Search
+
+    @property
+    def maxima(self) -> Maxima:
+        """The maximum and its diagnosis, as a batch of one."""
+        return self.search.best
+
+    @property
+    def point(self) -> Floats:
+        return self.maxima.point[0]
+
+    @property
+    def root(self) -> Floats:
+        """`root @ root.T` is the inverse observed information along the regular directions."""
+        return self.maxima.root[0]
+
+    @cached_property
+    def reading(self) -> Reading:
+        """`density.quantities` at the maximum, as a batch of one."""
+        reading = read(self.density.quantities, self.maxima)
+        reading.estimate[0, self.fixed.entries] = self.fixed.values
+        reading.se[0, self.fixed.entries] = reading.slopes[0, self.fixed.entries] = 0.0
+        return reading
+
+    @cached_property
+    def status(self) -> str:
+        return str(statuses(self.maxima, self.reading, self.density.parameters)[0])
+
+    @property
+    def warm_root(self) -> Floats | None:
+        """The `root` to pass to nearby searches, where it covers every coordinate."""
+        return self.root if self.maxima.regular[0] and self.free.all() else None
+
+    def hold(
+        self,
+        objective: Objective,
+        starts: Floats,
+        entries: Indices | None = None,
+        values: Floats | None = None,
+    ) -> Holding:
+        """Problems with this solution's fixed values held, and these entries as well."""
+        if entries is None or values is None:
+            entries, values = np.empty((1, 0), int), np.empty((1, 0))
+        se = np.linalg.norm(self.root, axis=1)
+        scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
+        return hold(
+            self.density, objective, starts, *self.fixed.beside(entries, values), scales=scales
+        )
+
+
+def solve(
+    density: Density, start: Floats, fixed: Fixed | None = None, *, explore: bool = True
+) -> Solution:
+    """Search for the highest maximum, and raise where there is neither one nor a diagnosis."""
+    fixed = fixed or Fixed.parse(density, None)
+    entries = density.quantities.labels.entries
+    # A symmetric start can hide how a quantity depends on the coordinates.
+    start = start + 1e-2 * np.cos(np.arange(start.size)) * bool(fixed.entries.size)
+    held = hold(density, density.objective(), start[None], fixed.entries[None], fixed.values[None])
+    if not held.reached[0]:
+        asked = listed(
+            f"{entries[i]} = {x:g}" for i, x in zip(fixed.entries, fixed.values, strict=True)
+        )
+        raise ModelError(f"{asked} cannot be held: that is outside the support.")
+    observations = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 10)
+    found = search(
+        held.objective, held.starts[0], held.free[0], observations=observations, explore=explore
+    )
+    best = found.best
+    if not np.isfinite(best.value[0]):
+        raise impossible_data(density, best.point[0])
+    if not best.found[0]:
+        values = density.quantities.values(best.point)[0]
+        where = listed(
+            f"{entries[i]} = {values[i]:.5g}" for i in np.flatnonzero(density.parameters)
+        )
+        raise ConvergenceError(
+            f"The search did not reach a maximum. It was still climbing at {where}, with a log "
+            f"density of {best.value[0]:.6g}. Pass initvals nearer the answer, or check whether "
+            "the model has more parameters than the data can determine."
+        )
+    return Solution(density, fixed, held.free[0], found)

@@ -1,0 +1,140 @@
+"""From each start to the nearest maximum, or to the reason why there is none."""
+
+import numpy as np
+
+from ppmle.numerics.maxima import Maxima
+from ppmle.numerics.newton import EXACT, Climb, collapsed, newton
+from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.probes import is_regular
+from ppmle.numerics.rough import axis_scales, broken_coordinates, dilate
+from ppmle.numerics.unbounded import diagnose_unbounded
+from ppmle.numerics.weak import diagnose_weak
+
+
+def maximise(
+    objective: Objective,
+    starts: Floats,
+    free: Flags | None = None,
+    *,
+    root: Floats | None = None,
+    tolerance: float = EXACT,
+    rounds: int = 8,
+    value_only: bool = False,
+) -> Maxima:
+    """Maximise each problem of the batch from its start, and diagnose what is found.
+
+    `free` marks the coordinates that may move, for all problems or for each. `root` is a factor
+    of the covariance near the starts, likewise. `tolerance` bounds the squared Newton decrement.
+    `value_only` accepts any point that leaves nothing to gain as regular, which is quicker.
+    """
+    free = np.broadcast_to(True if free is None else free, starts.shape)
+    if root is not None:
+        root = np.broadcast_to(root, (*starts.shape, starts.shape[1]))
+    maxima, pending = Maxima.unfound(starts), np.arange(len(starts))
+    with np.errstate(all="ignore"):
+        for _ in range(rounds):
+            before = maxima.point[pending]
+            local = objective.take(pending)
+            attempt = _attempt(local, before, free[pending], root, tolerance, value_only)
+            maxima[pending], root = attempt, None
+            pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
+            if not pending.size:
+                break
+        maxima.point = objective.project(maxima.point)
+        maxima.root = objective.tangent(maxima.point, maxima.root)
+        maxima.flat = objective.tangent(maxima.point, maxima.flat)
+        maxima.runoff = objective.tangent(maxima.point, maxima.runoff[:, :, None])[:, :, 0]
+    return maxima
+
+
+def _attempt(
+    objective: Objective,
+    starts: Floats,
+    free: Flags,
+    root: Floats | None,
+    tolerance: float,
+    value_only: bool,
+) -> Maxima:
+    trail = [starts]
+    climb = newton(objective, starts, free, root=root, tolerance=tolerance, trail=trail)
+    maxima = Maxima.unfound(climb.point)
+    maxima.value, maxima.root = climb.value.copy(), climb.root.copy()
+    level = climb.concave & climb.settled & ~collapsed(climb)
+    maxima.found = level if value_only else is_regular(objective, climb)
+
+    if (outside := np.flatnonzero(~np.isfinite(climb.value))).size:
+        scales = 0.1 * (1 + np.abs(starts[outside])) * free[outside]
+        maxima.point[outside], _ = dilate(
+            objective.take(outside), starts[outside], scales, until_finite=True
+        )
+    irregular = ~maxima.found & np.isfinite(climb.value)
+    stalled = irregular & (~climb.settled | collapsed(climb))
+    if (weak := np.flatnonzero(irregular & ~stalled)).size:
+        maxima[weak] = diagnose_weak(objective.take(weak), climb[weak], free[weak])
+    travelled = (np.abs(climb.point - starts) > 8).any(axis=1)
+    for item in np.flatnonzero(stalled & travelled):
+        one, path = np.array([item]), np.array([points[item] for points in trail])
+        if (spike := diagnose_unbounded(objective.take(one), path, free[item])).found[0]:
+            maxima[one] = spike
+    # A search can also come to rest on a kink by luck, where a flat top would be diagnosed.
+    if (rough := np.flatnonzero(stalled & ~maxima.found)).size:
+        maxima[rough] = _diagnose_rough(objective.take(rough), climb[rough], free[rough])
+    return maxima
+
+
+def _diagnose_rough(objective: Objective, climb: Climb, free: Flags) -> Maxima:
+    """Finish on a wall or a kink, pin the coordinates that it involves, and diagnose the rest."""
+    point, value = climb.point.copy(), climb.value.copy()
+    scales = axis_scales(objective, point, value) * free
+    moving = np.arange(len(climb))
+    for _ in range(5):
+        point[moving], reached = dilate(objective.take(moving), point[moving], scales[moving])
+        gain, value[moving] = reached - value[moving], reached
+        moving = moving[gain > 1e-9 + 1e-13 * np.abs(reached)]
+        if not moving.size:
+            break
+        scales[moving] = axis_scales(objective.take(moving), point[moving], value[moving])
+        scales *= free
+
+    pinned = broken_coordinates(objective, point, scales)
+    smooth = free & ~pinned
+    maxima = diagnose_weak(objective, newton(objective, point, smooth), smooth)
+    maxima.pinned |= pinned
+    maxima.found[moving] = False
+    maxima.found &= maxima.value < value + 1e-6
+
+    # On a wall that the value climbs without limit, a hair's breadth back loses a great deal.
+    hair = (1e-11 * (np.abs(point) + 1e-3) * pinned)[:, :, None] * np.eye(point.shape[1])
+    sides = np.stack([objective.values_around(point, k * hair) for k in (1, -1)])
+    farther = np.stack([objective.values_around(point, 100 * k * hair) for k in (1, -1)])
+    loss, further_loss = value[:, None] - sides, sides - farther
+    spike = ((loss > 1e-2) & (further_loss > 0.1 * loss) & (further_loss < 3 * loss)).any((0, 2))
+    maxima.unbounded |= spike
+    maxima.found |= spike
+    maxima.flat[spike] = smooth[spike, :, None] * np.eye(point.shape[1])
+    maxima.runoff[spike] = 0.0
+    return maxima
+
+
+def find_entangled(objective: Objective, maxima: Maxima, free: Flags) -> Flags:
+    """Smooth coordinates whose profile is wider than it looks with the pinned ones held.
+
+    Their curvature would give a standard error that is plausible and too small.
+    """
+    se = np.linalg.norm(maxima.root, axis=2)
+    suspect = maxima.found & ~maxima.unbounded & maxima.pinned.any(axis=1)
+    item, coordinate = np.nonzero(suspect[:, None] & (se > 0))
+    entangled = maxima.entangled.copy()
+    if not item.size:
+        return entangled
+    rows, reach = np.arange(item.size), 1.5
+    column = np.einsum("bik,bk->bi", maxima.root[item], maxima.root[item, coordinate])
+    others = np.broadcast_to(free, maxima.point.shape)[item]
+    others[rows, coordinate] = False
+    local, recovered = objective.take(item), np.zeros(item.size)
+    for side in (reach, -reach):
+        starts = maxima.point[item] + side * column / se[item, coordinate, None]
+        held = newton(local, starts, others & ~maxima.pinned[item]).value
+        recovered += np.nan_to_num(maximise(local, starts, others, rounds=2).value - held)
+    entangled[item, coordinate] |= recovered > 0.1 * reach**2
+    return entangled

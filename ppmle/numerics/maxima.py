@@ -1,0 +1,50 @@
+"""The outcome of a batch of searches, on the unconstrained scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.numerics.batch import Batch
+from ppmle.numerics.objective import Flags, Floats
+
+
+@dataclass
+class Maxima(Batch):
+    """A maximum for each problem, with every way in which it fails to be a regular one."""
+
+    point: Floats  # always finite: a run to infinity stops once nothing is left to gain
+    value: Floats  # the value at `point`
+    found: Flags  # false where the search ended with neither a maximum nor a diagnosis
+    root: Floats  # root @ root.T is the covariance along the directions that are regular
+    runoff: Floats  # direction in which the value rises for ever, or zero
+    flat: Floats  # columns are directions that the function does not determine, or zero
+    pinned: Flags  # coordinates that sit on a wall, a kink or a flat top
+    entangled: Flags  # smooth coordinates whose spread depends on how the pinned ones move
+    unbounded: Flags  # whether the value grows without limit
+
+    @classmethod
+    def unfound(cls, points: Floats) -> "Maxima":
+        """Searches that stand at `points` and have found nothing yet."""
+        batch, size = points.shape
+        return cls(
+            point=np.array(points, float),
+            value=np.full(batch, -np.inf),
+            found=np.zeros(batch, bool),
+            root=np.zeros((batch, size, size)),
+            runoff=np.zeros((batch, size)),
+            flat=np.zeros((batch, size, size)),
+            pinned=np.zeros((batch, size), bool),
+            entangled=np.zeros((batch, size), bool),
+            unbounded=np.zeros(batch, bool),
+        )
+
+    @property
+    def regular(self) -> Flags:
+        """Whether each is an interior maximum with positive-definite curvature."""
+        weak = self.runoff.any(axis=1) | self.flat.any(axis=(1, 2)) | self.pinned.any(axis=1)
+        return self.found & ~weak & ~self.unbounded
+
+    @property
+    def supremum(self) -> Floats:
+        """The least upper bound of the function, or NaN where the search failed."""
+        return np.where(self.unbounded, np.inf, np.where(self.found, self.value, np.nan))

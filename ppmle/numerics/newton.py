@@ -1,0 +1,236 @@
+"""Newton's method over a batch, in coordinates that it re-whitens at every step.
+
+Each problem carries a basis in which its last Hessian was minus the identity. New derivatives
+are taken along that basis, so neither units nor conditioning enter the steps, and the Newton
+decrement measures the distance to the maximum in standard errors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.numerics.batch import Batch
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply, diagonal
+
+EXACT = 1e-15  # squared decrement at which a single fit has all its digits
+_SETTLED = 1e-8  # below this, a decrement that stops falling fast is rounding or a run to infinity
+_CLOSE = 1e-4  # below this, rounding can hide a gain, so small losses are let through
+_RESOLVED = 1e-12  # smallest eigenvalue, relative to the largest, that one decomposition can see
+_CANCELLATION = 3e11  # a direction whose terms cancel by more than this is flat to rounding
+_SHRINKAGE = (4.0, 4.0, 4.0, 4.0, 8.0, 8.0, 16.0, 16.0, 64.0, 256.0, 1e3, 1e4, 1e6, 1e8, 1e12)
+
+
+@dataclass
+class Climb(Batch):
+    """Where each search stands."""
+
+    point: Floats
+    value: Floats
+    root: Floats  # root @ root.T inverts the curvature; held coordinates leave leading zero columns
+    coroot: Floats  # the inverse of root, on the free coordinates
+    decrement: Floats  # squared: twice the gain that the quadratic model still expects
+    concave: Flags  # whether every free direction curved down by a measurable amount
+    radius: Floats  # the longest whitened step to try
+    reach: Floats  # the longest step to try, relative to the size of a coordinate
+
+    @property
+    def stiffness(self) -> Floats:
+        """For each coordinate, one over its standard error with all the others held."""
+        return np.linalg.norm(self.coroot, axis=1)
+
+    @property
+    def settled(self) -> Flags:
+        """Whether nothing is left to gain nearby. It need not be a regular maximum."""
+        return self.decrement < np.maximum(_CLOSE, 1e-8 * np.abs(self.value))
+
+
+@dataclass
+class _Model(Batch):
+    """The quadratic model at a point, along its principal axes."""
+
+    axes: Floats
+    coaxes: Floats
+    slope: Floats
+    curvature: Floats  # absolute, so that a step leaves a saddle or a minimum
+    room: Floats  # length along each axis that doubles some coordinate
+
+    def damped(self, radius: Floats, reach: Floats) -> Floats:
+        """Curvatures raised just enough to keep the step along each axis within both limits."""
+        longest = np.minimum(radius[:, None], reach[:, None] * self.room)
+        return np.maximum(self.curvature, np.abs(self.slope) / longest)
+
+
+def newton(
+    objective: Objective,
+    starts: Floats,
+    free: Flags,
+    *,
+    root: Floats | None = None,
+    tolerance: float = EXACT,
+    max_steps: int = 200,
+    trail: list[Floats] | None = None,
+) -> Climb:
+    """Climb from each start, moving only its `free` coordinates.
+
+    `root` is a factor of the covariance near the starts, with all coordinates free, if one is
+    known. `trail` collects the points of the whole batch after each step.
+    """
+    with np.errstate(all="ignore"):
+        climb = _begin(starts, free, root)
+        held_slots = np.sort(free, axis=1) == 0
+        idle = np.zeros(len(climb), int)
+        active = np.arange(len(climb))
+        for count in range(max_steps):
+            if not active.size:
+                break
+            state, unscaled = climb[active], count == 0 and root is None
+            before = state.decrement.copy()
+            gain = _step(objective.take(active), state, held_slots[active], unscaled, tolerance)
+            creeping = (state.decrement < _SETTLED) & (state.decrement > 0.05 * before)
+            stuck = (gain < 1e-9 + 1e-13 * np.abs(state.value)) & (state.decrement > 0.5 * before)
+            idle[active] = np.where(creeping | stuck, idle[active] + 1, 0)
+            climb[active] = state
+            if trail is not None:
+                trail.append(climb.point.copy())
+            going = (state.decrement > tolerance) & np.isfinite(gain) & ~collapsed(state)
+            active = active[going & (idle[active] < 3)]
+    return climb
+
+
+def collapsed(climb: Climb) -> Flags:
+    """Whether a peak has become narrower than floating point can describe."""
+    with np.errstate(all="ignore"):
+        narrow = (climb.stiffness * (np.abs(climb.point) + 1e-100) > 1e14).any(axis=1)
+    return narrow & (climb.decrement < 1e6)  # a far start is steep without being a peak
+
+
+def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
+    batch, size = starts.shape
+    held_first = np.argsort(free, axis=1, kind="stable")
+    basis = np.take_along_axis(diagonal(free), held_first[:, None, :], axis=2)
+    cobasis = basis.transpose(0, 2, 1).copy()
+    if root is not None:
+        # A QR of the inverse factor, held columns last, whitens the free coordinates alone.
+        columns = np.take_along_axis(np.linalg.inv(root), held_first[:, None, ::-1], axis=2)
+        triangle = np.linalg.qr(columns, mode="r")[:, ::-1, ::-1]
+        basis, cobasis = basis @ np.linalg.inv(triangle), triangle @ cobasis
+        slots = np.sort(free, axis=1)
+        basis, cobasis = basis * slots[:, None, :], cobasis * slots[:, :, None]
+    return Climb(
+        point=np.array(starts, float),
+        value=np.full(batch, -np.inf),
+        root=basis,
+        coroot=cobasis,
+        decrement=np.full(batch, np.inf),
+        concave=np.zeros(batch, bool),
+        radius=np.full(batch, np.inf),
+        reach=np.full(batch, 2.0),
+    )
+
+
+def _step(
+    objective: Objective, state: Climb, held_slots: Flags, unscaled: bool, tolerance: float
+) -> Floats:
+    """Advance `state` in place. Returns each gain in value, or NaN where no step can be made."""
+    value, gradient, hessian = objective.derivatives(state.point, state.root)
+    usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+    gradient = np.where(usable[:, None], gradient, 0.0)
+    information = np.where(usable[:, None, None], -hessian, 0.0)
+    state.value = np.where(np.isnan(value), -np.inf, value)
+    if unscaled:
+        scale = np.sqrt(np.abs(np.diagonal(information, axis1=1, axis2=2)))
+        scale = np.where(scale > 1e-100, scale, 1.0)
+        state.root, state.coroot = state.root / scale[:, None], state.coroot * scale[:, :, None]
+        gradient, information = gradient / scale, information / scale[:, None] / scale[:, :, None]
+
+    model = _quadratic_model(state, gradient, information, held_slots)
+    state.decrement = np.where(usable, (model.slope**2 / model.curvature).sum(axis=1), np.inf)
+    state.concave &= usable
+    gain = np.where(usable, 0.0, np.nan)
+    curvature = model.damped(state.radius, state.reach)
+    finished = (state.decrement <= tolerance) & state.concave
+    state.point[finished] += apply(model.axes, model.slope / curvature)[finished]
+    moving = np.flatnonzero(usable & (state.decrement > tolerance))
+    if moving.size:
+        gain[moving], curvature[moving] = _line_search(objective, state, model, moving)
+    curvature = np.where(state.decrement[:, None] < _CLOSE, model.curvature, curvature)
+    state.root = model.axes / np.sqrt(curvature)[:, None, :]
+    state.coroot = model.coaxes * np.sqrt(curvature)[:, :, None]
+    return gain
+
+
+def _quadratic_model(
+    state: Climb, gradient: Floats, information: Floats, held_slots: Flags
+) -> _Model:
+    if held_slots.any():
+        # Below every real eigenvalue, so that held slots stay first and mix with nothing.
+        apart = 2 * np.abs(information).sum(axis=2).max(axis=1, keepdims=True) + 1e-300
+        information = information - diagonal(held_slots * apart)
+    eigenvalues, rotation = np.linalg.eigh(information)
+    rotation = rotation * ~held_slots[:, None, :]
+    eigenvalues = np.where(held_slots, 0.0, eigenvalues)
+    axes, turned = state.root @ rotation, rotation.transpose(0, 2, 1)
+    coaxes, slope, curvature = turned @ state.coroot, apply(turned, gradient), np.abs(eigenvalues)
+
+    room = 1 / (np.abs(axes) / (1 + np.abs(state.point))[:, :, None]).max(axis=1)
+    visible = _RESOLVED * np.maximum(curvature.max(axis=1, keepdims=True), 1e-3)
+    # An unseen curvature is looked for along a longer axis next time, up to a vast length.
+    seen = np.where(curvature < visible, np.maximum(visible, (1e9 * room) ** -2), curvature)
+    stiffness = np.einsum("bk,bkj->bj", seen, coaxes**2)
+    rounding = np.einsum("bj,bjk->bk", stiffness, axes**2) / _CANCELLATION**2
+    flat = (curvature < rounding) & (np.abs(slope) < 1e-2 * np.sqrt(rounding))
+    state.concave = ((eigenvalues > np.maximum(visible, rounding)) | held_slots).all(axis=1)
+    curvature = np.where(held_slots, 1.0, np.maximum(seen, rounding))
+    return _Model(axes, coaxes, np.where(flat, 0.0, slope), curvature, room)
+
+
+def _line_search(
+    objective: Objective, state: Climb, model: _Model, moving: Indices
+) -> tuple[Floats, Floats]:
+    """Shorten each step until it gains a fair part of what the model promised."""
+    gain, used = np.full(len(state), np.nan), model.curvature.copy()
+    pending = moving
+    for attempt, shrinkage in enumerate(_SHRINKAGE):
+        local = model[pending]
+        curvature = local.damped(state.radius[pending], state.reach[pending])
+        step = local.slope / curvature
+        promised = (step * (local.slope - 0.5 * step * local.curvature)).sum(axis=1)
+        shift = apply(local.axes, step)
+        reached = objective.take(pending).value(state.point[pending] + shift)
+        won = reached - state.value[pending]
+        close = (state.decrement[pending] < _CLOSE) & (won > -1e-5) & (attempt == 0)
+        accepted = ((won > 0.1 * promised) | close) & (reached < np.inf)
+
+        kept = pending[accepted]
+        state.point[kept] += shift[accepted]
+        state.value[kept], gain[kept] = reached[accepted], won[accepted]
+        used[kept] = curvature[accepted]
+        faithful = (won > 0.7 * promised) | close
+        length = np.sqrt((local.slope * step).sum(axis=1))
+        undamped = (curvature == local.curvature).all(axis=1)
+        wider = np.where(undamped & faithful, np.inf, np.where(faithful, 4.0, 1.0) * length)
+        limited = (np.abs(step) >= 0.99 * state.reach[pending, None] * local.room).any(axis=1)
+        exact = np.abs(won - promised) < 0.1 * promised
+        state.reach[pending] = np.where(
+            accepted, state.reach[pending] * np.where(limited & exact, 8.0, 1.0), 1.0
+        )
+        state.radius[pending] = np.where(accepted, wider, np.abs(step).max(axis=1) / shrinkage)
+        eager = accepted & (won > 1.2 * promised) & (promised > 1)
+        _extend(objective, state, pending[eager], shift[eager])
+        pending = pending[~accepted]
+        if not pending.size:
+            break
+    return gain[moving], used[moving]
+
+
+def _extend(objective: Objective, state: Climb, items: Indices, shift: Floats) -> None:
+    """Keep doubling a step that beat its promise: Newton crawls down an exponential."""
+    for _ in range(5):
+        if not items.size:
+            return
+        reached = objective.take(items).value(state.point[items] + shift)
+        better = (reached > state.value[items] + 1) & (reached < np.inf)
+        items, shift = items[better], shift[better]
+        state.point[items] += shift
+        state.value[items] = reached[better]
+        shift = 2 * shift

@@ -1,0 +1,58 @@
+"""What the solvers ask of a function: a batch of problems, evaluated a point for each."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Flags = NDArray[np.bool_]
+type Indices = NDArray[np.intp]
+
+
+class Objective(ABC):
+    """A function to maximise. Row `i` of `points` belongs to problem `i` of the batch."""
+
+    def take(self, items: Indices) -> "Objective":
+        """The batch made of these problems, repeats allowed. One function serves any batch."""
+        return self
+
+    def project(self, points: Floats) -> Floats:
+        """The points at which the function is really evaluated, where restrictions move them."""
+        return points
+
+    def tangent(self, points: Floats, directions: Floats) -> Floats:
+        """The columns of `directions`, with whatever else must move to keep the restrictions."""
+        return directions
+
+    @abstractmethod
+    def value(self, points: Floats) -> Floats:
+        """Values of shape (batch,). Outside the function's domain they are -inf or NaN."""
+
+    @abstractmethod
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        """Value, gradient and Hessian of `u -> f(point + basis @ u)` at zero.
+
+        Differentiating along a basis, not rotating the derivatives afterwards, keeps the digits
+        of an ill-conditioned problem.
+        """
+
+    @abstractmethod
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        """Value and gradient. Beyond a wall, the direction back across it, or else zero."""
+
+    def values_around(self, points: Floats, offsets: Floats) -> Floats:
+        """Values at `points[i] + offsets[i, j]`, of shape (batch, offsets)."""
+        batch, count, size = offsets.shape
+        spread = self.take(np.repeat(np.arange(batch), count))
+        return spread.value((points[:, None] + offsets).reshape(-1, size)).reshape(batch, count)
+
+
+def apply(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix times its own vector."""
+    return np.einsum("bij,bj->bi", matrices, vectors)
+
+
+def diagonal(entries: Floats | Flags) -> Floats:
+    """A diagonal matrix for each row of `entries`."""
+    return entries[:, :, None] * np.eye(entries.shape[1])

@@ -1,0 +1,90 @@
+"""Maxima on walls and kinks, where Newton's method has nothing to work with."""
+
+import numpy as np
+
+from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
+
+_DILATION = 3.0
+
+
+def axis_scales(objective: Objective, points: Floats, value: Floats) -> Floats:
+    """For each coordinate, roughly the distance over which the value changes by a half."""
+    size = 1 + np.abs(points)
+    low, high = np.full(points.shape, -52.0), np.full(points.shape, 20.0)
+    with np.errstate(all="ignore"):
+        for _ in range(6):
+            middle = (low + high) / 2
+            steps = diagonal(size * 2**middle)
+            sides = np.stack([objective.values_around(points, k * steps) for k in (1, -1)])
+            # A wall says nothing of scale, so it counts only when both sides meet one.
+            change = np.where(np.isfinite(sides), np.abs(sides - value[:, None]), np.inf)
+            far = change.min(axis=0) > 0.5
+            low, high = np.where(far, low, middle), np.where(far, middle, high)
+        # Walls on both sides hide the scale, and the slope is then the only measure of it.
+        slope = np.abs(objective.ascent(points)[1])
+        return np.maximum(size * 2**high, np.fmin(0.1 / slope, 1e-6 * size))
+
+
+def dilate(
+    objective: Objective, starts: Floats, scales: Floats, *, until_finite: bool = False
+) -> tuple[Floats, Floats]:
+    """The best point and value found by Shor's r-algorithm. A zero scale holds a coordinate.
+
+    Each time the direction of ascent turns, space is squeezed along the change. Walls and kinks
+    are where it keeps turning, so steps across them die out while steps along them do not.
+    """
+    batch, size = starts.shape
+    point, space = starts.copy(), diagonal(scales)
+    value, ascent = objective.ascent(point)
+    best, best_value = starts.copy(), np.where(np.isnan(value), -np.inf, value)
+    heading = _unit(scales * ascent)
+    length, run = np.ones(batch), np.zeros(batch, int)
+    active = np.flatnonzero(heading.any(axis=1) & ~(until_finite & np.isfinite(value)))
+    for _ in range(400 * size + 400):
+        if not active.size:
+            break
+        shift = length[active, None] * apply(space[active], heading[active])
+        point[active] += shift
+        value, ascent = objective.take(active).ascent(point[active])
+        better = (value >= best_value[active]) & np.isfinite(value)
+        best[active[better]], best_value[active[better]] = point[active[better]], value[better]
+
+        seen = _unit(apply(space[active].transpose(0, 2, 1), ascent))
+        lost = ~seen.any(axis=1)
+        seen[lost] = -heading[active[lost]]
+        onward = (seen * heading[active]).sum(axis=1) > 0
+        run[active] = np.where(onward, run[active] + 1, 0)
+        length[active] *= np.where(run[active] > 5, 2.0, np.where(run[active] > 2, 1.2, 1.0))
+        turned, seen = active[~onward], seen[~onward]
+        across = _unit(seen - heading[turned])
+        squeeze = (1 / _DILATION - 1) * across
+        space[turned] += apply(space[turned], across)[:, :, None] * squeeze[:, None, :]
+        heading[turned] = _unit(seen + squeeze * (across * seen).sum(axis=1, keepdims=True))
+
+        resolution = 2e-16 * np.abs(point[active]) + 1e-15 * scales[active]
+        going = (np.abs(shift) > resolution).any(axis=1) & (run[active] < 80)
+        finite = np.isfinite(value)
+        active = active[going & ~(finite & (lost | until_finite))]
+    return best, best_value
+
+
+def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> Flags:
+    """Whether the value or the gradient jumps when each coordinate alone moves by a hair."""
+    batch, size = points.shape
+    hair = diagonal(np.maximum(1e-7 * scales, 1e-14 * np.abs(points)) * (scales > 0))
+    spread = objective.take(np.repeat(np.arange(batch), size))
+    (ahead, slope_ahead), (behind, slope_behind) = (
+        spread.ascent((points[:, None] + k * hair).reshape(-1, size)) for k in (1, -1)
+    )
+    with np.errstate(all="ignore"):
+        turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)
+        smooth_turn = 100 * np.diagonal(hair, 0, 1, 2) / scales
+        continuous = np.abs(ahead - behind).reshape(batch, size) < 1e-3
+        return ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
+
+
+def _unit(vectors: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        vectors = vectors / np.abs(vectors).max(axis=1, keepdims=True)
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.where(np.isfinite(vectors), vectors, 0.0)

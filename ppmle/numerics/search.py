@@ -1,0 +1,176 @@
+"""The highest maximum of one function, from a start that may be poor or impossible."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.numerics.local import find_entangled, maximise
+from ppmle.numerics.maxima import Maxima
+from ppmle.numerics.newton import newton
+from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.rough import axis_scales
+
+_SAME_HEIGHT = 1e-6
+_WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
+
+
+@dataclass(frozen=True)
+class Search:
+    """The best maximum, as a batch of one, and the other places where a climb ended."""
+
+    best: Maxima
+    rivals: tuple[Maxima, ...]
+
+
+def search(
+    objective: Objective, start: Floats, free: Flags, *, observations: float, explore: bool = True
+) -> Search:
+    """Climb from `start`, then from scattered starts for as long as they find something new.
+
+    `observations` sets how far they scatter: a standard error times its square root is the
+    scale of a single observation, which is the scale on which other maxima lie.
+    """
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        start = _possible_start(objective, start, free, rng)
+        known = [maximise(objective, start[None], free)]
+        for count in range(6 if explore and free.any() else 0):
+            best = _best(known)
+            starts = _scatter(objective, best, start, observations, 1 + min(count, 2), rng)
+            starts = np.where(free, starts, start)
+            fresh = _new_maxima(objective, starts, free, known)
+            known += fresh
+            improved = _best(known) is not best
+            # Several maxima hint at more, so the first that turn up earn another round.
+            if best.found[0] and not improved and not (fresh and count == 0):
+                break
+        best = _best(known)
+        best.entangled = find_entangled(objective, best, free)
+    return Search(best, tuple(m for m in known if m is not best and m.found[0]))
+
+
+def _possible_start(
+    objective: Objective, start: Floats, free: Flags, rng: np.random.Generator
+) -> Floats:
+    """`start`, or where the function is not finite there, the best of ever wider guesses."""
+    if np.isfinite(objective.value(start[None])[0]):
+        return start
+    for widest in (0.5, 1.0, 2.0, 4.0, 8.0):
+        shape = (96, start.size)
+        moves = rng.choice([-1.0, 1.0], shape) * 10 ** rng.uniform(-1, widest, shape)
+        guesses = start + moves * free * (rng.random(shape) < rng.random((shape[0], 1)) + 0.2)
+        values = objective.value(guesses)
+        if np.isfinite(values).any():
+            return guesses[np.where(np.isfinite(values), values, -np.inf).argmax()]
+    return start
+
+
+def _best(known: list[Maxima]) -> Maxima:
+    """The highest, where a spike gives way to any true maximum and ties go to the earliest."""
+    found = [m for m in known if m.found[0]]
+    spikes = [m for m in found if m.unbounded[0]]
+    bounded = [m for m in found if not m.unbounded[0]]
+    if spikes:
+        bounded = [m for m in bounded if not m.flat.any() and not m.runoff.any()]
+    unfinished = max(known, key=lambda m: -np.inf if m.found[0] else m.value[0])
+    if not bounded:
+        return spikes[0] if spikes else unfinished
+    top = max(m.value[0] for m in bounded)
+    if not spikes and not unfinished.found[0] and unfinished.value[0] > top + 1e-3:
+        return unfinished
+    level = [m for m in bounded if m.value[0] > top - _SAME_HEIGHT]
+    return next((m for m in level if m.regular[0]), level[0])
+
+
+def _scatter(
+    objective: Objective,
+    best: Maxima,
+    start: Floats,
+    observations: float,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Starts around the best point at several widths, and rescaled copies of it and the start."""
+    centre, size = best.point[0], start.size
+    widths = np.tile(_WIDTHS, repeats)[:, None]
+    draws = rng.standard_normal((len(widths), size))
+    shifts = widths * np.sqrt(observations / size) * (draws @ best.root[0].T)
+    if not best.regular[0]:
+        weak = (best.runoff[0] != 0) | ~best.root[0].any(axis=1) | best.flat[0].any(axis=1)
+        weak |= ~best.found[0]
+        centre = np.where(weak & ~best.pinned[0], start, centre)
+        shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
+    factors = np.exp(rng.standard_normal((4 * repeats, size)))
+    jitter = rng.standard_normal((2 * repeats, size))
+    starts = [
+        centre + shifts,
+        centre - shifts[2::2],
+        centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
+        start * factors[1::2] + jitter * (start == 0),
+    ]
+    if best.found[0] and (best.pinned.any() or repeats > 1):
+        starts.append(_peaks_along_axes(objective, best, observations))
+    return np.concatenate(starts)
+
+
+def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
+    """The highest other peaks on a fine scan of each rough coordinate, or of all if few."""
+    point, size = best.point[0], best.point.shape[1]
+    scales = axis_scales(objective, best.point, best.value)[0]
+    grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
+    scanned = np.flatnonzero(best.pinned[0] if best.pinned.any() else np.full(size, size <= 10))
+    peaks = [np.empty((0, size))]
+    for coordinate in scanned[:10]:
+        line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])
+        values = np.nan_to_num(objective.value(line), nan=-np.inf, posinf=-np.inf)
+        changes = np.flatnonzero(np.r_[True, np.abs(np.diff(values)) > 1e-9])
+        rises = np.diff(values[changes]) > 0
+        tops = changes[1:-1][rises[:-1] & ~rises[1:]]
+        tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
+        peaks.append(line[tops[np.argsort(-values[tops])[:4]]])
+    return np.concatenate(peaks)
+
+
+def _new_maxima(
+    objective: Objective, starts: Floats, free: Flags, known: list[Maxima]
+) -> list[Maxima]:
+    """Climb briefly from all starts, and finish only those that lead somewhere new."""
+    starts = starts[np.isfinite(objective.value(starts))]
+    if not len(starts):
+        return []
+    best = _best(known)
+    everywhere = np.broadcast_to(free, starts.shape)
+    scouts = newton(objective, starts, everywhere, tolerance=1e-4, max_steps=40)
+    bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
+    fresh: list[Maxima] = []
+    finished = 0
+    for item in np.argsort(-scouts.value):
+        scout = scouts[np.array([item])]
+        peak = scout.concave[0] and scout.settled[0]
+        close = best.pinned.any() and finished < 2 and scout.value[0] > bar - 3
+        if any(_same_place(scout.point[0], scout.value[0], m) for m in known + fresh):
+            continue
+        if finished >= 4 or not (peak or close or scout.value[0] > bar + _SAME_HEIGHT):
+            continue
+        if scout.value[0] < bar - 10:  # too low to matter to any interval or test
+            break
+        finished += 1
+        # From its start again, if it may be a spike: the diagnosis of one needs the whole path.
+        result = maximise(objective, scout.point if scout.settled[0] else starts[[item]], free)
+        if not result.found[0] and not scout.settled[0] and result.value[0] < scout.value[0]:
+            result = maximise(objective, scout.point, free)
+        worth_telling = result.regular[0] or result.unbounded[0] or result.value[0] > bar + 1e-6
+        seen = any(_same_place(result.point[0], result.value[0], m) for m in known + fresh)
+        if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
+            fresh.append(result)
+    return fresh
+
+
+def _same_place(point: Floats, value: float, other: Maxima) -> bool:
+    if not other.found[0] or abs(value - other.value[0]) > 1e-3:
+        return False
+    if not other.regular[0]:
+        return value < other.value[0] + _SAME_HEIGHT
+    return bool(
+        (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.root[0], axis=1)).all()
+    )

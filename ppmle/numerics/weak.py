@@ -1,0 +1,154 @@
+"""Diagnosis of a point that leaves nothing to gain and yet is not a regular maximum.
+
+Coordinates are held one at a time until the rest have a regular maximum. Each held coordinate
+then defines a weak direction, and walking along it both ways shows what it is: a ridge (open
+both ways), a run to infinity (open one way), a flat top (closed) or a plateau to escape from.
+"""
+
+import numpy as np
+
+from ppmle.numerics.maxima import Maxima
+from ppmle.numerics.newton import Climb, newton
+from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
+from ppmle.numerics.probes import is_regular, walk
+
+
+def diagnose_weak(objective: Objective, climb: Climb, free: Flags) -> Maxima:
+    """Where a higher point turns up instead, it is returned with `found` false."""
+    climb, firm, found = _hold_until_regular(objective, climb, free)
+    maxima = Maxima.unfound(climb.point)
+    maxima.value, maxima.root, maxima.found = climb.value.copy(), climb.root, found
+    item, coordinate = np.nonzero(free & ~firm & found[:, None])
+    if not item.size:
+        return maxima
+
+    tangents, bend = _tangents(objective, climb, firm)
+    directions = tangents[item, :, coordinate]
+    ahead, behind = (
+        walk(objective.take(item), climb[item], k * directions, firm[item]) for k in (1, -1)
+    )
+    # What a firm coordinate moves along a weak direction may be no more than rounding.
+    span = np.minimum(np.minimum(ahead.distance, behind.distance), 1e4 / bend[item, coordinate])
+    span = np.where(np.isfinite(span), span, 1 + np.abs(climb.point[item, coordinate]))
+    directions = directions * span[:, None]
+    directions[firm[item] & (np.abs(directions) * climb.stiffness[item] < 1e-4)] = 0.0
+
+    ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
+    maxima.flat[item[ridge], :, coordinate[ridge]] = directions[ridge]
+    outward = behind.closed.astype(float) - ahead.closed
+    np.add.at(maxima.runoff, item, outward[:, None] * directions)
+    maxima.pinned[item[top], coordinate[top]] = True
+    for side in (ahead, behind):
+        maxima.point[item[side.higher]] = side.point[side.higher]
+        maxima.found[item[side.higher]] = False
+
+    _find_joint_runoff(objective, maxima, climb, tangents, firm)
+    _centre_flat_tops(objective, maxima, climb, tangents, firm)
+    _release_bystanders(objective, maxima, free, firm)
+    _finish_runs(objective, maxima, firm)
+    return maxima
+
+
+def _hold_until_regular(
+    objective: Objective, climb: Climb, free: Flags
+) -> tuple[Climb, Flags, Flags]:
+    climb, firm = climb[np.arange(len(climb))], free.copy()
+    regular = is_regular(objective, climb)
+    while (items := np.flatnonzero(~regular & firm.any(axis=1) & np.isfinite(climb.value))).size:
+        local = objective.take(items)
+        firm[items, _weakest(local, climb[items], firm[items])] = False
+        climb[items] = newton(local, climb.point[items], firm[items], max_steps=50)
+        regular[items] = is_regular(local, climb[items])
+    return climb, firm, regular
+
+
+def _weakest(objective: Objective, climb: Climb, firm: Flags) -> np.ndarray:
+    """Of the coordinates whose profile is far from its parabola, the most inflated one."""
+    step = 0.05
+    covariance = climb.root @ climb.root.transpose(0, 2, 1)
+    se = np.linalg.norm(climb.root, axis=2)
+    offsets = step * covariance / np.where(firm, se, 1.0)[:, :, None]
+    sides = np.stack([objective.values_around(climb.point, k * offsets) for k in (1, -1)])
+    ratio = (climb.value[:, None] - sides) / (step**2 / 2)
+    misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
+    inflation = np.nan_to_num(np.log1p(se * climb.stiffness))
+    score = np.where(misfit > 3, 3 + inflation, misfit)
+    return np.where(firm, score, -1.0).argmax(axis=1)
+
+
+def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats]:
+    """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
+
+    Also returns the square root of the curvature along each held coordinate alone.
+    """
+    slot_of = np.argsort(np.argsort(firm, axis=1, kind="stable"), axis=1)
+    placed = np.eye(firm.shape[1])[slot_of] * ~firm[:, :, None]
+    hessian = np.nan_to_num(objective.derivatives(climb.point, climb.root + placed)[2])
+    coupling = hessian @ placed.transpose(0, 2, 1)
+    bend = np.sqrt(np.abs(np.diagonal(placed @ coupling, axis1=1, axis2=2)))
+    return diagonal(~firm) + climb.root @ coupling, bend
+
+
+def _find_joint_runoff(
+    objective: Objective, maxima: Maxima, climb: Climb, tangents: Floats, firm: Flags
+) -> None:
+    """Coordinates that are hemmed in one at a time may still escape together, along a ray."""
+    escaping = maxima.pinned | ~firm & (maxima.runoff != 0)
+    items = np.flatnonzero(maxima.found & maxima.pinned.any(axis=1) & (escaping.sum(axis=1) > 1))
+    rays = np.einsum("bij,bj->bi", tangents[items], (climb.point * escaping)[items])
+    items, rays = items[rays.any(axis=1)], rays[rays.any(axis=1)]
+    if not items.size:
+        return
+    rays[firm[items] & (np.abs(rays) * climb.stiffness[items] < 1e-4)] = 0.0
+    local = objective.take(items)
+    ahead, behind = (walk(local, climb[items], k * rays, firm[items]) for k in (1, -1))
+    runs = behind.closed & ~ahead.closed
+    maxima.runoff[items[runs]] = (rays * behind.distance[:, None])[runs]
+    maxima.pinned[items[runs]] = False
+
+
+def _centre_flat_tops(
+    objective: Objective, maxima: Maxima, climb: Climb, tangents: Floats, firm: Flags
+) -> None:
+    """Move to the middle of a flat top, as the median of an even sample does."""
+    for coordinate in np.flatnonzero(maxima.pinned.any(axis=0)):
+        items = np.flatnonzero(maxima.found & maxima.pinned[:, coordinate])
+        if not items.size:
+            continue
+        local, here, line = objective.take(items), climb[items], tangents[items, :, coordinate]
+        here.point = maxima.point[items]
+        ahead, behind = (walk(local, here, k * line, firm[items], halvings=45) for k in (1, -1))
+        middle = here.point + line * (ahead.distance - behind.distance)[:, None] / 2
+        level = local.value(middle) >= here.value - 1e-12 * (1 + np.abs(here.value))
+        maxima.point[items[level]] = middle[level]
+
+
+def _release_bystanders(objective: Objective, maxima: Maxima, free: Flags, firm: Flags) -> None:
+    """Where several directions are open, a coordinate that need not run off is undetermined."""
+    several = maxima.found & ((free & ~firm & (maxima.runoff != 0)).sum(axis=1) > 1)
+    item, coordinate = np.nonzero(several[:, None] & (maxima.runoff != 0))
+    if not item.size:
+        return
+    rows = np.arange(item.size)
+    starts, others = 0.1 * maxima.point[item], free[item]
+    starts = np.where(free[item] & (maxima.runoff[item] != 0), starts, maxima.point[item])
+    starts[rows, coordinate], others[rows, coordinate] = 0.0, False
+    idle = newton(objective.take(item), starts, others).value > maxima.value[item] - 1e-6
+    some_must_run = np.bincount(item, ~idle, len(maxima)) > 0
+    idle &= some_must_run[item]
+    maxima.flat[item[idle], coordinate[idle], coordinate[idle]] = 1.0
+
+
+def _finish_runs(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+    """Go further out where rounding allows, so that the others reach their limits exactly."""
+    items = np.flatnonzero(maxima.found & maxima.runoff.any(axis=1))
+    if not items.size:
+        return
+    local = objective.take(items)
+    further = newton(local, (maxima.point + maxima.runoff)[items], firm[items], max_steps=10)
+    gain = further.value - maxima.value[items]
+    sound = further.concave & (further.decrement < 1e-14) & (gain >= 0) & (gain < 1e-7)
+    items, further = items[sound], further[sound]
+    maxima.runoff[items] *= 2
+    maxima.point[items], maxima.value[items] = further.point, further.value
+    maxima.root[items] = further.root
