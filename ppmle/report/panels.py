@@ -44,29 +44,50 @@ def panel_grid(
     shows the panels side by side on a wide screen and one below another on a phone, so each needs
     its own axis labels.
     """
+    figure = PanelFigure()
+    for _ in range(count):
+        figure.add_axes((0, 0, 1, 1))
+    arrange(figure, columns=columns, size=size, row_labels=row_labels)
+    return figure, list(figure.axes)
+
+
+def arrange(
+    figure: PanelFigure,
+    *,
+    columns: int | None = None,
+    size: tuple[float, float] | None = None,
+    row_labels: Iterable[str] = (),
+) -> PanelFigure:
+    """Lay out a figure's axes as `panel_grid` does, dropping those that are switched off.
+
+    ArviZ draws on a `PanelFigure` when given `figure_kwargs={"FigureClass": PanelFigure}`.
+    """
+    for unused in [axes for axes in figure.axes if not axes.axison]:
+        unused.remove()
+    count = len(figure.axes)
     columns = min(count, columns or (2 if count == 4 else 3))
     rows = math.ceil(count / columns)
     width, height = size or {1: (4.6, 2.9), 2: (3.6, 2.6)}.get(columns, (2.8, 2.2))
     left = max([_LEFT, *(0.2 + _LETTER_WIDTH * _letters(label) for label in row_labels)])
     width = max(width, left + 1.9)
-    figure = PanelFigure(figsize=(columns * width, rows * height))
+    figure.set_size_inches(columns * width, rows * height)
     figure.cells = tuple(
         (index % columns * width, index // columns * height, width, height)
         for index in range(count)
     )
-    for x, y, _, _ in figure.cells:
+    for axes, (x, y, _, _) in zip(figure.axes, figure.cells, strict=True):
         bounds = (
             (x + left) / (columns * width),
             1 - (y + height - _BOTTOM) / (rows * height),
             (width - left - _RIGHT) / (columns * width),
             (height - _TOP - _BOTTOM) / (rows * height),
         )
-        axes = figure.add_axes(bounds)
-        axes.yaxis.get_offset_text().set_horizontalalignment("right")  # clear of the title
-        # Ticks are most of the cost of a draw.
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
-    return figure, list(figure.axes)
+        axes.set_position(bounds)
+        axes.yaxis.get_offset_text().set(horizontalalignment="right", x=-0.04)  # off the title
+        for locator in (axes.xaxis.get_major_locator(), axes.yaxis.get_major_locator()):
+            if isinstance(locator, MaxNLocator):  # ticks are most of the cost of a draw
+                locator.set_params(nbins=4, min_n_ticks=3)
+    return figure
 
 
 def finish[F: Figure](figure: F) -> F:

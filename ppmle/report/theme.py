@@ -38,6 +38,10 @@ _RC: dict[str, Any] = {
     "text.color": INK,
     "text.parse_math": False,
     "figure.dpi": 100,
+    # For grids that other libraries make, such as ArviZ's pairs.
+    "figure.subplot.right": 0.97,
+    "figure.subplot.top": 0.93,
+    "figure.subplot.hspace": 0.35,
     "axes.prop_cycle": cycler(color=_OTHERS),
     "axes.edgecolor": "#aab2bd",
     "axes.labelcolor": MUTED,

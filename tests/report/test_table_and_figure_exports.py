@@ -10,8 +10,8 @@ from matplotlib import font_manager
 from sample_page import LABELS, estimates, overlays, rates_and_cloud
 
 from ppmle.files import OutputError
-from ppmle.report import exports, theme
-from ppmle.report.panels import finish, panel_grid
+from ppmle.report import exports, svg, theme
+from ppmle.report.panels import PanelFigure, arrange, finish, panel_grid
 
 
 def svg_texts(path):
@@ -53,6 +53,7 @@ def test_a_finished_figure_stays_literal_outside_the_style():
         axes.plot(range(5), LABELS[:5])
         finish(figure)
     figure.savefig(io.BytesIO(), format="png")  # "$x^$" would fail to parse as math
+    assert [label.get_text() for label in axes.get_yticklabels()] == LABELS[:5]
     assert not any(label.get_parse_math() for label in axes.get_yticklabels())
 
 
@@ -64,7 +65,11 @@ def test_arviz_labels_stay_literal_and_pyplot_lets_go(tmp_path):
     draws = np.random.default_rng(0).normal(size=(2, 100))
     tree = from_dict({"posterior": {"$x^$": draws, "温度": draws}})
     with theme.style():
-        figure = finish(arviz_plots.plot_dist(tree, backend="matplotlib").get_viz("figure"))
+        plot = arviz_plots.plot_dist(
+            tree, backend="matplotlib", figure_kwargs={"FigureClass": PanelFigure}
+        )
+        figure = finish(arrange(plot.get_viz("figure")))
+    assert len(svg.draw(figure, key="a").panels) == 2
     assert not pyplot.fignum_exists(figure.number)
     assert {"$x^$", "温度"} <= svg_texts(exports.save_figure(figure, tmp_path / "a.svg"))
 
