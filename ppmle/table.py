@@ -28,7 +28,7 @@ class Origin:
     """Where a table came from, and what reading it found."""
 
     name: str = "the data"
-    rows: np.ndarray | None = None  # the file's row number for each row of the table
+    rows: np.ndarray | tuple[()] = ()  # the file's row number for each row of the table
     notes: tuple[str, ...] = ()
     faults: Mapping[str, str] = field(default_factory=dict)  # column -> why it cannot be used
 
@@ -89,10 +89,10 @@ def origin_of(frame: pd.DataFrame) -> Origin:
 def locate(frame: pd.DataFrame, position: int | np.integer) -> str:
     """Words for where a row is, by the number that a spreadsheet shows when it is from a file."""
     origin, label = origin_of(frame), frame.index[position]
-    if origin.rows is not None and isinstance(label, int | np.integer):
-        known = 0 <= label < len(origin.rows)
-        if known:
-            return f"row {origin.rows[label]} of {origin.name}"
+    in_file = isinstance(label, int | np.integer) and 0 <= label < len(origin.rows)
+    renumbered = len(frame) != len(origin.rows) and frame.index.equals(pd.RangeIndex(len(frame)))
+    if in_file and not renumbered:
+        return f"row {origin.rows[label]} of {origin.name}"
     return f"the row with index {label}"
 
 
@@ -129,7 +129,8 @@ def find_column(name: str, columns: pd.Index, *, source: str, hint: bool = True)
         raise DataError(f"{name!r} could mean any of {listing(matches)} in {source}. Spell it out.")
     message = f"There is no column {name!r} in {source}. Its columns are {listing(columns)}."
     if hint and len(columns):
-        guess = get_close_matches(name, [str(column) for column in columns], n=1, cutoff=0)[0]
+        names = [str(column) for column in columns]
+        guess = names[0] if len(names) == 1 else [*get_close_matches(name, names), "NAME"][0]
         choice = option("columns", {name: guess}, flag="column", typed=f"{name}={guess}")
         message += f" Say which one is {name!r}, as in {choice}."
     raise MissingColumnError(message)
