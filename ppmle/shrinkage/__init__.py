@@ -1,1 +1,47 @@
-"""Shrinkage estimators and their risk."""
+"""Shrinkage estimators and their risk. Nothing here imports PyMC, and only `sure` imports JAX."""
+
+from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.covariances import (
+    Covariance,
+    covariance,
+    covariance_loss,
+    covariance_loss_curve,
+    marchenko_pastur,
+    marchenko_pastur_edges,
+)
+from ppmle.shrinkage.curves import james_stein_bound, risk_curve, soft_threshold_bound
+from ppmle.shrinkage.linear_rules import linear, minimax_linear
+from ppmle.shrinkage.own_sure import sure
+from ppmle.shrinkage.result import Shrinkage
+from ppmle.shrinkage.risks import Risk, risk
+from ppmle.shrinkage.rules import hard_rule, linear_rule, soft_rule
+from ppmle.shrinkage.stein import james_stein, ridge
+from ppmle.shrinkage.threshold import hard_threshold, soft_threshold, sure_path
+
+__all__ = [
+    "Covariance",
+    "EmpiricalBayes",
+    "Risk",
+    "Shrinkage",
+    "covariance",
+    "covariance_loss",
+    "covariance_loss_curve",
+    "empirical_bayes",
+    "hard_rule",
+    "hard_threshold",
+    "james_stein",
+    "james_stein_bound",
+    "linear",
+    "linear_rule",
+    "marchenko_pastur",
+    "marchenko_pastur_edges",
+    "minimax_linear",
+    "ridge",
+    "risk",
+    "risk_curve",
+    "soft_rule",
+    "soft_threshold",
+    "soft_threshold_bound",
+    "sure",
+    "sure_path",
+]

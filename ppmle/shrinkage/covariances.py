@@ -1,0 +1,228 @@
+"""Covariance matrices when p/n is not small: the MLE, and Ledoit and Wolf's shrinkage of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg
+
+from ppmle.errors import DataError, ModelError
+from ppmle.shrinkage.labels import Labels, as_floats, is_frame
+from ppmle.shrinkage.noise import check_count, choose, read
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_METHODS = ("mle", "linear", "nonlinear")
+_LOSSES = ("frobenius", "stein", "minimum_variance")
+_ROOT5 = np.sqrt(5)
+_LEAST_FOR_KERNEL = 12  # below this the kernel reaches negative eigenvalues
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Covariance:
+    """An estimated covariance matrix. Every method keeps the sample eigenvectors.
+
+    Attributes:
+        estimate: the matrix; a DataFrame if the data were one.
+        sample_eigenvalues: the MLE's eigenvalues, ascending.
+        eigenvalues: what each of those became.
+        ratio: p over the degrees of freedom, which is the Marchenko-Pastur law's parameter.
+        intensity: the weight on the scaled identity, for "linear"; otherwise None.
+    """
+
+    method: str
+    n: int
+    ratio: float
+    intensity: float | None
+    findings: tuple[str, ...]
+    estimate: Any = field(repr=False)
+    eigenvalues: np.ndarray = field(repr=False)
+    sample_eigenvalues: np.ndarray = field(repr=False)
+
+
+def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) -> Covariance:
+    """Estimate the covariance of the rows of the (n, p) data `x`.
+
+    Args:
+        method: "mle" (divisor n), "linear" (Ledoit and Wolf, 2004) or "nonlinear" (their
+            analytical formula of 2020). Both shrink towards equal variances, so the columns
+            should be in comparable units.
+        assume_centred: the mean is known to be zero.
+    """
+    choose("method", method, _METHODS)
+    data = _read_rows(x)
+    (n, p), dof = data.shape, len(data) - (not assume_centred)
+    data = data if assume_centred else data - data.mean(axis=0)
+    if not data.any():
+        raise DataError("Every column of x is constant, so there is no covariance to estimate.")
+    sample, vectors = linalg.eigh(data.T @ data / n)
+    sample[sample < p * np.finfo(float).eps * sample[-1]] = 0
+    values, intensity, findings = sample, None, []
+    if method == "linear":
+        intensity = _linear_intensity(data, sample)
+        values = (1 - intensity) * sample + intensity * sample.mean()
+    elif method == "nonlinear":
+        values = _nonlinear(sample * n / dof, dof)
+    if not values.all():
+        findings.append(
+            f"The estimate is singular, with rank {np.count_nonzero(values)} of {p}. The normal "
+            "likelihood has no finite maximum there."
+        )
+    # The MLE is formed directly: eigenvalues lose the small variances of badly scaled columns.
+    estimate = data.T @ data / n if method == "mle" else (vectors * values) @ vectors.T
+    estimate = (estimate + estimate.T) / 2
+    return Covariance(
+        method=method,
+        n=n,
+        ratio=p / dof,
+        intensity=intensity,
+        findings=tuple(findings),
+        estimate=type(x)(estimate, index=x.columns, columns=x.columns) if is_frame(x) else estimate,
+        eigenvalues=values,
+        sample_eigenvalues=sample,
+    )
+
+
+def _read_rows(x: Any) -> np.ndarray:
+    data = as_floats(x, "x")
+    if data.ndim != 2 or len(data) < 2 or not data.size:
+        raise DataError(f"x must have shape (n, p) with n at least 2, not {data.shape}.")
+    Labels.of(x, data.shape, "x").require(np.isfinite(data), data, "x", "it must be finite")
+    return data
+
+
+def _linear_intensity(data: np.ndarray, sample: np.ndarray) -> float:
+    """The sample covariance's sampling error, as a share of its distance from the target."""
+    n = len(data)
+    distance = np.sum((sample - sample.mean()) ** 2)
+    error = (np.sum(np.vecdot(data, data) ** 2) / n - sample @ sample) / n
+    return 1.0 if error >= distance else float(max(error, 0) / distance)
+
+
+def _nonlinear(sample: np.ndarray, n: int) -> np.ndarray:
+    """Shrink each eigenvalue by a kernel estimate of their density and its Hilbert transform."""
+    p = len(sample)
+    if n < _LEAST_FOR_KERNEL:
+        raise DataError(
+            f"Non-linear shrinkage needs at least {_LEAST_FOR_KERNEL} degrees of freedom, and x "
+            f"has {n}. Use method='linear'."
+        )
+    values = sample[max(0, p - n) :]
+    if not values.all():
+        raise DataError(
+            f"x has rank {np.count_nonzero(values)} where {len(values)} is expected. Drop constant "
+            "or collinear columns and repeated rows, rescale the columns, or use method='linear'."
+        )
+    width = values * n ** (-1 / 3)
+    u = (values[:, None] - values) / width
+    density = np.mean(3 / (4 * _ROOT5) * np.maximum(1 - u**2 / 5, 0) / width, axis=1)
+    hilbert = np.mean(_kernel_hilbert(u) / width, axis=1)
+    if p <= n:
+        scale = np.pi * p / n * values
+        return values / ((scale * density) ** 2 + (1 - p / n - scale * hilbert) ** 2)
+    at_zero = np.mean(_kernel_hilbert(-values / width) / width)
+    null = np.full(p - n, n / (np.pi * (p - n) * at_zero))
+    return np.r_[null, 1 / (np.pi**2 * values * (density**2 + hilbert**2))]
+
+
+def _kernel_hilbert(u: np.ndarray) -> np.ndarray:
+    """The Hilbert transform of the Epanechnikov kernel with variance 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log = np.log(np.abs((_ROOT5 - u) / (_ROOT5 + u)))
+        near = -0.3 * u + 3 / (4 * _ROOT5) * (1 - u**2 / 5) * np.where(np.isfinite(log), log, 0)
+        # Far out those two terms cancel to rounding error; the moments' series does not.
+        far = -(1 + (1 + 15 / 7 / u**2) / u**2) / u
+    return np.where(np.abs(u) > 100, far, near) / np.pi
+
+
+def marchenko_pastur_edges(ratio: float, *, variance: float = 1.0) -> tuple[float, float]:
+    """The limits of the non-zero sample eigenvalues when the truth is `variance` times I."""
+    for name, value in (("ratio", ratio), ("variance", variance)):
+        if not 0 < value < np.inf:
+            raise ModelError(f"{name} must be positive and finite, not {value!r}.")
+    return variance * (1 - ratio**0.5) ** 2, variance * (1 + ratio**0.5) ** 2
+
+
+def marchenko_pastur(x: Any, ratio: float, *, variance: float = 1.0) -> np.ndarray:
+    """The limiting density of sample eigenvalues at `x`, for p/n = `ratio`.
+
+    Above a ratio of 1 it integrates to 1/ratio: the remaining eigenvalues are exactly zero.
+    """
+    low, high = marchenko_pastur_edges(ratio, variance=variance)
+    x = as_floats(x, "x")
+    height = np.sqrt(np.maximum((high - x) * (x - low), 0))
+    return height / (2 * np.pi * variance * ratio * np.where(x > 0, x, 1))
+
+
+def covariance_loss(estimate: Any, truth: Any, *, loss: str = "frobenius") -> float:
+    """The loss per dimension of an estimated covariance, which is 0 at the truth.
+
+    "frobenius" is squared error, "stein" is twice the Kullback-Leibler divergence, and
+    "minimum_variance" is the excess variance of the portfolio that the estimate would choose.
+    The last two are infinite for a singular estimate.
+    """
+    choose("loss", loss, _LOSSES)
+    estimate = estimate.estimate if isinstance(estimate, Covariance) else estimate
+    truth, labels = _read_truth(truth)
+    if labels.template is None:
+        estimate = as_floats(estimate, "estimate")
+    estimate, p = labels.matrix(estimate, "estimate", square=True), len(truth)
+    if loss == "frobenius":
+        return float(np.sum((estimate - truth) ** 2) / p)
+    relative = linalg.eigvalsh(estimate, truth)
+    if relative[0] <= 1e-12 * relative[-1]:
+        return np.inf
+    if loss == "stein":
+        return float(np.mean(relative - np.log(relative) - 1))
+    inverse = linalg.inv(estimate)
+    achieved = p * np.sum(inverse @ truth * inverse) / np.trace(inverse) ** 2
+    return float(achieved - p / np.trace(linalg.inv(truth)))
+
+
+def _read_truth(truth: Any) -> tuple[np.ndarray, Labels]:
+    """A checked covariance matrix, and its labels."""
+    values = as_floats(truth, "truth")
+    if values.ndim != 2:
+        raise DataError(f"truth must be a covariance matrix, but has shape {values.shape}.")
+    zeros = np.zeros(len(values))
+    if is_frame(truth):
+        problem = read(type(truth)(zeros, index=truth.index)[0], None, truth, name="truth")
+    else:
+        problem = read(zeros, None, truth := values, name="truth")
+    return problem.labels.matrix(truth, "truth", square=True), problem.labels
+
+
+def covariance_loss_curve(
+    truth: Any,
+    ratios: Sequence[float],
+    *,
+    loss: str = "frobenius",
+    reps: int = 20,
+    random_seed: Any = None,
+) -> "pd.DataFrame":
+    """Each method's mean loss on normal samples of size p/ratio from the covariance `truth`.
+
+    Columns: `ratio` (the p/n that was used), `n`, `method`, `loss` and `mcse`. The non-linear
+    method has no row where n is too small for it.
+    """
+    import pandas as pd
+
+    check_count("reps", reps, 2)
+    truth, rng, rows = _read_truth(truth)[0], np.random.default_rng(random_seed), []
+    p, root = len(truth), linalg.cholesky(truth)
+    for ratio in ratios:
+        if not 0 < ratio <= p / 2:
+            raise ModelError(f"Each ratio must lie in (0, {p / 2:g}] for p = {p}, not {ratio!r}.")
+        n = round(p / ratio)
+        methods = _METHODS if n > _LEAST_FOR_KERNEL else _METHODS[:2]
+        losses = np.empty((len(methods), reps))
+        for rep in range(reps):
+            x = rng.standard_normal((n, p)) @ root
+            fits = (covariance(x, method=method) for method in methods)
+            losses[:, rep] = [covariance_loss(fit, truth, loss=loss) for fit in fits]
+        for method, each in zip(methods, losses, strict=True):
+            mcse = each.std(ddof=1) / np.sqrt(reps) if np.isfinite(each).all() else np.nan
+            rows.append((p / n, n, method, each.mean(), mcse))
+    return pd.DataFrame(rows, columns=["ratio", "n", "method", "loss", "mcse"])
