@@ -15,20 +15,36 @@ from ppmle.errors import (
 if TYPE_CHECKING:
     from ppmle import shrinkage
     from ppmle.bridge.prepared import Prepared, prepare
+    from ppmle.inference.comparison import Comparison, compare
     from ppmle.inference.fit import Fit
     from ppmle.inference.fitting import fit_map, fit_mle
+    from ppmle.inference.posterior import sample
+    from ppmle.inference.selection import information_criteria, lr_test
+    from ppmle.study.divergence import fisher_information, kl_divergence
+    from ppmle.study.run import simulate
+    from ppmle.study.study import Study
 
 # Loaded on first use: PyMC, JAX and ArviZ take seconds to import.
 _HOMES = {
+    "Comparison": "ppmle.inference.comparison",
     "Fit": "ppmle.inference.fit",
     "Prepared": "ppmle.bridge.prepared",
+    "Study": "ppmle.study.study",
+    "compare": "ppmle.inference.comparison",
+    "fisher_information": "ppmle.study.divergence",
     "fit_map": "ppmle.inference.fitting",
     "fit_mle": "ppmle.inference.fitting",
+    "information_criteria": "ppmle.inference.selection",
+    "kl_divergence": "ppmle.study.divergence",
+    "lr_test": "ppmle.inference.selection",
     "prepare": "ppmle.bridge.prepared",
+    "sample": "ppmle.inference.posterior",
     "shrinkage": "ppmle.shrinkage",
+    "simulate": "ppmle.study.run",
 }
 
 __all__ = [
+    "Comparison",
     "ConvergenceError",
     "DataError",
     "Fit",
@@ -37,10 +53,18 @@ __all__ = [
     "PpmleError",
     "Prepared",
     "SamplingWarning",
+    "Study",
+    "compare",
+    "fisher_information",
     "fit_map",
     "fit_mle",
+    "information_criteria",
+    "kl_divergence",
+    "lr_test",
     "prepare",
+    "sample",
     "shrinkage",
+    "simulate",
 ]
 
 
