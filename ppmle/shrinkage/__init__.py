@@ -16,7 +16,8 @@ from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Risk, risk
 from ppmle.shrinkage.rules import hard_rule, linear_rule, soft_rule
 from ppmle.shrinkage.stein import james_stein, ridge
-from ppmle.shrinkage.threshold import hard_threshold, soft_threshold, sure_path
+from ppmle.shrinkage.sure_shrink import sure_path
+from ppmle.shrinkage.threshold import hard_threshold, soft_threshold
 
 __all__ = [
     "Covariance",

@@ -18,6 +18,10 @@ _METHODS = ("mle", "linear", "nonlinear")
 _LOSSES = ("frobenius", "stein", "minimum_variance")
 _ROOT5 = np.sqrt(5)
 _LEAST_FOR_KERNEL = 12  # below this the kernel reaches negative eigenvalues
+_LIFTED = (
+    "p is so close to n that the analytical formula fails for the smallest eigenvalues, so they "
+    "were raised to the level of their neighbours."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +61,8 @@ def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) 
     data = data if assume_centred else data - data.mean(axis=0)
     if not data.any():
         raise DataError("Every column of x is constant, so there is no covariance to estimate.")
-    sample, vectors = linalg.eigh(data.T @ data / n)
+    mle = data.T @ data / n
+    sample, vectors = linalg.eigh(mle)
     sample[sample < p * np.finfo(float).eps * sample[-1]] = 0
     values, intensity, findings = sample, None, []
     if method == "linear":
@@ -65,13 +70,16 @@ def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) 
         values = (1 - intensity) * sample + intensity * sample.mean()
     elif method == "nonlinear":
         values = _nonlinear(sample * n / dof, dof)
-    if not values.all():
+        if abs(p - dof) <= 2 * dof ** (1 / 3):
+            values = _lift_smallest(values, dof)
+            findings.append(_LIFTED)
+    if not values.all() and (rank := _rank(mle)) < p:
         findings.append(
-            f"The estimate is singular, with rank {np.count_nonzero(values)} of {p}. The normal "
+            f"The estimate is singular, with rank {rank} of {p}. The normal "
             "likelihood has no finite maximum there."
         )
     # The MLE is formed directly: eigenvalues lose the small variances of badly scaled columns.
-    estimate = data.T @ data / n if method == "mle" else (vectors * values) @ vectors.T
+    estimate = mle if method == "mle" else (vectors * values) @ vectors.T
     estimate = (estimate + estimate.T) / 2
     return Covariance(
         method=method,
@@ -91,6 +99,13 @@ def _read_rows(x: Any) -> np.ndarray:
         raise DataError(f"x must have shape (n, p) with n at least 2, not {data.shape}.")
     Labels.of(x, data.shape, "x").require(np.isfinite(data), data, "x", "it must be finite")
     return data
+
+
+def _rank(matrix: np.ndarray) -> int:
+    """The rank of the correlations, which does not depend on the columns' units."""
+    sd = np.sqrt(np.diag(matrix))
+    sd[sd == 0] = 1
+    return int(np.linalg.matrix_rank(matrix / np.outer(sd, sd), hermitian=True))
 
 
 def _linear_intensity(data: np.ndarray, sample: np.ndarray) -> float:
@@ -125,6 +140,18 @@ def _nonlinear(sample: np.ndarray, n: int) -> np.ndarray:
     at_zero = np.mean(_kernel_hilbert(-values / width) / width)
     null = np.full(p - n, n / (np.pi * (p - n) * at_zero))
     return np.r_[null, 1 / (np.pi**2 * values * (density**2 + hilbert**2))]
+
+
+def _lift_smallest(values: np.ndarray, n: int) -> np.ndarray:
+    """Floor the bottom of the spectrum, where each eigenvalue's kernel holds only itself.
+
+    Near p = n the formula leaves those close to zero, which ruins the inverse. Their true
+    variances level off instead, so the next ones up stand in for them.
+    """
+    count = int(np.ceil(n ** (1 / 3)))
+    end = max(0, len(values) - n) + count
+    floor = np.median(values[end : end + 2 * count])
+    return np.r_[np.maximum(values[:end], floor), values[end:]]
 
 
 def _kernel_hilbert(u: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from scipy import linalg, optimize
 from ppmle.errors import ConvergenceError
 
 _MAX_STEPS = 500
+_WINDOW = 160
 
 
 def fit_weights(likelihood: np.ndarray) -> np.ndarray:
@@ -53,12 +54,28 @@ def _start(likelihood: np.ndarray) -> np.ndarray:
 
 
 def _newton_step(scaled: np.ndarray, gradient: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Minimise the quadratic model of sum(w) - mean(log density) over w >= 0."""
-    hessian = scaled @ scaled.T / scaled.shape[1]
+    """Lower the quadratic model of sum(w) - mean(log density) over w >= 0.
+
+    A small support is solved at once. A large one means widely spread data, whose distant
+    components barely interact, so overlapping windows are solved in turn.
+    """
+    step, change = np.zeros_like(weights), np.zeros(scaled.shape[1])
+    for start in range(0, max(1, len(step) - _WINDOW // 2), _WINDOW // 2):
+        window = slice(start, start + _WINDOW)
+        rows = scaled[window]
+        slope = gradient[window] - 1 - rows @ change / len(change)
+        move = _bounded_step(rows @ rows.T / len(change), slope, (weights + step)[window])
+        step[window] += move
+        change += move @ rows
+    return step
+
+
+def _bounded_step(hessian: np.ndarray, slope: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Minimise d'Hd/2 - slope'd subject to weights + d >= 0."""
     size = np.sqrt(np.diag(hessian)) + 1e-8
     # Neighbours are nearly collinear. Damping the step, not the weights, leaves the optimum alone.
     root = linalg.cholesky(hessian / np.outer(size, size) + 1e-12 * np.eye(len(size)))
-    aim = root @ (weights * size) + linalg.solve_triangular(root, (gradient - 1) / size, trans="T")
+    aim = root @ (weights * size) + linalg.solve_triangular(root, slope / size, trans="T")
     return optimize.nnls(root, aim, maxiter=30 * len(size))[0] / size - weights
 
 

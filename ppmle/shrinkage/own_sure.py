@@ -31,13 +31,12 @@ def sure(
     that JAX cannot trace, as with NumPy, by central differences, and `findings` says so. Any
     tuning inside it is differentiated too. If it is seen to jump within a few standard errors of
     `y`, SURE is withheld. Beyond 2,000 entries the divergence is averaged over `probes` random
-    directions. One of this package's estimators returns its own result.
+    directions. One of this package's estimators returns its own result, if that is in `loss`.
     """
     check_loss(loss)
     check_count("probes", probes, 2)
     if unwrap(estimator)[0]:
-        takes_loss = "loss" in unwrap(estimator)[1]
-        own: Shrinkage = estimator(y, se, cov=cov, **({"loss": loss} if takes_loss else {}))
+        own: Shrinkage = estimator(y, se, cov=cov)
         if own.loss == loss:
             return own
     import jax

@@ -1,7 +1,7 @@
-"""Soft and hard thresholding, the choice of threshold, and their exact risks."""
+"""Soft and hard thresholding, the named thresholds, and their exact risks."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -10,9 +10,7 @@ from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.noise import Loss, Noise, Problem, check_loss, choose, read
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.rules import hard_rule, soft_rule
-
-if TYPE_CHECKING:
-    import pandas as pd
+from ppmle.shrinkage.sure_shrink import sure_shrink, universal_threshold
 
 _NO_SURE = (
     "Hard thresholding jumps at the threshold, so Stein's identity does not hold and SURE "
@@ -43,25 +41,22 @@ def soft_threshold(
     noise, findings = problem.noise, []
     tuning: dict[str, Any] = {}
     if tuned := isinstance(threshold, str) and threshold == "sure":
-        weights = _separable_weights(noise, loss)
-        chosen, sparse = _tune(problem.y[None] / noise.se, weights, noise.equal)
-        multiple: float | None = float(chosen[0])
-        cut = _in_units(float(chosen[0]), noise)
-        if sparse[0]:
+        _require_several(problem.y.size, "sure")
+        chosen, sparse, tuning["optimism"] = sure_shrink(problem, loss, random_seed)
+        multiple: float | None = chosen
+        cut = _in_units(chosen, noise)
+        if sparse:
             findings.append("The data look too sparse for SURE, so the threshold is universal.")
     else:
         cut, multiple = _fixed(problem, threshold, soft=True)
     values = soft_rule(problem.y, threshold=cut)
     sure = noise.sure(values - problem.y, -1.0 * (np.abs(problem.y) <= cut), loss)
-    if tuned:
-        tuning["optimism"] = _optimism(values / noise.se, chosen[0], noise, loss, random_seed)
-        sure += tuning["optimism"]
     return Shrinkage(
         problem=problem,
         values=values,
         method="Soft threshold",
         loss=loss,
-        sure=sure,
+        sure=sure + tuning.get("optimism", 0.0),
         tuning=_describe(problem, cut, multiple) | tuning,
         guarantee=None if tuned else _oracle_guarantee(problem, multiple, loss),
         findings=tuple(findings),
@@ -94,30 +89,6 @@ def hard_threshold(
         tuning=_describe(problem, cut, multiple),
         rule=None if np.ndim(cut) else partial(hard_rule, threshold=cut),
     )
-
-
-def sure_path(y: Any, se: Any = None, *, cov: Any = None, loss: Loss = "squared") -> "pd.DataFrame":
-    """SURE of soft thresholding at 0 and at every |y|/se, where its local minima lie.
-
-    Columns: `threshold_in_se`, `sure` and `kept`. Each value is for a threshold fixed in
-    advance, so the least of them understates the risk of choosing it.
-    """
-    import pandas as pd
-
-    check_loss(loss)
-    problem = read(y, se, cov)
-    noise, p = problem.noise, problem.y.size
-    knots, sure = _path(problem.y[None] / noise.se, _separable_weights(noise, loss), noise.equal)
-    columns = {
-        "threshold_in_se": np.r_[0.0, knots[0]],
-        "sure": np.r_[noise.mle_risk(loss), sure[0]],
-        "kept": np.arange(p, -1, -1),
-    }
-    return pd.DataFrame(columns).drop_duplicates("threshold_in_se", keep="last", ignore_index=True)
-
-
-def universal_threshold(p: int) -> float:
-    return float(np.sqrt(2 * np.log(p)))
 
 
 @cache
@@ -208,82 +179,3 @@ def _oracle_guarantee(problem: Problem, multiple: float | None, loss: Loss) -> s
         f"risk within a factor {ratio:.3g} of an oracle that knows which means to set to zero, "
         "plus one average entry's risk. It beats the MLE only if the means are sparse"
     )
-
-
-def _separable_weights(noise: Noise, loss: Loss) -> np.ndarray:
-    if loss == "mahalanobis" and noise.cov is not None:
-        raise ModelError(
-            "With correlated errors a threshold can be tuned only for loss='squared', because "
-            "the Mahalanobis loss is not a sum over entries."
-        )
-    return noise.weights(loss)
-
-
-def _path(z: np.ndarray, weights: np.ndarray, equal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted |z| of each row and SURE at each, from one sort and running sums."""
-    knots = np.abs(z)
-    if equal:
-        knots.sort()
-        passed = np.arange(1.0, z.shape[1] + 1)
-        passed *= weights[0]
-    else:
-        order = knots.argsort()
-        knots, weights = np.take_along_axis(knots, order, 1), weights[order]
-        passed = weights.cumsum(1)
-    # In place from here: these arrays can hold tens of millions of entries.
-    squares = knots**2
-    sure = squares * weights
-    sure.cumsum(1, out=sure)
-    total = passed[..., -1:].copy()
-    left = np.subtract(total, passed, out=passed)
-    squares += 2
-    squares *= left
-    sure += squares
-    sure -= total
-    return knots, sure
-
-
-def _tune(z: np.ndarray, weights: np.ndarray, equal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Donoho and Johnstone's (1995) SureShrink threshold for each row, and if it is sparse."""
-    p = z.shape[1]
-    _require_several(p, "sure")
-    universal = universal_threshold(p)
-    sparse = np.vecdot(z, z) / p - 1 <= np.log2(p) ** 1.5 / np.sqrt(p)
-    if sparse.all():
-        return np.full(len(z), universal), sparse
-    knots, sure = _path(z, weights, equal)
-    sure[knots > universal] = np.inf
-    best = np.arange(len(z)), sure.argmin(1)
-    # Just above the knot, so that rounding cannot leave its entry a hair from zero.
-    chosen = np.where(sure[best] < weights.sum(), knots[best] * (1 + 1e-14), 0.0)
-    return np.where(sparse, universal, chosen), sparse
-
-
-def _optimism(centre: np.ndarray, chosen: float, noise: Noise, loss: Loss, seed: Any) -> float:
-    """How far SURE at its own minimum falls short of the loss, by a parametric bootstrap.
-
-    The tuned rule jumps, so no derivative gives this. The same shortfall at the fixed threshold
-    has mean zero, and taking it off removes most of the noise. What remains grows more slowly
-    than the risk, so large problems need few replicates.
-    """
-    p, weights = len(centre), noise.weights(loss)
-    rng, shortfalls = np.random.default_rng(seed), []
-    reps = int(np.clip(50_000 // p, 2, 200))
-    batch = reps if p < 25_000 else 1
-    for _ in range(reps // batch):
-        z = rng.standard_normal((batch, p))
-        if noise.cov is not None:
-            z = noise.colour(z) / noise.se
-        z += centre
-        again = _tune(z, weights, noise.equal)[0][:, None]
-        gap = _stein_gap(z, centre, again, weights) - _stein_gap(z, centre, chosen, weights)
-        shortfalls.append(2 * gap.mean())
-    return max(0.0, float(np.mean(shortfalls)))
-
-
-def _stein_gap(z: np.ndarray, mean: np.ndarray, t: Any, weights: np.ndarray) -> np.ndarray:
-    """The step's covariance with the noise, less its divergence: zero on average at a fixed t."""
-    gap = np.clip(z, -t, t)
-    gap *= mean - z
-    gap += np.abs(z) <= t
-    return np.vecdot(gap, weights)
