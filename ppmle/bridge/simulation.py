@@ -1,20 +1,22 @@
 """Draws new responses from the model itself, at given values of its parameters."""
 
-from typing import Any
+import threading
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorType
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from ppmle.bridge.density import Density
-from ppmle.bridge.evaluate import evaluate
-from ppmle.bridge.graphs import plain
 from ppmle.bridge.kernel import Data
+from ppmle.bridge.samplers import Sampler
+from ppmle.bridge.target import Target
 from ppmle.errors import ModelError
 from ppmle.numerics.objective import Floats, Indices
+
+_POOL_ENTRIES = 2**22  # the most numbers to draw at a time and choose rows from
+_SAMPLERS: WeakKeyDictionary[Target, Sampler] = WeakKeyDictionary()
+# PyTensor's loops keep their state in shared storage, and a user's sampler may too.
+_DRAWING = threading.Lock()
 
 
 def simulate_data(
@@ -54,6 +56,11 @@ def unit_rows(density: Density) -> Indices | None:
     return np.repeat(np.arange(counts.size), counts.astype(int))
 
 
+def has_predictors(density: Density) -> bool:
+    """Whether anything but the responses differs from one row to the next."""
+    return any(axis is not None for axis in density.row_axes.leaves)
+
+
 def draw_responses(
     density: Density,
     point: Floats,
@@ -64,105 +71,88 @@ def draw_responses(
 ) -> tuple[np.ndarray, ...]:
     """For each observed variable, `count` draws along a new first axis, ignoring any weights.
 
-    A variable that feeds another is drawn first.
+    A variable that feeds another is drawn first, and so is a random effect.
     """
-    graphs = density.target.graphs
-    for term in density.target.terms:
+    if rows is not None and density.rows is None:
+        raise ModelError(
+            "The observations are not independent rows, so they can be simulated only as they are."
+        )
+    draw = _whole_sets(density, point, rng)
+    if rows is None:
+        return tuple(draw(count))
+    responses, axes = density.data.responses, density.row_axes.responses
+    whole = draw(count) if None in axes else responses
+    chosen = _draw_rows(density, draw, rows, count)
+    return tuple(chosen.get(position, x) for position, x in enumerate(whole))
+
+
+def _whole_sets(
+    density: Density, point: Floats, rng: np.random.Generator
+) -> Callable[[int], list[np.ndarray]]:
+    """A function that draws any number of data sets shaped like the model's own."""
+    target, space = density.target, density.space
+    for term in target.terms:
         if term.kind == "potential":
             raise ModelError(
                 f"The Potential {term.name} is part of the likelihood and has no sampler, so data "
                 "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
             )
-    if rows is not None and density.rows is None:
-        raise ModelError(
-            "The observations are not independent rows, so they can be simulated only as they are."
-        )
-    given = dict(density.shared)
-    inputs = dict(zip(density.space.inputs, density.space.split(point), strict=True))
-    variables = density.space.variables
-    given |= zip(variables, evaluate(graphs.declared(variables), given | inputs), strict=True)
-    observed = [plain(rv) for rv in graphs.responses]
-    try:
-        if density.rows is None:
-            draws = _draw_whole(observed, given, count, rng)
-        else:
-            rows = np.arange(density.rows) if rows is None else rows
-            draws = _draw_rows(observed, given, density.rows, rows, count, rng)
-    except NotImplementedError as error:
-        names = ", ".join(rv.name for rv in graphs.responses)
-        raise ModelError(
-            f"The distribution of {names} has a density but no sampler, so data cannot be "
-            "simulated. Give pm.CustomDist a `dist` or a `random` function."
-        ) from error
-    pairs = zip(draws, density.data.responses, strict=True)
-    return tuple(np.asarray(drawn, like.dtype) for drawn, like in pairs)
+    with _DRAWING:
+        if target not in _SAMPLERS:
+            _SAMPLERS[target] = Sampler(target.graphs.model, space.variables)
+    labels = density.quantities.labels
+    declared = labels.split(density.quantities.values(point[None])[0])
+    values = [declared[rv.name] for rv in space.variables]
+
+    def draw(count: int) -> list[np.ndarray]:
+        with _DRAWING:
+            draws = _SAMPLERS[target].draw(density.shared, values, count, rng)
+        for rv, x in zip(target.graphs.responses, draws, strict=True):
+            if not np.isfinite(x).all():
+                raise ModelError(
+                    f"Drawing {rv.name} at these values of the parameters gave "
+                    f"{x[~np.isfinite(x)][0]}. Choose values that its distribution allows."
+                )
+        pairs = zip(draws, density.data.responses, strict=True)
+        return [np.asarray(x, like.dtype) for x, like in pairs]
+
+    return draw
 
 
 def _draw_rows(
-    observed: list[Variable],
-    given: dict[Variable, Any],
-    length: int,
-    rows: Indices,
-    count: int,
-    rng: np.random.Generator,
-) -> list[np.ndarray]:
-    """Independent rows are drawn as one long data set, which is then cut up."""
-    wanted = np.broadcast_to(rows, (count, rows.shape[-1]))
-    fixed = _fixed_inputs(observed, given)
-    stretched = {v: _stretch(x, length, wanted.ravel()) for v, x in fixed.items()}
-    try:
-        draws = evaluate(observed, stretched, rng=rng)
-        if all(np.shape(x)[:1] == (wanted.size,) for x in draws):
-            return [x.reshape(wanted.shape + x.shape[1:]) for x in draws]
-    except (AssertionError, IndexError, ValueError):
-        pass  # the number of rows is written into the distribution
+    density: Density, draw: Callable[[int], list[np.ndarray]], rows: Indices, count: int
+) -> dict[int, np.ndarray]:
+    """The j-th use of a row is taken from the j-th of many whole data sets."""
+    length, shape = density.rows or 1, (count, rows.shape[-1])
+    if not has_predictors(density):  # any row will do, so none is drawn in vain
+        places = np.arange(np.prod(shape))
+    elif rows.ndim == 1:
+        uses = _uses(rows)
+        places = (((uses.max() + 1) * np.arange(count)[:, None] + uses) * length + rows).ravel()
+    else:
+        places = _uses(rows.ravel()) * length + rows.ravel()
 
-    # Otherwise the j-th use of a row comes from the j-th of many whole data sets.
-    order = np.argsort(wanted.ravel(), kind="stable")
-    use = np.empty(wanted.size, int)
-    ranked = wanted.ravel()[order]
-    use[order] = np.arange(wanted.size) - np.searchsorted(ranked, ranked)
-    pool = _draw_whole(observed, given, use.max() + 1, rng)
-    return [
-        x[use.reshape(wanted.shape), wanted]
-        if x.shape[1:2] == (length,)
-        else _draw_whole([rv], given, count, rng)[0]
-        for rv, x in zip(observed, pool, strict=True)
-    ]
+    responses, axes = density.data.responses, density.row_axes.responses
+    chosen = {
+        position: np.empty((places.size, *x.shape[1:]), x.dtype)
+        for position, x in enumerate(responses)
+        if axes[position] is not None
+    }
+    sets = places.max() // length + 1
+    block = max(1, _POOL_ENTRIES // sum(x.size for x in responses))
+    for first in range(0, sets, block):
+        pool, offsets = draw(min(block, sets - first)), places - first * length
+        inside = slice(None) if sets <= block else (offsets >= 0) & (offsets < block * length)
+        for position, x in chosen.items():
+            x[inside] = pool[position].reshape(-1, *x.shape[1:])[offsets[inside]]
+    return {position: x.reshape(shape + x.shape[1:]) for position, x in chosen.items()}
 
 
-def _stretch(value: Any, length: int, rows: Indices) -> Any:
-    value = np.asarray(value)
-    if value.shape[:1] == (length,):
-        return value[rows]
-    if value.dtype == np.int64 and value.ndim == 1 and value.size and value[0] == length:
-        return np.array([rows.size, *value[1:]])  # a size
-    return value
-
-
-def _draw_whole(
-    observed: list[Variable], given: dict[Variable, Any], count: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    consumers = [n for n in toposort(observed, blockers=given) if isinstance(n.op, RNGConsumerOp)]
-    if len(observed) == 1 and not any(_is_named(node) for node in consumers[:-1]):
-        return evaluate([change_dist_size(observed[0], count, expand=True)], given, rng=rng)
-    fixed = _fixed_inputs(observed, given)
-    sets = [evaluate(observed, fixed, rng=rng) for _ in range(count)]
-    return [np.stack(draws) for draws in zip(*sets, strict=True)]
-
-
-def _is_named(node: Any) -> bool:
-    """Whether this is a variable of the model, which each data set must draw afresh."""
-    return any(output.name for output in node.outputs if isinstance(output.type, TensorType))
-
-
-def _fixed_inputs(observed: list[Variable], given: dict[Variable, Any]) -> dict[Variable, Any]:
-    """The values of all that the random part of the graph takes from the rest."""
-    random: set[Variable] = set()
-    inputs: dict[Variable, None] = {}
-    for node in toposort(observed, blockers=given):
-        if isinstance(node.op, RNGConsumerOp) or not random.isdisjoint(node.inputs):
-            random.update(node.outputs)
-            arrays = (v for v in node.inputs if isinstance(v.type, TensorType))
-            inputs |= dict.fromkeys(v for v in arrays if v not in random)
-    return dict(zip(inputs, evaluate(list(inputs), given), strict=True))
+def _uses(rows: Indices) -> Indices:
+    """For each entry, how many earlier ones name the same row."""
+    # NumPy sorts narrow integers by radix, which is several times faster.
+    order = np.argsort(rows.astype(np.min_scalar_type(rows.max())), kind="stable")
+    counts = np.bincount(rows)
+    uses = np.empty(rows.size, int)
+    uses[order] = np.arange(rows.size) - np.repeat(counts.cumsum() - counts, counts)
+    return uses
