@@ -1,0 +1,70 @@
+"""Other data sets that a fit might have met, simulated or resampled, in batches of bounded size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.bridge.density import Density
+from ppmle.bridge.kernel import Data
+from ppmle.bridge.simulation import simulate_data
+from ppmle.inference.scores import Units
+from ppmle.numerics.objective import Floats, Indices, Objective
+
+_MOST_VALUES = 1e7  # in the data of one batch
+_MOST_SETS = 1024
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """`count` data sets. `batched` is true for each array whose first axis runs over them."""
+
+    density: Density
+    count: int
+    data: Data
+    batched: Data
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.density.replicates(self.count, self.data, self.batched)
+
+
+def simulated_batches(
+    density: Density, point: Floats, reps: int, rng: np.random.Generator
+) -> Iterator[Replicates]:
+    """Data sets drawn from the model at an unconstrained point."""
+    for count in _sizes(density, reps):
+        yield Replicates(density, count, *simulate_data(density, point, count, rng))
+
+
+def resampled_batches(
+    density: Density, clusters: Indices | None, reps: int, rng: np.random.Generator
+) -> Iterator[Replicates]:
+    """Observations, or whole clusters, drawn with replacement. Only the weights differ."""
+    units, data = Units.of(density, "The case bootstrap"), density.data
+    weights = units.weights(density)
+    for count in _sizes(density, reps):
+        if clusters is not None:
+            groups = clusters.max() + 1
+            counts = rng.multinomial(groups, np.full(groups, 1 / groups), count)
+            drawn = counts[:, clusters] * weights
+        else:
+            drawn = rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+        parts = units.scatter(drawn.astype(float), density.term_shapes)
+        flags = tuple(
+            None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
+        )
+        yield Replicates(
+            density,
+            count,
+            data._replace(weights=tuple(parts.get(i, w) for i, w in enumerate(data.weights))),
+            Data((False,) * len(data.responses), (False,) * len(data.leaves), flags),
+        )
+
+
+def _sizes(density: Density, reps: int) -> list[int]:
+    """Batches of nearly equal size, so that all are vectorised alike."""
+    values = max(density.observations.count or 0, *(np.size(x) for x in density.data.responses), 1)
+    most = np.clip(_MOST_VALUES // (values + 4 * density.space.size**2), 1, _MOST_SETS)
+    return [len(part) for part in np.array_split(np.arange(reps), -(-reps // int(most)))]
