@@ -1,0 +1,151 @@
+"""Shrinkage against its peers: python tests/benchmarks/bench_shrinkage.py [PART ...].
+
+The NPMLE rows need R with mixsqp (Debian: r-cran-mixsqp).
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ppmle import shrinkage
+from ppmle.shrinkage.npmle_prior import default_grid
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def numpy_james_stein(y: np.ndarray) -> np.ndarray:
+    residual = y - y.mean()
+    return y - min(1, (y.size - 3) / (residual @ residual)) * residual
+
+
+def numpy_sure_threshold(y: np.ndarray) -> np.ndarray:
+    """The textbook sort and running sum, with no input checks and no risk estimate."""
+    squares, count = np.sort(y**2), np.arange(1, y.size + 1)
+    sure = y.size - 2 * count + squares.cumsum() + (y.size - count) * squares
+    return np.sign(y) * np.maximum(np.abs(y) - np.sqrt(squares[sure.argmin()]), 0)
+
+
+def scale() -> None:
+    header("Work", "p", "ppmle", "ns / (p log2 p)", "Peak / size of y", "Bare NumPy, estimate only")
+    rng = np.random.default_rng(0)
+    for name, ours, peer in (
+        ("James-Stein", shrinkage.james_stein, numpy_james_stein),
+        ("SURE-tuned soft threshold", shrinkage.soft_threshold, numpy_sure_threshold),
+    ):
+        for p in (10**5, 10**6, 10**7):
+            y = rng.normal(0, 4, p) * (rng.random(p) < 0.2) + rng.normal(size=p)
+            work = partial(ours, y, 1.0)
+            np.testing.assert_allclose(work().estimate, peer(y), atol=1e-9)
+            took, bare = seconds(work), seconds(partial(peer, y))
+            rate, peak = 1e9 * took / (p * np.log2(p)), peak_bytes(work) / y.nbytes
+            cells = f"{1e3 * took:.1f} ms", f"{rate:.2f}", f"{peak:.1f}", f"{1e3 * bare:.1f} ms"
+            row(name, f"{p:,}", *cells)
+
+
+def mixsqp(**columns: np.ndarray) -> tuple[float, float, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in columns.items():
+            values.tofile(Path(folder) / name)
+        command = ["Rscript", str(Path(__file__).with_suffix(".R")), folder]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    took, loglik, blas = output.split()[-3:]
+    return float(took), float(loglik), blas
+
+
+def npmle() -> None:
+    """ppmle's time is the whole call; mixsqp's leaves out building the likelihood matrix."""
+    header("NPMLE, p = 100,000", "Grid", "ppmle", "mixsqp", "Ratio", "Gain in loglik", "R's BLAS")
+    rng, p = np.random.default_rng(0), 100_000
+    sparse = rng.normal(0, 3, p) * (rng.random(p) < 0.2)
+    for name, mean, se, size in (
+        ("sparse means, equal SEs, even grid", sparse, np.ones(p), 100),
+        ("normal means, unequal SEs, default grid", rng.normal(0, 1, p), rng.uniform(1, 2, p), 0),
+    ):
+        y = mean + se * rng.normal(size=p)
+        grid = np.linspace(y.min(), y.max(), size) if size else default_grid(y, se)
+        work = partial(shrinkage.empirical_bayes, y, se, prior="npmle", grid=grid)
+        took, (theirs, loglik, blas) = seconds(work), mixsqp(y=y, se=se, grid=grid)
+        gain = work().loglik - loglik
+        assert -1e-5 <= gain <= 1e-3 * p, f"the log-likelihoods differ by {gain}"
+        times = f"{took:.2f} s", f"{theirs:.2f} s", f"{theirs / took:.1f}x"
+        row(name, grid.size, *times, f"{gain:+.3f}", blas)
+
+
+def small() -> None:
+    header("One call, p = 18", "Time")
+    y = np.random.default_rng(0).normal(0, 2.5, 18)
+    calls = {
+        "James-Stein": shrinkage.james_stein,
+        "ridge": shrinkage.ridge,
+        "hard threshold": shrinkage.hard_threshold,
+        "SURE-tuned soft threshold": shrinkage.soft_threshold,
+    }
+    for prior in ("normal", "point_normal", "npmle"):
+        calls[f"empirical Bayes, {prior}"] = partial(shrinkage.empirical_bayes, prior=prior)
+    for name, call in calls.items():
+        row(name, f"{1e3 * seconds(partial(call, y, 1.0), 50):.2f} ms")
+
+
+def coverage() -> None:
+    """Not a timing: the share of true means inside the 95% empirical Bayes intervals."""
+    priors, rng = ("normal", "point_normal", "npmle"), np.random.default_rng(0)
+    header("True means (se = 1)", "p", *priors)
+    for name, sd, share in (("N(0, 0.5^2)", 0.5, 1), ("N(0, 2^2)", 2, 1), ("80% zero", 3, 0.2)):
+        for p, reps in ((10, 200), (200, 60)):
+            hits = np.zeros(len(priors))
+            for _ in range(reps):
+                mean = rng.normal(0, sd, p) * (rng.random(p) < share)
+                y = mean + rng.normal(size=p)
+                for i, prior in enumerate(priors):
+                    lower, upper = shrinkage.empirical_bayes(y, 1.0, prior=prior).interval()
+                    hits[i] += np.mean((lower <= mean) & (mean <= upper)) / reps
+            row(name, p, *(f"{hit:.2f}" for hit in hits))
+
+
+def optimism() -> None:
+    """Not a timing: SURE of the SURE-tuned soft threshold, against its simulated risk."""
+    header("True means (se = 1)", "p", "SURE at its minimum", "`.sure`", "Risk")
+    rng = np.random.default_rng(0)
+    for p, count, size in ((18, 18, 1.3), (18, 18, 2), (18, 3, 3), (100, 10, 4), (100, 100, 3)):
+        mean = np.r_[np.full(count, size), np.zeros(p - count)]
+        fits = [shrinkage.soft_threshold(rng.normal(mean), 1.0) for _ in range(2000)]
+        each = [(f.sure - f.tuning["optimism"], f.sure, f.realised_loss(mean)) for f in fits]
+        row(f"{count} at {size}", p, *(f"{value:.1f}" for value in np.mean(each, axis=0)))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (scale, npmle, small, coverage, optimism)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
