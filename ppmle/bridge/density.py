@@ -85,6 +85,14 @@ class Density:
         total = sum(weighted_sum(x, w, np) for kind, x, w in parts if kind in LIKELIHOOD_KINDS)
         return np.nan if "unsettled" in kinds else float(total)
 
+    def cautions(self, point: Floats) -> tuple[str, ...]:
+        """Sentences on how far the density itself, if it is approximate, can be trusted here."""
+        return ()
+
+    def scout(self) -> "Density | None":
+        """A cheap stand-in with nearly the same maxima, where the data are large."""
+        return None
+
     def with_jacobian(self) -> "Density":
         """A posterior as a density over the unconstrained point, which is what samplers need."""
         weights = [

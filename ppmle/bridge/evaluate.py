@@ -6,6 +6,8 @@ concrete, and only the nodes that touch a traced value are handed to `traced`.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
+from threading import RLock
 from typing import Any
 
 import jax
@@ -18,11 +20,14 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 type Traced = Callable[[Apply, list[Any]], list[Any]]
+
+_INTERPRETER = RLock()  # a PyTensor function keeps its working values between calls
 
 
 def evaluate(
@@ -58,7 +63,8 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
     """One node's own Python implementation."""
     if isinstance(node.op, HasInnerGraph):
         variable = [not isinstance(v, Constant) for v in node.inputs]
-        return _interpreted(node)(*(x for x, keep in zip(inputs, variable, strict=True) if keep))
+        with _INTERPRETER:
+            return _interpreted(node)(*compress(inputs, variable))
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
@@ -79,6 +85,10 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         return traced(node, inputs)
     if isinstance(op, CheckAndRaise):
         return [inputs[0] if all(inputs[1:]) else inputs[0] + failed_check_value(node)]
+    if isinstance(op, CategoricalRV):  # its own sampler loops over the entries in Python
+        generator, size, p = inputs
+        uniform = generator.uniform(size=p.shape[:-1] if size is None else tuple(size))
+        return [generator, (p.cumsum(axis=-1)[..., :-1] < uniform[..., None]).sum(axis=-1)]
     if isinstance(op, RandomVariable):
         generator, size, *parameters = inputs
         draws = op.rng_fn(generator, *parameters, None if size is None else tuple(size))

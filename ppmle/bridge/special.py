@@ -1,4 +1,4 @@
-"""The incomplete gamma and beta functions, with the shape derivatives that JAX lacks."""
+"""Special functions for which JAX's own versions fall short."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,11 @@ from jax.scipy import special, stats
 
 _OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
 _WEIGHTS = np.array([1.0, -8.0, 8.0, -1.0]) / 12
+
+
+def gammaln(x: jax.Array) -> jax.Array:
+    """NaN for a vast argument: densities subtract such terms, and only rounding would be left."""
+    return jnp.where(x < 1e11, special.gammaln(x), jnp.nan)
 
 
 def _differentiable(

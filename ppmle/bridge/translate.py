@@ -23,6 +23,7 @@ _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaInc: special.gammainc,
     scalar.GammaIncC: special.gammaincc,
     scalar.BetaInc: special.betainc,
+    scalar.GammaLn: special.gammaln,
     scalar.Softplus: jax.nn.softplus,  # PyTensor's branches overflow in the derivative
     scalar.Switch: jnp.where,
 }
@@ -59,7 +60,8 @@ def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
             return inputs[0].astype(wide)
         first = int(isinstance(op, scalar.Switch))
         inputs = inputs[:first] + [x if x.dtype == wide else x.astype(wide) for x in inputs[first:]]
-    function = _OWN.get(type(op)) or jax_funcify(op, node=node)
+    counts = isinstance(op, scalar.GammaLn) and not node.inputs[0].dtype.startswith("float")
+    function = (not counts and _OWN.get(type(op))) or jax_funcify(op, node=node)
     if not guarded or not dtype.startswith("float") or isinstance(op, _LINEAR):
         return function(*inputs)
 

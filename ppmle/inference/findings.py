@@ -18,6 +18,7 @@ def describe(density: Density, search: Search, reading: Reading, what: str) -> t
     return (
         *_irregularities(density, search.best, reading, what),
         *_rivals(density, search, reading, what),
+        *density.cautions(search.best.point[0]),
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import EXACT, Climb, collapsed, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.probes import is_regular
+from ppmle.numerics.probes import is_regular, rounding_noise
 from ppmle.numerics.rough import axis_scales, broken_coordinates, dilate
 from ppmle.numerics.unbounded import diagnose_unbounded
 from ppmle.numerics.weak import diagnose_weak
@@ -55,7 +55,7 @@ def _attempt(
     tolerance: float,
     value_only: bool,
 ) -> Maxima:
-    trail = [starts]
+    trail: list[tuple[Floats, Floats]] = []
     climb = newton(objective, starts, free, root=root, tolerance=tolerance, trail=trail)
     maxima = Maxima.unfound(climb.point)
     maxima.value, maxima.root = climb.value.copy(), climb.root.copy()
@@ -67,17 +67,39 @@ def _attempt(
         maxima.point[outside], _ = dilate(
             objective.take(outside), starts[outside], scales, until_finite=True
         )
-    irregular = ~maxima.found & np.isfinite(climb.value)
-    stalled = irregular & (~climb.settled | collapsed(climb))
-    if (weak := np.flatnonzero(irregular & ~stalled)).size:
+    if (items := np.flatnonzero(~maxima.found & np.isfinite(climb.value))).size:
+        paths = np.stack([np.stack(step)[:, items] for step in trail], axis=2)
+        maxima[items] = _diagnose(objective.take(items), climb[items], *paths, free[items])
+    return maxima
+
+
+def _diagnose(
+    objective: Objective, climb: Climb, paths: Floats, stiffnesses: Floats, free: Flags
+) -> Maxima:
+    """Sort climbs that did not end on a regular maximum by how they ended."""
+    maxima = Maxima.unfound(climb.point)
+    stalled = ~climb.settled | collapsed(climb)
+    tolerable = np.maximum(1e-5, 1e-9 * np.abs(climb.value))
+    noisy = rounding_noise(objective, climb.point, climb.stiffness) > tolerable
+    travelled = (np.abs(climb.point - paths[:, 0]) > 8).any(axis=1)
+    decided = climb.rising & ~noisy  # a long valley, which only needs more steps
+    for item in np.flatnonzero((noisy | stalled & travelled) & ~decided):
+        one, path, stiffness = np.array([item]), paths[item], stiffnesses[item]
+        local = objective.take(one)
+        noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
+        resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
+        sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
+        if len(sound):
+            maxima[one] = diagnose_unbounded(local, sound[-1], climb.point[item], free[item])
+        decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
+        if noisy[item] and not decided[item]:
+            # Rounding can fake any height, so the climb is taken back to where it was sound.
+            climb[one] = newton(local, sound[-1:], free[one], max_steps=1, tolerance=np.inf)
+            stalled[item] = False
+    maxima.value[climb.rising & ~noisy] = climb.value[climb.rising & ~noisy]
+    if (weak := np.flatnonzero(~decided & ~stalled)).size:
         maxima[weak] = diagnose_weak(objective.take(weak), climb[weak], free[weak])
-    travelled = (np.abs(climb.point - starts) > 8).any(axis=1)
-    for item in np.flatnonzero(stalled & travelled):
-        one, path = np.array([item]), np.array([points[item] for points in trail])
-        if (spike := diagnose_unbounded(objective.take(one), path, free[item])).found[0]:
-            maxima[one] = spike
-    # A search can also come to rest on a kink by luck, where a flat top would be diagnosed.
-    if (rough := np.flatnonzero(stalled & ~maxima.found)).size:
+    if (rough := np.flatnonzero(~decided & stalled)).size:
         maxima[rough] = _diagnose_rough(objective.take(rough), climb[rough], free[rough])
     return maxima
 

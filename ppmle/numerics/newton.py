@@ -30,6 +30,7 @@ class Climb(Batch):
     coroot: Floats  # the inverse of root, on the free coordinates
     decrement: Floats  # squared: twice the gain that the quadratic model still expects
     concave: Flags  # whether every free direction curved down by a measurable amount
+    rising: Flags  # whether it was still gaining when its steps ran out
     radius: Floats  # the longest whitened step to try
     reach: Floats  # the longest step to try, relative to the size of a coordinate
 
@@ -68,12 +69,12 @@ def newton(
     root: Floats | None = None,
     tolerance: float = EXACT,
     max_steps: int = 200,
-    trail: list[Floats] | None = None,
+    trail: list[tuple[Floats, Floats]] | None = None,
 ) -> Climb:
     """Climb from each start, moving only its `free` coordinates.
 
     `root` is a factor of the covariance near the starts, with all coordinates free, if one is
-    known. `trail` collects the points of the whole batch after each step.
+    known. `trail` collects the whole batch's points and stiffnesses after each step.
     """
     with np.errstate(all="ignore"):
         climb = _begin(starts, free, root)
@@ -89,9 +90,12 @@ def newton(
             creeping = (state.decrement < _SETTLED) & (state.decrement > 0.05 * before)
             stuck = (gain < 1e-9 + 1e-13 * np.abs(state.value)) & (state.decrement > 0.5 * before)
             idle[active] = np.where(creeping | stuck, idle[active] + 1, 0)
+            slow = (state.decrement < _CLOSE) & (state.decrement > 0.05 * before)
+            idle[active[slow & (np.abs(gain - state.decrement / 2) > state.decrement / 2)]] += 2
+            state.rising = (count == max_steps - 1) & (gain > 1e-6)
             climb[active] = state
             if trail is not None:
-                trail.append(climb.point.copy())
+                trail.append((climb.point.copy(), climb.stiffness))
             going = (state.decrement > tolerance) & np.isfinite(gain) & ~collapsed(state)
             active = active[going & (idle[active] < 3)]
     return climb
@@ -105,7 +109,7 @@ def collapsed(climb: Climb) -> Flags:
 
 
 def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
-    batch, size = starts.shape
+    batch = len(starts)
     held_first = np.argsort(free, axis=1, kind="stable")
     basis = np.take_along_axis(diagonal(free), held_first[:, None, :], axis=2)
     cobasis = basis.transpose(0, 2, 1).copy()
@@ -123,6 +127,7 @@ def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
         coroot=cobasis,
         decrement=np.full(batch, np.inf),
         concave=np.zeros(batch, bool),
+        rising=np.zeros(batch, bool),
         radius=np.full(batch, np.inf),
         reach=np.full(batch, 2.0),
     )
@@ -148,7 +153,7 @@ def _step(
     state.concave &= usable
     gain = np.where(usable, 0.0, np.nan)
     curvature = model.damped(state.radius, state.reach)
-    finished = (state.decrement <= tolerance) & state.concave
+    finished = (state.decrement <= min(tolerance, _CLOSE)) & state.concave
     state.point[finished] += apply(model.axes, model.slope / curvature)[finished]
     moving = np.flatnonzero(usable & (state.decrement > tolerance))
     if moving.size:
@@ -178,9 +183,11 @@ def _quadratic_model(
     seen = np.where(curvature < visible, np.maximum(visible, (1e9 * room) ** -2), curvature)
     stiffness = np.einsum("bk,bkj->bj", seen, coaxes**2)
     rounding = np.einsum("bj,bjk->bk", stiffness, axes**2) / _CANCELLATION**2
-    flat = (curvature < rounding) & (np.abs(slope) < 1e-2 * np.sqrt(rounding))
+    noisy_slope = np.sqrt(rounding) * (1e-2 + 1e-3 * np.abs(slope).max(axis=1, keepdims=True))
+    flat = (curvature < rounding) & (np.abs(slope) < noisy_slope)
     state.concave = ((eigenvalues > np.maximum(visible, rounding)) | held_slots).all(axis=1)
-    curvature = np.where(held_slots, 1.0, np.maximum(seen, rounding))
+    # A flat axis is kept just long enough to show as flat: a longer one leaks into the others.
+    curvature = np.where(held_slots, 1.0, np.maximum(seen, rounding * np.where(flat, 1e10, 1.0)))
     return _Model(axes, coaxes, np.where(flat, 0.0, slope), curvature, room)
 
 

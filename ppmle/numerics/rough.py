@@ -38,7 +38,7 @@ def dilate(
     value, ascent = objective.ascent(point)
     best, best_value = starts.copy(), np.where(np.isnan(value), -np.inf, value)
     heading = _unit(scales * ascent)
-    length, run = np.ones(batch), np.zeros(batch, int)
+    length, (run, barren) = np.ones(batch), np.zeros((2, batch), int)
     active = np.flatnonzero(heading.any(axis=1) & ~(until_finite & np.isfinite(value)))
     for _ in range(400 * size + 400):
         if not active.size:
@@ -47,6 +47,8 @@ def dilate(
         point[active] += shift
         value, ascent = objective.take(active).ascent(point[active])
         better = (value >= best_value[active]) & np.isfinite(value)
+        fruitful = value > best_value[active] + 1e-15 * np.abs(value)
+        barren[active] = np.where(fruitful, 0, barren[active] + 1)
         best[active[better]], best_value[active[better]] = point[active[better]], value[better]
 
         seen = _unit(apply(space[active].transpose(0, 2, 1), ascent))
@@ -61,8 +63,9 @@ def dilate(
         space[turned] += apply(space[turned], across)[:, :, None] * squeeze[:, None, :]
         heading[turned] = _unit(seen + squeeze * (across * seen).sum(axis=1, keepdims=True))
 
-        resolution = 2e-16 * np.abs(point[active]) + 1e-15 * scales[active]
+        resolution = 4e-16 * np.abs(point[active]) + 1e-14 * scales[active]
         going = (np.abs(shift) > resolution).any(axis=1) & (run[active] < 80)
+        going &= barren[active] < 30 * size + 30
         finite = np.isfinite(value)
         active = active[going & ~(finite & (lost | until_finite))]
     return best, best_value

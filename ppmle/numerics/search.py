@@ -150,7 +150,9 @@ def _new_maxima(
         close = best.pinned.any() and finished < 2 and scout.value[0] > bar - 3
         if any(_same_place(scout.point[0], scout.value[0], m) for m in known + fresh):
             continue
-        if finished >= 4 or not (peak or close or scout.value[0] > bar + _SAME_HEIGHT):
+        spiky = any(m.unbounded[0] for m in known + fresh)  # one spike tells all that they can
+        higher = scout.value[0] > bar + _SAME_HEIGHT and not spiky
+        if finished >= 4 or not (peak or close or higher):
             continue
         if scout.value[0] < bar - 10:  # too low to matter to any interval or test
             break
@@ -160,7 +162,8 @@ def _new_maxima(
         if not result.found[0] and not scout.settled[0] and result.value[0] < scout.value[0]:
             result = maximise(objective, scout.point, free)
         worth_telling = result.regular[0] or result.unbounded[0] or result.value[0] > bar + 1e-6
-        seen = any(_same_place(result.point[0], result.value[0], m) for m in known + fresh)
+        alike = [m for m in known + fresh if m.regular[0] or not result.regular[0]]
+        seen = any(_same_place(result.point[0], result.value[0], m) for m in alike)
         if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
             fresh.append(result)
     return fresh

@@ -3,46 +3,51 @@
 import numpy as np
 
 from ppmle.numerics.maxima import Maxima
-from ppmle.numerics.newton import newton
+from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.probes import is_regular, rounding_noise
-
-_STRIDE = 1.0
+from ppmle.numerics.probes import is_regular
 
 
-def diagnose_unbounded(objective: Objective, trail: Floats, free: Flags) -> Maxima:
-    """Check, for one problem, that its profile rises at an undiminished rate.
+def diagnose_unbounded(objective: Objective, anchor: Floats, end: Floats, free: Flags) -> Maxima:
+    """Check, for one problem, that its profile rises at an undiminished rate towards `end`.
 
-    `trail` holds the points of the climb. The check is made on a late stretch of it that
-    rounding has not yet spoiled; the coordinates that travelled furthest lead the profile.
+    `anchor` is a point of the climb that rounding had not yet spoiled. The coordinates that
+    travelled furthest from there lead the profile: they are logarithms of collapsing scales.
     """
-    end = trail[-1]
-    maxima = Maxima.unfound(end[None])
-    along = objective.take(np.zeros(len(trail), int))
-    values = along.value(trail)
-    clean = (rounding_noise(along, trail) < 1e-7) & (values < values[-1] - 3)
-    if not clean.any():
-        return maxima
-    anchor = trail[np.flatnonzero(clean)[-1]]
+    maxima, firm = Maxima.unfound(end[None]), free.copy()
     travel = (end - anchor) * free
-
-    three, firm = objective.take(np.zeros(3, int)), free.copy()
-    for leader in np.argsort(-np.abs(travel))[: np.count_nonzero(np.abs(travel) > _STRIDE)]:
+    start = np.where(np.abs(travel) > 1, anchor, end)
+    for leader in np.argsort(-np.abs(travel))[: min(6, np.count_nonzero(np.abs(travel) > 1))]:
         firm[leader] = False
-        stride = _STRIDE * travel * (free & ~firm) / np.abs(travel).max()
-        profile = newton(three, anchor + np.arange(3)[:, None] * stride, np.tile(firm, (3, 1)))
-        if is_regular(three, profile).all():
+        stride = travel * (free & ~firm) / np.abs(travel).max()
+        profile = _march(objective, start - 2 * stride, stride, firm)
+        if len(profile) >= 3:
             break
     else:
         return maxima
 
-    gains, moves = np.diff(profile.value), np.diff(profile.point, axis=0)
-    if not (gains[0] > 1e-2 and gains[1] > 0.9 * gains[0]):
+    first, second, last = profile[-3:]
+    earlier, later = second.value - first.value, last.value - second.value
+    if not (earlier > 0.1 and later > 0.95 * earlier):
         return maxima
-    se = np.linalg.norm(profile.root, axis=2)
-    running = (np.abs(moves[1]) > 0.9 * np.abs(moves[0])) & (np.abs(moves[1]) > 1e-3)
-    maxima.point[0], maxima.value[0] = profile.point[2], profile.value[2]
-    maxima.root[0], maxima.runoff[0] = profile.root[2], 10 * moves[1] * running
-    maxima.entangled[0] = ~running & (np.abs(se[2] - se[1]) > 1e-2 * se[1])
+    before, move = (second.point - first.point)[0], (last.point - second.point)[0]
+    running = (np.abs(move) > 0.9 * np.abs(before)) & (np.abs(move) > 1e-3)
+    was, se = (np.linalg.norm(climb.root[0], axis=1) for climb in (second, last))
+    maxima.point, maxima.value, maxima.root = last.point, last.value, last.root
+    maxima.runoff[0] = 10 * move * running
+    maxima.entangled[0] = ~running & (np.abs(se - was) > 1e-2 * was)
     maxima.found[0] = maxima.unbounded[0] = True
     return maxima
+
+
+def _march(objective: Objective, start: Floats, stride: Floats, firm: Flags) -> list[Climb]:
+    """Points of the profile a stride apart, for as long as the rest have a regular maximum."""
+    profile: list[Climb] = []
+    point = start[None]
+    for _ in range(10):
+        climb = newton(objective, point, firm[None], max_steps=30)
+        if not is_regular(objective, climb)[0]:
+            break
+        profile.append(climb)
+        point = climb.point + stride
+    return profile

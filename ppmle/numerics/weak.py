@@ -15,18 +15,31 @@ from ppmle.numerics.probes import is_regular, walk
 
 def diagnose_weak(objective: Objective, climb: Climb, free: Flags) -> Maxima:
     """Where a higher point turns up instead, it is returned with `found` false."""
-    climb, firm, found = _hold_until_regular(objective, climb, free)
+    return _classify(objective, free, *_hold_until_regular(objective, climb, free))
+
+
+def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, found: Flags) -> Maxima:
     maxima = Maxima.unfound(climb.point)
     maxima.value, maxima.root, maxima.found = climb.value.copy(), climb.root, found
     item, coordinate = np.nonzero(free & ~firm & found[:, None])
     if not item.size:
         return maxima
 
-    tangents, bend = _tangents(objective, climb, firm)
+    tangents, bend, profile_bend = _tangents(objective, climb, firm)
     directions = tangents[item, :, coordinate]
     ahead, behind = (
         walk(objective.take(item), climb[item], k * directions, firm[item]) for k in (1, -1)
     )
+    # A maximum in a sharply curved valley, or beside a kink, fails the probe and is regular.
+    parabola = profile_bend[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
+    regular = ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
+    if regular.any():
+        firm[item[regular], coordinate[regular]] = True
+        again = np.unique(item[regular])
+        climb[again] = newton(objective.take(again), climb.point[again], firm[again])
+        found[again] = (climb.concave & climb.settled)[again]
+        return _classify(objective, free, climb, firm, found)
+
     # What a firm coordinate moves along a weak direction may be no more than rounding.
     span = np.minimum(np.minimum(ahead.distance, behind.distance), 1e4 / bend[item, coordinate])
     span = np.where(np.isfinite(span), span, 1 + np.abs(climb.point[item, coordinate]))
@@ -76,17 +89,19 @@ def _weakest(objective: Objective, climb: Climb, firm: Flags) -> np.ndarray:
     return np.where(firm, score, -1.0).argmax(axis=1)
 
 
-def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats]:
+def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats, Floats]:
     """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
 
-    Also returns the square root of the curvature along each held coordinate alone.
+    Also returns the square root of the curvature along each held coordinate alone, and the
+    curvature along its column.
     """
     slot_of = np.argsort(np.argsort(firm, axis=1, kind="stable"), axis=1)
     placed = np.eye(firm.shape[1])[slot_of] * ~firm[:, :, None]
     hessian = np.nan_to_num(objective.derivatives(climb.point, climb.root + placed)[2])
     coupling = hessian @ placed.transpose(0, 2, 1)
-    bend = np.sqrt(np.abs(np.diagonal(placed @ coupling, axis1=1, axis2=2)))
-    return diagonal(~firm) + climb.root @ coupling, bend
+    alone = -np.diagonal(placed @ coupling, axis1=1, axis2=2)
+    relief = ((coupling * climb.root.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
+    return diagonal(~firm) + climb.root @ coupling, np.sqrt(np.abs(alone)), alone - relief
 
 
 def _find_joint_runoff(
