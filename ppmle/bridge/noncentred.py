@@ -1,131 +1,201 @@
-"""Recognises `scale * z`, with z an array of standard normals, as a non-centred effect."""
+"""Recognises `scale * z`, with z an array of fixed spread, as a non-centred effect.
+
+The graph names the candidates: arrays centred on zero that are multiplied by something free.
+Arithmetic decides: stretching z must be undone exactly by the scales, so that without the density
+of z the likelihood would have a ridge. That holds for `exp(s) * z` and `chol @ z`, and fails for
+`a * exp(-k * x)` and for `sigma * z` where sigma is also the sd of the data.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pymc as pm
 from pytensor import scalar
-from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.math import Dot
-from pytensor.tensor.random.basic import NormalRV
-from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.linalg import Cholesky
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.random.op import RNGConsumerOp
 
 from ppmle.bridge.evaluate import evaluate
-from ppmle.bridge.graphs import plain
+from ppmle.bridge.graphs import Graphs
+from ppmle.bridge.incidence import REARRANGING, UNCHANGING
 
-_REARRANGING = (ViewOp, DimShuffle, Reshape, SpecifyShape, Subtensor, AdvancedSubtensor, CumOp)
-_POSITIVE_TRANSFORMS = ("log", "cholesky-cov-packed", "log_exp_m1", "interval", "logodds")
+_LINEAR = (*REARRANGING, *UNCHANGING, CumOp, Sum, Dot, scalar.Mul, scalar.Neg, scalar.Identity)
+_POSITIVE = (scalar.Exp, scalar.Softplus, scalar.Abs, scalar.Sqr, scalar.Pow, scalar.Sigmoid)
+_CENTRED = ("Normal", "ZeroSumNormal", "StudentT", "Logistic", "Laplace", "Cauchy", "ICAR")
+_CENTRED += ("MultivariateNormal", "RandomWalk", "AR")
+_MOST_COORDINATES = 64  # a larger array of scales is tried as a whole
+_STEP = 1e-5
 
 
-def noncentred_effects(model: pm.Model, data_terms: list[Variable]) -> dict[Variable, list[str]]:
-    """Each standard-normal array that is multiplied by a scale, with the names of its scales.
+def noncentred_effects(
+    graphs: Graphs, families: dict[Variable, str], data_terms: Sequence[Variable]
+) -> dict[Variable, list[str]]:
+    """Each non-centred effect, with the names of its scales.
 
-    A scale is a positive parameter, or the exponential of one, that multiplies the array and
-    reaches the data in no other way.
+    `families` has the distribution's name for each free variable that might be one.
     """
-    roots = [plain(x) for term in data_terms for x in _parameters_of(model, term)]
+    model = graphs.model
+    arrays = [rv for rv, name in families.items() if name in _CENTRED and rv.ndim]
+    if not arrays or len(model.free_RVs) < 2:
+        return {}
+    # An effect may also enter through the distribution of another.
+    carriers = [rv for rv in model.free_RVs if not set(arrays).isdisjoint(_inputs(model, rv))]
+    roots = graphs.declared([x for term in [*data_terms, *carriers] for x in _arrays(model, term)])
     users: dict[Variable, list[Apply]] = defaultdict(list)
-    for node in toposort(roots, blockers=model.basic_RVs):
+    for node in toposort(roots):
         for variable in node.inputs:
             users[variable].append(node)
 
-    products = {
-        rv: list(_products(model, rv, users))
-        for rv in model.free_RVs
-        if rv in users and _is_standard_array(model, rv)
+    centres = graphs.initial_point(dict.fromkeys(arrays, "support_point"))
+    start = {graphs.inputs[rv]: x for rv, x in centres.items()}
+    scales = {}
+    for rv in arrays:
+        z = graphs.inputs[rv]
+        factors = set(_factors(z, z, users, set(start)))
+        found = {x for factor in factors for x in _positive_inputs(graphs, factor)} - {z}
+        if found and start[z].size > 1 and not start[z].any():
+            scales[z] = found
+    if not scales:
+        return {}
+    undone = _undone(graphs, roots, scales, start)
+    names = {graphs.inputs[rv]: rv.name for rv in model.free_RVs}
+    return {
+        rv: [name for x, name in names.items() if x in undone[graphs.inputs[rv]]]
+        for rv in arrays
+        if graphs.inputs[rv] in undone
     }
-    outputs = [node.outputs[0] for found in products.values() for node, _ in found]
-    elsewhere = set(ancestors(roots, blockers=[*outputs, *model.basic_RVs]))
-    effects = {}
-    for rv, found in products.items():
-        scales = {s for _, factor in found for s in _scales(model, factor) if s not in elsewhere}
-        if scales:
-            effects[rv] = [s.name for s in model.free_RVs if s in scales]
-    return effects
 
 
-def _parameters_of(model: pm.Model, term: Variable) -> list[Variable]:
-    inputs = term.owner.inputs if term in model.observed_RVs else [term]
-    return [x for x in inputs if hasattr(x.type, "ndim")]
-
-
-def _is_standard_array(model: pm.Model, rv: Variable) -> bool:
-    op = rv.owner.op
-    if isinstance(op, NormalRV):
-        expected, given = (0, 1), op.dist_params(rv.owner)
-    elif op.name == "ZeroSumNormal":
-        expected, given = (1,), op.dist_params(rv.owner)[:1]
-    else:
-        return False
-    if rv.ndim == 0 or rv.type.shape == (1,) or set(ancestors(given)) & set(model.basic_RVs):
-        return False
-    return all(np.all(x == want) for x, want in zip(evaluate(given), expected, strict=True))
-
-
-def _products(
-    model: pm.Model, variable: Variable, users: dict[Variable, list[Apply]]
-) -> Iterator[tuple[Apply, Variable]]:
-    """Follow the array through linear steps, and yield each product with a free factor."""
+def _factors(
+    z: Variable, variable: Variable, users: dict[Variable, list[Apply]], free: set[Variable]
+) -> Iterator[Variable]:
+    """Follow the array through linear steps, and yield each free thing that multiplies it."""
     for node in users[variable]:
         op = _core(node)
-        if isinstance(op, scalar.Mul | Dot):
-            for factor in node.inputs:
-                if factor is not variable and _free_in(model, factor):
-                    yield node, factor
-        linear = (*_REARRANGING, Dot, Join, scalar.Mul, scalar.Identity)
-        if isinstance(op, linear):
-            yield from _products(model, node.outputs[0], users)
+        divided = isinstance(op, scalar.TrueDiv) and node.inputs[0] is variable
+        if divided or isinstance(op, scalar.Mul | Dot):
+            yield from (x for x in node.inputs if x is not variable)
+        # A sum is followed only while it is made of the array itself, as a zero-sum transform's is.
+        own = isinstance(op, scalar.Add | scalar.Sub) and all(
+            free.intersection(ancestors([x])) == {z} for x in node.inputs
+        )
+        if (divided or own or isinstance(op, _LINEAR)) and _is_smooth(node.outputs[0]):
+            yield from _factors(z, node.outputs[0], users, free)
 
 
-def _scales(model: pm.Model, factor: Variable) -> set[Variable]:
-    """The free variables that stretch this factor as a whole."""
-    if factor in model.free_RVs:
-        transform = getattr(model.rvs_to_transforms[factor], "name", None)
-        return {factor} if transform in _POSITIVE_TRANSFORMS else set()
-    if factor.owner is None or not _free_in(model, factor):
-        return set()
-    op, inputs = _core(factor.owner), factor.owner.inputs
-    if isinstance(op, scalar.Exp | scalar.Softplus | scalar.Abs):
-        inner = inputs[0]
-        while inner not in model.free_RVs and isinstance(_core(inner.owner), _REARRANGING):
-            inner = inner.owner.inputs[0]
-        return {inner} & set(model.free_RVs)
-    if isinstance(op, scalar.TrueDiv) and _free_in(model, inputs[0]):
-        inputs = inputs[:1]
-    elif (isinstance(op, scalar.Add) and factor.ndim < 2) or (isinstance(op, scalar.ScalarOp) and not isinstance(op, _STRETCHING)):  # a matrix may have jitter added
-        return set()
-    return set().union(*(_scales(model, x) for x in inputs))
+def _positive_inputs(graphs: Graphs, factor: Variable) -> set[Variable]:
+    """The free inputs of a factor that are constrained, or are made positive on the way."""
+    inside = list(ancestors([factor]))
+    made = ancestors([x for x in inside if x.owner and isinstance(_core(x.owner), _POSITIVE)])
+    constrained = {x for rv, x in graphs.inputs.items() if graphs.transforms[rv] is not None}
+    return set(graphs.inputs.values()).intersection(made) | constrained.intersection(inside)
 
 
-_STRETCHING = (
-    scalar.Mul,
-    scalar.Add,
-    scalar.TrueDiv,
-    scalar.Reciprocal,
-    scalar.Sqrt,
-    scalar.Sqr,
-    scalar.Pow,
-    scalar.Identity,
-    scalar.Cast,
-    MakeVector,
-)
+def _undone(
+    graphs: Graphs,
+    roots: list[Variable],
+    scales: dict[Variable, set[Variable]],
+    start: dict[Variable, np.ndarray],
+) -> dict[Variable, set[Variable]]:
+    """The candidates whose stretching some of their scales can cancel, with those scales."""
+    rng = np.random.default_rng(0)
+    point = {x: rng.uniform(0.1, 0.4, value.shape) for x, value in start.items()}
+    point |= zip(graphs.responses.values(), evaluate([*graphs.observations.values()]), strict=True)
+    undone = {}
+    for z, own in scales.items():
+        # Arrays that share a scale have to be stretched together.
+        others = [x for x in scales if x is not z and x not in own and scales[x] & own]
+        moves = [(x, point[x]) for x in (z, *others)]
+        moves += [(x, d) for x in start if x in own for d in _directions(start[x].shape)]
+        outputs = _frontier(roots, {x for x, _ in moves}, set(start))
+        slopes = np.column_stack([_slope(outputs, point, *move) for move in moves])
+        slopes = slopes[np.isfinite(slopes).all(axis=1)]
+        sizes = np.abs(slopes).max(axis=1, keepdims=True)
+        slopes /= sizes + 1e-3 * sizes.max(initial=1e-300)  # outputs differ in their units
+        amounts = np.linalg.lstsq(slopes[:, 1:], slopes[:, 0], rcond=1e-7)[0]
+        left = np.linalg.norm(slopes[:, 0] - slopes[:, 1:] @ amounts)
+        if left < _tolerance(outputs) * np.linalg.norm(slopes[:, 0]):
+            used = zip(moves[1:], amounts, strict=True)
+            undone[z] = own & {x for (x, _), amount in used if abs(amount) > 1e-2}
+    return {z: own for z, own in undone.items() if own}
 
 
-def _core(node: Apply | None) -> object:
-    if node is None:
-        return None
+def _tolerance(outputs: list[Variable]) -> float:
+    """Differences are good to many digits, but a factored matrix may have had jitter added."""
+    factored = any(isinstance(_core(node), Cholesky) for node in toposort(outputs))
+    return 2e-2 if factored else 1e-6
+
+
+def _frontier(roots: list[Variable], moved: set[Variable], free: set[Variable]) -> list[Variable]:
+    """The values through which all that is moved reaches the roots, as far back as they go.
+
+    Stopping there keeps a large intercept or a saturated link from hiding the slopes.
+    """
+    depends = {x: frozenset([x]) for x in free}
+    order = [node for node in toposort(roots) if _is_smooth(node.outputs[0])]
+    for node in order:
+        joined = frozenset().union(*(depends.get(x, ()) for x in node.inputs))
+        depends |= dict.fromkeys(node.outputs, joined)
+
+    frontier, pending = {}, [x for x in roots if depends.get(x, frozenset()) & moved]
+    while pending:
+        variable = pending.pop()
+        inputs = variable.owner.inputs if variable.owner else []
+        touched = [x for x in inputs if depends.get(x, frozenset()) & moved]
+        if len(touched) == 1 and not depends[variable] <= moved:
+            pending += touched
+        else:
+            frontier[variable] = None
+    return list(frontier)
+
+
+def _is_smooth(variable: Variable) -> bool:
+    return str(getattr(variable.type, "dtype", "")).startswith("float")
+
+
+def _directions(shape: tuple[int, ...]) -> np.ndarray:
+    size = int(np.prod(shape))
+    return (np.eye(size) if size <= _MOST_COORDINATES else np.ones((1, size))).reshape(-1, *shape)
+
+
+def _slope(
+    outputs: list[Variable], point: dict[Variable, np.ndarray], x: Variable, direction: np.ndarray
+) -> np.ndarray:
+    ahead, behind = (
+        np.concatenate(
+            [np.ravel(y) for y in evaluate(outputs, point | {x: point[x] + k * direction})]
+        )
+        for k in (_STEP, -_STEP)
+    )
+    with np.errstate(all="ignore"):
+        return (ahead - behind) / (2 * _STEP)
+
+
+def _arrays(model: pm.Model, term: Variable) -> list[Variable]:
+    """The parameters of a variable's distribution and of those inside it, or a Potential itself."""
+    if term not in model.basic_RVs:
+        return [term]
+    named = [rv for rv in model.basic_RVs if rv is not term]
+    random: set[Variable] = set()
+    arrays: list[Variable] = []
+    for node in toposort([term], blockers=named):
+        if isinstance(node.op, RNGConsumerOp) or node is term.owner or random & set(node.inputs):
+            arrays += [x for x in node.inputs if x not in random and _is_smooth(x)]
+            random.update(node.outputs)
+    return arrays
+
+
+def _inputs(model: pm.Model, rv: Variable) -> set[Variable]:
+    return set(ancestors(rv.owner.inputs, blockers=model.basic_RVs))
+
+
+def _core(node: Apply) -> object:
     if isinstance(node.op, Elemwise):
         return node.op.scalar_op
     return node.op.core_op if isinstance(node.op, Blockwise) else node.op
-
-
-def _free_in(model: pm.Model, variable: Variable) -> set[Variable]:
-    return set(ancestors([variable], blockers=model.basic_RVs)) & set(model.free_RVs)

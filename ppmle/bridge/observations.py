@@ -92,6 +92,23 @@ def per_observation(
     return values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
 
 
+def row_numbers(target: Target, shapes: Sequence[tuple[int, ...]]) -> np.ndarray | None:
+    """Where several observed variables describe the same rows, the row of each entry of them."""
+    if not _describe_the_same_rows(target.graphs):
+        return None
+    numbers, lengths = [], set()
+    for term, shape in zip(target.terms, shapes, strict=True):
+        if term.kind not in LIKELIHOOD_KINDS:
+            continue
+        seen = _seen_entries(target.graphs, term.name)
+        lengths.add(shape[:1] if seen is None else seen.shape[:1])
+        if len(lengths) > 1 or not shape:
+            return None
+        rows = per_observation(target.graphs, term, shape, np.arange(*min(lengths)), "rows")
+        numbers.append(np.broadcast_to(rows, shape).ravel())
+    return np.concatenate(numbers)
+
+
 def _valid(weights: Any) -> np.ndarray:
     try:
         values = np.array(weights, float)

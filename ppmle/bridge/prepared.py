@@ -7,11 +7,14 @@ import jax
 import numpy as np
 import pymc as pm
 
+from ppmle.bridge.arrangement import arrange_effects
 from ppmle.bridge.checks import check_predictors, check_responses
 from ppmle.bridge.density import Density
 from ppmle.bridge.evaluate import evaluate
 from ppmle.bridge.graphs import Graphs
+from ppmle.bridge.integral import JointTarget, MarginalTarget
 from ppmle.bridge.kernel import Data
+from ppmle.bridge.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.observations import term_weights
 from ppmle.bridge.roles import Roles, check_declarations, settle_roles
 from ppmle.bridge.target import Target, likelihood_target, posterior_target
@@ -27,10 +30,16 @@ class Prepared:
         random: Sequence[str] | None,
         potentials: Mapping[str, str],
         weights: Any,
+        quadrature: int | None = None,
     ) -> None:
         check_declarations(model, random, potentials)
         self.model, self.random, self.potentials, self.weights = model, random, potentials, weights
+        self.quadrature = quadrature
         self._reset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is compiled stays behind."""
+        return Prepared, (self.model, self.random, self.potentials, self.weights, self.quadrature)
 
     def __repr__(self) -> str:
         names = ", ".join(rv.name for rv in self.model.basic_RVs)
@@ -39,11 +48,27 @@ class Prepared:
     @property
     def roles(self) -> Roles:
         """What the flat-prior rules make of each variable. Raises where they cannot apply."""
-        return settle_roles(self.model, self.random, self.potentials)
+        self._follow_model()
+        if self._roles is None:
+            self._roles = settle_roles(self._graphs, self.random, self.potentials)
+        return self._roles
 
     def likelihood(self) -> Density:
-        """The likelihood of the model's current data."""
-        return self._density("likelihood", lambda: likelihood_target(self._graphs, self.roles))
+        """The likelihood of the model's current data, with any random effects integrated out."""
+        density = self._density("likelihood", self._likelihood_target)
+        if not isinstance(joint := density.target, JointTarget):
+            return density
+        known, leaves = self._marginal, density.data.leaves
+        if known is None or known.target.joint is not joint or not known.target.serves(leaves):
+            target, known = MarginalTarget(joint, self.quadrature or 1), None
+        else:
+            target = known.target
+        if known is not None and all(map(np.array_equal, known.joint.data.leaves, leaves)):
+            arrangement = known.arrangement
+        else:
+            arrangement = arrange_effects(joint, density)
+        self._marginal = marginal_density(target, density, arrangement, self.weights)
+        return self._marginal
 
     def posterior(self, *, flat: bool = False) -> Density:
         """The posterior of the declared variables. `with_jacobian` makes it unconstrained."""
@@ -52,10 +77,27 @@ class Prepared:
             lambda: posterior_target(self._graphs, self.potentials, self.roles if flat else None),
         )
 
+    def _likelihood_target(self) -> Target:
+        roles = self.roles
+        if roles.random:
+            return JointTarget(self._graphs, roles)
+        if self.quadrature is not None and self.random is None:
+            raise ModelError(
+                f"quadrature={self.quadrature} was given, but the model has no random effects to "
+                "integrate out. Name them with random=, or leave quadrature out."
+            )
+        return likelihood_target(self._graphs, roles)
+
     def _reset(self) -> None:
+        self._roles: Roles | None = None
+        self._marginal: MarginalDensity | None = None
         self._graphs = Graphs(self.model)
         self._signature = self._current_signature()
         self._targets: dict[str, tuple[Target, tuple[tuple[int, ...], ...]]] = {}
+
+    def _follow_model(self) -> None:
+        if self._current_signature() != self._signature:
+            self._reset()
 
     def _current_signature(self) -> tuple[Any, ...]:
         values = [variable.get_value(borrow=True) for variable in self._graphs.shared]
@@ -63,8 +105,7 @@ class Prepared:
         return sizes, list(self.model.named_vars), dict(self.model.coords)
 
     def _density(self, kind: str, build: Callable[[], Target]) -> Density:
-        if self._current_signature() != self._signature:
-            self._reset()
+        self._follow_model()
         graphs = self._graphs
         shared = {variable: variable.get_value(borrow=True) for variable in graphs.shared}
         responses = [np.asarray(x) for x in evaluate(list(graphs.observations.values()))]
@@ -116,19 +157,22 @@ def prepare(
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
     weights: Any = None,
+    quadrature: int | None = None,
 ) -> Prepared:
     """Settle a model's roles, and keep its compiled functions from one call to the next.
 
     `random` names the variables to integrate out, in place of those that ppmle recognises.
     `potentials` gives each Potential the role "likelihood" or "prior". `weights` is a frequency
-    weight for each observation, or a dict of such arrays by observed variable.
+    weight for each observation, or a dict of such arrays by observed variable. `quadrature`
+    is a number of adaptive Gauss-Hermite nodes for each random effect, in place of Laplace's method.
     """
     if isinstance(model, Prepared):
-        if random is None and potentials is None and weights is None:
+        if random is None and potentials is None and weights is None and quadrature is None:
             return model
         random = model.random if random is None else random
         potentials = {**model.potentials, **(potentials or {})}
         weights = model.weights if weights is None else weights
+        quadrature = model.quadrature if quadrature is None else quadrature
         model = model.model
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, pm.Model):
@@ -136,4 +180,9 @@ def prepare(
         raise ModelError(f"Pass a pm.Model, or call inside a `with model:` block; {seen}.")
     if random is not None:
         random = [getattr(x, "name", x) for x in ([random] if isinstance(random, str) else random)]
-    return Prepared(model, random, dict(potentials or {}), weights)
+    whole = isinstance(quadrature, int | np.integer) and not isinstance(quadrature, bool)
+    if quadrature is not None and not (whole and 1 <= quadrature <= 100):
+        raise ModelError(
+            f"quadrature is {quadrature!r}. Give a number of nodes from 1 to 100, such as 25."
+        )
+    return Prepared(model, random, dict(potentials or {}), weights, quadrature)

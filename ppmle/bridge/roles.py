@@ -7,6 +7,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.noncentred import noncentred_effects
 from ppmle.errors import ModelError
 from ppmle.naming import listed, unknown_name
@@ -57,9 +58,10 @@ def detached_variables(model: pm.Model) -> tuple[Variable, ...]:
 
 
 def settle_roles(
-    model: pm.Model, random: Sequence[str] | None, potentials: Mapping[str, str]
+    graphs: Graphs, random: Sequence[str] | None, potentials: Mapping[str, str]
 ) -> Roles:
     """Apply the flat-prior rules, or raise where the model cannot have a likelihood."""
+    model = graphs.model
     likelihood, prior = _split_potentials(model, potentials)
     detached = detached_variables(model)
     free = [rv for rv in model.free_RVs if rv not in detached]
@@ -71,7 +73,7 @@ def settle_roles(
                 "or fit once for each of its values. ppmle.sample takes the model as it is."
             )
     if random is None:
-        reasons = _random_effects(model, free, model.observed_RVs + likelihood)
+        reasons = _random_effects(graphs, free, model.observed_RVs + likelihood)
     else:
         reasons = {model[name]: "it was named in random=" for name in random}
     parameters = tuple(rv for rv in free if rv not in reasons)
@@ -171,8 +173,9 @@ def _split_potentials(
 
 
 def _random_effects(
-    model: pm.Model, free: list[Variable], data_terms: list[Variable]
+    graphs: Graphs, free: list[Variable], data_terms: list[Variable]
 ) -> dict[Variable, str]:
+    model = graphs.model
     direct, used = _reaching(model, data_terms), set(ancestors(data_terms))
     reasons = {}
     for rv in free:
@@ -181,6 +184,7 @@ def _random_effects(
             reasons[rv] = "it stands for missing values that the observed data depend on"
         elif hyperparameters and rv in used:
             reasons[rv] = f"its distribution depends on {listed(hyperparameters)}"
-    for rv, scales in noncentred_effects(model, data_terms).items():
-        reasons[rv] = f"it is the standard-normal part of effects scaled by {listed(scales)}"
+    families = {rv: prior_name(rv) for rv in free if rv not in reasons}
+    for rv, scales in noncentred_effects(graphs, families, data_terms).items():
+        reasons[rv] = f"it is the standardised part of effects scaled by {listed(scales)}"
     return reasons

@@ -1,6 +1,7 @@
 """Assembles the terms of a likelihood or a posterior, once for each shape of the data."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.kernel import Data, Kernel
 from ppmle.bridge.program import Program
-from ppmle.bridge.quantities import readouts
+from ppmle.bridge.quantities import Readout, readouts
 from ppmle.bridge.roles import Roles, detached_variables, potential_roles
 from ppmle.bridge.space import Space
 from ppmle.bridge.walls import violation
@@ -38,12 +39,17 @@ class Target:
         inputs = [*space.inputs, *self.graphs.responses.values()]
         self.program = Program([term.graph for term in terms], inputs, rows=self.graphs.rows)
         self.kernel = Kernel(self.evaluate_terms, self._violation)
-        self.readouts = readouts(space)
+
+    @cached_property
+    def readouts(self) -> tuple[Readout, Readout]:
+        """The variables with their small Deterministics, and the bulky Deterministics."""
+        return readouts(self.space)
 
     def serves(self, leaves: Sequence[np.ndarray]) -> bool:
         """Whether this still describes the model, now that its data have these values."""
         same_shapes = [leaf.shape for leaf in leaves] == self.program.shapes
-        programs = [self.program, *(readout.program for readout in self.readouts)]
+        built = vars(self).get("readouts", ())
+        programs = [self.program, *(readout.program for readout in built)]
         return same_shapes and all(program.is_current() for program in programs)
 
     def evaluate_terms(self, point: Any, data: Data, guarded: bool = False) -> list[Any]:
@@ -58,16 +64,9 @@ class Target:
 
 
 def likelihood_target(graphs: Graphs, roles: Roles) -> Target:
-    """The likelihood, as a function of the parameters."""
-    if roles.random:
-        name = roles.random[0].name
-        raise ModelError(
-            f"{name!r} is a random effect, and maximising over it gives wrong estimates. Use "
-            "ppmle.sample, integrate it out in the model, or fit without pooling through "
-            "ppmle.prepare(model, random=[])."
-        )
-    space = _space(graphs, roles.parameters)
-    terms = _data_terms(graphs, roles.likelihood_potentials) + _supports(graphs, roles)
+    """The likelihood of a model with no random effects."""
+    space = parameter_space(graphs, roles.parameters)
+    terms = data_terms(graphs, roles.likelihood_potentials) + supports(graphs, roles)
     return Target(space, terms, roles.ledger)
 
 
@@ -85,7 +84,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
     if not variables:
         raise ModelError("The model has no free parameter to estimate.")
     roles = potential_roles(model, potentials)
-    terms = _data_terms(graphs, [p for p in model.potentials if roles.get(p.name) == "likelihood"])
+    terms = data_terms(graphs, [p for p in model.potentials if roles.get(p.name) == "likelihood"])
     others = [p for p in model.potentials if not flat and roles.get(p.name) != "likelihood"]
     for potential, graph in zip(others, graphs.declared(others), strict=True):
         terms.append(
@@ -93,7 +92,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
         )
     kept = flat.random if flat else variables
     terms += [Term(rv.name, "prior", graphs.log_densities[rv]) for rv in kept]
-    terms += _supports(graphs, flat) if flat else []
+    terms += supports(graphs, flat) if flat else []
     terms.append(Term("Jacobian", "jacobian", graphs.log_jacobian(variables)))
     if flat:
         return Target(Space(graphs, variables), terms, flat.ledger)
@@ -113,19 +112,21 @@ def check_size(space: Space) -> None:
         )
 
 
-def _space(graphs: Graphs, variables: Sequence[Variable]) -> Space:
+def parameter_space(graphs: Graphs, variables: Sequence[Variable]) -> Space:
+    """The space of a search, which must not be too large."""
     space = Space(graphs, variables)
     check_size(space)
     return space
 
 
-def _data_terms(graphs: Graphs, potentials: Sequence[Variable]) -> list[Term]:
+def data_terms(graphs: Graphs, potentials: Sequence[Variable]) -> list[Term]:
+    """The observed variables' terms, and then these Potentials."""
     terms = [Term(rv.name, "observed", graphs.log_densities[rv]) for rv in graphs.responses]
     values = zip(potentials, graphs.declared(potentials), strict=True)
     return terms + [Term(potential.name, "potential", graph) for potential, graph in values]
 
 
-def _supports(graphs: Graphs, roles: Roles) -> list[Term]:
+def supports(graphs: Graphs, roles: Roles) -> list[Term]:
     """Walls for the bounds that dropped priors set and that no transform keeps."""
     untransformed = [rv for rv in roles.parameters if graphs.transforms[rv] is None]
     priors = [(rv.name, graphs.log_densities[rv], [graphs.inputs[rv]]) for rv in untransformed]
