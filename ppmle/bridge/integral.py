@@ -11,14 +11,15 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.math import Sum
 
 from ppmle.bridge.graphs import Graphs
-from ppmle.bridge.kernel import Data, Kernel
+from ppmle.bridge.kernel import Data
 from ppmle.bridge.roles import Roles, parents, prior_name
 from ppmle.bridge.space import Space
+from ppmle.bridge.staged import StagedKernel
 from ppmle.bridge.standardised import Standardised
 from ppmle.bridge.target import Target, Term, data_terms, parameter_space, supports
 from ppmle.errors import ModelError
 from ppmle.numerics.blocks import Layout
-from ppmle.numerics.integration import integrate
+from ppmle.numerics.integration import Mode, blank_mode, find_mode, integrate
 
 _KINKED = ("Laplace", "AsymmetricLaplace", "Triangular")
 
@@ -64,7 +65,9 @@ class MarginalTarget(Target):
         data = joint.terms[: joint.data_terms]
         named = next((term for term in data if term.kind == "potential"), data[0])
         self.terms = (named, *joint.terms[joint.integrands :])
-        self.kernel = Kernel(self._terms, self._violation)
+        self.kernel = StagedKernel(self._terms, self._violation, self.mode, self._blank)
+        # Traced once, however many times the search and the derivatives call it.
+        self.entries = jax.jit(self._entries, static_argnames="guarded")
         self.compiled: Callable[[int], Callable[..., Any]] = cache(
             lambda nodes: jax.jit(partial(self._terms, nodes=nodes))
         )
@@ -94,7 +97,16 @@ class MarginalTarget(Target):
         effects = arrangement.origin + z.at[arrangement.layout.slot].get(mode="fill", fill_value=0)
         return jnp.concatenate([point, effects])
 
-    def entries(self, point: Any, z: Any, data: Data, guarded: bool = False) -> jax.Array:
+    def mode(self, point: Any, data: Data, guarded: bool = False) -> Mode:
+        """The effects' conditional mode, which has no derivatives of its own."""
+        held = jax.lax.stop_gradient(point)
+        layout = self.unpack(data)[1].layout
+        return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
+
+    def _blank(self, data: Data) -> Mode:
+        return blank_mode(self.unpack(data)[1].layout)
+
+    def _entries(self, point: Any, z: Any, data: Data, guarded: bool = False) -> jax.Array:
         """The weighted entries of all the terms under the integral, end to end."""
         inner = self.unpack(data)[0]
         # Kept apart, so that what depends on the parameters alone is not differentiated in z.
@@ -109,11 +121,17 @@ class MarginalTarget(Target):
         return jnp.concatenate([jnp.ravel(term).astype(float) for term in weighted])
 
     def _terms(
-        self, point: Any, data: Data, guarded: bool = False, nodes: int | None = None
+        self,
+        point: Any,
+        data: Data,
+        guarded: bool = False,
+        mode: Mode | None = None,
+        nodes: int | None = None,
     ) -> list[Any]:
         inner, (layout, _, part_group, entry_group, sizes) = self.unpack(data)
         joint = partial(self.entries, guarded=guarded)
-        parts, entries = integrate(joint, point, data, layout, nodes or self.nodes)
+        mode = mode or self.mode(point, data, guarded)
+        parts, entries = integrate(joint, point, data, layout, mode, nodes or self.nodes)
         groups = jax.ops.segment_sum(parts, part_group, len(sizes))
         if len(entry_group):
             groups += jax.ops.segment_sum(entries, entry_group, len(sizes))

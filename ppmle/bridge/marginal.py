@@ -1,9 +1,10 @@
 """The marginal likelihood of a hierarchical model, behind the interface of any other density."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -13,6 +14,7 @@ from ppmle.bridge.density import Density
 from ppmle.bridge.integral import Arrangement, MarginalTarget
 from ppmle.bridge.kernel import Data
 from ppmle.bridge.observations import Observations, per_observation
+from ppmle.bridge.pieces import cut
 from ppmle.bridge.roles import is_imputed
 from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed
@@ -27,6 +29,7 @@ class MarginalDensity(Density):
 
     target: MarginalTarget
     joint: Density  # of the data and the effects together
+    whole: bool = True  # false for a scout
 
     @property
     def arrangement(self) -> Arrangement:
@@ -56,6 +59,15 @@ class MarginalDensity(Density):
     def cautions(self, point: Floats) -> tuple[str, ...]:
         return integration_cautions(self.target, self, point)
 
+    def scout(self) -> "MarginalDensity | None":
+        """One piece of the groups, weighted to stand for them all."""
+        if len(pieces := self._pieces) == 1:
+            return None
+        weights = pieces[0].weights
+        data = pieces[0]._replace(weights=(len(pieces) * weights[0], *weights[1:]))
+        shapes = (weights[0].shape, *self.term_shapes[1:])
+        return replace(self, data=data, term_shapes=shapes, whole=False)
+
     def unintegrated(self, point: Floats) -> tuple[Density, Floats]:
         """The density of the data and the effects, and a point of it with these parameters."""
         return self.joint, np.concatenate([point, self.arrangement.origin])
@@ -79,6 +91,12 @@ class MarginalDensity(Density):
                 "the groups are the units by default."
             )
         return np.asarray(distinct)[by_group]
+
+    @cached_property
+    def _pieces(self) -> list[Data]:
+        return jax.device_put(
+            cut(self.target, self.joint, self.data) if self.whole else [self.data]
+        )
 
 
 def marginal_density(

@@ -78,6 +78,25 @@ def one_block(entries: int, variables: int) -> Layout:
     return Layout(blocks, borders, *parts, np.empty((0, 0)), np.empty(0))
 
 
+def restricted(layout: Layout, chosen: Flags, entries: Indices, parts: int, blocks: int) -> Layout:
+    """The layout of the `chosen` parts and these entries, padded to so many parts and blocks."""
+    own = chosen[layout.block_part]
+    part = np.append(np.where(chosen, np.cumsum(chosen) - 1, parts), parts)
+    width, border = layout.blocks.shape[1], layout.borders.shape[1]
+    slot = np.full(layout.size + 1, blocks * width + parts * border)
+    slot[: layout.blocks.size][np.repeat(own, width)] = np.arange(own.sum() * width)
+    in_borders = blocks * width + np.arange(chosen.sum() * border)
+    slot[layout.blocks.size : -1][np.repeat(chosen, border)] = in_borders
+    spare = blocks - own.sum()
+    return layout._replace(
+        blocks=np.pad(layout.blocks[own], ((0, spare), (0, 0))),
+        borders=np.pad(layout.borders[chosen], ((0, parts - chosen.sum()), (0, 0))),
+        block_part=np.pad(part[layout.block_part[own]], (0, spare)),
+        slot=slot[layout.slot],
+        entry_part=part[layout.entry_part[entries]],
+    )
+
+
 def _components(ties: sparse.csr_array, among: Flags) -> Indices:
     """Labels of the variables `among`, alike where a chain of shared entries joins them."""
     ties = ties if among.all() else ties[:, np.flatnonzero(among)]

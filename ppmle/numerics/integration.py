@@ -30,7 +30,7 @@ class Mode(NamedTuple):
     """The peak of each part."""
 
     z: jax.Array
-    entries: jax.Array
+    entries: Any
     factor: Factor
     found: jax.Array  # for each part
 
@@ -46,13 +46,19 @@ class _Search(NamedTuple):
     steps: jax.Array
 
 
+def blank_mode(layout: Layout) -> Mode:
+    """Zeros in the shape of a mode, but for its entries, which derivatives do not need."""
+    (blocks, width), (parts, border) = layout.blocks.shape, layout.borders.shape
+    shapes = (blocks, width, width), (blocks, width, border), (parts, border, border)
+    factor = Factor(*map(jnp.zeros, shapes))
+    return Mode(jnp.zeros(layout.size), None, factor, jnp.zeros(parts, bool))
+
+
 def find_mode(entries: Entries, layout: Layout) -> Mode:
     """Newton's method from near zero, with Marquardt's damping set for each part on its own."""
     zeros, parts = jnp.zeros(layout.size), jnp.zeros(len(layout.borders))
     matrix = jnp.zeros((layout.size, layout.widest))
-    shapes = jax.eval_shape(bordered.factorise, matrix, layout)
-    factor = jax.tree.map(lambda x: jnp.zeros(x.shape), shapes)
-    mode = Mode(zeros, jnp.zeros(len(layout.entry_part)), factor, parts > 0)
+    mode = blank_mode(layout)._replace(entries=jnp.zeros(len(layout.entry_part)))
     trial = 0.01 * jnp.cos(jnp.arange(layout.size))  # zero itself may be a saddle
     start = _Search(mode, trial, parts - jnp.inf, zeros, matrix, parts, parts + 1, jnp.array(0))
 
@@ -90,15 +96,15 @@ def _step(entries: Entries, layout: Layout, state: _Search) -> _Search:
 
 
 def integrate(
-    joint: Joint, point: jax.Array, data: Any, layout: Layout, nodes: int = 1
+    joint: Joint, point: jax.Array, data: Any, layout: Layout, mode: Mode, nodes: int = 1
 ) -> tuple[jax.Array, jax.Array]:
     """Each part's log-integral, and the entries at the mode. One node is Laplace's method.
 
     A part whose mode was not found is NaN, or -inf where its density is zero.
     """
-    held = jax.lax.stop_gradient(point)
-    mode = find_mode(lambda z: joint(held, z, data), layout)
-    z, values, factor = _following(joint, point, data, layout, mode)
+    if mode.entries is None:
+        mode = mode._replace(entries=jnp.zeros(len(layout.entry_part)))
+    z, values, factor = following(joint, point, data, layout, mode)
     if nodes == 1:
         integral = bordered.sum_entries(values, layout) + bordered.log_volumes(factor, layout)
     else:
@@ -108,12 +114,12 @@ def integrate(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _following(joint: Joint, point: jax.Array, data: Any, layout: Layout, mode: Mode) -> Any:
+def following(joint: Joint, point: jax.Array, data: Any, layout: Layout, mode: Mode) -> Any:
     """The mode with its entries and factor, as a function of the point near where it was found."""
     return mode.z, mode.entries, mode.factor
 
 
-@_following.defjvp
+@following.defjvp
 def _follow(joint: Joint, primals: Any, tangents: Any) -> Any:
     point, data, layout, mode = primals
 
