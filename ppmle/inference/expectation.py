@@ -14,6 +14,7 @@ import numpy as np
 
 from ppmle.bridge.density import Density
 from ppmle.bridge.kernel import Data, Kernel
+from ppmle.bridge.marginal import MarginalDensity
 from ppmle.bridge.simulation import draw_responses
 from ppmle.errors import ModelError
 from ppmle.inference.quadrature import Rule, find_rule
@@ -87,7 +88,7 @@ def expected_loglik(
     total = np.zeros(len(others))
     with np.errstate(invalid="ignore"):
         for block in blocks:
-            at = partial(_log_densities, density.kernel, block.position, jax.device_put(block.data))
+            at = partial(log_densities, density.kernel, block.position, jax.device_put(block.data))
             own = at(point, block.rule.nodes)
             mass = np.where(np.isfinite(own), np.exp(own), 0) * block.rule.widths * block.weights()
             for j, other in enumerate(others):
@@ -102,7 +103,7 @@ def find_blocks(density: Density, point: Floats) -> list[Block] | None:
     kinds = [term.kind for term in density.target.terms]
     responses, shapes = density.data.responses, density.term_shapes
     entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
-    if "potential" in kinds or kinds.count("observed") != len(responses) or not entrywise:
+    if "potential" in kinds or isinstance(density, MarginalDensity) or not entrywise:
         return None
     blocks = list(_blocks_from(density.kernel, point, density.data, 0, None))
     return None if any(block is None for block in blocks) else [b for b in blocks if b]
@@ -115,7 +116,7 @@ def _blocks_from(
     if position == len(data.responses):
         return
     observed, placed = data.responses[position], jax.device_put(data)
-    at = partial(_log_densities, kernel, position, placed, point)
+    at = partial(log_densities, kernel, position, placed, point)
     rule = find_rule(at, observed.ravel())
     if rule is None or (chance is not None and chance.size != observed.size):
         yield None
@@ -127,7 +128,7 @@ def _blocks_from(
 
     def later_terms(data: Data) -> Floats:
         later = range(position + 1, len(data.responses))
-        parts = [_log_densities(kernel, j, data, point, data.responses[j][None]) for j in later]
+        parts = [log_densities(kernel, j, data, point, data.responses[j][None]) for j in later]
         return np.concatenate([np.empty(0), *map(np.ravel, parts)])
 
     before = later_terms(data)
@@ -156,7 +157,7 @@ def _term(kernel: Kernel, position: int, data: Data, values: Any, x: Any, guarde
     return jnp.ravel(kernel.terms(x, _with_response(data, position, values), guarded)[position])
 
 
-def _log_densities(
+def log_densities(
     kernel: Kernel, position: int, data: Data, point: Floats, nodes: np.ndarray
 ) -> Floats:
     """One compiled call serves any number of nodes."""

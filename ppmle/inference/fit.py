@@ -1,35 +1,35 @@
 """The result of maximising: estimates, their uncertainty, and what was found on the way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ppmle.bridge.density import Density
-from ppmle.bridge.labels import Labels
 from ppmle.bridge.prepared import Prepared
-from ppmle.inference.arguments import check_choice, critical_z
+from ppmle.errors import ModelError
+from ppmle.inference import curves, tables
+from ppmle.inference.bootstrap import Bootstrap, bootstrap
+from ppmle.inference.curves import Calibration, Profile, Region, restarting
+from ppmle.inference.derived import with_bulk
 from ppmle.inference.findings import describe
+from ppmle.inference.firth import Penalised
+from ppmle.inference.hypotheses import Hypothesis, Null, names_bulk, with_expressions
+from ppmle.inference.information import Covariance, covariance, settle_kind
+from ppmle.inference.labelling import VarNames, entry_index, find_entries, name_list
 from ppmle.inference.laplace import laplace_tree, posterior_mode
-from ppmle.inference.profile import profile_limits
-from ppmle.inference.reading import Reading, State, read
+from ppmle.inference.misspecification import information_matrix_test
+from ppmle.inference.significance import Test
 from ppmle.inference.solution import Solution
-from ppmle.numerics.objective import Floats
+from ppmle.inference.testing import Simulation, run_test
 
-type VarNames = str | Iterable[str] | None
-
-_NOTES = {
-    State.REGULAR: "",
-    State.ENTANGLED: "depends on a non-regular parameter",
-    State.ROUGH: "non-regular",
-    State.EDGE: "on the boundary",
-    State.INFINITE: "no finite maximum",
-    State.UNDETERMINED: "not identified",
-}
+if TYPE_CHECKING:
+    from ppmle.inference.effects import Effects
+    from ppmle.shrinkage import Shrinkage
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -39,11 +39,17 @@ class Fit:
     method: Literal["MLE", "MAP"]
     prepared: Prepared
     solution: Solution
+    _covariances: dict[str, Covariance] = field(default_factory=dict, init=False)
 
     @property
     def density(self) -> Density:
         """The function that was maximised, with its data."""
         return self.solution.density
+
+    @property
+    def penalty(self) -> str | None:
+        """ "firth" or None."""
+        return "firth" if isinstance(self.density, Penalised) else None
 
     @property
     def status(self) -> str:
@@ -53,27 +59,44 @@ class Fit:
     @cached_property
     def findings(self) -> tuple[str, ...]:
         """Plain sentences on whatever is unusual. Empty when there is nothing to say."""
-        what = "likelihood" if self.method == "MLE" else "posterior density"
+        what = "penalised likelihood" if self.penalty else "likelihood"
+        what = what if self.method == "MLE" else "posterior density"
         return describe(self.density, self.solution.search, self.solution.reading, what)
 
     @property
     def ledger(self) -> tuple[str, ...]:
         """What was done with each prior, Potential and missing value of the model."""
-        entries, fixed = self.density.quantities.labels.entries, self.solution.fixed
-        held = zip(fixed.entries, fixed.values, strict=True)
-        return (*self.density.ledger, *(f"{entries[i]} is held at {x:g}." for i, x in held))
+        names, values = (
+            entry_index(self.solution, self.solution.fixed.entries),
+            self.solution.fixed.values,
+        )
+        held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
+        return (*self.density.ledger, *held)
 
     @property
     def estimate(self) -> xr.Dataset:
         """The free variables and the Deterministics, on the declared scale."""
-        return self._dataset([reading.estimate[0].copy() for _, reading in self._readings])
+        whole = self.covering(None, everything=True)
+        return whole.density.quantities.labels.dataset(whole.reading.estimate[0].copy())
+
+    @cached_property
+    def effects(self) -> "Effects":
+        """The random effects, and Deterministics of them, given the data and the estimates."""
+        from ppmle.inference.effects import effects
+
+        return effects(self.solution)
 
     @cached_property
     def loglik(self) -> float:
-        """The log-likelihood at the estimate, constants included; else its supremum."""
-        if self.method == "MLE":
+        """The log-likelihood at the estimate, with constants and no penalty; else its supremum."""
+        if self.method == "MLE" and not self.penalty:
             return float(self.solution.maxima.supremum[0])
         return self.density.likelihood_part(self.solution.point)
+
+    @property
+    def penalised_loglik(self) -> float:
+        """What a penalised fit maximised. NaN for any other."""
+        return float(self.solution.maxima.supremum[0]) if self.penalty else np.nan
 
     @property
     def n_obs(self) -> float:
@@ -90,42 +113,181 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. NaN for a MAP, which does not maximise the likelihood."""
-        return -2 * self.loglik + 2 * self.n_params if self.method == "MLE" else np.nan
+        """Akaike's criterion. NaN for a MAP or a penalised fit, which maximise something else."""
+        plain = self.method == "MLE" and not self.penalty
+        return -2 * self.loglik + 2 * self.n_params if plain else np.nan
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with `n_obs` observations."""
         return float(self.aic + (np.log(self.n_obs) - 2) * self.n_params)
 
-    def se(self, kind: str = "observed", *, cluster: Any = None) -> xr.Dataset:
-        """Standard errors by the delta method. NaN where none exists."""
-        return self._dataset(self._standard_errors(kind, cluster))
+    def se(self, kind: str | None = None, *, cluster: Any = None) -> xr.Dataset:
+        """Standard errors by the delta method. NaN where none exists.
+
+        `kind` is "observed" (the default), "expected", "opg" or "sandwich". `cluster` has a label
+        for each observation, and implies the sandwich. `.attrs` say how they were computed.
+        """
+        whole, found = self.covering(None, everything=True), self.covariance(kind, cluster)
+        return whole.density.quantities.labels.dataset(found.errors(whole)).assign_attrs(
+            found.attrs
+        )
 
     def cov(
-        self, kind: str = "observed", *, cluster: Any = None, var_names: VarNames = None
+        self, kind: str | None = None, *, cluster: Any = None, var_names: VarNames = None
     ) -> pd.DataFrame:
         """The covariance of the estimates: of the free variables, unless `var_names` says."""
-        entries = (
-            np.flatnonzero(self.density.parameters)
-            if var_names is None
-            else self._entries(var_names)
-        )
-        factor = self.solution.reading.slopes[0, entries] @ self._root(kind, cluster)
-        names = self._index(entries)
-        return pd.DataFrame(factor @ factor.T, index=names, columns=names)
+        return tables.covariance_table(self, self.covariance(kind, cluster), name_list(var_names))
 
     def interval(
-        self, method: str = "wald", *, ci_prob: float = 0.95, var_names: VarNames = None
+        self,
+        method: str = "wald",
+        *,
+        ci_prob: float = 0.95,
+        var_names: VarNames = None,
+        kind: str | None = None,
+        cluster: Any = None,
+        reps: int = 2000,
+        random_seed: Any = None,
+        progressbar: bool = True,
     ) -> xr.Dataset:
-        """Confidence limits along a last dimension `ci_bound`."""
-        check_choice("method", method, ("wald", "profile"))
-        z, entries = critical_z(ci_prob), self._entries(var_names)
-        if method == "profile":
-            return self._limits_dataset(entries, profile_limits(self.solution, entries, z**2))
-        reading = self.solution.reading
-        limits = reading.estimate[0, entries, None] + np.outer(reading.se[0, entries], [-z, z])
-        return self._limits_dataset(entries, limits)
+        """ "wald", "profile" or "bootstrap" limits, along a last dimension `ci_bound`.
+
+        `kind` and `cluster` are those of `se` for Wald, and of `bootstrap` for the bootstrap.
+        `reps` also serves the profile, whose cutoff is simulated at a jump of the likelihood.
+        """
+        level = Calibration(ci_prob, reps, random_seed)
+        request = tables.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        return tables.interval_dataset(self, request)
+
+    def summary(
+        self,
+        method: str = "wald",
+        *,
+        ci_prob: float = 0.95,
+        var_names: VarNames = None,
+        kind: str | None = None,
+        cluster: Any = None,
+        reps: int = 2000,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """A row for each entry: estimate, standard error, `interval`, and why any is missing."""
+        level = Calibration(ci_prob, reps, random_seed)
+        request = tables.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        return tables.summary_table(self, request)
+
+    def profile(
+        self, name: str | Sequence[str], *, ci_prob: float = 0.95, points: int | None = None
+    ) -> Profile | Region:
+        """The profile of one entry or scalar, or the region of two, on `points` values of each."""
+        names = name_list(name, "name")
+        entries = find_entries(self.covering(names), names, "name")
+        if len(entries) == 1:
+            return self.profiles(names, ci_prob=ci_prob, points=points or 41).popitem()[1]
+        if len(entries) != 2:
+            raise ModelError(
+                f"{name!r} has {len(entries)} entries, and a profile is of one or two, such as "
+                f"{entry_index(self.covering(names), entries[:1])[0]!r}. "
+                "fit.profiles gives each its own."
+            )
+        level, count = Calibration(ci_prob), points or 25
+        return restarting(
+            self, lambda f, watch: curves.region(f, f.covering(names), entries, level, count, watch)
+        )[1]
+
+    def profiles(
+        self, var_names: VarNames = None, *, ci_prob: float = 0.95, points: int = 41
+    ) -> dict[str, Profile]:
+        """The profile of each entry, as one batch. By default, of all that are free to vary."""
+        names, level = name_list(var_names), Calibration(ci_prob)
+        entries = find_entries(self.covering(names), names)
+        entries = entries if names else entries[self.solution.reading.se[0] != 0]
+        return restarting(
+            self,
+            lambda f, watch: curves.curves(f, f.covering(names), entries, level, points, watch),
+        )[1]
+
+    def test(
+        self,
+        hypothesis: Hypothesis,
+        *,
+        method: str = "lr",
+        kind: str | None = None,
+        cluster: Any = None,
+        simulate: bool | None = None,
+        reps: int = 2000,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Test:
+        """A likelihood-ratio ("lr"), "wald" or "score" test.
+
+        `hypothesis` is `{"beta[1]": 0}`, an equation such as `"beta[1] = 2 * beta[2]"`, a list of
+        those, or a function of a dict of arrays that is zero when it holds. The p-value is
+        simulated wherever a chi-square is wrong; `simulate` forces that, or forbids it.
+        """
+        self._require_mle("A test")
+        simulation = Simulation(
+            wanted=simulate, reps=reps, random_seed=random_seed, progressbar=progressbar
+        )
+
+        def work(fit: Fit, watch: bool) -> Test:
+            null = Null.parse(fit.solution, hypothesis)
+            return run_test(null, method, kind, cluster, simulation, watch)
+
+        fit, result = restarting(self, work)
+        return result if fit is self else replace(result, fit=fit)
+
+    def information_matrix_test(
+        self, *, reps: int = 1000, random_seed: Any = None, progressbar: bool = True
+    ) -> Test:
+        """Whether the scores vary as the model says that they must. A small p means it is wrong."""
+        self._require_mle("The information-matrix test")
+        simulation = Simulation(
+            wanted=True, reps=reps, random_seed=random_seed, progressbar=progressbar
+        )
+        return information_matrix_test(self.solution, simulation)
+
+    def bootstrap(
+        self,
+        kind: str | None = None,
+        *,
+        reps: int = 2000,
+        cluster: Any = None,
+        var_names: VarNames = None,
+        random_seed: Any = None,
+        progressbar: bool = True,
+    ) -> Bootstrap:
+        """Refit data sets drawn from the fitted model ("parametric") or from the data ("case").
+
+        The default is parametric, unless `cluster` is given or the model cannot draw data. A
+        Deterministic with an entry for each row is kept only if `var_names` names it.
+        """
+        self._require_mle("The bootstrap")
+        solution = self.covering(name_list(var_names))
+        find_entries(solution, var_names)
+        return bootstrap(solution, kind, reps, cluster, random_seed, progressbar)
+
+    def derive(self, expressions: Mapping[str, str]) -> "Fit":
+        """This fit with further quantities, as in `{"ld50": "-beta[0] / beta[1]"}`."""
+        return replace(self, solution=with_expressions(self.solution, expressions))
+
+    def shrink(
+        self,
+        name: VarNames,
+        method: Any = "james_stein",
+        *,
+        kind: str | None = None,
+        cluster: Any = None,
+        **tuning: Any,
+    ) -> "Shrinkage":
+        """Shrink an array's estimates, given their covariance in this fit.
+
+        `method` is an estimator of `ppmle.shrinkage` or its name, and `tuning` goes to it.
+        """
+        from ppmle.inference.shrinking import shrink
+
+        return shrink(self, name_list(name, "name"), method, self.covariance(kind, cluster), tuning)
 
     def laplace(
         self, *, draws: int = 1000, chains: int = 4, random_seed: Any = None
@@ -144,57 +306,43 @@ class Fit:
         start = self.solution.point if self.status == "ok" else self.density.start()
         return posterior_mode(self.density, start)
 
-    def summary(self, *, ci_prob: float = 0.95, var_names: VarNames = None) -> pd.DataFrame:
-        """A row for each entry: estimate, standard error, Wald limits, and why any is missing."""
-        z, entries, reading = critical_z(ci_prob), self._entries(var_names), self.solution.reading
-        estimate, se = reading.estimate[0, entries], reading.se[0, entries]
-        notes = [
-            "fixed" if entry in self.solution.fixed.entries else _NOTES[reading.state[0, entry]]
-            for entry in entries
-        ]
-        columns = {
-            "estimate": estimate,
-            "se": se,
-            "lower": estimate - z * se,
-            "upper": estimate + z * se,
-        }
-        return pd.DataFrame(columns | {"note": notes}, index=self._index(entries))
+    def to_dict(self, *, ci_prob: float = 0.95) -> dict[str, Any]:
+        """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
+        return tables.plain_values(self, ci_prob)
 
-    def _root(self, kind: str, cluster: Any) -> Floats:
-        check_choice("kind", kind, ("observed",))
-        return self.solution.root
+    def __repr__(self) -> str:
+        from ppmle.report.fit_text import fit_text
 
-    def _standard_errors(self, kind: str, cluster: Any) -> list[Floats]:
-        root = self._root(kind, cluster)
-        return [np.linalg.norm(reading.slopes[0] @ root, axis=1) for _, reading in self._readings]
+        return fit_text(self)
+
+    def _repr_html_(self) -> str:
+        from ppmle.report.fit_text import fit_html
+
+        return fit_html(self)
+
+    def covariance(self, kind: str | None = None, cluster: Any = None) -> Covariance:
+        """On the unconstrained scale. `se` and `cov` give it on the declared one."""
+        kind = settle_kind(kind, cluster)
+        if kind != "observed":
+            self._require_mle(f"kind={kind!r}")
+        if cluster is not None:
+            return covariance(self.solution, kind, cluster)
+        if kind not in self._covariances:
+            self._covariances[kind] = covariance(self.solution, kind)
+        return self._covariances[kind]
+
+    def covering(self, names: list[str] | None, *, everything: bool = False) -> Solution:
+        """The solution, with its bulky Deterministics if these names may need them."""
+        wanted = everything if names is None else names_bulk(self.solution, names)
+        return self._whole if wanted else self.solution
 
     @cached_property
-    def _readings(self) -> list[tuple[Labels, Reading]]:
-        readings = [(self.density.quantities.labels, self.solution.reading)]
-        if (bulk := self.density.bulk).labels.size:
-            readings.append((bulk.labels, read(bulk, self.solution.maxima)))
-        return readings
+    def _whole(self) -> Solution:
+        return with_bulk(self.solution)
 
-    def _dataset(self, values: list[Floats]) -> xr.Dataset:
-        parts = [labels.dataset(x) for (labels, _), x in zip(self._readings, values, strict=True)]
-        return parts[0] if len(parts) == 1 else xr.merge(parts)
-
-    def _entries(self, var_names: VarNames) -> np.ndarray:
-        labels = self.density.quantities.labels
-        return np.arange(labels.size) if var_names is None else labels.find(var_names)
-
-    def _index(self, entries: np.ndarray) -> pd.Index:
-        names = self.density.quantities.labels.entries
-        return pd.Index([names[entry] for entry in entries], name="parameter")
-
-    def _limits_dataset(self, entries: np.ndarray, limits: Floats) -> xr.Dataset:
-        """The variables that have any of these entries, with NaN for their other entries."""
-        labels = self.density.quantities.labels
-        everything = np.full((2, labels.size), np.nan)
-        everything[:, entries] = limits.T
-        dataset = labels.dataset(everything, ["ci_bound"]).assign_coords(
-            ci_bound=["lower", "upper"]
-        )
-        return dataset[list(dict.fromkeys(labels.owners[i] for i in entries))].transpose(
-            ..., "ci_bound"
-        )
+    def _require_mle(self, what: str) -> None:
+        if self.method != "MLE":
+            raise ModelError(
+                f"{what} rests on the likelihood alone, and this is a MAP. Use ppmle.fit_mle, or "
+                "the posterior from ppmle.sample."
+            )

@@ -9,6 +9,8 @@ import pymc as pm
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.target import check_size
 from ppmle.errors import FitWarning
+from ppmle.inference.arguments import check_choice
+from ppmle.inference.firth import Penalised
 from ppmle.inference.fit import Fit
 from ppmle.inference.holding import Fixed
 from ppmle.inference.solution import solve
@@ -19,15 +21,21 @@ def fit_mle(
     *,
     initvals: Mapping[str, Any] | None = None,
     fixed: Mapping[str, Any] | None = None,
+    penalty: str | None = None,
 ) -> Fit:
     """The maximum-likelihood fit: every prior's density is dropped and its support is kept.
 
     `initvals` are starting values on the declared scale. `fixed` holds variables, entries or
     Deterministics at given values, as in `{"sigma": 1.0, "beta[1]": 0.0}`.
+    `penalty="firth"` adds half the log-determinant of the expected information.
     """
+    check_choice("penalty", penalty, (None, "firth"))
     prepared = prepare(model)
     density = prepared.likelihood()
-    solution = solve(density, density.start(initvals), Fixed.parse(density, fixed))
+    start = density.start(initvals)
+    if penalty:
+        density = Penalised.of(density, start)
+    solution = solve(density, start, Fixed.parse(density, fixed))
     return _announced(Fit(method="MLE", prepared=prepared, solution=solution))
 
 

@@ -20,12 +20,12 @@ class HigherMaximum(Exception):
 
 
 def profile_drops(
-    solution: Solution, entries: Indices, values: Floats, guesses: list[Floats]
+    solution: Solution, entries: Indices, values: Floats, guesses: list[Floats], watch: bool = True
 ) -> tuple[Floats, Floats]:
     """Twice the loss in log-likelihood with `entries[i]` held at `values[i]`, and the maximisers.
 
     Each search starts from the best of its `guesses`. An impossible value loses infinitely much,
-    and a search that fails gives NaN.
+    and a search that fails gives NaN. With `watch`, a gain raises `HigherMaximum`.
     """
     objective = solution.density.objective()
     held = solution.hold(objective, guesses[0], entries, values)
@@ -43,7 +43,7 @@ def profile_drops(
     drops = 2 * (solution.maxima.value[0] - maxima.value)
     possible = held.reached & np.isfinite(maxima.value)
     rises = possible & maxima.found & ~maxima.unbounded & (drops < -1e-3)
-    if rises.any():
+    if watch and rises.any():
         raise HigherMaximum(maxima.point[np.where(rises, drops, 0).argmin()])
     drops = np.where(maxima.found & ~maxima.unbounded, np.maximum(drops, 0), np.nan)
     return np.where(possible, drops, np.inf), maxima.point
@@ -102,7 +102,12 @@ def _sides(solution: Solution, entries: Indices) -> _Sides:
 
 
 def profile_limits(
-    solution: Solution, entries: Indices, cutoffs: Floats | float, *, tolerance: float = 1e-6
+    solution: Solution,
+    entries: Indices,
+    cutoffs: Floats | float,
+    *,
+    tolerance: float = 1e-6,
+    watch: bool = True,
 ) -> Floats:
     """For each entry, the two values at which the likelihood-ratio statistic reaches its cutoff.
 
@@ -115,13 +120,13 @@ def profile_limits(
             x[0, sides.entries] for x in (solution.reading.estimate, solution.reading.se)
         )
         limits = np.where(se == 0, estimate, np.where(estimate == sides.bound, estimate, np.nan))
-        items = np.flatnonzero(np.isnan(limits) & ~solution.maxima.unbounded[0])
-        limits[items] = _cross(solution, sides, items, goal[items], tolerance)
+        items = np.flatnonzero(np.isnan(limits) & ~solution.maxima.unbounded[0] & (goal > 0))
+        limits[items] = _cross(solution, sides, items, goal[items], tolerance, watch)
     return limits.reshape(-1, 2)
 
 
 def _cross(
-    solution: Solution, sides: _Sides, items: Indices, goal: Floats, tolerance: float
+    solution: Solution, sides: _Sides, items: Indices, goal: Floats, tolerance: float, watch: bool
 ) -> Floats:
     """Secant steps on the signed root, which is nearly straight, kept inside a bracket."""
     count = len(items)
@@ -137,7 +142,7 @@ def _cross(
         step, value = steps[on], sides.value(steps[on], items[on])
         guesses = [last_point[on] + path[on] * (value - last_value[on])[:, None], inner[on]]
         drops, points = profile_drops(
-            solution, sides.entries[items[on], None], value[:, None], guesses
+            solution, sides.entries[items[on], None], value[:, None], guesses, watch
         )
         root, solved = np.sqrt(drops), np.isfinite(drops)
         inside = root < goal[on]
@@ -184,16 +189,18 @@ def _cross(
     return limits
 
 
-def profile_grid(solution: Solution, entries: Indices, points: int, reach: float) -> Floats:
+def profile_grid(
+    solution: Solution, entries: Indices, points: int, reach: Floats, watch: bool = True
+) -> Floats:
     """For each entry, values that span its profile out to a signed root of `reach`."""
     with np.errstate(all="ignore"):
         sides = _sides(solution, entries)
-    ends = profile_limits(solution, entries, reach**2, tolerance=1e-2)
+    ends = profile_limits(solution, entries, reach**2, tolerance=1e-2, watch=watch)
     centre = solution.reading.estimate[0, entries, None]
     origin, unit = sides.origin[::2, None], sides.unit[::2, None]
     if not np.isfinite(ends).all():
         # A side with no end is drawn a few times as far as the curve takes to level off.
-        near = profile_limits(solution, entries, 0.25, tolerance=1e-2)
+        near = profile_limits(solution, entries, 0.25, tolerance=1e-2, watch=watch)
         spans = np.abs(np.where(np.isfinite(centre), origin, near) - ends)[:, ::-1]
         anchor = np.where(np.isfinite(centre) | ~np.isfinite(near[:, ::-1]), origin, near[:, ::-1])
         ends = np.where(
@@ -206,7 +213,7 @@ def profile_grid(solution: Solution, entries: Indices, points: int, reach: float
     return middle + np.abs(shares) * (np.where(shares < 0, ends[:, :1], ends[:, 1:]) - middle)
 
 
-def profile_at(solution: Solution, entries: Indices, values: Floats) -> Floats:
+def profile_at(solution: Solution, entries: Indices, values: Floats, watch: bool = True) -> Floats:
     """The likelihood-ratio statistic with `entries[i]` held at `values[i]`, for any such rows."""
     origin, slopes = (
         x[0, entries] for x in solution.density.quantities.slopes(solution.maxima.point)
@@ -217,5 +224,5 @@ def profile_at(solution: Solution, entries: Indices, values: Floats) -> Floats:
         )
         at_fit = np.tile(solution.point, (len(entries), 1))
         return profile_drops(
-            solution, entries, values, [at_fit, at_fit + (solution.root @ moves)[:, :, 0]]
+            solution, entries, values, [at_fit, at_fit + (solution.root @ moves)[:, :, 0]], watch
         )[0]

@@ -13,6 +13,7 @@ import pandas as pd
 from ppmle.bridge.compiled import Mapped, chunk_width
 from ppmle.bridge.density import Density
 from ppmle.bridge.kernel import Data, Kernel
+from ppmle.bridge.marginal import MarginalDensity
 from ppmle.bridge.observations import per_observation
 from ppmle.bridge.target import LIKELIHOOD_KINDS
 from ppmle.errors import DataError, ModelError
@@ -35,10 +36,15 @@ class Units:
     def of(cls, density: Density, purpose: str = "This") -> "Units":
         """Refuses, on behalf of `purpose`, a likelihood that does not divide into observations."""
         if reason := density.observations.inseparable:
+            advice = (
+                "Use a method that rests on the model alone, such as the parametric bootstrap."
+                if isinstance(density, MarginalDensity)
+                else "Write the likelihood with one term for each observation (for a series, each "
+                "value given those before it), or use a method that rests on the model alone."
+            )
             raise ModelError(
                 f"{purpose} needs each observation's own term of the likelihood, but {reason}. "
-                "Write the likelihood with one term for each observation (for a series, each "
-                "value given those before it), or use a method that rests on the model alone."
+                + advice
             )
         positions = likelihood_positions(density)
         first, *others = (density.data.weights[i] for i in positions)
@@ -186,6 +192,8 @@ def cluster_codes(density: Density, cluster: Any) -> Indices:
     `cluster` has a label for each row or observation, or is a dict of such by observed variable.
     """
     units, terms = Units.of(density, "Clustering"), density.target.terms
+    if isinstance(density, MarginalDensity):
+        cluster = density.group_labels(cluster)
     names = [terms[i].name.removesuffix("_observed") for i in units.positions]
     given = dict(cluster) if isinstance(cluster, Mapping) else dict.fromkeys(names, cluster)
     for name in given:

@@ -1,0 +1,54 @@
+"""White's information-matrix test, with its p-value simulated from the fitted model."""
+
+import numpy as np
+
+from ppmle.errors import ModelError
+from ppmle.inference.calibration import refit
+from ppmle.inference.firth import Penalised
+from ppmle.inference.replicates import Replicates
+from ppmle.inference.scores import Units, score_products
+from ppmle.inference.significance import Test
+from ppmle.inference.solution import Solution
+from ppmle.inference.testing import Simulation
+from ppmle.numerics.objective import Floats
+
+
+def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
+    """If the model is right, the variance of the score equals the observed information.
+
+    The statistic is the sum of squared logarithms of the ratios between the two, along their
+    common axes. It does not depend on how the parameters are declared.
+    """
+    density = solution.density
+    Units.of(density, "The information-matrix test")
+    if solution.status not in ("ok", "not_identified") or isinstance(density, Penalised):
+        seen = "is penalised" if solution.status == "ok" else f"has status {solution.status!r}"
+        raise ModelError(f"The information-matrix test needs a regular MLE, and this fit {seen}.")
+    rank = int(solution.root.any(axis=0).sum())
+
+    def ratios(products: Floats) -> Floats:
+        return np.linalg.eigvalsh(np.nan_to_num(products))[:, ::-1][:, :rank]
+
+    def replicated(batch: Replicates) -> Floats:
+        maxima = refit(solution, batch)
+        alike = maxima.found & (maxima.root.any(axis=1).sum(axis=1) == rank)
+        roots = np.where((alike & ~maxima.runoff.any(axis=1))[:, None, None], maxima.root, np.nan)
+        products = score_products(density, maxima.point, roots, batch.data, batch.batched)
+        return np.where(np.isfinite(products).all(axis=(1, 2)), _size(ratios(products)), np.nan)
+
+    own = ratios(score_products(density, solution.maxima.point, solution.maxima.root))
+    if not rank or own.max() < 1e-8:
+        raise ModelError(
+            "Every observation's score is zero, because the model fits each one exactly. The "
+            "information-matrix test needs more observations than parameters."
+        )
+    low, high = np.sqrt(np.maximum([own.min(), own.max()], 0))
+    note = f"Sandwich standard errors are {low:.2f} to {high:.2f} times the model's own."
+    simulated = simulation.run(solution, replicated)
+    return Test.from_simulation(
+        "Information-matrix test", "the model", _size(own)[0], None, simulated, (note,)
+    )
+
+
+def _size(ratios: Floats) -> Floats:
+    return ((ratios - 1) ** 2).sum(axis=1)

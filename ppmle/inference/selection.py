@@ -1,0 +1,193 @@
+"""Comparisons between fits to the same data: likelihood ratios and information criteria."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppmle.errors import DataError, ModelError
+from ppmle.inference.calibration import refit
+from ppmle.inference.fit import Fit
+from ppmle.inference.replicates import Replicates, simulated_batches
+from ppmle.inference.scores import likelihood_positions
+from ppmle.inference.significance import Test
+from ppmle.inference.testing import Simulation, highest
+from ppmle.numerics.objective import Floats
+
+_NAME = "Likelihood-ratio test"
+_PILOTS = 24  # half of all data sets reach a boundary, so this many cannot all miss it
+
+
+def information_criteria(fits: Mapping[str, Fit] | Sequence[Fit]) -> pd.DataFrame:
+    """AIC and BIC of fits to the same data, with the lowest AIC first.
+
+    `weight` is Akaike's: each model's share of exp(-AIC / 2).
+    """
+    if not isinstance(fits, Mapping):
+        given = fits if isinstance(fits, Sequence) else [fits]
+        fits = {f"fit {i + 1}": fit for i, fit in enumerate(given)}
+    if not fits:
+        raise ModelError("fits is empty. Give a dict of fits by name.")
+    _check_comparable(fits)
+    names = ("loglik", "n_params", "aic", "bic", "status")
+    rows = [{name: getattr(fit, name) for name in names} for fit in fits.values()]
+    table = pd.DataFrame(rows, index=pd.Index(list(fits), name="model", tupleize_cols=False))
+    for criterion in ("aic", "bic"):
+        table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
+    table["weight"] = np.exp(-table["delta_aic"] / 2) / np.exp(-table["delta_aic"] / 2).sum()
+    order = ["loglik", "n_params", "aic", "delta_aic", "weight", "bic", "delta_bic", "status"]
+    return table[order].sort_values("aic", kind="stable")
+
+
+def lr_test(
+    first: Fit,
+    second: Fit,
+    *,
+    simulate: bool | None = None,
+    reps: int = 2000,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Test:
+    """Test the fit with fewer parameters against the other, of which it is a special case.
+
+    Both are refitted to a few data sets drawn from the smaller. If that shows it to lie on the
+    larger's boundary, the p-value is simulated; `simulate` forces that, or forbids it.
+    """
+    simulation = Simulation(
+        wanted=simulate, reps=reps, random_seed=random_seed, progressbar=progressbar
+    )
+    _check_comparable({"the first fit": first, "the second fit": second})
+    small, large = sorted((first, second), key=lambda fit: fit.n_params)
+    df, statistic = large.n_params - small.n_params, 2 * (large.loglik - small.loglik)
+    if not df or statistic < -1e-3:
+        raise _not_nested(
+            f"one has {small.n_params} parameters and log-likelihood {small.loglik:.6g}, the other "
+            f"{large.n_params} and {large.loglik:.6g}"
+        )
+    text = f"the model with {small.n_params} parameters against that with {large.n_params}"
+    statistic, reason = max(statistic, 0.0), None
+    if simulate is None:
+        try:
+            reason = _irregularity(small, large)
+        except _NoSampler as error:
+            note = (
+                f"That the smaller model is nested, and off the boundary, is not checked. {error}"
+            )
+            if {small.status, large.status} <= {"ok", "not_identified"}:
+                return Test.from_chi_square(_NAME, text, statistic, df, (note,))
+            raise ModelError(
+                f"A fit is not regular, so the p-value has to be simulated. {error} "
+                "simulate=False reads it from the chi-square regardless."
+            ) from None
+    if not simulate and reason is None:
+        return Test.from_chi_square(_NAME, text, statistic, df)
+
+    def replicated(batch: Replicates) -> Floats:
+        held = refit(small.solution, batch, value_only=True).supremum
+        best = highest(large.solution, _as_seen_by(large, batch), scattered=df > 1)
+        return 2 * np.maximum(best - held, 0)
+
+    notes = (f"The p-value is simulated because {reason}.",) if reason else ()
+    simulated = simulation.run(small.solution, replicated)
+    return Test.from_simulation(_NAME, text, statistic, df, simulated, notes)
+
+
+class _NoSampler(Exception):
+    """One of the models cannot draw data."""
+
+
+def _irregularity(small: Fit, large: Fit) -> str | None:
+    """Why the ratio is no chi-square, judged from both models' fits to data from the smaller."""
+    rng, gains, odd = np.random.default_rng(0), [], []
+    try:
+        for batch in simulated_batches(small.density, small.solution.point, _PILOTS, rng):
+            held, best = (
+                refit(small.solution, batch),
+                refit(large.solution, _as_seen_by(large, batch)),
+            )
+            ridges = (
+                best.flat.any(axis=1).sum(axis=1) > large.solution.maxima.flat.any(axis=1).sum()
+            )
+            odd.append(~best.found | best.runoff.any(axis=1) | best.pinned.any(axis=1) | ridges)
+            gains.append(np.where(odd[-1], 0.0, best.value - held.value))
+    except ModelError as error:
+        raise _NoSampler(str(error)) from None
+    if np.mean(np.concatenate(gains) < -1e-3) > 0.25:
+        raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
+    for fit in (small, large):
+        if fit.status not in ("ok", "not_identified"):
+            return f"one fit's status is {fit.status!r}"
+    if np.concatenate(odd).sum() >= 2:
+        return "the smaller model lies on a boundary or a ridge of the larger"
+    return None
+
+
+def _as_seen_by(fit: Fit, batch: Replicates) -> Replicates:
+    """The same responses, with this fit's predictors."""
+    own = next(simulated_batches(fit.density, fit.solution.point, 1, np.random.default_rng(0)))
+    order = _matching(fit.density.data.responses, batch.density.data.responses)
+    assert order is not None
+    responses = tuple(
+        batch.data.responses[i].reshape(batch.count, *like.shape[1:]).astype(like.dtype)
+        for i, like in zip(order, own.data.responses, strict=True)
+    )
+    return replace(own, count=batch.count, data=own.data._replace(responses=responses))
+
+
+def _matching(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> list[int] | None:
+    """For each of our responses the place of an equal one, if they all pair off."""
+    order: list[int] = []
+    for y in ours:
+        equal = (i for i, z in enumerate(theirs) if np.array_equal(np.ravel(y), np.ravel(z)))
+        order += [i for i in equal if i not in order][:1]
+    return order if len(order) == len(ours) == len(theirs) else None
+
+
+def _check_comparable(fits: Mapping[str, Fit]) -> None:
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise ModelError(f"{name} is a {type(fit).__name__}. Pass what ppmle.fit_mle returns.")
+        if fit.method != "MLE" or fit.penalty or not np.isfinite(fit.loglik):
+            seen = "is penalised" if fit.penalty else "is a MAP" if fit.method == "MAP" else ""
+            raise ModelError(
+                f"{name} {seen or 'has an unbounded likelihood'}, and only maximised likelihoods "
+                "can be compared. Use fit_mle, or fit.test for a penalised fit."
+            )
+    (base_name, base), *others = fits.items()
+    for name, fit in others:
+        if difference := _difference(base, fit):
+            raise DataError(
+                f"{base_name} and {name} are not fits to the same data: {difference}. Their "
+                "likelihoods cannot be compared. Fit both to the same rows and the same response."
+            )
+
+
+def _difference(a: Fit, b: Fit) -> str | None:
+    if a.n_obs != b.n_obs and not np.isnan(a.n_obs + b.n_obs):
+        return f"they have {a.n_obs:,} and {b.n_obs:,} observations"
+    ours, theirs = a.density.data.responses, b.density.data.responses
+    if not ours or not theirs:  # a Potential does not say which of its inputs is the response
+        return None
+    order = _matching(ours, theirs)
+    if order is None:
+        return "their observed values differ"
+    if any(x.dtype.kind != theirs[i].dtype.kind for x, i in zip(ours, order, strict=True)):
+        return "one gives the values probabilities and the other densities"
+    weights = [
+        [
+            w.ravel()
+            for i in likelihood_positions(d)
+            if (w := d.data.weights[i]) is not None and (w != 1).any()
+        ]
+        for d in (a.density, b.density)
+    ]
+    return "their weights differ" if _matching(*weights) is None else None
+
+
+def _not_nested(evidence: str) -> ModelError:
+    return ModelError(
+        f"Neither model is a special case of the other: {evidence}. Compare them with "
+        "ppmle.information_criteria, or refit the larger from the smaller's estimates."
+    )

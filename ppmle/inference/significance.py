@@ -1,0 +1,103 @@
+"""The outcome of a test, with its p-value from a chi-square or from simulation."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.stats import chi2
+
+from ppmle.errors import ConvergenceError
+from ppmle.formatting import format_number, format_p
+from ppmle.numerics.objective import Floats
+
+if TYPE_CHECKING:
+    from ppmle.inference.fit import Fit
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Test:
+    """`reps` data sets were simulated for the p-value. If none were, it is a chi-square's."""
+
+    __test__ = False  # tells pytest that this is no test of its own
+
+    name: str
+    hypothesis: str
+    statistic: float
+    df: int | None  # the number of restrictions
+    p_value: float
+    mcse: float = 0.0  # of the p-value
+    reps: int = 0
+    notes: tuple[str, ...] = ()
+    fit: "Fit | None" = None  # the restarted fit, if the test came upon a higher maximum
+
+    @classmethod
+    def from_chi_square(
+        cls, name: str, hypothesis: str, statistic: float, df: int, notes: tuple[str, ...] = ()
+    ) -> "Test":
+        p = float(chi2.sf(statistic, df))
+        return cls(
+            name=name,
+            hypothesis=hypothesis,
+            statistic=float(statistic),
+            df=df,
+            p_value=p,
+            notes=notes,
+        )
+
+    @classmethod
+    def from_simulation(
+        cls,
+        name: str,
+        hypothesis: str,
+        statistic: float,
+        df: int | None,
+        simulated: Floats,
+        notes: tuple[str, ...] = (),
+    ) -> "Test":
+        """The data count as one more replicate, so p is never zero. NaN marks a failed one."""
+        usable = simulated[~np.isnan(simulated)]
+        if (failed := simulated.size - usable.size) > simulated.size / 2:
+            raise ConvergenceError(
+                f"{failed:,} of {simulated.size:,} simulated data sets gave no statistic, so the "
+                "test cannot be calibrated. There may be too few observations for this model."
+            )
+        if failed:
+            notes += (f"{failed:,} more simulated data sets gave no statistic and are left out.",)
+        ties = 1e-6 * (1 + min(abs(statistic), 1e300))
+        p = float((1 + np.sum(usable >= statistic - ties)) / (1 + usable.size))
+        return cls(
+            name=name,
+            hypothesis=hypothesis,
+            statistic=float(statistic),
+            df=df,
+            p_value=p,
+            mcse=float(np.sqrt(p * (1 - p) / usable.size)),
+            reps=usable.size,
+            notes=notes,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that `json.dumps` accepts."""
+        return json_ready({k: v for k, v in vars(self).items() if k != "fit"})
+
+    def __repr__(self) -> str:
+        statistic, p = format_number(self.statistic), format_p(self.p_value)
+        p = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+        if self.reps:
+            error = format_number(self.mcse, digits=2)
+            outcome = f"{statistic}, {p} (simulated from {self.reps:,} data sets, error {error})"
+        else:
+            outcome = f"{statistic}, {p} (chi-square, {self.df} df)"
+        return "\n".join([f"{self.name} of {self.hypothesis}: statistic {outcome}", *self.notes])
+
+
+def json_ready(value: Any) -> Any:
+    """JSON has no NaN or infinity: NaN becomes None, and infinities "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {str(key): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not np.isfinite(value):
+        return None if np.isnan(value) else str(value)
+    return value
