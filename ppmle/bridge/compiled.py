@@ -42,7 +42,7 @@ class Mapped:
         flags = tuple(jax.tree.leaves(batched)) or (False,) * len(arrays)
 
         def data_for(rows: Any) -> Any:
-            if items is None:
+            if items is None or not any(flags):
                 return data
             picked = (x[items[rows]] if own else x for x, own in zip(arrays, flags, strict=True))
             return structure.unflatten(picked)

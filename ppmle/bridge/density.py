@@ -13,6 +13,7 @@ from ppmle.bridge.compiled import chunk_width
 from ppmle.bridge.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.observations import Observations, count_observations
 from ppmle.bridge.quantities import Quantities
+from ppmle.bridge.row_pieces import PIECE_ROWS, cut
 from ppmle.bridge.space import Space
 from ppmle.bridge.target import LIKELIHOOD_KINDS, Target
 from ppmle.numerics.objective import Flags, Floats, Indices
@@ -91,7 +92,28 @@ class Density:
 
     def scout(self) -> "Density | None":
         """A cheap stand-in with nearly the same maxima, where the data are large."""
-        return None
+        count = PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
+        if not self._is_large or self.rows is None or self.rows < 2 * count:
+            return None
+        picked = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
+        data = self.take_rows(picked)
+        shares = [
+            weight if by_row else count / self.rows * (1.0 if weight is None else weight)
+            for weight, by_row in zip(data.weights, self._row_terms, strict=True)
+        ]
+        return _Subsample(
+            target=self.target,
+            kernel=self.kernel,
+            data=data,
+            shared=self.shared,
+            term_shapes=self.term_shapes,
+            ledger=self.ledger,
+            pieces=self._cut(data._replace(weights=tuple(shares)), count),
+        )
+
+    def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
+        """The density whose terms are the user's own rows, and the matching point."""
+        return self, point
 
     def with_jacobian(self) -> "Density":
         """A posterior as a density over the unconstrained point, which is what samplers need."""
@@ -159,5 +181,32 @@ class Density:
         ]
 
     @cached_property
+    def _is_large(self) -> bool:
+        """Whether to work in pieces. Every piece repeats the terms that have no rows."""
+        rest = (
+            np.prod(s) for s, row in zip(self.term_shapes, self._row_terms, strict=True) if not row
+        )
+        many = (self.target.graphs.rows or 0) > 2 * PIECE_ROWS
+        return many and sum(rest) < PIECE_ROWS / 4 and self.rows is not None
+
+    def _cut(self, data: Data, rows: int) -> list[Data]:
+        axes = [
+            len(s) * by_row for s, by_row in zip(self.term_shapes, self._row_terms, strict=True)
+        ]
+        return cut(data, self.row_axes, axes, rows)
+
+    @cached_property
     def _pieces(self) -> list[Data]:
+        if self._is_large and self.rows:
+            return self._cut(self.data, self.rows)
         return [jax.device_put(self.data)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Subsample(Density):
+    """Some rows of a density, for use as an objective alone."""
+
+    pieces: list[Data]
+
+    def objective(self) -> CompiledObjective:
+        return CompiledObjective(self.kernel, self.pieces)

@@ -107,10 +107,11 @@ def failed_check_value(node: Apply) -> float:
 def _interpreted(node: Apply) -> Callable[..., list[Any]]:
     """Loops and the like need a linker; the Python one needs no compiler."""
     inputs = [v if isinstance(v, Constant) else v.type() for v in node.inputs]
-    return pytensor.function(
-        [v for v in inputs if not isinstance(v, Constant)],
-        node.op.make_node(*inputs).outputs,
-        mode=Mode(linker="py", optimizer=None),
-        on_unused_input="ignore",
-        trust_input=True,
-    )
+    with pytensor.config.change_flags(cxx=""):  # or a loop's body would be compiled as C
+        return pytensor.function(
+            [v for v in inputs if not isinstance(v, Constant)],
+            node.op.make_node(*inputs).outputs,
+            mode=Mode(linker="py", optimizer=None),
+            on_unused_input="ignore",
+            trust_input=True,
+        )

@@ -1,6 +1,8 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -131,11 +133,15 @@ class CompiledObjective(Objective):
 
     def _run(self, kind: str, *arguments: Floats) -> Floats:
         function = self.kernel.compiled(kind, self.route.guarded and kind != "value")
-        results = [
-            function(arguments, piece, width=self.width, items=self.items, batched=self.batched)
-            for piece in self.pieces
-        ]
-        return sum(results[1:], results[0])
+        run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
+        # The first piece goes alone, because it may have to compile.
+        first = run(self.pieces[0])
+        return sum(_threads().map(run, self.pieces[1:]), first) if len(self.pieces) > 1 else first
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "ppmle")
 
 
 def _spoiled(packed: Floats) -> Indices:

@@ -10,7 +10,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Split
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
@@ -44,10 +44,12 @@ class Program:
         ):
             value = np.asarray(value)
             axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
-            small = isinstance(source, Constant) and value.size <= 16 and axis is None
+            mutable = any(isinstance(v, SharedVariable) for v in ancestors([source]))
+            small = not mutable and value.size <= 16 and axis is None
             if small or sets_shapes or (value.size == 1 and value.dtype.kind != "f"):
-                if not isinstance(source, Constant):
+                if mutable:
                     self._folded[source] = value
+                if not isinstance(source, Constant):
                     replacements[source] = pt.constant(value, dtype=source.dtype)
                 continue
             shape = tuple(None if i == axis else n for i, n in enumerate(value.shape))

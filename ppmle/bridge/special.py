@@ -16,6 +16,28 @@ def gammaln(x: jax.Array) -> jax.Array:
     return jnp.where(x < 1e11, special.gammaln(x), jnp.nan)
 
 
+def maximum(first: jax.Array, *others: jax.Array) -> jax.Array:
+    """The largest, with each comparison made once.
+
+    XLA may repeat a comparison with different rounding. At a near tie, as on the diagonal of a
+    clipped distance matrix, terms of the gradient that should cancel would then not.
+    """
+    for other in others:
+        larger = jax.lax.optimization_barrier((other > first) | jnp.isnan(other))
+        first = jnp.where(larger, other, first)
+    return first
+
+
+def minimum(*values: jax.Array) -> jax.Array:
+    """The smallest, with each comparison made once."""
+    return -maximum(*(-value for value in values))
+
+
+def clip(x: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    """`x` within its limits, with each comparison made once."""
+    return maximum(minimum(x, high), low)
+
+
 def _differentiable(
     function: Callable[..., jax.Array], density: Callable[..., jax.Array]
 ) -> Callable[..., jax.Array]:

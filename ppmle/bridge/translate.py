@@ -24,6 +24,9 @@ _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaIncC: special.gammaincc,
     scalar.BetaInc: special.betainc,
     scalar.GammaLn: special.gammaln,
+    scalar.Clip: special.clip,
+    scalar.Maximum: special.maximum,
+    scalar.Minimum: special.minimum,
     scalar.Softplus: jax.nn.softplus,  # PyTensor's branches overflow in the derivative
     scalar.Switch: jnp.where,
 }
@@ -60,8 +63,8 @@ def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
             return inputs[0].astype(wide)
         first = int(isinstance(op, scalar.Switch))
         inputs = inputs[:first] + [x if x.dtype == wide else x.astype(wide) for x in inputs[first:]]
-    counts = isinstance(op, scalar.GammaLn) and not node.inputs[0].dtype.startswith("float")
-    function = (not counts and _OWN.get(type(op))) or jax_funcify(op, node=node)
+    of_floats = any(variable.dtype.startswith("float") for variable in node.inputs)
+    function = (of_floats and _OWN.get(type(op))) or jax_funcify(op, node=node)
     if not guarded or not dtype.startswith("float") or isinstance(op, _LINEAR):
         return function(*inputs)
 

@@ -62,8 +62,8 @@ def _irregularities(density: Density, best: Maxima, reading: Reading, what: str)
         )
     if names(State.ENTANGLED):
         yield (
-            f"The spread of {names(State.ENTANGLED)} depends on that of {names(State.ROUGH)}, so "
-            "those standard errors are withheld too."
+            f"The spread of {names(State.ENTANGLED)} depends on "
+            f"{names(State.ROUGH, State.UNDETERMINED)}, so those standard errors are withheld too."
         )
 
 
@@ -83,7 +83,7 @@ def _edges(density: Density, reading: Reading, what: str) -> Iterator[str]:
                 "limit, the prior stopped the maximum: widen it"
             )
         else:
-            cause = f"the edge of the support of its {prior_name(rv)} prior"
+            cause = f"the edge of the support that its {prior_name(rv)} prior declares"
         yield (
             f"The {what} is highest at {values}, {cause}. No standard error or normal "
             "approximation exists there; quote the one-sided profile interval."
@@ -96,8 +96,9 @@ def _rivals(density: Density, search: Search, reading: Reading, what: str) -> It
         return
     spikes = [rival for rival in search.rivals if rival.unbounded[0]]
     if spikes:
+        heading = _heading(density, read(density.quantities, spikes[0]))
         yield (
-            f"The {what} is also unbounded, as {_heading(density, read(density.quantities, spikes[0]))}"
+            f"The {what} is also unbounded, as {heading}"
             ": there the model collapses onto a few observations. The estimates are the highest "
             "proper maximum, which is the one to use."
         )

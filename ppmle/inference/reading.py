@@ -43,8 +43,13 @@ def read(quantities: Quantities, maxima: Maxima) -> Reading:
         if (items := np.flatnonzero(maxima.runoff.any(axis=1))).size:
             running = maxima[items]
             moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
-            limit = _limits(quantities, running)
-            estimate[items] = np.where(moves, limit, estimate[items])
+            limit = np.where(moves, _limits(quantities, running), estimate[items])
+            estimate[items] = limit
+            # The gap between ordered entries can close with no entry moving: the later one tells.
+            involved = ((slopes[items] != 0) & (running.runoff != 0)[:, None]).any(axis=2)
+            first = involved.cumsum(axis=1) == 1
+            first &= np.isin(quantities.labels.owners, list(quantities.readout.space.labels.shapes))
+            moves = np.where(moves.any(axis=1, keepdims=True), moves, involved & first)
             where = np.where(np.isinf(limit), State.INFINITE, State.EDGE)
             state[items] = np.where(moves, where, state[items])
         on_ridge = _changes_along(slopes, maxima.flat, 1e-6) | ~maxima.found[:, None]

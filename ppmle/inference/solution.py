@@ -7,13 +7,14 @@ import numpy as np
 
 from ppmle.bridge.checks import impossible_data
 from ppmle.bridge.density import Density
+from ppmle.bridge.row_pieces import PIECE_ROWS
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.holding import Fixed, Holding, hold
 from ppmle.inference.reading import Reading, read, statuses
 from ppmle.naming import listed
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
-from ppmle.numerics.search import Search, search
+from ppmle.numerics.search import Search, refine, search
 
 
 @dataclass(frozen=True)
@@ -81,19 +82,21 @@ def solve(
     entries = density.quantities.labels.entries
     # A symmetric start can hide how a quantity depends on the coordinates.
     start = start + 1e-2 * np.cos(np.arange(start.size)) * bool(fixed.entries.size)
-    held = hold(density, density.objective(), start[None], fixed.entries[None], fixed.values[None])
-    if not held.reached[0]:
-        asked = listed(
-            f"{entries[i]} = {x:g}" for i, x in zip(fixed.entries, fixed.values, strict=True)
+    held = _hold_fixed(density, density.objective(), start, fixed)
+    if scout := density.scout():
+        part = _hold_fixed(density, scout.objective(), start, fixed)
+        rough = search(
+            part.objective, part.starts[0], part.free[0], observations=PIECE_ROWS, explore=explore
         )
-        raise ModelError(f"{asked} cannot be held: that is outside the support.")
-    observations = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 10)
-    found = search(
-        held.objective, held.starts[0], held.free[0], observations=observations, explore=explore
-    )
+        found = refine(held.objective, rough, held.starts[0], held.free[0])
+    else:
+        count = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 10)
+        found = search(
+            held.objective, held.starts[0], held.free[0], observations=count, explore=explore
+        )
     best = found.best
     if not np.isfinite(best.value[0]):
-        raise impossible_data(density, best.point[0])
+        raise impossible_data(*density.unintegrated(best.point[0]))
     if not best.found[0]:
         values = density.quantities.values(best.point)[0]
         where = listed(
@@ -105,3 +108,13 @@ def solve(
             "the model has more parameters than the data can determine."
         )
     return Solution(density, fixed, held.free[0], found)
+
+
+def _hold_fixed(density: Density, objective: Objective, start: Floats, fixed: Fixed) -> Holding:
+    held = hold(density, objective, start[None], fixed.entries[None], fixed.values[None])
+    if not held.reached[0]:
+        entries = density.quantities.labels.entries
+        pairs = zip(fixed.entries, fixed.values, strict=True)
+        asked = listed(f"{entries[i]} = {x:g}" for i, x in pairs)
+        raise ModelError(f"{asked} cannot be held: that is outside the support.")
+    return held

@@ -7,6 +7,7 @@ from ppmle.numerics.newton import EXACT, Climb, collapsed, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.probes import is_regular, rounding_noise
 from ppmle.numerics.rough import axis_scales, broken_coordinates, dilate
+from ppmle.numerics.stretched import Stretched
 from ppmle.numerics.unbounded import diagnose_unbounded
 from ppmle.numerics.weak import diagnose_weak
 
@@ -32,10 +33,19 @@ def maximise(
         root = np.broadcast_to(root, (*starts.shape, starts.shape[1]))
     maxima, pending = Maxima.unfound(starts), np.arange(len(starts))
     with np.errstate(all="ignore"):
-        for _ in range(rounds):
+        for count in range(rounds):
             before = maxima.point[pending]
             local = objective.take(pending)
-            attempt = _attempt(local, before, free[pending], root, tolerance, value_only)
+            # A search that is unfinished and far from zero may be following a power law.
+            large = (np.abs(before) > 50) & free[pending]
+            if count % 2 and large.any():
+                local = Stretched(local, large)
+                attempt = _attempt(
+                    local, local.enter(before), free[pending], None, tolerance, value_only
+                )
+                attempt = local.leave(attempt)
+            else:
+                attempt = _attempt(local, before, free[pending], root, tolerance, value_only)
             maxima[pending], root = attempt, None
             pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
             if not pending.size:
@@ -90,7 +100,7 @@ def _diagnose(
         resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
         sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
         if len(sound):
-            maxima[one] = diagnose_unbounded(local, sound[-1], climb.point[item], free[item])
+            maxima[one] = diagnose_unbounded(local, sound[-1], climb[one], free[item])
         decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
         if noisy[item] and not decided[item]:
             # Rounding can fake any height, so the climb is taken back to where it was sound.
@@ -118,12 +128,12 @@ def _diagnose_rough(objective: Objective, climb: Climb, free: Flags) -> Maxima:
         scales[moving] = axis_scales(objective.take(moving), point[moving], value[moving])
         scales *= free
 
-    pinned = broken_coordinates(objective, point, scales)
+    pinned, blind = broken_coordinates(objective, point, scales)
     smooth = free & ~pinned
     maxima = diagnose_weak(objective, newton(objective, point, smooth), smooth)
     maxima.pinned |= pinned
     maxima.found[moving] = False
-    maxima.found &= maxima.value < value + 1e-6
+    maxima.found &= (maxima.value < value + 1e-6) & ~(blind & (pinned.sum(axis=1) > 1))
 
     # On a wall that the value climbs without limit, a hair's breadth back loses a great deal.
     hair = (1e-11 * (np.abs(point) + 1e-3) * pinned)[:, :, None] * np.eye(point.shape[1])

@@ -19,7 +19,7 @@ class Maxima(Batch):
     runoff: Floats  # direction in which the value rises for ever, or zero
     flat: Floats  # columns are directions that the function does not determine, or zero
     pinned: Flags  # coordinates that sit on a wall, a kink or a flat top
-    entangled: Flags  # smooth coordinates whose spread depends on how the pinned ones move
+    entangled: Flags  # smooth coordinates whose spread depends on a pinned or undetermined one
     unbounded: Flags  # whether the value grows without limit
 
     @classmethod

@@ -30,6 +30,7 @@ class Climb(Batch):
     coroot: Floats  # the inverse of root, on the free coordinates
     decrement: Floats  # squared: twice the gain that the quadratic model still expects
     concave: Flags  # whether every free direction curved down by a measurable amount
+    steady: Flags  # whether the last step, a measurable one, went just as the model foretold
     rising: Flags  # whether it was still gaining when its steps ran out
     radius: Floats  # the longest whitened step to try
     reach: Floats  # the longest step to try, relative to the size of a coordinate
@@ -127,6 +128,7 @@ def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
         coroot=cobasis,
         decrement=np.full(batch, np.inf),
         concave=np.zeros(batch, bool),
+        steady=np.zeros(batch, bool),
         rising=np.zeros(batch, bool),
         radius=np.full(batch, np.inf),
         reach=np.full(batch, 2.0),
@@ -149,8 +151,11 @@ def _step(
         gradient, information = gradient / scale, information / scale[:, None] / scale[:, :, None]
 
     model = _quadratic_model(state, gradient, information, held_slots)
+    before = state.decrement
     state.decrement = np.where(usable, (model.slope**2 / model.curvature).sum(axis=1), np.inf)
     state.concave &= usable
+    state.steady = (np.abs(model.curvature - 1).max(axis=1) < 0.01) & (before > 1e-12)
+    state.steady &= (state.decrement < np.minimum(1e-9, 1e-4 * before)) & np.isfinite(before)
     gain = np.where(usable, 0.0, np.nan)
     curvature = model.damped(state.radius, state.reach)
     finished = (state.decrement <= min(tolerance, _CLOSE)) & state.concave

@@ -19,7 +19,7 @@ def is_regular(objective: Objective, climb: Climb) -> Flags:
     """
     regular = climb.concave & climb.settled & ~collapsed(climb)
     generic = 1 + 0.5 * np.cos(2.4 * np.arange(climb.point.shape[1]))
-    if (items := np.flatnonzero(regular)).size:
+    if (items := np.flatnonzero(regular & ~climb.steady)).size:
         near = climb[items]
         sliver = np.clip(30 * np.sqrt(near.decrement), 1e-6, 0.1)[:, None]
         probe = near.point + apply(near.root, sliver * generic)
@@ -29,7 +29,7 @@ def is_regular(objective: Objective, climb: Climb) -> Flags:
         regular[items] = bends_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
 
     # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
-    if (items := np.flatnonzero(regular & (climb.decrement > 1e-12))).size:
+    if (items := np.flatnonzero(regular & ~climb.steady & (climb.decrement > 1e-12))).size:
         near = climb[items]
         size = np.sqrt(np.maximum(4e-4, 1e-8 * np.abs(near.value)))[:, None]
         step = apply(near.root, size * generic)
@@ -77,7 +77,9 @@ def walk(
     changed = ~(np.abs(values - value[:, None]) <= threshold[:, None])
     high = ladder[np.arange(len(points)), changed.argmax(axis=1)]
     count = len(points)
-    result = Walk(np.full(count, np.inf), *np.zeros((2, count), bool), np.zeros(count), points.copy())
+    result = Walk(
+        np.full(count, np.inf), *np.zeros((2, count), bool), np.zeros(count), points.copy()
+    )
 
     items = np.flatnonzero(changed.any(axis=1))
     if not items.size:

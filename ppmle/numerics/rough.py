@@ -71,8 +71,11 @@ def dilate(
     return best, best_value
 
 
-def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> Flags:
-    """Whether the value or the gradient jumps when each coordinate alone moves by a hair."""
+def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> tuple[Flags, Flags]:
+    """Whether the value or the gradient jumps when each coordinate alone moves by a hair.
+
+    Also whether each problem met a wall that gave no way back, and so could not be followed.
+    """
     batch, size = points.shape
     hair = diagonal(np.maximum(1e-7 * scales, 1e-14 * np.abs(points)) * (scales > 0))
     spread = objective.take(np.repeat(np.arange(batch), size))
@@ -83,7 +86,9 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
         turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)
         smooth_turn = 100 * np.diagonal(hair, 0, 1, 2) / scales
         continuous = np.abs(ahead - behind).reshape(batch, size) < 1e-3
-        return ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
+        broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
+    blind = ~np.isfinite(ahead) & ~slope_ahead.any(1) | ~np.isfinite(behind) & ~slope_behind.any(1)
+    return broken, blind.reshape(batch, size).any(axis=1)
 
 
 def _unit(vectors: Floats) -> Floats:

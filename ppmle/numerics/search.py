@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 
 from ppmle.numerics.local import find_entangled, maximise
 from ppmle.numerics.maxima import Maxima
@@ -10,6 +11,7 @@ from ppmle.numerics.newton import newton
 from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.rough import axis_scales
 
+_MANY = 40  # parameters, beyond which Hessians are what a search costs
 _SAME_HEIGHT = 1e-6
 _WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
 
@@ -44,8 +46,40 @@ def search(
             # Several maxima hint at more, so the first that turn up earn another round.
             if best.found[0] and not improved and not (fresh and count == 0):
                 break
-        best = _best(known)
-        best.entangled = find_entangled(objective, best, free)
+        return _conclude(objective, known, free)
+
+
+def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> Search:
+    """Finish on the whole data what a search on a part of it found."""
+    known: list[Maxima] = []
+    with np.errstate(all="ignore"):
+        for guess in (rough.best, *[m for m in rough.rivals if m.regular[0]][:4]):
+            # What the part could not determine, the whole may: that begins afresh.
+            weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
+            point = np.where(weak, start, guess.point[0])
+            if guess.regular[0] and free.sum() > _MANY:
+                point = _approach(objective, point, guess.root[0] * free[:, None])
+            result = maximise(objective, point[None], free, tolerance=1e-11)
+            if not any(_same_place(result.point[0], result.value[0], m) for m in known):
+                known.append(result)
+        return _conclude(objective, known, free)
+
+
+def _approach(objective: Objective, point: Floats, root: Floats) -> Floats:
+    """Get close on gradients alone, which cost far less than Hessians when there are many."""
+
+    def loss(offset: Floats) -> tuple[float, Floats]:
+        value, gradient = objective.ascent((point + root @ offset)[None])
+        return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ root
+
+    options = {"maxfun": 25, "gtol": 1e-5, "ftol": 1e-15}
+    found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
+    return point + root @ found.x
+
+
+def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
+    best = _best(known)
+    best.entangled = find_entangled(objective, best, free)
     return Search(best, tuple(m for m in known if m is not best and m.found[0]))
 
 
@@ -139,8 +173,21 @@ def _new_maxima(
     if not len(starts):
         return []
     best = _best(known)
+    if len(known) == 1 and best.regular[0] and _looks_concave(objective, starts, best):
+        return []
     everywhere = np.broadcast_to(free, starts.shape)
-    scouts = newton(objective, starts, everywhere, tolerance=1e-4, max_steps=40)
+    scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
+    # One that has come this near a known maximum will end on it.
+    if best.regular[0]:
+        offsets = (scouts.point - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
+        home = (
+            ((offsets**2).sum(axis=1) < 0.25) & scouts.concave & (scouts.value < best.value + 1e-6)
+        )
+        starts, scouts, everywhere = starts[~home], scouts[~home], everywhere[~home]
+    if (near := scouts.decrement <= 0.1).any():
+        scouts[near] = newton(
+            objective, scouts.point[near], everywhere[near], tolerance=1e-4, max_steps=20
+        )
     bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
     fresh: list[Maxima] = []
     finished = 0
@@ -167,6 +214,17 @@ def _new_maxima(
         if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
             fresh.append(result)
     return fresh
+
+
+def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
+    """Whether the function curves down at all these far-flung points, leaving one maximum."""
+    points = points[:: 4 if points.shape[1] > _MANY else 1]
+    basis = np.broadcast_to(best.root, (*points.shape, points.shape[1]))
+    value, _, hessian = objective.derivatives(points, basis)
+    if not np.isfinite(hessian).all() or (value > best.value).any():
+        return False
+    curvature = np.linalg.eigvalsh(hessian)
+    return bool((curvature[:, -1] <= 1e-12 * np.abs(curvature[:, 0])).all())
 
 
 def _same_place(point: Floats, value: float, other: Maxima) -> bool:

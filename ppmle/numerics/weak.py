@@ -32,7 +32,9 @@ def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, foun
     )
     # A maximum in a sharply curved valley, or beside a kink, fails the probe and is regular.
     parabola = profile_bend[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
-    regular = ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
+    regular = (
+        ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
+    )
     if regular.any():
         firm[item[regular], coordinate[regular]] = True
         again = np.unique(item[regular])
@@ -59,6 +61,7 @@ def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, foun
     _centre_flat_tops(objective, maxima, climb, tangents, firm)
     _release_bystanders(objective, maxima, free, firm)
     _finish_runs(objective, maxima, firm)
+    _compare_along_ridges(objective, maxima, firm)
     return maxima
 
 
@@ -152,6 +155,21 @@ def _release_bystanders(objective: Objective, maxima: Maxima, free: Flags, firm:
     some_must_run = np.bincount(item, ~idle, len(maxima)) > 0
     idle &= some_must_run[item]
     maxima.flat[item[idle], coordinate[idle], coordinate[idle]] = 1.0
+
+
+def _compare_along_ridges(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+    """A standard error that depends on where along a ridge it is measured is withheld."""
+    items = np.flatnonzero(maxima.found & maxima.flat.any(axis=(1, 2)) & ~maxima.runoff.any(axis=1))
+    if not items.size:
+        return
+    point, direction = maxima.point[items], maxima.flat[items].sum(axis=2)
+    step = 0.1 * direction / (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
+    moved = newton(objective.take(items), point + step, firm[items], max_steps=20)
+    here, there = (np.linalg.norm(root, axis=2) for root in (maxima.root[items], moved.root))
+    level = moved.concave & (np.abs(moved.value - maxima.value[items]) < 1e-6)
+    maxima.entangled[items] = (
+        level[:, None] & (direction == 0) & (np.abs(there - here) > 1e-3 * here)
+    )
 
 
 def _finish_runs(objective: Objective, maxima: Maxima, firm: Flags) -> None:
