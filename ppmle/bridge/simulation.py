@@ -1,7 +1,7 @@
 """Draws new responses from the model itself, at given values of its parameters."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -33,13 +33,37 @@ def simulate_data(
     or a matrix with a vector for each. By default each row is repeated as its weight says.
     """
     rows = unit_rows(density) if rows is None else rows
+    return with_responses(density, draw_responses(density, point, count, rng, rows=rows), rows)
+
+
+def with_responses(
+    density: Density, responses: tuple[np.ndarray, ...], rows: Indices | None
+) -> tuple[Data, Data]:
+    """Batched responses beside the predictors of these rows, as `simulate_data` returns them."""
     data = density.data if rows is None else density.take_rows(rows)
     by_set = rows is not None and rows.ndim == 2
     leaves = tuple(by_set and axis is not None for axis in density.row_axes.leaves)
-    responses = draw_responses(density, point, count, rng, rows=rows)
     unweighted = (None,) * len(data.weights)
     batched = Data((True,) * len(responses), leaves, unweighted)
     return Data(responses, data.leaves, unweighted), batched
+
+
+def named_data(
+    density: Density, responses: Sequence[np.ndarray], rows: Indices | None
+) -> dict[str, np.ndarray]:
+    """One data set by name: the observed variables, and the `pm.Data` at these rows."""
+    graphs, named = density.target.graphs, {}
+    for variable, value in density.shared.items():
+        if variable in graphs.model.data_vars:
+            by_row = rows is not None and np.shape(value)[:1] == (density.rows,)
+            named[variable.name] = value[rows] if by_row else value
+    for (rv, observation), response in zip(graphs.observations.items(), responses, strict=True):
+        while observation.owner and len(observation.owner.inputs) == 1:  # a cast
+            observation = observation.owner.inputs[0]
+        if observation.name in named:
+            named[observation.name] = response
+        named[rv.name] = named[rv.name.removesuffix("_observed")] = response
+    return named
 
 
 def unit_rows(density: Density) -> Indices | None:

@@ -1,0 +1,130 @@
+"""Runs chunks of work on threads, on the user's executor or on a Dask cluster."""
+
+import multiprocessing
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import (
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    as_completed,
+)
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import cloudpickle
+
+from ppmle.errors import ModelError, PpmleError
+
+type Submit = Callable[[Any], Future]
+
+# Each thread holds a chunk in memory, and Python's own share of the work does not run in parallel.
+_MOST_THREADS = 4
+_unpacked: dict[str, Callable[[Any], Any]] = {}  # in a worker: the latest work, compiled once
+_unpacking = threading.Lock()
+
+
+def dispatch[T](
+    work: Callable[[T], Any], tasks: Sequence[T], executor: Any, keep: Callable[[T, Any], None]
+) -> None:
+    """Call `keep(task, work(task))` for each task as it ends. Any error cancels the rest."""
+    with _submitter(work, executor) as submit:
+        futures: dict[Future, T] = {}
+        try:
+            for task in tasks:
+                futures[submit(task)] = task
+            for future in as_completed(list(futures)):
+                keep(futures.pop(future), future.result())
+        except BrokenProcessPool as error:
+            raise PpmleError(
+                "A worker process died. It may have run out of memory; or, since each worker "
+                "imports your script, the call may need to go under `if __name__ == '__main__':`."
+            ) from error
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def check_executor(executor: Any) -> None:
+    """Refuse, before any long work, what cannot run a study."""
+    if not (executor is None or isinstance(executor, str | Executor) or _is_client(executor)):
+        raise ModelError(
+            f"executor is a {type(executor).__name__}. Give a concurrent.futures executor, a Dask "
+            "client or the address of a Dask scheduler."
+        )
+
+
+@contextmanager
+def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
+    with ExitStack() as stack:
+        if isinstance(executor, str):
+            executor = stack.enter_context(_connect(executor))
+        elif executor is None or _forks(executor):
+            executor = _own_pool(executor)
+            stack.callback(executor.shutdown, wait=False, cancel_futures=True)
+        if isinstance(executor, ThreadPoolExecutor):
+            yield partial(executor.submit, work)
+            return
+        packed = _packed(work)
+        if _is_client(executor):
+            # A task, not scattered data: the scheduler can then remake it if its worker dies.
+            packed = executor.submit(bytes, packed, pure=False)
+            executor = executor.get_executor(pure=False)
+        yield partial(executor.submit, _run_packed, secrets.token_hex(8), packed)
+
+
+def _own_pool(forking: Any) -> Executor:
+    if forking is not None:
+        return ProcessPoolExecutor(forking._max_workers, multiprocessing.get_context("spawn"))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(min(cores or 1, _MOST_THREADS), "ppmle")
+
+
+def _forks(executor: Any) -> bool:
+    """A forked copy of a process that has used JAX hangs, and forking is Linux's default."""
+    context = getattr(executor, "_mp_context", None)
+    return context is not None and context.get_start_method() == "fork"
+
+
+def _is_client(executor: Any) -> bool:
+    distributed = sys.modules.get("distributed")
+    return distributed is not None and isinstance(executor, distributed.Client)
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError("A scheduler needs Dask: pip install 'ppmle[dask]'.") from None
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"No Dask scheduler answered at {address!r} ({error}). Start one with "
+            "`dask scheduler`, and give the address that it prints."
+        ) from None
+
+
+def _packed(work: Callable[[Any], Any]) -> Any:
+    try:
+        return cloudpickle.dumps(work)
+    except (TypeError, cloudpickle.pickle.PicklingError) as error:
+        raise ModelError(
+            f"The model or a rival cannot be sent to other processes ({error}). Leave executor "
+            "out to run on this machine's threads."
+        ) from None
+
+
+def _run_packed(token: str, packed: bytes, task: Any) -> Any:
+    with _unpacking:
+        if token not in _unpacked:
+            _unpacked.clear()
+            _unpacked[token] = cloudpickle.loads(packed)
+        work = _unpacked[token]
+    return work(task)

@@ -1,0 +1,112 @@
+"""Kullback-Leibler divergence and Fisher information at any value of the parameters."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppmle.errors import ModelError
+from ppmle.inference.arguments import check_count
+from ppmle.inference.expectation import expected_information, expected_loglik
+from ppmle.naming import listed
+from ppmle.study.design import Source
+from ppmle.study.subject import Subject
+from ppmle.study.truth import Truth, settle_truth
+
+
+class Divergence(float):
+    """A number, with its Monte Carlo error in `mcse`: zero unless it had to be simulated."""
+
+    mcse: float = 0.0
+
+
+def kl_divergence(
+    model: Any = None,
+    truth: Mapping[str, Any] | None = None,
+    other: Mapping[str, Any] | None = None,
+    *,
+    n: int | None = 1,
+) -> Divergence:
+    """KL(truth || other): the log-likelihood that `other` loses, on data drawn at `truth`.
+
+    `truth` is by default the MLE, and `other` differs from it in the values that it names. The
+    result is for one row, averaged over the data's predictors; for `n` rows; or with `n=None` for
+    all the data. It is infinite if `other` rules out data that `truth` allows.
+    """
+    if other is None:
+        raise ModelError("kl_divergence needs `other`: a dict of the values to compare with.")
+    subject = Subject.of(model)
+    density, scale = subject.source.density, _share(subject.source, n)
+    first = _settled(subject, truth, "truth")
+    second = settle_truth(density, other, base=first, argument="other")
+    gap = expected_loglik(density, first.point, second.point[None], relative=True)
+    divergence = Divergence(max(0.0, -gap.value[0] * scale))
+    divergence.mcse = float(gap.error[0] * scale)
+    return divergence
+
+
+def fisher_information(
+    model: Any = None,
+    at: Mapping[str, Any] | None = None,
+    *,
+    n: int | None = 1,
+    var_names: str | Iterable[str] | None = None,
+) -> pd.DataFrame:
+    """The expected information about the declared parameters, at these values or else the MLE.
+
+    It is for one row, averaged over the data's predictors; for `n` rows; or with `n=None` for all
+    the data. An entry that the earlier ones determine, as the last of a simplex, is left out.
+    `var_names` may name others, Deterministics too: the information about them alone is the
+    inverse of their Cramer-Rao bound. `attrs` holds the method and the largest relative error.
+    """
+    subject = Subject.of(model)
+    density, scale = subject.source.density, _share(subject.source, n)
+    truth, labels = _settled(subject, at, "at"), density.quantities.labels
+    if truth.on_edge:
+        raise ModelError("Fisher's information is not defined on the edge of the support.")
+    asked = np.flatnonzero(density.parameters) if var_names is None else labels.find(var_names)
+    slopes = density.quantities.slopes(truth.point[None])[1][0]
+    entries = asked[_independent(slopes[asked])]
+    if not entries.size:
+        raise ModelError(f"{listed(labels.entries[i] for i in asked)} does not vary at this value.")
+    expected, slopes = expected_information(density, truth.point), slopes[entries]
+    if entries.size == truth.point.size:
+        inverse = np.linalg.inv(slopes)
+        information = inverse.T @ expected.value @ inverse
+    else:
+        try:
+            information = np.linalg.inv(slopes @ np.linalg.solve(expected.value, slopes.T))
+        except np.linalg.LinAlgError:
+            raise ModelError("The information is singular here. Leave var_names out.") from None
+    index = pd.Index([labels.entries[i] for i in entries], name="parameter")
+    frame = pd.DataFrame(information * scale, index=index, columns=index)
+    relative = np.diag(expected.error) / np.maximum(np.diag(expected.value), 1e-300)
+    frame.attrs = {"method": expected.method, "relative_mcse": float(relative.max())}
+    return frame
+
+
+def _settled(subject: Subject, values: Mapping[str, Any] | None, argument: str) -> Truth:
+    return settle_truth(
+        subject.source.density, values, solution=subject.solution, argument=argument
+    )
+
+
+def _share(source: Source, n: int | None) -> float:
+    """What part of all the data `n` rows are."""
+    density = source.density
+    weighted = any(weight is not None for weight in density.data.weights)
+    rows = density.observations.count if weighted else density.target.graphs.rows
+    return 1.0 if n is None else check_count("n", n) / (rows or 1)
+
+
+def _independent(rows: np.ndarray) -> np.ndarray:
+    """The positions of those rows that the earlier ones do not span."""
+    kept, basis = [], np.empty((0, rows.shape[1]))
+    scaled = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
+    for position, row in enumerate(scaled):
+        rest = row - row @ basis.T @ basis
+        if np.linalg.norm(rest) > 1e-8 * np.linalg.norm(row):
+            kept.append(position)
+            basis = np.vstack([basis, rest / np.linalg.norm(rest)])
+    return np.array(kept, int)

@@ -1,0 +1,100 @@
+"""What the replicates of one parameter at one n say, each figure with its Monte Carlo error."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from ppmle.numerics.objective import Flags, Floats
+
+type Measured = tuple[float, float]
+_NOTHING: Measured = (np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """An estimator's errors, one for each replicate. Some may be infinite or NaN."""
+
+    values: Floats
+    limit_sd: float = np.nan  # what theory predicts
+
+    @cached_property
+    def finite(self) -> Floats:
+        return self.values[np.isfinite(self.values)]
+
+    @property
+    def bias(self) -> Measured:
+        return mean(self.finite)
+
+    @property
+    def sd(self) -> Measured:
+        count = self.finite.size
+        if count < 2:
+            return _NOTHING
+        return _root(mean((self.finite - self.finite.mean()) ** 2 * count / (count - 1)))
+
+    @property
+    def rmse(self) -> Measured:
+        return _root(mean(self.finite**2))
+
+    @property
+    def median(self) -> Measured:
+        """Infinite errors count, as they have a side. Its error comes from the order statistics."""
+        ranked = np.sort(self.values[~np.isnan(self.values)])
+        if ranked.size < 2:
+            return _NOTHING
+        reach = np.sqrt(ranked.size) * np.array([-1, 0, 1])  # two binomial sds
+        low, middle, high = ranked[np.clip(ranked.size / 2 + reach, 0, ranked.size - 1).astype(int)]
+        return float(middle), float(high - low) / 4 if np.isfinite(middle) else np.nan
+
+    def efficiency(self, bound: Measured) -> Measured:
+        """The bound's variance over the mean squared error."""
+        rmse, error = self.rmse
+        if not (rmse > 0 and bound[0] > 0):
+            return _NOTHING
+        value = (bound[0] / rmse) ** 2
+        return value, 2 * value * float(np.hypot(error / rmse, bound[1] / bound[0]))
+
+    @cached_property
+    def standardised(self) -> Floats:
+        """In increasing order: over the limiting sd or, with none, by their own mean and sd."""
+        values = self.values[~np.isnan(self.values)]
+        centre, scale = (0.0, self.limit_sd) if self.limit_sd > 0 else (self.bias[0], self.sd[0])
+        return np.sort((values - centre) / scale) if scale > 0 else np.empty(0)
+
+    @property
+    def distance(self) -> Measured:
+        """Kolmogorov's, of the standardised estimates from the standard normal."""
+        return kolmogorov(ndtr(self.standardised))
+
+
+def kolmogorov(shares: Floats) -> Measured:
+    """The largest gap between the distribution of these increasing values and the uniform."""
+    count = shares.size
+    if count < 2:
+        return _NOTHING
+    gaps = np.abs((np.arange(count) + 0.5) / count - shares)
+    seen = (gaps.argmax() + 0.5) / count
+    return float(gaps.max() + 0.5 / count), float(np.sqrt(seen * (1 - seen) / count))
+
+
+def mean(values: Floats) -> Measured:
+    if values.size < 2:
+        return (float(values[0]), np.nan) if values.size else _NOTHING
+    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(values.size))
+
+
+def share(events: Flags) -> Measured:
+    value = float(events.mean())
+    return value, float(np.sqrt(value * (1 - value) / events.size))
+
+
+def coverage(statistics: Floats, cutoff: float) -> Measured:
+    """The share of all replicates whose interval holds the truth. Having none is a miss."""
+    return _NOTHING if np.isnan(statistics).all() else share(statistics <= cutoff)
+
+
+def _root(square: Measured) -> Measured:
+    value = float(np.sqrt(square[0]))
+    return value, square[1] / (2 * value) if value else 0.0

@@ -1,0 +1,40 @@
+"""A study small enough to be part of every report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ppmle.errors import ModelError
+from ppmle.inference.fit import Fit
+from ppmle.study.design import Design, Source
+from ppmle.study.plan import replicate_work
+from ppmle.study.run import simulate
+from ppmle.study.study import Study
+
+# Sized by counting operations, not by the clock, so that one seed gives one report.
+_WORK = 4e7
+_MOST_REPS, _LEAST_REPS = 399, 100  # below 400, the fit's own compiled functions serve
+_MOST_TESTS = 6
+
+
+def quick_study(
+    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Any = None
+) -> Study:
+    """At the fit's own n and estimates. Raises a `ModelError` where it would not be quick."""
+    source = Source(fit.prepared, fit.density)
+    design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
+    size = fit.density.quantities.labels.size
+    for tests in (size if size <= 2 * _MOST_TESTS else 0, 0):
+        reps = min(_MOST_REPS, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
+        if reps >= _LEAST_REPS:
+            return simulate(
+                fit,
+                reps=reps,
+                rivals=rivals,
+                lr_tests=min(tests, _MOST_TESTS),
+                random_seed=random_seed,
+                progressbar=False,
+            )
+    raise ModelError(
+        f"Refitting a model of this size {_LEAST_REPS} times would take more than a few seconds. "
+        "ppmle.simulate, or the command ppmle simulate, runs the study."
+    )

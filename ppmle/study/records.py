@@ -1,0 +1,123 @@
+"""Gathers a study's chunks into the dataset that a `Study` reads and saves."""
+
+import json
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+
+import numpy as np
+import xarray as xr
+
+from ppmle.bridge.labels import Labels
+from ppmle.numerics.objective import Floats
+from ppmle.study.limits import Limit
+from ppmle.study.plan import Chunk, Plan
+from ppmle.study.refitting import STATUSES, Outcome
+
+_NOT_RUN = STATUSES.index("not_run")
+
+
+class Records:
+    """Room for every replicate, filled as chunks arrive in any order."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self._errors = plan, dict[tuple[Chunk, str], str]()
+        total, size = len(plan.designs) * plan.reps, len(plan.question.entries)
+        self._all = Outcome(
+            np.full(total, _NOT_RUN, np.int8),
+            *np.full((4, total, size), np.nan),
+            np.full((total, len(plan.rivals), size), np.nan),
+        )
+
+    @property
+    def finished(self) -> int:
+        return int((self._all.status != _NOT_RUN).sum())
+
+    def add(self, chunk: Chunk, outcome: Outcome, errors: Mapping[str, str]) -> None:
+        first = chunk.design * self.plan.reps + chunk.first
+        self._errors |= {(chunk, name): error for name, error in errors.items()}
+        self._all[first : first + chunk.count] = outcome
+
+    def dataset(
+        self, limits: Sequence[Limit], truth_mcse: Floats, *, title: str, data_from: str
+    ) -> xr.Dataset:
+        """The layout is that of the saved file's `replicates` group: see docs/studies.md."""
+        plan, question = self.plan, self.plan.question
+        quantities, entries = plan.designs[0].density.quantities, question.entries
+        slopes = quantities.slopes(question.truth.point[None])[1][0, entries]
+        sizes = [design.n for design in plan.designs]
+        axes = {"status": (), "rival": ("estimator", "parameter")}
+        arrays: dict[str, tuple] = {
+            name: (
+                ("n", "rep", *axes.get(name, ("parameter",))),
+                x.reshape(len(sizes), plan.reps, *x.shape[1:]),
+            )
+            for name, x in vars(self._all).items()
+        }
+        covariances = [x.covariance(slopes, n) for x, n in zip(limits, sizes, strict=True)]
+        arrays |= {
+            "truth": ("parameter", question.truth.values[entries]),
+            "truth_mcse": ("parameter", truth_mcse),
+            "variable": ("parameter", [quantities.labels.owners[i] for i in entries]),
+            "free": ("parameter", plan.designs[0].density.parameters[entries].astype(np.int8)),
+            "varying": ("parameter", question.varying.astype(np.int8)),
+            "limit_cov": (("n", "parameter", "parameter_2"), np.array(covariances)),
+            "limit_error": ("n", [limit.error for limit in limits]),
+        }
+        coords = {
+            "n": sizes,
+            "rep": np.arange(plan.reps),
+            "parameter": [quantities.labels.entries[i] for i in entries],
+            "estimator": np.array(list(plan.rivals), str),
+        }
+        attrs = {
+            "title": title,
+            "data_from": data_from,
+            "planned": plan.reps * len(sizes),
+            "random_seed": str(plan.seed),
+            "notes": json.dumps(self._notes(limits)),
+            "versions": ", ".join(f"{x} {version(x)}" for x in ("ppmle", "pymc", "jax", "numpy")),
+        }
+        dataset = xr.Dataset(arrays, coords, attrs)
+        dataset["status"].attrs = {
+            "flag_values": np.arange(len(STATUSES), dtype=np.int8),
+            "flag_meanings": " ".join(STATUSES),
+        }
+        ran = dataset["status"].values != _NOT_RUN
+        return dataset if ran.all() else dataset.isel(n=ran.any(axis=1), rep=ran.any(axis=0))
+
+    def labelled(self, dataset: xr.Dataset) -> xr.Dataset:
+        """The estimates under the model's own names, dims and coords."""
+        labels = self.plan.designs[0].density.quantities.labels
+        values = dataset["estimate"].values
+        if values.shape[2] < labels.size:
+            values = np.full((*values.shape[:2], labels.size), np.nan)
+            values[:, :, self.plan.question.entries] = dataset["estimate"].values
+        estimates = Labels(
+            {_apart(name): shape for name, shape in labels.shapes.items()},
+            {_apart(name): tuple(map(_apart, dims)) for name, dims in labels.dims.items()},
+            {_apart(dim): index for dim, index in labels.coords.items()},
+        ).dataset(values, ("n", "rep"))
+        names = [_apart(name) for name in dict.fromkeys(dataset["variable"].values.tolist())]
+        return estimates[names].assign_coords(n=dataset["n"], rep=dataset["rep"])
+
+    def _notes(self, limits: Sequence[Limit]) -> list[str]:
+        question, density = self.plan.question, self.plan.designs[0].density
+        notes = [f"No normal limit or bound is given. {x.reason}" for x in limits if x.reason][:1]
+        if reason := density.observations.inseparable:
+            notes.append(f"There is no sandwich interval, because {reason}.")
+        if untested := int((question.varying & (question.tested < 0)).sum()):
+            notes.append(
+                f"Likelihood-ratio coverage is left out for {untested:,} of the entries, as each "
+                "costs a further fit of every replicate. Raise lr_tests, or choose var_names."
+            )
+        first: dict[str, str] = {}
+        for (_, name), error in sorted(self._errors.items()):
+            first.setdefault(name, error)
+        return notes + [
+            f"The rival {k!r} failed on some data sets ({x})." for k, x in first.items()
+        ]
+
+
+def _apart(name: str) -> str:
+    """A model's own `n` or `rep` makes way for the study's dimensions."""
+    return f"{name}_" if name in ("n", "rep") else name

@@ -1,0 +1,168 @@
+"""The verb `simulate`: draw data from a model many times over, and refit each data set."""
+
+import secrets
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppmle.bridge.simulation import has_predictors
+from ppmle.errors import FitWarning, ModelError
+from ppmle.inference.arguments import check_count
+from ppmle.inference.holding import Fixed
+from ppmle.naming import listed
+from ppmle.progress import progress
+from ppmle.study.design import Design
+from ppmle.study.dispatch import check_executor, dispatch
+from ppmle.study.limits import Limit, information_limit, pseudo_truth
+from ppmle.study.plan import Chunk, Plan, largest_batch, stream
+from ppmle.study.records import Records
+from ppmle.study.refitting import Outcome, ask
+from ppmle.study.rivals import apply_rivals, settle_rivals
+from ppmle.study.study import Study
+from ppmle.study.subject import Subject
+
+
+def simulate(
+    model: Any = None,
+    *,
+    truth: Mapping[str, Any] | None = None,
+    n: int | Iterable[int] | str | None = None,
+    reps: int = 1000,
+    rivals: Mapping[str, Any] | None = None,
+    data_from: Any = None,
+    data: pd.DataFrame | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    var_names: str | Iterable[str] | None = None,
+    lr_tests: int = 30,
+    executor: Any = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Study:
+    """Draw `reps` data sets of each size from the model, and find the MLE of each.
+
+    Args:
+        model: a `pm.Model`, a prepared one, a `Fit`, or a model file (loaded, or its name or path).
+        truth: the values to draw at, by variable, entry or Deterministic. The rest are the MLE.
+        n: numbers of rows; by default the data's own. "auto" chooses a few where it can.
+        rivals: other estimators by label: functions from a dict of the data to a dict of
+            estimates, or estimators of `ppmle.shrinkage`.
+        data_from: another model to draw the data from, which `truth` then refers to.
+        data: the table for a model file, in place of its example data and their `TRUTH`.
+        fixed: values that every fit holds, as in `fit_mle`.
+        var_names: the variables or entries to record. By default all, with the Deterministics.
+        lr_tests: the most entries to find likelihood-ratio coverage for. Each costs one more fit.
+        executor: a `concurrent.futures` executor, a Dask client or a scheduler's address. By
+            default, threads. It does not affect the result.
+
+    Ctrl-C returns the replicates that have finished.
+    """
+    reps, lr_tests = check_count("reps", reps, 2), check_count("lr_tests", lr_tests, 0)
+    check_executor(executor)
+    seed, subject = settle_seed(random_seed), Subject.of(model, data)
+    drawing = subject if data_from is None else Subject.of(data_from, data)
+    if data is not None and subject.file is None and drawing.file is None:
+        raise ModelError("data is for a model file. A pm.Model holds its own: use pm.set_data.")
+    density = subject.source.density
+    labels, solution = density.quantities.labels, subject.solution
+    held = solution.fixed if solution and fixed is None else Fixed.parse(density, fixed)
+    entries = np.arange(labels.size) if var_names is None else np.unique(labels.find(var_names))
+    if not entries.size or held.entries.size >= density.space.size:
+        raise ModelError("var_names and fixed leave no parameter to study.")
+    contest = settle_rivals({**subject.rivals, **(rivals or {})}, labels, entries)
+
+    true = drawing.settle(truth, held if drawing is subject else None)
+    designs = _designs(subject, drawing, n, true.point)
+    designs[0].draw(1, stream(seed))  # a model with no sampler is refused before any long work
+    if drawing is subject:
+        target, error, limits = true, np.zeros(labels.size), None
+    else:
+        target, error, limit = pseudo_truth(designs[-1], held, reps, seed)
+        limits = [limit] * len(designs)
+    question = ask(density, target, held, entries, lr_tests)
+    plan = Plan(designs=designs, question=question, rivals=contest, reps=reps, seed=seed)
+    records = Records(plan)
+    limits = limits or _bounds(plan)
+    if contest:
+        _try_rivals(plan)
+    _run(plan, records, executor, progressbar)
+    source = _described(drawing, true.values) if drawing is not subject else ""
+    dataset = records.dataset(limits, error[entries], title=subject.title, data_from=source)
+    return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
+
+
+def settle_seed(random_seed: int | np.random.Generator | None) -> int:
+    """A number that reproduces the study, even where the user gave none."""
+    if isinstance(random_seed, np.random.Generator):
+        return int(random_seed.integers(2**32))
+    return (
+        secrets.randbits(32) if random_seed is None else check_count("random_seed", random_seed, 0)
+    )
+
+
+def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
+    resizable = all(x.source.population is not None for x in (subject, drawing))
+    designs = []
+    for size in subject.sizes(n, resizable=resizable):
+        fitted = subject.at(size)
+        drawn = fitted if drawing is subject else drawing.at(size)
+        ours, theirs = fitted.density, drawn.density
+        if (
+            resizable
+            and has_predictors(ours)
+            and has_predictors(theirs)
+            and ours.rows != theirs.rows
+        ):
+            raise ModelError(
+                f"data_from has {theirs.rows:,} rows of predictors and the fitted model has "
+                f"{ours.rows:,}. Build the two models on the same rows."
+            )
+        designs.append(Design(n=size, fitted=fitted, drawn=drawn, point=point))
+    return tuple(designs)
+
+
+def _bounds(plan: Plan) -> list[Limit]:
+    """Sizes that share their rows share the information in one."""
+    sources = {design.fitted: design for design in plan.designs}
+    truth, fixed = plan.question.truth, plan.question.fixed
+    limits = {key: information_limit(design, truth, fixed) for key, design in sources.items()}
+    return [limits[design.fitted] for design in plan.designs]
+
+
+def _try_rivals(plan: Plan) -> None:
+    """A rival that cannot work at all is reported now, not after the whole study."""
+    design, entries = plan.designs[-1], plan.question.entries
+    count, size = min(8, largest_batch(design)), len(entries)
+    sample = design.draw(count, stream(plan.seed))
+    # Stand-ins for the MLE, which spare a compilation for so small a batch.
+    mle = stream(plan.seed).normal(size=(count, size)), np.tile(np.eye(size), (count, 1, 1))
+    values, errors = apply_rivals(plan.rivals, entries, sample, mle)
+    for column, name in enumerate(plan.rivals):
+        if name in errors and np.isnan(values[:, column]).all():
+            raise ModelError(f"The rival {name!r} fails on every data set tried. {errors[name]}")
+
+
+def _run(plan: Plan, records: Records, executor: Any, shown: bool) -> None:
+    total = plan.reps * len(plan.designs)
+    with progress("Simulating", total, shown) as advance:
+
+        def keep(chunk: Chunk, result: tuple[Outcome, dict[str, str]]) -> None:
+            records.add(chunk, *result)
+            advance(chunk.count)
+
+        try:
+            dispatch(plan, plan.chunks(), executor, keep)
+        except KeyboardInterrupt:
+            if not records.finished:
+                raise
+            message = f"Interrupted: the study holds {records.finished:,} of {total:,} replicates."
+            warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _described(drawing: Subject, values: np.ndarray) -> str:
+    density = drawing.source.density
+    entries = density.quantities.labels.entries
+    at = listed(f"{entries[i]} = {values[i]:.4g}" for i in np.flatnonzero(density.parameters))
+    return f"{repr(drawing.title) if drawing.title else 'another model'}, at {at}"
