@@ -50,8 +50,6 @@ def impossible_data(density: Density, point: Floats) -> DataError | ModelError:
         bad = np.all([~np.isfinite(trial[position]) for trial in trials], axis=0)
         if (place := _first(bad if weight is None else bad & (weight > 0))) is None:
             continue
-        if error := _bad_predictor(density, term, place if not bad.all() else None):
-            return error
         if error := _failed_check(density, term, point):
             return error
         if term.kind == "observed":
@@ -66,62 +64,50 @@ def impossible_data(density: Density, point: Floats) -> DataError | ModelError:
         where = f" in {_row(place)}" if place else ""
         return ModelError(
             f"The term {term.name} is {np.asarray(trials[0][position])[place]}{where} at every "
-            "parameter value that was tried. Check its data, or pass initvals at which it is finite."
+            "parameter value that was tried. Check its data, or pass initvals that suit them."
         )
     return ModelError("The likelihood is zero at every point that was tried. Pass initvals.")
 
 
 def check_predictors(density: Density) -> None:
-    """Refuse NaN among the predictors, even where a comparison would swallow it."""
-    if any(
-        x.dtype.kind == "f" and np.isnan(x.sum()) and np.isnan(x).any() for x in density.data.leaves
-    ):
-        point = density.start() + 0.1
-        values = density.target.evaluate_terms(point, density.data)
-        for term, value in zip(density.target.terms, values, strict=True):
-            if not np.isfinite(value).all() and (
-                error := _bad_predictor(density, term, None, nan_only=True)
-            ):
-                raise error
+    """Refuse NaN and infinite predictors, even where a comparison or a sigmoid would hide them.
+
+    Infinite limits are fine: those of censoring and truncation, and any in a user's own density.
+    """
+    sources = zip(density.target.program.sources, density.data.leaves, strict=True)
+    suspects = [s for s, leaf in sources if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum())]
+    for term in density.target.terms if suspects else ():
+        graph = set(ancestors([term.graph]))
+        limits = _limits(density, term)
+        for origin in _origins([source for source in suspects if source in graph]):
+            values = np.asarray(evaluate([origin], density.shared)[0], float)
+            may_be_infinite = limits is None or origin in limits
+            if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
+                what = f"The predictor {origin.name}" if origin.name else "A predictor"
+                raise DataError(
+                    f"{what} of {term.name} has the value {values[place]} in {_row(place)}. "
+                    "Correct it or remove that row."
+                )
 
 
-def _bad_predictor(
-    density: Density, term: Term, row: tuple[int, ...] | None, *, nan_only: bool = False
-) -> DataError | None:
-    """A NaN or infinite value among the term's data. Infinite limits of censoring are fine."""
-    program, graph = density.target.program, set(ancestors([term.graph]))
-    found = [
-        (source, leaf, axis)
-        for source, leaf, axis in zip(
-            program.sources, density.data.leaves, program.row_axes, strict=True
-        )
-        if source in graph and leaf.dtype.kind == "f"
-    ]
-    limits = _limits(density, term)
-    for test in (np.isnan,) if nan_only else (np.isnan, np.isinf):
-        for source, leaf, axis in found:
-            leaf = np.moveaxis(leaf, axis, 0) if axis else leaf
-            place = _first(test(leaf))
-            if place is None or (test is np.isinf and _origins(source) & limits):
-                continue
-            names = [v.name for v in _origins(source) if v.name]
-            what = f"The predictor {names[0]}" if names else "A predictor"
-            return DataError(
-                f"{what} of {term.name} has the value {leaf[place]} in {_row(place)}. Correct it "
-                "or remove that row."
-            )
-    return None
+def _limits(density: Density, term: Term) -> list[Variable] | None:
+    """The arrays that bound an observed variable, or None if any of its data might."""
+    model = density.target.graphs.model
+    if term.kind != "observed":
+        return None
+    bounds = []
+    for variable in ancestors([model[term.name]], blockers=model.free_RVs):
+        kind = type(variable.owner.op).__name__ if variable.owner else ""
+        if "CustomDist" in kind:
+            return None
+        if "Censored" in kind or "Truncated" in kind:
+            bounds += variable.owner.inputs[-2:]
+    return _origins(bounds)
 
 
-def _limits(density: Density, term: Term) -> set[Variable]:
-    rv = density.target.graphs.model[term.name] if term.kind == "observed" else None
-    if rv is None or not any(word in prior_name(rv) for word in ("Censored", "Truncated")):
-        return set()
-    return set().union(*(_origins(x) for x in rv.owner.inputs[-2:]))
-
-
-def _origins(variable: Variable) -> set[Variable]:
-    return {v for v in ancestors([variable]) if v.owner is None and getattr(v.type, "ndim", 0)}
+def _origins(variables: list[Variable]) -> list[Variable]:
+    """The user's own arrays that these are computed from."""
+    return [v for v in ancestors(variables) if v.owner is None and getattr(v.type, "ndim", 0)]
 
 
 def _failed_check(density: Density, term: Term, point: Floats) -> DataError | None:

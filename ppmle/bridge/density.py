@@ -147,7 +147,7 @@ class Density:
         return rows
 
     def take_rows(self, rows: Indices) -> Data:
-        """The data of these rows. With a matrix of rows, the arrays that follow them are batched."""
+        """The data of these rows. A matrix of rows batches the arrays that follow them."""
 
         def take(array: Any, axis: int | None) -> Any:
             if axis is None:

@@ -80,8 +80,9 @@ def solve(
     """Search for the highest maximum, and raise where there is neither one nor a diagnosis."""
     fixed = fixed or Fixed.parse(density, None)
     entries = density.quantities.labels.entries
-    # A symmetric start can hide how a quantity depends on the coordinates.
-    start = start + 1e-2 * np.cos(np.arange(start.size)) * bool(fixed.entries.size)
+    # Round values are special: they can hide how a quantity depends on the coordinates, and a
+    # gamma density is finite at zero only if its shape is exactly one.
+    start = start + (1e-2 if fixed.entries.size else 1e-12) * np.cos(np.arange(start.size))
     held = _hold_fixed(density, density.objective(), start, fixed)
     if scout := density.scout():
         part = _hold_fixed(density, scout.objective(), start, fixed)

@@ -9,7 +9,7 @@ from ppmle.numerics.probes import is_regular
 
 
 def diagnose_unbounded(objective: Objective, anchor: Floats, climb: Climb, free: Flags) -> Maxima:
-    """Check, for one problem, that its profile rises at an undiminished rate towards the climb's end.
+    """Check, for one problem, that its profile keeps rising at an undiminished rate.
 
     `anchor` is a point of the climb that rounding had not yet spoiled. The coordinates that
     travelled furthest from there lead the profile: they are logarithms of collapsing scales.

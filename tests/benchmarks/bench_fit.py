@@ -25,8 +25,8 @@ def logit_model(x, y, *, mutable=False):
     import pymc as pm
 
     with pm.Model() as model:
+        beta = pm.Flat("beta", shape=x.shape[1])
         x, y = (pm.Data("x", x), pm.Data("response", y)) if mutable else (x, y)
-        beta = pm.Flat("beta", shape=x.shape[1].eval() if mutable else x.shape[1])
         pm.Bernoulli("y", logit_p=x @ beta, observed=y)
     return model
 
