@@ -42,6 +42,7 @@ def integration_cautions(
     shifts = _shifts(density, point, lambda x: errors(x) - at_fit)
     error, shifts = _agreed(at_fit), _agreed(shifts)
     worst = int(np.abs(shifts).argmax())
+    name = density.quantities.labels.entries[worst]
     method = "Laplace's method" if target.nodes == 1 else f"Quadrature with {target.nodes} nodes"
     size = f"{check} puts the log-likelihood {format_number(abs(error), digits=2)} " + (
         "higher" if error > 0 else "lower"
@@ -49,7 +50,7 @@ def integration_cautions(
     if abs(shifts[worst]) > _MOST_SHIFT:
         return (
             f"{method} integrates the random effects poorly here, as it does when groups hold "
-            f"little information: {size}, and would move {density.quantities.labels.entries[worst]} "
+            f"little information: {size}, and would move {name} "
             f"{'up' if shifts[worst] > 0 else 'down'} by about "
             f"{format_number(abs(shifts[worst]), digits=2)} standard errors. {advice}.",
         )
@@ -78,6 +79,7 @@ def _by_sampling(target: MarginalTarget, density: Density) -> Callable[[Floats],
     arrangement = target.unpack(density.data)[1]
     weights = density.data.weights[0]
     weights = np.ones(len(arrangement.group_sizes)) if weights is None else weights
+    weights = np.append(weights, 0.0)
     pairs = 4 * int(np.clip(2e6 // len(arrangement.layout.entry_part), 16, 256))
 
     @jax.jit

@@ -25,10 +25,10 @@ def arrange_effects(target: JointTarget, joint: Density) -> Arrangement:
     is_data = np.arange(sum(sizes)) < sum(sizes[: target.data_terms])
     graphs = [term.graph for term in target.terms[: target.integrands]]
     try:
-        layout = arrange(effect_ties(target, joint, graphs), counts, is_data)
+        layout = arrange(effect_ties(target, joint, graphs), counts)
     except TooDenseError:
         layout = one_block(sum(sizes), sum(counts))
-    _check(target, layout)
+    _check(target, layout, is_data)
 
     start = joint.space.split(joint.start())[-len(counts) :]
     origin = [
@@ -71,12 +71,15 @@ def _groups(
         links = np.ones(rows.size, bool), (node[is_data], nodes + rows)
         graph = sparse.coo_array(links, (nodes + rows.max() + 1,) * 2)
         labels = connected_components(graph, directed=False)[1][:nodes]
+    # Effects that no data depend on integrate to one, and are no group.
+    observed = np.bincount(labels[node[is_data]], minlength=nodes) > 0
+    labels = np.where(observed, np.cumsum(observed) - 1, observed.sum())[labels]
     return labels[:parts], labels[np.minimum(node, nodes - 1)]
 
 
-def _check(target: JointTarget, layout: Layout) -> None:
+def _check(target: JointTarget, layout: Layout, is_data: Flags) -> None:
     names = listed(rv.name for rv in target.effects)
-    if not layout.size:
+    if (layout.entry_part[is_data] == len(layout.borders)).all():
         raise ModelError(
             f"The data do not vary smoothly with {names}, so there is nothing to integrate out. "
             "If other variables stand between them and the data, name those in random= too."

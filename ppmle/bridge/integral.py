@@ -8,16 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Sum
 
 from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.kernel import Data
+from ppmle.bridge.quantities import Readout, declared_expressions
 from ppmle.bridge.roles import Roles, parents, prior_name
 from ppmle.bridge.space import Space
 from ppmle.bridge.staged import StagedKernel
 from ppmle.bridge.standardised import Standardised
 from ppmle.bridge.target import Target, Term, data_terms, parameter_space, supports
 from ppmle.errors import ModelError
+from ppmle.naming import listed
 from ppmle.numerics.blocks import Layout
 from ppmle.numerics.integration import Mode, blank_mode, find_mode, integrate
 
@@ -29,9 +32,17 @@ class Arrangement(NamedTuple):
 
     layout: Layout
     origin: Any  # the effects' unconstrained values where every slot is zero
-    part_group: Any  # the independent group of each part
+    part_group: Any  # the independent group of each part, or one past the last if it has no data
     entry_group: Any  # that of each entry with no effect in it, or else one past the last
     group_sizes: Any  # the number of the likelihood's entries in each group
+
+
+class Outcomes(NamedTuple):
+    """The effects as they were declared, and the Deterministics that depend on them."""
+
+    readout: Readout
+    graphs: list[Variable]
+    sources: dict[str, list[str]]  # the effects that each depends on
 
 
 class JointTarget(Target):
@@ -39,7 +50,7 @@ class JointTarget(Target):
 
     def __init__(self, graphs: Graphs, roles: Roles) -> None:
         _check_smooth(graphs, roles)
-        self.effects = roles.random
+        self.effects, self.hyperparameters = roles.random, roles.hyperparameters
         self.standardised = Standardised(graphs, roles.random)
         data = data_terms(graphs, roles.likelihood_potentials)
         rewritten = self.standardised.rewrite([_unsummed(term.graph) for term in data])
@@ -48,6 +59,22 @@ class JointTarget(Target):
         self.data_terms, self.integrands = len(data), len(terms)
         space = Space(graphs, roles.parameters + roles.random)
         super().__init__(space, terms + supports(graphs, roles), roles.ledger)
+        self.outcomes = self._outcomes()
+
+    def serves(self, leaves: Sequence[np.ndarray]) -> bool:
+        return super().serves(leaves) and self.outcomes.readout.program.is_current()
+
+    def _outcomes(self) -> Outcomes:
+        declared, sources = declared_expressions(self.space), {}
+        for name, expression in declared.items():
+            inside = set(ancestors([expression]))
+            if own := [rv.name for rv in self.effects if self.graphs.inputs[rv] in inside]:
+                sources[name] = own
+        chosen = [declared[name] for name in sources]
+        shapes = dict(zip(sources, map(np.shape, self.graphs.at_start(chosen)), strict=True))
+        graphs = self.standardised.rewrite(chosen)
+        readout = Readout(self.space, dict(zip(sources, graphs, strict=True)), shapes)
+        return Outcomes(readout, graphs, sources)
 
 
 class MarginalTarget(Target):
@@ -101,7 +128,15 @@ class MarginalTarget(Target):
         """The effects' conditional mode, which has no derivatives of its own."""
         held = jax.lax.stop_gradient(point)
         layout = self.unpack(data)[1].layout
-        return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
+        try:
+            return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
+        except (NotImplementedError, ValueError) as error:  # how JAX says it has no derivative
+            names = listed(rv.name for rv in self.joint.effects)
+            raise ModelError(
+                f"The random effects {names} pass through an operation that has no derivative in "
+                f"JAX, so they cannot be integrated out ({str(error).splitlines()[0]}). Write "
+                "that step with PyTensor's own functions, or use ppmle.sample."
+            ) from error
 
     def _blank(self, data: Data) -> Mode:
         return blank_mode(self.unpack(data)[1].layout)

@@ -114,7 +114,7 @@ def marginal_density(
     method = "Laplace's method"
     if target.nodes > 1:
         method = f"adaptive Gauss-Hermite quadrature with {target.nodes} nodes"
-    groups = len(arrangement.layout.borders)
+    groups = len(set(arrangement.part_group.tolist()) - {len(arrangement.group_sizes)})
     where = f"in {groups:,} independent groups" if groups > 1 else "all together"
     return MarginalDensity(
         target=target,

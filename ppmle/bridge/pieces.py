@@ -20,7 +20,11 @@ def cut(target: MarginalTarget, joint: Density, data: Data) -> list[Data]:
     rows, parts = target.graphs.rows or 0, len(part_group)
     # Every piece carries all the effects' own terms, so many pieces of small groups gain nothing.
     count = min(rows // _LEAST_ROWS, parts // _LEAST_GROUPS, _MOST_PIECES, 2 * rows // origin.size)
-    simple = not layout.seeds.size and not entry_group.size and len(sizes) == parts
+    simple = (
+        not layout.seeds.size
+        and not entry_group.size
+        and len(sizes) == (part_group < len(sizes)).sum()
+    )
     if count < 3 or not simple or (entries := _entries_by_row(target, joint)) is None:
         return [data]
     row_part = layout.entry_part[entries[0][:, 0]]
@@ -28,11 +32,12 @@ def cut(target: MarginalTarget, joint: Density, data: Data) -> list[Data]:
         return [data]
 
     piece = np.empty(parts, int)
-    piece[np.argsort(sizes[part_group], kind="stable")] = np.arange(parts) % count
+    piece[np.argsort(np.append(sizes, 0)[part_group], kind="stable")] = np.arange(parts) % count
     most_rows, most_parts = np.bincount(piece[row_part]).max(), np.bincount(piece).max()
     most_blocks = np.bincount(piece[layout.block_part]).max()
     priors = np.arange(sum(x.size for x in entries), len(layout.entry_part))
-    weights = np.ones(parts) if data.weights[0] is None else data.weights[0][part_group]
+    weights = np.ones(len(sizes)) if data.weights[0] is None else data.weights[0]
+    weights = np.append(weights, 0.0)[part_group]
     pieces = []
     for k in range(count):
         # Rows of other pieces serve as padding: they belong to no part here, so they add nothing.

@@ -164,7 +164,7 @@ def prepare(
     `random` names the variables to integrate out, in place of those that ppmle recognises.
     `potentials` gives each Potential the role "likelihood" or "prior". `weights` is a frequency
     weight for each observation, or a dict of such arrays by observed variable. `quadrature`
-    is a number of adaptive Gauss-Hermite nodes for each random effect, in place of Laplace's method.
+    is a number of adaptive Gauss-Hermite nodes for each effect, in place of Laplace's method.
     """
     if isinstance(model, Prepared):
         if random is None and potentials is None and weights is None and quadrature is None:

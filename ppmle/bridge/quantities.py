@@ -89,18 +89,23 @@ class Quantities:
         return np.stack(changes, axis=2) / (2 * lengths[:, None])
 
 
-def readouts(space: Space) -> tuple[Readout, Readout]:
-    """The variables with their small Deterministics, and the Deterministics that are bulky."""
+def declared_expressions(space: Space) -> dict[str, Variable]:
+    """The variables, and the Deterministics that are functions of them and the data alone."""
     graphs, model = space.graphs, space.graphs.model
     others = set(graphs.inputs.values()) - set(space.inputs)
     variables = [*space.variables, *model.deterministics]
-    expressions = {
+    return {
         variable.name: expression
         for variable, expression in zip(
             variables, graphs.declared(variables, on_data=True), strict=True
         )
         if not any(v in others or _is_random(v) for v in ancestors([expression]))
     }
+
+
+def readouts(space: Space) -> tuple[Readout, Readout]:
+    """The variables with their small Deterministics, and the Deterministics that are bulky."""
+    graphs, expressions = space.graphs, declared_expressions(space)
     values = graphs.at_start(list(expressions.values()))
     shapes = {name: x.shape for name, x in zip(expressions, values, strict=True)}
     largest = max(int(np.prod(shapes[rv.name])) for rv in space.variables)

@@ -22,6 +22,7 @@ class Roles:
     parameters: tuple[Variable, ...]
     random: tuple[Variable, ...]
     detached: tuple[Variable, ...]
+    hyperparameters: tuple[Variable, ...]  # parameters that only set how the effects vary
     likelihood_potentials: tuple[Variable, ...]
     prior_potentials: tuple[Variable, ...]
     ledger: tuple[str, ...]
@@ -72,9 +73,8 @@ def settle_roles(
                 "maximised over one. Sum it out, with pm.Mixture or a zero-inflated distribution, "
                 "or fit once for each of its values. ppmle.sample takes the model as it is."
             )
-    if random is None:
-        reasons = _random_effects(graphs, free, model.observed_RVs + likelihood)
-    else:
+    reasons, hyperparameters = _random_effects(graphs, free, model.observed_RVs + likelihood)
+    if random is not None:
         reasons = {model[name]: "it was named in random=" for name in random}
     parameters = tuple(rv for rv in free if rv not in reasons)
     effects = tuple(rv for rv in free if rv in reasons)
@@ -101,6 +101,7 @@ def settle_roles(
         parameters=parameters,
         random=effects,
         detached=detached,
+        hyperparameters=tuple(rv for rv in parameters if rv.name in hyperparameters),
         likelihood_potentials=tuple(likelihood),
         prior_potentials=tuple(prior),
         ledger=tuple(ledger),
@@ -174,17 +175,20 @@ def _split_potentials(
 
 def _random_effects(
     graphs: Graphs, free: list[Variable], data_terms: list[Variable]
-) -> dict[Variable, str]:
+) -> tuple[dict[Variable, str], set[str]]:
+    """Why each is a random effect, and the names of all their hyperparameters."""
     model = graphs.model
     direct, used = _reaching(model, data_terms), set(ancestors(data_terms))
-    reasons = {}
+    reasons, everyone = {}, set[str]()
     for rv in free:
         hyperparameters = [p.name for p in free if p in parents(model, rv) and p not in direct]
         if is_imputed(model, rv):
             reasons[rv] = "it stands for missing values that the observed data depend on"
         elif hyperparameters and rv in used:
             reasons[rv] = f"its distribution depends on {listed(hyperparameters)}"
+            everyone.update(hyperparameters)
     families = {rv: prior_name(rv) for rv in free if rv not in reasons}
     for rv, scales in noncentred_effects(graphs, families, data_terms).items():
         reasons[rv] = f"it is the standardised part of effects scaled by {listed(scales)}"
-    return reasons
+        everyone.update(scales)
+    return reasons, everyone

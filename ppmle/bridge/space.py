@@ -49,9 +49,10 @@ class Space:
         model, given = self.graphs.model, {}
         for key, value in (initvals or {}).items():
             name = getattr(key, "name", key)
-            if name not in model.named_vars:
+            # Deterministics are passed over, so that a whole `fit.estimate` can be given.
+            if model.named_vars.get(name) not in model.free_RVs + model.deterministics:
                 raise unknown_name(argument, name, list(self.labels.shapes), "free variable")
-            if model[name] in model.free_RVs:  # so that a whole `fit.estimate` can be passed
+            if model[name] in model.free_RVs:
                 given[model[name]] = self._checked(model[name], value, shared, argument)
         initial = self.graphs.initial_point(given, shared)
         for rv in given:

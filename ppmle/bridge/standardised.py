@@ -6,6 +6,7 @@ boundary has to be recognised. Laplace's method is unchanged by a linear map.
 
 from collections.abc import Sequence
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -65,12 +66,14 @@ def _standard_form(graphs: Graphs, rv: Variable) -> tuple[Variable, Variable, Va
         return (
             z,
             location + scale * z,
-            _positive(pm.logp(_FAMILIES[name][0].dist(*shapes, 0, 1), z), scale),
+            _positive(pm.logp(_FAMILIES[name][0].dist(*shapes), z), scale),
         )
     normal = pm.logp(pm.Normal.dist(0, 1), z)
     if name == "ZeroSumNormal" and transform == "zerosum":  # the transform keeps lengths
         (scale,) = graphs.declared(op.dist_params(rv.owner)[:1])
         return z, scale * z, _positive(normal, scale)
+    if name in ("RandomWalk", "AR") and transform is None and rv.ndim == 1:
+        return _series_form(graphs, rv, z)
     if name == "MultivariateNormal" and transform is None:
         location, covariance = graphs.declared(op.dist_params(rv.owner))
         root = _root(covariance)
@@ -78,6 +81,31 @@ def _standard_form(graphs: Graphs, rv: Variable) -> tuple[Variable, Variable, Va
             return z, location + z @ root[(0,) * (root.ndim - 2)].T, normal
         return z, location + (root * z[..., None, :]).sum(axis=-1), normal
     return None
+
+
+def _series_form(
+    graphs: Graphs, rv: Variable, z: Variable
+) -> tuple[Variable, Variable, Variable] | None:
+    """The same for a series with normal steps. Its first values stay as they are."""
+    if prior_name(rv) == "AR":
+        order, first = rv.owner.op.ar_order, rv.owner.inputs[2]
+        rho, scale = graphs.declared(rv.owner.inputs[:2])
+        drift, rho = (rho[0], rho[1:]) if rv.owner.op.constant_term else (0.0, rho)
+    else:
+        order, rho, (first, step) = 1, None, rv.owner.inputs[:2]
+        if prior_name(step) != "Normal":
+            return None
+        drift, scale = graphs.declared(step.owner.op.dist_params(step.owner))
+    value = pt.concatenate([z[:order], drift + scale * z[order:]])
+    if rho is None:
+        value = value.cumsum()
+    else:
+        length = len(graphs.initial_point({})[rv])
+        later = np.arange(length)[:, None] >= order
+        lags = sum(rho[k] * (later * np.eye(length, k=-k - 1)) for k in range(order))
+        value = pt.linalg.solve_triangular(np.eye(length) - lags, value, lower=True)
+    (start,) = graphs.declared([pm.logp(first, z[:order]).sum()])
+    return z, value, start + _positive(pm.logp(pm.Normal.dist(), z[order:]), scale).sum()
 
 
 def _labelled_form(
@@ -97,7 +125,7 @@ def _labelled_form(
 
 def _positive(log_density: Variable, scale: Variable) -> Variable:
     """A scale that may be any real number keeps its wall at zero."""
-    return pt.switch(scale < 0, -float("inf"), log_density)
+    return pt.switch(scale < 0, -np.inf, log_density)
 
 
 def _root(covariance: Variable) -> Variable:

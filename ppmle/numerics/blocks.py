@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     blocks: Any  # (blocks, width): true where a slot holds a variable, and is not padding
     borders: Any  # (parts, width): likewise
     block_part: Any  # the part that each block is in
-    slot: Any  # each variable's slot, or one past the last if it is left out
+    slot: Any  # each variable's slot, or one past the last if it belongs to another piece
     entry_part: Any  # each entry's part, or one past the last if it has no variable
     seeds: Any  # (colours, slots): directions that move at most one variable of any entry
     cells: Any  # (colours, colours, entries): where a second derivative goes in the Hessian
@@ -41,30 +41,24 @@ class Layout(NamedTuple):
         return self.blocks.shape[1] + self.borders.shape[1]
 
 
-def arrange(ties: sparse.csr_array, sizes: Sequence[int], needed: Flags) -> Layout:
-    """`ties` is entries by variables, and `sizes` cuts the variables into candidates for borders.
-
-    Parts with no `needed` entry are left out.
-    """
+def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
+    """`ties` is entries by variables, and `sizes` cuts the variables into candidates for borders."""
     ties = sparse.csr_array(ties.sorted_indices())
     ties.eliminate_zeros()
     part = _components(ties, np.ones(ties.shape[1], bool))
-    lone = np.diff(ties.indptr) == 0
-    entry_part = np.where(lone, -1, part[np.append(ties.indices, 0)[ties.indptr[:-1]]])
-    kept = np.unique(entry_part[needed & ~lone])
-    renumbered = np.full(part.max() + 2, len(kept))
-    renumbered[kept] = np.arange(len(kept))
-    part, entry_part = renumbered[part], renumbered[entry_part]
-    used, parts = part < len(kept), len(kept)
+    lone, parts = np.diff(ties.indptr) == 0, part.max() + 1
+    entry_part = np.where(lone, parts, part[np.append(ties.indices, 0)[ties.indptr[:-1]]])
 
-    inner, block = _cheapest_split(ties, sizes, used, part)
-    width = np.bincount(part[used & ~inner]).max(initial=0)
-    if parts > 1 and (block.max(initial=0) + 1) * width**2 > _MOST_PRODUCTS:
-        part, entry_part, parts = (part == parts) * 1, (entry_part == parts) * 1, 1
+    inner, block = _cheapest_split(ties, sizes, part)
+    width = np.bincount(part[~inner]).max(initial=0)
+    # One shared border is eliminated by a single matrix product.
+    lopsided = width > 4 and np.bincount(part).max() > 0.7 * len(part)
+    if lopsided or (block.max() + 1) * width**2 > _MOST_PRODUCTS:
+        part, entry_part, parts = 0 * part, 1 * lone, 1
     blocks, in_blocks = _padded(block, block.max(initial=-1) + 1)
-    borders, in_borders = _padded(part[used & ~inner], parts)
-    slot = np.full(len(part), blocks.size + borders.size)
-    slot[inner], slot[used & ~inner] = in_blocks, blocks.size + in_borders
+    borders, in_borders = _padded(part[~inner], parts)
+    slot = np.empty(len(part), int)
+    slot[inner], slot[~inner] = in_blocks, blocks.size + in_borders
     block_part = np.zeros(len(blocks), int)
     block_part[block] = part[inner]
     layout = Layout(blocks, borders, block_part, slot, entry_part, np.empty((0, 0)), np.empty(0))
@@ -107,20 +101,20 @@ def _components(ties: sparse.csr_array, among: Flags) -> Indices:
 
 
 def _cheapest_split(
-    ties: sparse.csr_array, sizes: Sequence[int], used: Flags, part: Indices
+    ties: sparse.csr_array, sizes: Sequence[int], part: Indices
 ) -> tuple[Flags, Indices]:
     """Which variables go in blocks, and the block of each of those."""
-    if np.bincount(part[used]).max(initial=0) <= 4:
-        return used, part[used]
+    if np.bincount(part).max() <= 4:
+        return np.ones(len(part), bool), part
     owner = np.repeat(np.arange(len(sizes)), sizes)
 
     def split(owners: tuple[int, ...]) -> tuple[float, Flags, Indices]:
-        inner = used & np.isin(owner, owners)
+        inner = np.isin(owner, owners)
         if not inner.any():
             return np.inf, inner, part[inner]
         block = _components(ties, inner)
-        width, border = np.bincount(block).max(), np.bincount(part[used & ~inner]).max(initial=0)
-        dense = (block.max() + 1.0) * width * (width + border) ** 2 + part[used].max() * border**3
+        width, border = np.bincount(block).max(), np.bincount(part[~inner]).max(initial=0)
+        dense = (block.max() + 1.0) * width * (width + border) ** 2 + part.max() * border**3
         return (width + border) * ties.shape[0] + (dense + border**3) / 10, inner, block
 
     largest = np.argsort(sizes, kind="stable")[::-1].tolist()
