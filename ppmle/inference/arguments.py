@@ -1,10 +1,19 @@
-"""Checks of the keywords that many verbs share."""
+"""Checks of the keywords that many verbs share, and the warning that they give."""
 
+import os
+import warnings
 from numbers import Integral, Real
+from pathlib import Path
 
 from scipy.special import ndtri
 
-from ppmle.errors import ModelError
+from ppmle.errors import FitWarning, ModelError
+
+
+def warn(message: str) -> None:
+    """A `FitWarning` that points at the user's own line."""
+    package = f"{Path(__file__).parent.parent}{os.sep}"
+    warnings.warn(message, FitWarning, stacklevel=2, skip_file_prefixes=(package,))
 
 
 def critical_z(ci_prob: float) -> float:

@@ -1,8 +1,8 @@
 """The parametric and the case bootstrap."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from ppmle.errors import FitWarning, ModelError
-from ppmle.inference.arguments import check_choice, check_count, critical_z
-from ppmle.inference.calibration import at_jump, refit
+from ppmle.errors import ModelError
+from ppmle.inference.arguments import check_choice, check_count, critical_z, warn
+from ppmle.inference.calibration import at_jump, constant, refit
 from ppmle.inference.labelling import entry_index, find_entries, limits_dataset
 from ppmle.inference.reading import State, read, statuses
 from ppmle.inference.replicates import Replicates, resampled_batches, simulated_batches
@@ -119,13 +119,15 @@ class Bootstrap:
 
         return bootstrap_text(self)
 
-    @property
+    @cached_property
     def _valid(self) -> Flags:
         """Replicates that cannot differ, though the likelihood is curved, measure nothing."""
         reading = self.solution.reading
         with np.errstate(invalid="ignore"):
             spread = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
-        return (reading.state[0] <= State.ROUGH) & ~(spread < 1e-4 * reading.se[0])
+        return (reading.state[0] <= State.ROUGH) & (
+            ~(spread < 1e-4 * reading.se[0]) | constant(self.solution)
+        )
 
     def moments(self) -> tuple[Floats, Floats]:
         """Each quantity's mean and standard deviation over the replicates."""
@@ -196,7 +198,7 @@ def bootstrap(
         jumps=jumps,
     )
     if result.findings:
-        warnings.warn(" ".join(result.findings), FitWarning, stacklevel=4)
+        warn(" ".join(result.findings))
     return result
 
 

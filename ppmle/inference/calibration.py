@@ -7,13 +7,33 @@ from ppmle.inference.replicates import Replicates, simulated_batches
 from ppmle.inference.solution import Solution
 from ppmle.numerics.local import maximise
 from ppmle.numerics.maxima import Maxima
-from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.rough import axis_scales
 
 
 def interior_point(solution: Solution) -> Floats:
     """The maximum, drawn back from any edge or limit, where a search would see no slope."""
     return np.where(solution.maxima.runoff[0] != 0, solution.density.start(), solution.point)
+
+
+def generic_point(solution: Solution) -> Floats:
+    """A point beside `interior_point`, off any symmetry that could hide a quantity's slope."""
+    point = interior_point(solution)
+    se = np.linalg.norm(solution.root, axis=1)
+    return point + 0.1 * np.cos(1 + np.arange(point.size)) * np.where(
+        se > 0, np.minimum(se, 1), 0.1
+    )
+
+
+def constant(solution: Solution) -> Flags:
+    """For each quantity, whether the model or `fixed=` leaves it only one value."""
+    density, near = solution.density, generic_point(solution)
+    points = np.array([near, near + 7 * (interior_point(solution) - near)])
+    with np.errstate(all="ignore"):
+        values = density.quantities.values(solution.hold(density.objective(), points).starts)
+        change = np.abs(values[1] - values[0])
+        moves = change[density.parameters & (change > 1e-12 * np.abs(values[0]))]
+        return change <= 1e-12 * (np.abs(values[0]) + moves.min(initial=1.0))
 
 
 def refit(
@@ -61,7 +81,7 @@ def has_jump(solution: Solution) -> bool:
         return not (np.abs(at_far - at_near) < 1e-4).all()
 
 
-def at_jump(solution: Solution, entries: Indices) -> np.ndarray:
+def at_jump(solution: Solution, entries: Indices) -> Flags:
     """Whether each entry moves with a parameter at which the likelihood jumps."""
     rough = np.isin(solution.reading.state[0, entries], (State.ROUGH, State.ENTANGLED))
     return rough & (rough.any() and not solution.maxima.unbounded[0] and has_jump(solution))

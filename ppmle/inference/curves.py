@@ -1,6 +1,5 @@
 """What a profile gives its user: limits, curves and regions, from a fit that it could not beat."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -9,11 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from ppmle.errors import FitWarning, ModelError, PpmleError
+from ppmle.errors import ModelError, PpmleError
 from ppmle.formatting import format_interval, format_number
-from ppmle.inference.arguments import check_count, critical_z
-from ppmle.inference.calibration import at_jump, simulated_cutoffs
-from ppmle.inference.profile import HigherMaximum, profile_at, profile_grid, profile_limits
+from ppmle.inference.arguments import check_count, critical_z, warn
+from ppmle.inference.calibration import at_jump, constant, simulated_cutoffs
+from ppmle.inference.profile import (
+    HigherMaximum,
+    beyond_a_pole,
+    profile_at,
+    profile_grid,
+    profile_limits,
+)
 from ppmle.inference.solution import Solution, solve
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -122,11 +127,9 @@ class Calibration:
         if np.isnan(cutoffs).any():
             names = solution.density.quantities.labels.entries
             lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
-            warnings.warn(
+            warn(
                 f"No profile interval is given for {lost}: the likelihood jumps there, so its "
-                f"cutoff has to be simulated. {reason}",
-                FitWarning,
-                stacklevel=5,
+                f"cutoff has to be simulated. {reason}"
             )
         return cutoffs
 
@@ -148,12 +151,10 @@ def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", 
         result = work(fit, False)
     if fit is not first:
         gain = fit.solution.maxima.value[0] - first.solution.maxima.value[0]
-        warnings.warn(
+        warn(
             f"Profiling found a maximum that is higher by {gain:.3g} on the log scale, so the fit "
             "was restarted there and this answer is the new fit's. Use that fit from now on: it "
-            "is the result's `.fit`, or `.attrs['fit']`.",
-            FitWarning,
-            stacklevel=4,
+            "is the result's `.fit`, or `.attrs['fit']`."
         )
     return fit, result
 
@@ -173,8 +174,42 @@ def _restarted(solution: Solution, point: Floats) -> Solution | None:
 
 def limits(solution: Solution, entries: Indices, level: Calibration, watch: bool) -> Floats:
     """Each entry's profile interval."""
-    cutoffs = level.cutoffs(solution, entries[:, None])
-    return profile_limits(solution, entries, cutoffs, watch=watch)
+    return _hull(solution, entries, level.cutoffs(solution, entries[:, None]), watch)
+
+
+def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) -> Floats:
+    """The limits, and a warning wherever the likely values are not one interval."""
+    ends = profile_limits(solution, entries, cutoffs, watch=watch)
+    quantities, sentences = solution.density.quantities, []
+    names = np.array(quantities.labels.entries, object)[entries]
+    if (split := beyond_a_pole(solution, entries, ends, cutoffs)).any():
+        ends[split] = -np.inf, np.inf
+        sentences.append(
+            f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
+            "denominator may be zero, so the interval that holds them is the whole line."
+        )
+    for rival in solution.search.rivals:
+        drop, values = (
+            2 * (solution.maxima.value[0] - rival.value[0]),
+            quantities.values(rival.point)[0, entries],
+        )
+        outside = (drop < cutoffs) & ((values < ends[:, 0]) | (values > ends[:, 1]))
+        if rival.regular[0] and drop > 1e-5 and outside.any():
+            sentences.append(
+                f"Another maximum, outside the interval of {listed(names[outside])}, is high "
+                "enough to belong in it. The interval describes the highest maximum alone."
+            )
+            break
+    if (
+        failed := np.isnan(ends).any(axis=1) & ~np.isnan(cutoffs)
+    ).any() and not solution.maxima.unbounded[0]:
+        sentences.append(
+            f"A limit of {listed(names[failed])} is missing: the searches along its profile did "
+            "not converge, or the likelihood is unbounded there."
+        )
+    if sentences:
+        warn(" ".join(sentences))
+    return ends
 
 
 def curves(
@@ -184,7 +219,7 @@ def curves(
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
     cutoffs = level.cutoffs(solution, entries[:, None])
-    ends = profile_limits(solution, entries, cutoffs, watch=watch)
+    ends = _hull(solution, entries, cutoffs, watch)
     reach = 1.5 * np.sqrt(np.nan_to_num(cutoffs, nan=critical_z(level.ci_prob) ** 2))
     grid = profile_grid(solution, entries, points, reach, watch)
     held = np.repeat(entries, points)[:, None]
@@ -237,7 +272,7 @@ def region(
 def _check_profiled(solution: Solution, entries: Indices) -> None:
     if solution.maxima.unbounded[0]:
         raise ModelError("The likelihood is unbounded, so it has no profile. See fit.findings.")
-    if (still := entries[solution.reading.se[0, entries] == 0]).size:
+    if (still := entries[constant(solution)[entries]]).size:
         names = solution.density.quantities.labels.entries
         raise ModelError(
             f"There is no profile of {listed(names[i] for i in still)}: fixed= or the model "

@@ -21,6 +21,7 @@ from ppmle.inference.expectation import (
 )
 from ppmle.numerics.objective import Floats, Indices, Objective
 
+_SIZES = (2, 8, 64, 256, 1024, 4096, 16384)
 _LEDGER = (
     "Firth's penalty, half the log-determinant of the expected information on the declared scale, "
     "is added to the log-likelihood. Standard errors use the unpenalised information."
@@ -209,9 +210,9 @@ class _Penalty(Objective):
 
 
 def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
-    """To a power of two, so that few shapes are compiled."""
+    """To one of a few sizes, since each is compiled."""
     nodes, widths = block.rule.nodes, block.rule.widths
-    spare = [(0, 2 ** int(np.ceil(np.log2(len(nodes)))) - len(nodes)), (0, 0)]
+    spare = [(0, next(k for k in _SIZES if k >= len(nodes)) - len(nodes)), (0, 0)]
     return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)
 
 

@@ -14,6 +14,7 @@ from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError
 from ppmle.inference import curves, tables
 from ppmle.inference.bootstrap import Bootstrap, bootstrap
+from ppmle.inference.calibration import constant
 from ppmle.inference.curves import Calibration, Profile, Region, restarting
 from ppmle.inference.derived import with_bulk
 from ppmle.inference.findings import describe
@@ -202,7 +203,7 @@ class Fit:
         """The profile of each entry, as one batch. By default, of all that are free to vary."""
         names, level = name_list(var_names), Calibration(ci_prob)
         entries = find_entries(self.covering(names), names)
-        entries = entries if names else entries[self.solution.reading.se[0] != 0]
+        entries = entries if names else entries[~constant(self.solution)]
         return restarting(
             self,
             lambda f, watch: curves.curves(f, f.covering(names), entries, level, points, watch),

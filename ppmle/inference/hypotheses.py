@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.bridge.labels import Labels
 from ppmle.errors import ModelError
-from ppmle.inference.calibration import interior_point
+from ppmle.inference.calibration import generic_point
 from ppmle.inference.derived import Formula, with_bulk, with_formula
 from ppmle.inference.expressions import Expression
 from ppmle.inference.holding import Fixed
@@ -32,8 +32,7 @@ class Null:
     @classmethod
     def parse(cls, solution: Solution, hypothesis: Hypothesis) -> "Null":
         solution, entries, values, text = _read(solution, hypothesis)
-        start = interior_point(solution)
-        start = start + 1e-3 * np.cos(np.arange(start.size))  # off any point of symmetry
+        start = generic_point(solution)
         kept = _independent(solution, start, entries)
         if not kept:
             raise ModelError(
@@ -65,8 +64,7 @@ class Null:
 
     def is_on_edge(self) -> bool:
         """Whether values just beside those of the hypothesis are outside the support."""
-        start, objective = interior_point(self.solution), self.solution.density.objective()
-        start = start + 1e-3 * np.cos(np.arange(start.size))
+        start, objective = generic_point(self.solution), self.solution.density.objective()
         possible = np.isfinite(objective.value(self.meet(start, self.values)[0][None])[0])
         nudges = np.diag(np.where(self.values == 0, 1e-9, 1e-6 * np.abs(self.values)))
         for nudge in (*nudges, *-nudges):

@@ -51,4 +51,5 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
 
 
 def _size(ratios: Floats) -> Floats:
-    return ((ratios - 1) ** 2).sum(axis=1)
+    # A parameter that fits its only observation exactly has a ratio of zero, in every replicate.
+    return (np.log(np.maximum(ratios, 1e-6)) ** 2).sum(axis=1)

@@ -1,13 +1,17 @@
-"""Profile likelihood: intervals, curves and two-parameter regions, each as one batch."""
+"""Profile likelihood: the loss in log-likelihood at held values, and where it reaches a cutoff."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from ppmle.errors import ModelError
+from ppmle.inference.calibration import constant, generic_point, interior_point
+from ppmle.inference.contour import contour_limits
 from ppmle.inference.holding import own_coordinates
 from ppmle.inference.solution import Solution
+from ppmle.numerics.batch import Batch
 from ppmle.numerics.local import maximise
-from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.objective import Flags, Floats, Indices
 
 _FAR = 1e9  # in units of the first step: a profile that has not fallen by then never will
 
@@ -24,34 +28,59 @@ def profile_drops(
 ) -> tuple[Floats, Floats]:
     """Twice the loss in log-likelihood with `entries[i]` held at `values[i]`, and the maximisers.
 
-    Each search starts from the best of its `guesses`. An impossible value loses infinitely much,
-    and a search that fails gives NaN. With `watch`, a gain raises `HigherMaximum`.
+    A search starts from the first of its `guesses` that serves. An impossible value loses
+    infinitely much, and a search that fails gives NaN. With `watch`, a gain raises `HigherMaximum`.
     """
-    objective = solution.density.objective()
-    held = solution.hold(objective, guesses[0], entries, values)
-    starts, heights = (
-        held.starts.copy(),
-        np.nan_to_num(held.objective.value(held.starts), nan=-np.inf),
-    )
-    for guess in guesses[1:]:
-        other = np.where(held.free, guess, held.starts)
-        better = (height := held.objective.value(other)) > heights
-        starts[better], heights[better] = other[better], height[better]
-    maxima = maximise(
-        held.objective, starts, held.free, root=solution.warm_root, tolerance=1e-9, value_only=True
-    )
-    drops = 2 * (solution.maxima.value[0] - maxima.value)
-    possible = held.reached & np.isfinite(maxima.value)
-    rises = possible & maxima.found & ~maxima.unbounded & (drops < -1e-3)
-    if watch and rises.any():
-        raise HigherMaximum(maxima.point[np.where(rises, drops, 0).argmin()])
-    drops = np.where(maxima.found & ~maxima.unbounded, np.maximum(drops, 0), np.nan)
-    return np.where(possible, drops, np.inf), maxima.point
+    top, count = solution.maxima.value[0], len(entries)
+    heights, points = np.full(count, -np.inf), np.array(guesses[0])
+    found, pending = np.zeros(count, bool), np.arange(count)
+    guesses = [*guesses, np.tile(generic_point(solution), (count, 1))]
+    for attempt, starts in enumerate(guesses):
+        if attempt and solution.maxima.runoff.any() and attempt == len(guesses) - 1:
+            pending = np.arange(count)  # a search that starts at a limit may not find its way back
+        if not pending.size:
+            continue
+        height, point, done = _climb(solution, entries[pending], values[pending], starts[pending])
+        gain = np.nan_to_num(height - heights[pending], nan=-np.inf)
+        better = (gain > 1e-7) | (done & ~found[pending] & (gain > -1e-6))
+        items = pending[better]
+        heights[items], points[items], found[items] = height[better], point[better], done[better]
+        pending = pending[~found[pending]]
+    drops = 2 * (top - heights)
+    if watch and (rises := found & (drops < -1e-3)).any():
+        raise HigherMaximum(points[np.where(rises, drops, 0).argmin()])
+    return np.where(found | (drops == np.inf), np.maximum(drops, 0), np.nan), points
 
 
-@dataclass(frozen=True)
-class _Sides:
-    """Each entry's two directions, with a step variable that never leaves the support."""
+def _climb(
+    solution: Solution, entries: Indices, values: Floats, starts: Floats
+) -> tuple[Floats, Floats, Flags]:
+    """Each restricted maximum's height and place, and whether it is a proper one."""
+    try:
+        held = solution.hold(solution.density.objective(), starts, entries, values)
+    except ModelError:  # a quantity is stationary at its start, unless it cannot be held at all
+        starts = starts + generic_point(solution) - interior_point(solution)
+        held = solution.hold(solution.density.objective(), starts, entries, values)
+    heights, points = np.full(len(starts), -np.inf), np.array(starts)
+    found = np.zeros(len(starts), bool)
+    if (items := np.flatnonzero(held.reached)).size:
+        maxima = maximise(
+            held.objective.take(items),
+            held.starts[items],
+            held.free[items],
+            root=solution.warm_root,
+            tolerance=1e-6,  # the last step is taken without being checked, and leaves far less
+            value_only=True,
+        )
+        heights[items] = np.where(np.isnan(maxima.value), -np.inf, maxima.value)
+        points[items] = maxima.point
+        found[items] = maxima.found & ~maxima.unbounded & np.isfinite(maxima.value)
+    return heights, points, found
+
+
+@dataclass
+class _Sides(Batch):
+    """A direction for each entry, with a step variable that never leaves the support."""
 
     entries: Indices
     signs: Floats
@@ -60,16 +89,14 @@ class _Sides:
     unit: Floats  # a step of one is about a standard error
     path: Floats  # how the point moves with the quantity, to first order
 
-    def value(self, steps: Floats, items: Indices) -> Floats:
-        origin, move = self.origin[items], steps * self.unit[items]
-        room = np.abs(self.bound[items] - origin)
+    def value(self, steps: Floats) -> Floats:
+        move, room = steps * self.unit, np.abs(self.bound - self.origin)
         curbed = np.where(np.isfinite(room), -room * np.expm1(-move / room), move)
-        return origin + self.signs[items] * curbed
+        return self.origin + self.signs * curbed
 
 
-def _sides(solution: Solution, entries: Indices) -> _Sides:
+def _sides(solution: Solution, entries: Indices, signs: Floats) -> _Sides:
     quantities = solution.density.quantities
-    entries, signs = np.repeat(entries, 2), np.tile([-1.0, 1.0], len(entries))
     values, slopes = (x[0, entries] for x in quantities.slopes(solution.maxima.point))
     se = solution.reading.se[0, entries]
     regular = se > 0
@@ -77,28 +104,25 @@ def _sides(solution: Solution, entries: Indices) -> _Sides:
     path = np.where(regular[:, None], column / se[:, None] ** 2, 0.0)
 
     # Pushing the coordinates far along the gradient finds the end of the support, if it has one.
-    push = slopes / np.abs(slopes).max(axis=1, keepdims=True) * signs[:, None]
+    push = np.nan_to_num(slopes / np.abs(slopes).max(axis=1, keepdims=True) * signs[:, None])
     rows = np.arange(len(entries))
     far, farther = (
-        quantities.values(solution.point + k * np.nan_to_num(push))[rows, entries]
-        for k in (200, 1600)
+        quantities.values(solution.point + k * push)[rows, entries] for k in (200, 1600)
     )
     bounded = np.isfinite(farther) & (np.abs(far - farther) < 1e-12 * (1 + np.abs(farther)))
     bounded &= signs * (farther - values) >= 0
-    if (
-        doubtful := np.flatnonzero(
-            bounded & (own_coordinates(solution.density)[entries] < 0) & regular
-        )
-    ).size:
-        beyond = farther + signs * 1e-3 * (np.abs(farther - values) + se)
-        starts = np.tile(solution.point, (doubtful.size, 1))
+    unit = np.where(regular, se, 0.1 * np.maximum(np.abs(values), 0.1))
+
+    # That line need not lead to the true end of a function of several coordinates.
+    unsure = (own_coordinates(solution.density)[entries] < 0) | ~push.any(axis=1)
+    if (doubtful := np.flatnonzero(bounded & unsure)).size:
+        beyond = farther + signs * 1e-3 * (np.abs(farther - values) + unit)
+        starts = np.tile(generic_point(solution), (doubtful.size, 1))
         held = solution.hold(
             solution.density.objective(), starts, entries[doubtful, None], beyond[doubtful, None]
         )
         bounded[doubtful] = ~held.reached
-    bound = np.where(bounded, farther, signs * np.inf)
-    unit = np.where(regular, se, 0.1 * np.maximum(np.abs(values), 0.1))
-    return _Sides(entries, signs, values, bound, unit, path)
+    return _Sides(entries, signs, values, np.where(bounded, farther, signs * np.inf), unit, path)
 
 
 def profile_limits(
@@ -114,115 +138,174 @@ def profile_limits(
     A side on which it never does ends at the edge of the support, or at infinity.
     """
     with np.errstate(all="ignore"):
-        sides = _sides(solution, entries)
         goal = np.sqrt(np.repeat(np.broadcast_to(cutoffs, len(entries)), 2))
-        estimate, se = (
-            x[0, sides.entries] for x in (solution.reading.estimate, solution.reading.se)
+        entries, signs = np.repeat(entries, 2), np.tile([-1.0, 1.0], len(entries))
+        estimate, still = solution.reading.estimate[0, entries], constant(solution)[entries]
+        limits = np.where(still, estimate, np.nan)
+        items = np.flatnonzero(~still & (goal > 0) & ~solution.maxima.unbounded[0])
+        limits[items] = contour_limits(
+            solution, entries[items], signs[items], goal[items], tolerance
         )
-        limits = np.where(se == 0, estimate, np.where(estimate == sides.bound, estimate, np.nan))
-        items = np.flatnonzero(np.isnan(limits) & ~solution.maxima.unbounded[0] & (goal > 0))
-        limits[items] = _cross(solution, sides, items, goal[items], tolerance, watch)
+        if (items := items[np.isnan(limits[items])]).size:
+            sides = _sides(solution, entries[items], signs[items])
+            at_end = estimate[items] == sides.bound
+            limits[items[at_end]], items = sides.bound[at_end], items[~at_end]
+            limits[items] = _cross(solution, sides[~at_end], goal[items], tolerance, watch)
     return limits.reshape(-1, 2)
 
 
+@dataclass
+class _Bracket(Batch):
+    """Where the search for one limit stands, in steps from the estimate."""
+
+    step: Floats  # the next to try
+    low: Floats  # the farthest that is known to be inside
+    high: Floats  # the nearest that is not
+    sure: Flags  # whether the search at `high` ended properly
+    inner: Floats  # the maximiser at `low`
+    last_step: Floats
+    last_root: Floats
+    last_value: Floats
+    last_point: Floats
+    path: Floats
+
+    def advance(self, goal: Floats, root: Floats, bisect: bool) -> Flags:
+        """Narrow the bracket and choose the next step. True where that is the secant's."""
+        step, inside = self.step, root < goal
+        self.low, self.high = np.where(inside, step, self.low), np.where(inside, self.high, step)
+        self.sure = np.where(inside, self.sure, ~np.isnan(root))
+        low, high = self.low, self.high
+        secant = step + (goal - root) * (step - self.last_step) / (root - self.last_root)
+        trusted = (secant > low) & (secant < np.minimum(high, 16 * step)) & (not bisect)
+        split = np.where(
+            high > 8 * low, np.maximum(np.sqrt(low * high), high / 32), (low + high) / 2
+        )
+        self.step = np.where(trusted, secant, np.where(np.isinf(high), 16 * step, split))
+        return trusted
+
+    def remember(
+        self, solved: Flags, step: Floats, root: Floats, value: Floats, at: Floats
+    ) -> None:
+        moved = solved & (value != self.last_value)
+        self.path[moved] = ((at - self.last_point) / (value - self.last_value)[:, None])[moved]
+        self.last_step[solved], self.last_root[solved] = step[solved], root[solved]
+        self.last_value[solved], self.last_point[solved] = value[solved], at[solved]
+
+
 def _cross(
-    solution: Solution, sides: _Sides, items: Indices, goal: Floats, tolerance: float, watch: bool
+    solution: Solution, sides: _Sides, goal: Floats, tolerance: float, watch: bool
 ) -> Floats:
     """Secant steps on the signed root, which is nearly straight, kept inside a bracket."""
-    count = len(items)
-    limits, steps = np.full(count, np.nan), goal.copy()
-    low, high = np.zeros(count), np.full(count, np.inf)
-    last_step, last_root = np.zeros(count), np.zeros(count)
-    inner, path = np.tile(solution.point, (count, 1)), sides.path[items].copy()
-    last_point, last_value = inner.copy(), sides.origin[items].copy()
-    on = np.arange(count)
-    for attempt in range(80):
+    count = len(sides)
+    limits, on, at_fit = (
+        np.full(count, np.nan),
+        np.arange(count),
+        np.tile(solution.point, (count, 1)),
+    )
+    state = _Bracket(
+        step=goal.copy(),
+        low=np.zeros(count),
+        high=np.full(count, np.inf),
+        sure=np.ones(count, bool),
+        inner=at_fit,
+        last_step=np.zeros(count),
+        last_root=np.zeros(count),
+        last_value=sides.origin.copy(),
+        last_point=at_fit.copy(),
+        path=sides.path.copy(),
+    )
+    for attempt in range(100):
         if not on.size:
             break
-        step, value = steps[on], sides.value(steps[on], items[on])
-        guesses = [last_point[on] + path[on] * (value - last_value[on])[:, None], inner[on]]
+        step, value = state.step, sides.value(state.step)
+        ahead = state.last_point + state.path * (value - state.last_value)[:, None]
+        guesses = [np.where(np.isfinite(ahead), ahead, state.inner), state.inner]
+        if attempt > 3:  # by now the path is a poor guide, and could lead to another peak
+            guesses.reverse()
         drops, points = profile_drops(
-            solution, sides.entries[items[on], None], value[:, None], guesses, watch
+            solution, sides.entries[:, None], value[:, None], guesses, watch
         )
-        root, solved = np.sqrt(drops), np.isfinite(drops)
-        inside = root < goal[on]
-        low[on], high[on] = np.where(inside, step, low[on]), np.where(inside, high[on], step)
-        inner[on[inside]] = points[inside]
+        root, before = np.sqrt(drops), np.abs(state.last_root - goal)
+        inside = root < goal
+        state.inner[inside] = points[inside]
+        trusted = state.advance(goal, root, bisect=attempt % 8 == 7)
+        state.remember(np.isfinite(drops), step, root, value, points)
 
-        secant = step + (goal[on] - root) * (step - last_step[on]) / (root - last_root[on])
-        wide = high[on] > 8 * low[on]
-        split = np.where(
-            wide, np.maximum(np.sqrt(low[on] * high[on]), high[on] / 32), (low[on] + high[on]) / 2
+        # The secant's error is about the product of the two before it.
+        crossed = trusted & (np.abs(root - goal) * before < tolerance * 2)
+        pinched = state.high - state.low < 1e-11 * (
+            state.high + 1e-2 + np.abs(value) / sides.unit / 100
         )
-        trusted = (
-            (secant > low[on]) & (secant < np.minimum(high[on], 16 * step)) & (attempt % 8 < 7)
-        )
-        steps[on] = np.where(trusted, secant, np.where(np.isinf(high[on]), 16 * step, split))
-        moved = solved & (value != last_value[on])
-        path[on[moved]] = ((points - last_point[on]) / (value - last_value[on])[:, None])[moved]
-        for last, new in (
-            (last_step, step),
-            (last_root, root),
-            (last_value, value),
-            (last_point, points),
-        ):
-            last[on[solved]] = new[solved]
-
-        # The secant's own error is about the square of the present one.
-        crossed = trusted & (np.abs(root - goal[on]) < np.sqrt(tolerance) / 10)
-        pinched = high[on] - low[on] < 1e-11 * (
-            high[on] + np.abs(value) / sides.unit[items[on]] / 100
-        )
-        endless = inside & (
-            (step > _FAR)
-            | (
-                np.abs(value - sides.bound[items[on]])
-                < 1e-13 * (np.abs(value) + sides.unit[items[on]])
-            )
-        )
-        limits[on[crossed]] = sides.value(steps[on], items[on])[crossed]
-        limits[on[pinched & ~np.isnan(drops)]] = sides.value(low[on], items[on])[
-            pinched & ~np.isnan(drops)
-        ]
-        limits[on[endless]] = sides.bound[items[on[endless]]]
-        on = on[~(crossed | pinched | endless)]
+        at_end = np.abs(value - sides.bound) < 1e-13 * (np.abs(value) + sides.unit)
+        endless = inside & ((step > _FAR) | at_end)
+        wall = sides.value(state.low)
+        wall = np.where(np.abs(wall) < 1e-10 * np.abs(sides.origin), 0.0, wall)
+        ends = [sides.bound, sides.value(state.step), wall]
+        limits[on] = np.select([endless, crossed, pinched & state.sure], ends, np.nan)
+        going = ~(crossed | pinched | endless)
+        on, state, sides, goal = on[going], state[going], sides[going], goal[going]
     return limits
+
+
+def beyond_a_pole(solution: Solution, entries: Indices, limits: Floats, cutoffs: Floats) -> Flags:
+    """Whether likely values also lie past the finite limit of an entry whose other is infinite.
+
+    They do for a ratio whose denominator may have either sign.
+    """
+    result = np.zeros(len(entries), bool)
+    regular = solution.reading.se[0, entries] > 0
+    for i in np.flatnonzero((np.isinf(limits).sum(axis=1) == 1) & regular):
+        along = solution.reading.slopes[0, entries[i]] @ solution.root
+        steps = np.linspace(-2, 2, 161)[:, None] * np.sqrt(cutoffs[i])
+        points = solution.point + steps * (solution.root @ along) / np.linalg.norm(along)
+        held = solution.hold(solution.density.objective(), points)
+        likely = (
+            2 * (solution.maxima.value[0] - held.objective.value(held.starts)) < 0.999 * cutoffs[i]
+        )
+        values = solution.density.quantities.values(held.starts)[:, entries[i]]
+        result[i] = (likely & ((values < limits[i, 0]) | (values > limits[i, 1]))).any()
+    return result
 
 
 def profile_grid(
     solution: Solution, entries: Indices, points: int, reach: Floats, watch: bool = True
 ) -> Floats:
     """For each entry, values that span its profile out to a signed root of `reach`."""
-    with np.errstate(all="ignore"):
-        sides = _sides(solution, entries)
+    estimates = solution.reading.estimate[0, entries]
     ends = profile_limits(solution, entries, reach**2, tolerance=1e-2, watch=watch)
-    centre = solution.reading.estimate[0, entries, None]
-    origin, unit = sides.origin[::2, None], sides.unit[::2, None]
-    if not np.isfinite(ends).all():
-        # A side with no end is drawn a few times as far as the curve takes to level off.
-        near = profile_limits(solution, entries, 0.25, tolerance=1e-2, watch=watch)
-        spans = np.abs(np.where(np.isfinite(centre), origin, near) - ends)[:, ::-1]
-        anchor = np.where(np.isfinite(centre) | ~np.isfinite(near[:, ::-1]), origin, near[:, ::-1])
-        ends = np.where(
-            np.isfinite(ends), ends, anchor + [-3, 3] * np.where(np.isfinite(spans), spans, unit)
-        )
-    middle = np.where(
-        (origin > ends[:, :1]) & (origin < ends[:, 1:]), origin, ends.mean(axis=1, keepdims=True)
-    )
-    shares = np.linspace(-1, 1, points)
-    return middle + np.abs(shares) * (np.where(shares < 0, ends[:, :1], ends[:, 1:]) - middle)
+    if (unended := np.flatnonzero(~np.isfinite(ends).all(axis=1))).size:
+        near = profile_limits(solution, entries[unended], 0.25, tolerance=1e-2, watch=watch)
+        here = solution.density.quantities.values(solution.maxima.point)[0, entries[unended]]
+        for i, inner, value in zip(unended, near, here, strict=True):
+            ends[i] = _finite_ends(ends[i], inner, estimates[i], value)
+    return np.array([_spaced(*pair, points) for pair in zip(ends, estimates, strict=True)])
+
+
+def _finite_ends(ends: Floats, near: Floats, estimate: float, value: float) -> Floats:
+    """A side with no end is drawn a few times as far as the curve takes to level off."""
+    known = np.array([x for x in (*ends, *near, estimate) if np.isfinite(x)] or [value])
+    span = np.ptp(known) or max(abs(known[0]), 1.0)
+    return np.where(np.isfinite(ends), ends, [known.min() - span, known.max() + span])
+
+
+def _spaced(ends: Floats, estimate: float, points: int) -> Floats:
+    """Half of the points on each side of the estimate, if it has two sides."""
+    margin = 1e-6 * (ends[1] - ends[0])
+    if not ends[0] + margin < estimate < ends[1] - margin:
+        return np.linspace(ends[0], ends[1], points)
+    return np.interp(np.arange(points), [0, points // 2, points - 1], [ends[0], estimate, ends[1]])
 
 
 def profile_at(solution: Solution, entries: Indices, values: Floats, watch: bool = True) -> Floats:
     """The likelihood-ratio statistic with `entries[i]` held at `values[i]`, for any such rows."""
-    origin, slopes = (
-        x[0, entries] for x in solution.density.quantities.slopes(solution.maxima.point)
-    )
+    quantities = solution.density.quantities
+    origin, slopes = (x[0, entries] for x in quantities.slopes(solution.maxima.point))
+    at_fit = np.tile(solution.point, (len(entries), 1))
     with np.errstate(all="ignore"):
-        moves = (
-            np.linalg.pinv(np.nan_to_num(slopes @ solution.root)) @ (values - origin)[:, :, None]
-        )
-        at_fit = np.tile(solution.point, (len(entries), 1))
-        return profile_drops(
-            solution, entries, values, [at_fit, at_fit + (solution.root @ moves)[:, :, 0]], watch
-        )[0]
+        gaps = (values - origin)[:, :, None]
+        moves = np.linalg.pinv(np.nan_to_num(slopes @ solution.root)) @ gaps
+        # A step of very many standard errors shows only that the line is no guide there.
+        moves *= np.minimum(1, 6 / np.linalg.norm(moves, axis=1, keepdims=True))
+        guesses = [at_fit + np.nan_to_num(solution.root @ moves)[:, :, 0], at_fit]
+        drops = profile_drops(solution, entries, values, guesses, watch)[0]
+    return np.where((values == solution.reading.estimate[0, entries]).all(axis=1), 0.0, drops)

@@ -64,6 +64,7 @@ class _Statistic:
     value: float
     replicated: Callable[[Replicates], Floats] | None
     notes: tuple[str, ...] = ()
+    regular: bool = False  # it follows a chi-square whatever the fit's status
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,10 @@ class _Problem:
 
     @cached_property
     def restricted(self) -> Solution:
-        restricted = solve(self.full.density, interior_point(self.full), self.null.fixed)
+        try:
+            restricted = solve(self.full.density, interior_point(self.full), self.null.fixed)
+        except (DataError, ModelError):  # the hypothesis can be met, so the data rule it out
+            raise _Impossible from None
         if restricted.maxima.unbounded[0]:
             raise ModelError(f"The likelihood is unbounded under {self.null.text}.")
         if self.watch and restricted.maxima.value[0] > self.full.maxima.value[0] + 1e-3:
@@ -117,7 +121,6 @@ def run_test(
 ) -> Test:
     """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
     check_choice("method", method, tuple(_NAMES))
-    problem, name, df = _Problem(null, watch), _NAMES[method], len(null.entries)
     if null.solution.maxima.unbounded[0]:
         raise ModelError("The likelihood is unbounded, so nothing can be tested against it.")
     if (null.solution.reading.state[0, null.entries] == State.UNDETERMINED).any() and (
@@ -125,13 +128,19 @@ def run_test(
     ):
         raise ModelError(f"The data do not identify {null.text}, so it cannot be tested.")
     try:
-        statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, kind, cluster)
+        return _calibrated(_Problem(null, watch), method, kind, cluster, simulation)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
-        return Test.from_chi_square(name, null.text, np.inf, df, (note,))
-    reason, notes = problem.irregularity(method != "wald"), statistic.notes
-    if statistic.replicated is None and method == "wald" and null.solution.status == "nonregular":
-        reason = None if not problem.on_edge and kind in ("expected", "opg") else reason
+        return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
+
+
+def _calibrated(
+    problem: _Problem, method: str, kind: str | None, cluster: Any, simulation: Simulation
+) -> Test:
+    null, name, df = problem.null, _NAMES[method], len(problem.null.entries)
+    statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, kind, cluster)
+    reason = None if statistic.regular else problem.irregularity(method != "wald")
+    notes = statistic.notes
     if not (reason is not None if simulation.wanted is None else simulation.wanted):
         notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
@@ -158,10 +167,7 @@ def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
             "The likelihood ratio uses no information matrix, so it takes no kind or cluster. "
             "Use method='wald' or method='score'."
         )
-    try:
-        full, restricted = problem.full, problem.restricted
-    except DataError:
-        raise _Impossible from None
+    full, restricted = problem.full, problem.restricted
 
     def replicated(batch: Replicates) -> Floats:
         held = refit(restricted, batch, value_only=True)
@@ -209,6 +215,8 @@ def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     gap = full.reading.estimate[:, null.entries] - null.values
     value = _checked(_quadratic_form(gap, factor[None])[0], found.description)
     plain = kind == "observed" and not isinstance(full.density, Penalised)
+    if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
+        return _Statistic(value, None, (f"Covariance: {found.description}.",), regular=True)
     notes = () if kind == "observed" else (f"Covariance: {found.description}.",)
     return _Statistic(value, replicated if plain else None, notes)
 
