@@ -12,6 +12,8 @@ from ppmle.inference.findings import describe
 from ppmle.inference.solution import Solution, solve
 from ppmle.numerics.objective import Floats
 
+_MOST_BULK = 25_000_000  # values: 200 MB
+
 
 def posterior_mode(density: Density, start: Floats) -> Solution:
     """The centre of a posterior's Laplace approximation: its mode with the Jacobian included."""
@@ -27,23 +29,24 @@ def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> 
     return solution.hold(solution.density.objective(), points).starts
 
 
-def laplace_tree(solution: Solution, draws: int, chains: int, random_seed: Any) -> xr.DataTree:
+def laplace_tree(
+    solution: Solution, draws: int, chains: int, random_seed: Any, *, bulk: bool = True
+) -> xr.DataTree:
     """Draws mapped back to the declared scale, as an ArviZ posterior."""
     shape = check_count("chains", chains), check_count("draws", draws)
     points = laplace_points(solution, shape[0] * shape[1], np.random.default_rng(random_seed))
-    return xr.DataTree.from_dict(
-        {"posterior": draws_dataset(solution.density, points.reshape(*shape, -1))}
-    )
+    dataset = draws_dataset(solution.density, points.reshape(*shape, -1), bulk=bulk)
+    return xr.DataTree.from_dict({"posterior": dataset})
 
 
-def draws_dataset(density: Density, points: Floats, *, most_values: float = 5e7) -> xr.Dataset:
+def draws_dataset(density: Density, points: Floats, *, bulk: bool = True) -> xr.Dataset:
     """Declared variables at unconstrained points of shape (chain, draw, coordinates).
 
-    Deterministics with an entry for each row are left out if they would exceed `most_values`.
+    Deterministics with an entry for each row are left out if they would take too much memory.
     """
     chains, draws, size = points.shape
     parts = [density.quantities]
-    if 0 < density.bulk.labels.size * chains * draws <= most_values:
+    if bulk and 0 < density.bulk.labels.size * chains * draws <= _MOST_BULK:
         parts.append(density.bulk)
     datasets = [
         part.labels.dataset(

@@ -1,0 +1,404 @@
+"""What each command does. Cheap checks come first, and PyMC is imported only once they pass."""
+
+import json
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ppmle.errors import DataError, FitWarning, ModelError, SamplingWarning
+from ppmle.files import OutputError, check_writable
+from ppmle.options import (
+    Exports,
+    Inference,
+    Running,
+    Source,
+    assignments,
+    names,
+    values,
+    whole_numbers,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ppmle.bridge.prepared import Prepared
+    from ppmle.inference.fit import Fit
+    from ppmle.model_file import ModelFile
+    from ppmle.report.page import Page
+
+_DEMONSTRATION = "high_dimensional"
+
+
+class Sampling(NamedTuple):
+    prior: str
+    posterior: Path | bool | None
+    draws: int
+    chains: int
+    tune: int | None
+    target_accept: float | None
+
+
+class Fitting(NamedTuple):
+    map: bool
+    fixed: list[str] | None
+    derive: list[str] | None
+    se: str | None
+    interval: str | None
+    check_model: bool
+    output: Path | None
+    plot: Path | None
+
+
+class Design(NamedTuple):
+    n: str
+    reps: int | None
+    truth: list[str] | None
+    fixed: list[str] | None
+    var: list[str] | None
+    data_from: str | None
+    ratio: float | None
+    scheduler: str | None
+
+
+@dataclass
+class Printed:
+    """A command's result, as passages for a reader and as values for a program."""
+
+    passages: list[str] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def wrote(self, paths: Sequence[Path]) -> None:
+        self.values["files"] = [str(path) for path in paths]
+        self.passages.append("\n".join(f"Wrote {path}" for path in paths))
+
+
+@contextmanager
+def printing(running: Running) -> Iterator[Printed]:
+    """Standard output gets the result and nothing else, whatever a model file prints."""
+    printed = Printed()
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        # The result says all this.
+        warnings.filterwarnings("ignore", "The (MLE|MAP) has status", FitWarning)
+        warnings.filterwarnings("ignore", category=SamplingWarning)
+        yield printed
+    if running.json:
+        from ppmle.inference.significance import json_ready
+
+        print(json.dumps(json_ready(printed.values), indent=2, allow_nan=False))
+    else:
+        text = "\n\n".join(filter(None, printed.passages))
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def report(
+    printed: Printed,
+    source: Source,
+    exports: Exports,
+    asked: Inference,
+    running: Running,
+    sampling: Sampling,
+    study: bool,
+    arguments: Sequence[str],
+) -> None:
+    paths = _destinations(exports, f"{Path(source.model).stem}-report.html", source.data)
+    loaded = _load(source, asked)
+    from ppmle.inference.comparing import compare
+    from ppmle.report.comparison_page import comparison_page
+    from ppmle.report.subject import Subject
+
+    comparison = compare(
+        loaded.prepared,
+        **sampling._asdict(),
+        var_names=asked.var or None,
+        ci_prob=asked.ci_prob,
+        initvals=values("--init", asked.init),
+        cluster=loaded.cluster,
+        tests=asked.test or (),
+        bootstrap=asked.bootstrap,
+        penalty=asked.penalty,
+        region=names(asked.region) or None,
+        against=loaded.others,
+        reps=asked.reps,
+        random_seed=running.seed,
+        progressbar=not running.quiet,
+    )
+    seed = ["--seed", str(comparison.random_seed)] * (running.seed is None)
+    subject = Subject(
+        comparison=comparison,
+        title=exports.title,
+        file=loaded.file,
+        data=loaded.data,
+        data_name=source.data.name if source.data else None,
+        command=shlex.join(["ppmle", *arguments, *seed]),
+        study=study,
+    )
+    printed.passages.append(repr(comparison))
+    printed.values |= comparison.to_dict() if running.json else {}
+    printed.wrote(_write(paths, exports, comparison.save, lambda: comparison_page(subject)))
+
+
+def fit(printed: Printed, source: Source, asked: Inference, running: Running, how: Fitting) -> None:
+    method = _check_fitting(source, asked, how)
+    loaded = _load(source, asked)
+    from ppmle.inference import supplements
+    from ppmle.progress import progress
+    from ppmle.report import comparison_tables, exports
+    from ppmle.report.comparison_text import table_text, wrapped
+    from ppmle.report.fit_text import fit_text
+
+    with progress("Fitting", None, not running.quiet):
+        result = _fitted(loaded.prepared, asked, how)
+    chance = {
+        "reps": asked.reps or 2000,
+        "random_seed": running.seed,
+        "progressbar": not running.quiet,
+    }
+    kind = asked.bootstrap if method == "bootstrap" else how.se
+    summary = result.summary(
+        method,
+        ci_prob=asked.ci_prob,
+        var_names=asked.var or None,
+        kind=kind,
+        cluster=loaded.cluster,
+        **chance,
+    )
+    result, refused = summary.attrs.get("fit", result), dict[str, str]()
+    tests = [
+        test
+        for hypothesis in asked.test or ()
+        for test in supplements.hypothesis_tests(
+            result, hypothesis, chance, refused, kind=how.se, cluster=loaded.cluster
+        )
+    ]
+    tests += [result.information_matrix_test(**chance)] if how.check_model else []
+    printed.passages.append(fit_text(result, summary, method.capitalize(), asked.ci_prob))
+    if method == "bootstrap":
+        printed.passages.append(
+            f"From a {summary.attrs['kind']} bootstrap of {chance['reps']:,} replicates."
+        )
+    elif how.se or asked.cluster:
+        printed.passages.append(f"Standard errors: {summary.attrs.get('information', how.se)}.")
+    printed.values |= result.to_dict(ci_prob=asked.ci_prob) | {
+        "intervals": {k: x for k, x in summary.attrs.items() if k != "fit"},
+        "parameters": summary.to_dict("index"),
+    }
+    if loaded.others:
+        criteria, ratios = supplements.against_others(result, loaded.others, chance, refused)
+        tests += ratios
+        printed.passages.append(table_text(comparison_tables.criteria_table(criteria)))
+        printed.values["criteria"] = criteria.to_dict("index")
+    printed.passages += [table_text(comparison_tables.test_results(tests))] if tests else []
+    printed.passages += [wrapped(f"Left out: {what}. {reason}" for what, reason in refused.items())]
+    printed.values |= {"tests": [test.to_dict() for test in tests], "omitted": refused}
+    written = [exports.save_table(summary, how.output)] if how.output else []
+    written += [exports.save_figure(_profile_figure(result, asked), how.plot)] if how.plot else []
+    printed.wrote(written)
+
+
+def simulate(
+    printed: Printed, source: Source, exports: Exports, running: Running, design: Design
+) -> bool:
+    """Returns whether the study was interrupted."""
+    paths = _destinations(exports, f"{Path(source.model).stem}-study.html", source.data)
+    sizes = None if design.n == "auto" else whole_numbers("--n", design.n)
+    how = {
+        "executor": design.scheduler,
+        "random_seed": running.seed,
+        "progressbar": not running.quiet,
+    }
+    how |= {"reps": design.reps} if design.reps else {}
+    if source.model == _DEMONSTRATION:
+        return _demonstrate(
+            printed, source, exports, paths, design, how | ({"n": sizes} if sizes else {})
+        )
+    if design.ratio is not None:
+        raise ModelError(f"--ratio is for {_DEMONSTRATION} alone.")
+    data, truth, fixed = (
+        source.table(),
+        values("--truth", design.truth),
+        values("--fixed", design.fixed),
+    )
+    file = source.file()
+    from ppmle.report.comparison_text import table_text, wrapped
+    from ppmle.report.study_page import study_page, summary_table
+    from ppmle.study.run import simulate as run
+
+    study = run(
+        file,
+        data=data,
+        n=sizes or "auto",
+        truth=truth,
+        fixed=fixed,
+        var_names=design.var or None,
+        data_from=design.data_from,
+        **how,
+    )
+    printed.passages += [
+        wrapped([study.verdict, *study.findings]),
+        table_text(summary_table(study)),
+    ]
+    printed.values |= {
+        "verdict": study.verdict,
+        "findings": study.findings,
+        "random_seed": study.random_seed,
+        "interrupted": study.interrupted,
+        **{
+            k: getattr(study, k)().reset_index().to_dict("records")
+            for k in ("summary", "failures", "rivals")
+        },
+    }
+    printed.wrote(_write(paths, exports, study.save, lambda: study_page(study, exports.title)))
+    return study.interrupted
+
+
+def _demonstrate(
+    printed: Printed,
+    source: Source,
+    exports: Exports,
+    paths: list[Path],
+    design: Design,
+    how: dict[str, Any],
+) -> bool:
+    if source.table() is not None or design.truth or design.fixed or design.var or design.data_from:
+        raise ModelError(
+            f"{_DEMONSTRATION} makes its own model and data. It takes --n and --ratio."
+        )
+    for path in paths:
+        check_writable(path, suffixes=[".html"])
+    from ppmle.report.comparison_text import table_text, wrapped
+    from ppmle.report.study_dimension import dimension_page, dimension_table
+    from ppmle.study.dimension import high_dimensional
+
+    demo = high_dimensional(**how, **({} if design.ratio is None else {"ratio": design.ratio}))
+    printed.passages += [wrapped([demo.verdict]), table_text(dimension_table(demo))]
+    printed.values |= {
+        "verdict": demo.verdict,
+        "summary": demo.summary().reset_index().to_dict("records"),
+    }
+    printed.wrote(_write(paths, exports, demo.save, lambda: dimension_page(demo)))
+    return False
+
+
+class _Loaded(NamedTuple):
+    file: "ModelFile"
+    data: "pd.DataFrame"
+    prepared: "Prepared"
+    cluster: Any
+    others: dict[str, "Prepared"]
+
+
+def _load(source: Source, asked: Inference) -> _Loaded:
+    from ppmle.model_file import list_models
+    from ppmle.table import as_table, find_column, numbers, origin_of
+
+    data = source.table(also=[asked.weights, asked.cluster])
+    file = source.file()
+    if data is None and file.example_data is None:
+        file.build()  # says that it needs a table
+    data = as_table(file.example_data() if data is None and file.example_data else data)
+    weights = numbers(data, asked.weights, at_least=0) if asked.weights else None
+    extras = [
+        find_column(x, data.columns, source=origin_of(data).name)
+        for x in (asked.weights, asked.cluster)
+        if x
+    ]
+    from ppmle.bridge.prepared import prepare
+
+    def build(name: str, file: "ModelFile") -> tuple["Prepared", "pd.DataFrame"]:
+        if extras and name in list_models():
+            # Some built-in models read every column, and must not take these for variables.
+            with suppress(DataError):
+                rest = as_table(data.drop(columns=extras), origin=origin_of(data))
+                return prepare(file.build(rest), weights=weights), rest
+        return prepare(file.build(data), weights=weights), data
+
+    prepared, used = build(source.model, file)
+    others = {name: build(name, source.file(name))[0] for name in asked.against or ()}
+    cluster = data.loc[:, extras[-1]].to_numpy() if asked.cluster else None
+    return _Loaded(file, used, prepared, cluster, others)
+
+
+def _check_fitting(source: Source, asked: Inference, how: Fitting) -> str:
+    """Refuse options that contradict each other, and return the method of the intervals."""
+    method = how.interval or ("bootstrap" if asked.bootstrap else "wald")
+    clashes = {
+        "--map takes neither --fixed nor --penalty.": how.map and (how.fixed or asked.penalty),
+        "--bootstrap gives its own intervals: leave --interval out.": asked.bootstrap
+        and method != "bootstrap",
+        "The bootstrap gives its own standard errors: leave --se out.": how.se
+        and method == "bootstrap",
+        "--region is drawn as a figure: name its file with --plot.": asked.region and not how.plot,
+    }
+    if clash := next((message for message, found in clashes.items() if found), None):
+        raise ModelError(clash)
+    if how.output or how.plot:
+        from ppmle.report.exports import FIGURE_SUFFIXES, TABLE_SUFFIXES
+
+        for path, suffixes in ((how.output, TABLE_SUFFIXES), (how.plot, FIGURE_SUFFIXES)):
+            if path is not None:
+                _checked(path, suffixes, source.data)
+    return method
+
+
+def _fitted(prepared: "Prepared", asked: Inference, how: Fitting) -> "Fit":
+    from ppmle.inference.fitting import fit_map, fit_mle
+
+    initvals, fixed = values("--init", asked.init), values("--fixed", how.fixed)
+    derived = assignments("--derive", how.derive, "ratio=a/b")
+    if how.map:
+        result = fit_map(prepared, initvals=initvals)
+    else:
+        result = fit_mle(prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty)
+    return result.derive(derived) if derived else result
+
+
+def _profile_figure(result: "Fit", asked: Inference) -> Any:
+    from ppmle.report.profile_figures import plot_profiles
+
+    if asked.region:
+        return result.profile(names(asked.region), ci_prob=asked.ci_prob).plot()
+    varying = result.summary().query("se != 0 and estimate == estimate").index
+    if not asked.var and len(varying) > 12:
+        raise ModelError(f"There are {len(varying)} profiles to draw. Choose some with --var.")
+    return plot_profiles(
+        result.profiles(asked.var or list(varying), ci_prob=asked.ci_prob).values()
+    )
+
+
+def _destinations(exports: Exports, default: str, data: Path | None) -> list[Path]:
+    paths = [_checked(path, (".html", ".nc"), data) for path in exports.output or [Path(default)]]
+    if (folder := exports.export) is not None:
+        folder = folder.expanduser()
+        if folder.exists() and not folder.is_dir():
+            raise OutputError(f"Cannot export into {folder}: it is not a folder.")
+        check_writable(folder / f"table.{exports.tables}" if folder.exists() else folder)
+    return paths
+
+
+def _checked(path: Path, suffixes: Sequence[str], data: Path | None) -> Path:
+    path = check_writable(path, suffixes=suffixes)
+    if data is not None and path.resolve() == data.expanduser().resolve():
+        raise OutputError(f"Cannot write {path}: it is the data file.")
+    return path
+
+
+def _write(paths: list[Path], exports: Exports, save: Any, make_page: Any) -> list[Path]:
+    """The .nc files first, so that the draws are safe before anything is drawn."""
+    written = [save(path) for path in paths if path.suffix.lower() == ".nc"]
+    pages = [path for path in paths if path.suffix.lower() != ".nc"]
+    if pages or exports.export:
+        from ppmle.report.render import save_html, save_parts
+
+        page: Page = make_page()
+        written += [save_html(page, path) for path in pages]
+        if exports.export is not None:
+            folder = exports.export.expanduser()
+            folder.mkdir(exist_ok=True)
+            written += save_parts(page, folder, tables=exports.tables, figures=exports.figures)
+    return written

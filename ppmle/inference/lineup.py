@@ -1,0 +1,207 @@
+"""Puts every method's numbers in one order of entries, and tabulates them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr
+
+from ppmle.bridge.labels import Labels
+from ppmle.inference.arguments import critical_z
+from ppmle.inference.fit import Fit
+from ppmle.inference.marginals import Laplace
+from ppmle.inference.mixing import diagnostics
+from ppmle.inference.solution import Solution
+from ppmle.numerics.objective import Floats, Indices
+
+_QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
+_BAND = 3.0  # standard errors: all 25 points stay inside about 95% of the time
+_MOST_DIAGNOSED = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantiles:
+    """One entry's Q-Q plot, with the band in which chance alone would keep it."""
+
+    laplace: Floats
+    posterior: Floats
+    lower: Floats
+    upper: Floats
+
+    @property
+    def within(self) -> bool:
+        return bool(((self.lower <= self.posterior) & (self.posterior <= self.upper)).all())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lineup:
+    """Rows are the chosen `entries` of `labels`. A method that lacks a row has NaN there."""
+
+    labels: Labels
+    entries: Indices
+    mle: Fit | None
+    map: Fit | None
+    mle_laplace: Laplace | None
+    laplace: Laplace | None  # of the posterior
+    posterior: xr.Dataset | None
+    ci_prob: float
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.Index([self.labels.entries[i] for i in self.entries], name="parameter")
+
+    def positions(self, solution: Solution) -> Indices:
+        """Each row's entry among a solution's quantities, or -1."""
+        own, found = solution.density.quantities.labels, np.full(self.labels.size, -1)
+        for name in own.slices.keys() & self.labels.slices.keys():
+            found[self.labels.slices[name]] = np.arange(own.size)[own.slices[name]]
+        return found[self.entries]
+
+    def spread(self, solution: Solution, values: Floats) -> Floats:
+        """Values whose last axis runs over a solution's quantities, by row."""
+        positions = self.positions(solution)
+        return np.where(positions >= 0, values[..., positions], np.nan)
+
+    @cached_property
+    def draws(self) -> Floats | None:
+        """The posterior, of shape (chain, draw, rows)."""
+        if self.posterior is None:
+            return None
+        shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        values = np.full((*shape, self.labels.size), np.nan)
+        for name, place in self.labels.slices.items():
+            if name in self.posterior:
+                values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
+        return values[:, :, self.entries]
+
+    @property
+    def reference(self) -> Laplace | None:
+        """The approximation that the draws are held against."""
+        return self.laplace or self.mle_laplace
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        columns = self._point("mle", self.mle) | self._point("map", self.map)
+        normal = self.laplace and self.spread(self.laplace.solution, self.laplace.values)
+        pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
+        columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
+        table = pd.DataFrame(columns, self.index)
+        mixing = np.full((len(table), 3), np.nan)
+        if self.draws is not None:
+            rows = self._ranked(table)[:_MOST_DIAGNOSED]
+            mixing[rows] = diagnostics(self.draws[:, :, rows]).to_numpy()
+        table[["r_hat", "ess_bulk", "ess_tail"]] = mixing
+        return table
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """From the MLE to the posterior mean, in the MLE's standard errors."""
+        table = self.summary
+        se = table["mle_se"].where(table["mle_se"] > 0)
+        columns = {
+            "gap": table["posterior_mean"] - table["mle"],
+            "prior_pull": table["map"] - table["mle"],
+            "skew": table["posterior_mean"] - table["map"],
+            "mc_error": table["posterior_sd"] / np.sqrt(table["ess_bulk"]),
+        }
+        return pd.DataFrame(
+            {name: x.to_numpy() / se.to_numpy() for name, x in columns.items()}, self.index
+        )
+
+    @cached_property
+    def distances(self) -> pd.DataFrame:
+        """The largest gap between the draws' distribution function and the Laplace one."""
+        values = np.full((len(self.index), 2), np.nan)
+        for row in range(len(values)):
+            if (samples := self._samples(row)) is not None:
+                drawn, normal, size = samples
+                steps = np.arange(len(drawn) + 1) / len(drawn)
+                below = np.searchsorted(normal, drawn) / len(normal)
+                gap = np.maximum(steps[1:] - below, below - steps[:-1]).max()
+                values[row] = gap, 1.36 / np.sqrt(size)  # Kolmogorov's 95% point
+        return pd.DataFrame(values, self.index, ["distance", "distance_by_chance"])
+
+    def quantiles(self, row: int) -> Quantiles | None:
+        """The band follows the effective sample size, and so allows for autocorrelation."""
+        if (samples := self._samples(row)) is None:
+            return None
+        drawn, normal, size = samples
+        reach = _BAND * np.sqrt(_QQ_LEVELS * (1 - _QQ_LEVELS) / size)
+        lower, upper = (np.quantile(normal, np.clip(_QQ_LEVELS + k * reach, 0, 1)) for k in (-1, 1))
+        return Quantiles(
+            laplace=np.quantile(normal, _QQ_LEVELS),
+            posterior=np.quantile(drawn, _QQ_LEVELS),
+            lower=lower,
+            upper=upper,
+        )
+
+    def focus(self, count: int) -> Indices:
+        """The rows that matter most, in the model's order."""
+        return np.sort(self._ranking[:count])
+
+    @cached_property
+    def _ranking(self) -> Indices:
+        return self._ranked(self.summary)
+
+    def _ranked(self, table: pd.DataFrame) -> Indices:
+        """Each variable's entry on which the methods differ most, then the rest by difference.
+
+        Entries with an MLE come before group effects, and constants are left out.
+        """
+        mle, se, mode, mean, sd = (
+            table[name].to_numpy()
+            for name in ("mle", "mle_se", "map", "posterior_mean", "posterior_sd")
+        )
+        with np.errstate(all="ignore"):
+            other = np.where(np.isnan(mean), mode, mean)
+            apart = np.nan_to_num(np.abs(other - mle) / se) + np.nan_to_num(np.abs(np.log(sd / se)))
+            fitted = self.positions(self.mle.solution) >= 0 if self.mle else np.zeros(len(se), bool)
+            outlying = np.nan_to_num(np.abs(other - np.median(other)) / sd)
+            constant = (se == 0) | (sd <= 1e-14 * np.abs(mean))
+        score = pd.Series(np.where(fitted, np.where(se > 0, apart, np.inf), outlying))
+        owners = np.array(self.labels.owners)[self.entries]
+        leads = score.mask(constant).groupby(owners).rank(method="first", ascending=False) == 1
+        order = np.lexsort((-score, ~leads, ~fitted))
+        return order[~constant[order]]
+
+    def _samples(self, row: int) -> tuple[Floats, Floats, float] | None:
+        """Sorted draws of both kinds, and their joint effective size."""
+        if self.draws is None or self.reference is None:
+            return None
+        entry, size = self._reference_positions[row], self._sizes[row]
+        if entry < 0 or not size > 0:
+            return None
+        drawn, normal = (
+            np.sort(self.draws[:, :, row].ravel()),
+            np.sort(self.reference.values[:, entry]),
+        )
+        return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / len(normal))
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self.summary[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy()
+
+    @cached_property
+    def _reference_positions(self) -> Indices:
+        assert self.reference is not None
+        return self.positions(self.reference.solution)
+
+    def _point(self, name: str, fit: Fit | None) -> dict[str, Floats]:
+        estimate = se = np.full(len(self.index), np.nan)
+        if fit is not None:
+            reading = fit.solution.reading
+            estimate, se = self.spread(fit.solution, np.stack([reading.estimate[0], reading.se[0]]))
+        reach = critical_z(self.ci_prob) * se
+        limits = {f"{name}_lower": estimate - reach, f"{name}_upper": estimate + reach}
+        return {name: estimate, f"{name}_se": se} | (limits if name == "mle" else {})
+
+    def _moments(self, name: str, values: Floats | None) -> dict[str, Floats]:
+        values = np.full((1, len(self.index)), np.nan) if values is None else values
+        with np.errstate(all="ignore"):
+            limits = np.quantile(values, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2], axis=0)
+            columns = values.mean(axis=0), values.std(axis=0), *limits
+        return {
+            f"{name}_{k}": x for k, x in zip(("mean", "sd", "lower", "upper"), columns, strict=True)
+        }

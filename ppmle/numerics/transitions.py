@@ -1,0 +1,115 @@
+"""Blocks of BlackJAX's transitions, each compiled once for warm-up and sampling alike.
+
+A block moves `u` from zero, where the position is `centre + root @ u`. The frame is an argument,
+so a block can be compiled before the mode is known, and adaptation compiles nothing more.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.adaptation.step_size import dual_averaging_adaptation
+from blackjax.mcmc import slice as slicing
+
+BLOCK = 100
+MOST_DOUBLINGS = 10
+
+type LogDensity = Callable[[jax.Array, Any], jax.Array]
+
+
+class Request(NamedTuple):
+    """What one chain is to do next."""
+
+    seed: Any  # two 32-bit words
+    centre: Any
+    root: Any  # a matrix, or the diagonal of one
+    count: Any  # at most BLOCK
+    step_size: Any
+    target_accept: Any  # zero keeps the step size as it is
+
+
+def compile_block(
+    kind: str, log_density: LogDensity, context: Any, root_shape: tuple[int, ...]
+) -> Future:
+    """Start to compile `block(request, context)`, which gives records and the next step size.
+
+    `kind` is "nuts" or "slice". Tracing is done here, so a missing derivative raises at once.
+    """
+    block = partial(_nuts_block if kind == "nuts" else _slice_block, log_density)
+    request = Request(
+        np.zeros(2, np.uint32), np.zeros(root_shape[0]), np.zeros(root_shape), 1, 1.0, 0.8
+    )
+    lowered = jax.jit(block).lower(request, context)
+    compiler = ThreadPoolExecutor(1)
+    future = compiler.submit(lowered.compile)
+    compiler.shutdown(wait=False)
+    return future
+
+
+def _nuts_block(log_density: LogDensity, request: Request, context: Any) -> tuple[Any, Any]:
+    density, origin = _framed(log_density, request, context), jnp.zeros_like(request.centre)
+    kernel, adapting = blackjax.nuts.build_kernel(), request.target_accept > 0
+    begin, update, final = dual_averaging_adaptation(request.target_accept)
+
+    def transition(key: jax.Array, carried: Any) -> tuple[Any, dict[str, Any]]:
+        state, tuning = carried
+        step_size = jnp.where(adapting, jnp.exp(tuning.log_step_size), request.step_size)
+        state, info = kernel(key, state, density, step_size, origin + 1, MOST_DOUBLINGS)
+        return (state, update(tuning, info.acceptance_rate)), {
+            "u": state.position,
+            "gradient": state.logdensity_grad,
+            "lp": state.logdensity,
+            "diverging": info.is_divergent,
+            "energy": info.energy,
+            "acceptance_rate": info.acceptance_rate,
+            "n_steps": info.num_integration_steps,
+            "tree_depth": info.num_trajectory_expansions,
+            "step_size": step_size,
+        }
+
+    first = blackjax.nuts.init(origin, density), begin(request.step_size)
+    (_, tuning), records = _repeat(transition, first, request)
+    return records, jnp.where(adapting, final(tuning), request.step_size)
+
+
+def _slice_block(log_density: LogDensity, request: Request, context: Any) -> tuple[Any, Any]:
+    density = _framed(log_density, request, context)
+    kernel = slicing.build_coordinate_kernel(
+        slicing.stepping_out,
+        coordinate_order=slicing.fixed_order,
+        initial_widths=4.0,
+        max_expansions=100,
+    )
+
+    def transition(key: jax.Array, state: Any) -> tuple[Any, dict[str, Any]]:
+        state, info = kernel(key, state, density)
+        steps = info.num_expansions + info.num_shrink
+        return state, {"u": state.position, "lp": state.logdensity, "n_steps": steps}
+
+    first = slicing.init(jnp.zeros_like(request.centre), density)
+    return _repeat(transition, first, request)[1], request.step_size
+
+
+def _framed(log_density: LogDensity, request: Request, context: Any) -> Callable[..., jax.Array]:
+    move = jnp.matmul if request.root.ndim == 2 else jnp.multiply
+    return lambda u: log_density(request.centre + move(request.root, u), context)
+
+
+def _repeat(transition: Callable[..., Any], first: Any, request: Request) -> tuple[Any, Any]:
+    """`request.count` transitions. The rows of the records beyond that stay zero."""
+    keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), BLOCK)
+    traced = jax.jit(transition)  # so that finding the shapes does not trace it a second time
+    first = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), first)
+    shapes = jax.eval_shape(traced, keys[0], first)[1]
+    empty = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)
+
+    def body(index: Any, carried: Any) -> Any:
+        state, record = traced(keys[index], carried[0])
+        return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), carried[1], record)
+
+    return jax.lax.fori_loop(0, request.count, body, (first, empty))

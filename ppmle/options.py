@@ -1,0 +1,183 @@
+"""The groups of options that several commands share, and the reading of their text."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from ppmle.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ppmle.model_file import ModelFile
+
+_data = partial(Option, rich_help_panel="Data", show_default=False)
+_more = partial(Option, rich_help_panel="Likelihood inference", show_default=False)
+_run = partial(Option, rich_help_panel="Running", show_default=False)
+
+
+def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Show Typer the fields of each dataclass parameter as options of the command itself."""
+    own = inspect.signature(command).parameters
+    groups = {k: x.annotation for k, x in own.items() if is_dataclass(x.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def flat(**given: Any) -> Any:
+        built = {k: groups[k](**{name: given.pop(name) for name in fields[k]}) for k in groups}
+        return command(**built, **given)
+
+    parameters = [
+        one.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for one in (fields[name].values() if name in fields else [parameter])
+    ]
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {one.name: one.annotation for one in parameters}
+    return flat
+
+
+@dataclass(frozen=True)
+class Source:
+    """Which model, on which data."""
+
+    model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]
+    data: Annotated[Path | None, _data(help="A CSV, TSV, Excel, Parquet or Stata file.")] = None
+    example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
+    column: Annotated[list[str] | None, _data(help="Which column is which, as x=share.")] = None
+    keep: Annotated[str | None, _data(help="The only other columns to read, as y,age.")] = None
+    text: Annotated[str | None, _data(help="Columns of labels that look like numbers.")] = None
+    drop_missing: Annotated[bool, _data("--drop-missing", help="Leave out incomplete rows.")] = (
+        False
+    )
+    skip_rows: Annotated[str | None, _data(help="Rows to leave out, as 2,40.")] = None
+    header_row: Annotated[int | None, _data(help="The row of the column names.")] = None
+    decimal: Annotated[str | None, _data(help="The decimal mark: . or ,")] = None
+    separator: Annotated[str | None, _data(help="One character, or 'tab'.")] = None
+    encoding: Annotated[str | None, _data(help="If it is not UTF-8, such as cp1252.")] = None
+    sheet: Annotated[str | None, _data(help="The sheet of an Excel file.")] = None
+
+    def file(self, name: str | None = None) -> "ModelFile":
+        """The model's file, or another one."""
+        from ppmle.model_file import load_model
+
+        return load_model(name) if name else load_model(self.model, example=self.example)
+
+    def table(self, also: Sequence[str | None] = ()) -> "pd.DataFrame | None":
+        """The data file, if there is one. `also` names columns that --keep must not lose."""
+        from ppmle.data import parse_columns, read_table
+
+        if self.data is None:
+            unused = [k for k, x in vars(self).items() if x and k not in ("model", "example")]
+            if unused:
+                flag = unused[0].replace("_", "-")
+                raise DataError(f"--{flag} describes a data file. Give one with --data FILE.")
+            return None
+        if self.example is not None:
+            raise DataError("Give either --data or --example, not both.")
+        return read_table(
+            self.data,
+            columns=parse_columns(self.column or ()),
+            keep=None if self.keep is None else [*names(self.keep), *filter(None, also)],
+            text=names(self.text),
+            drop_missing=self.drop_missing,
+            skip_rows=whole_numbers("--skip-rows", self.skip_rows),
+            header_row=self.header_row,
+            decimal=self.decimal,
+            separator=self.separator,
+            encoding=self.encoding or "utf-8",
+            sheet=self.sheet,
+        )
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What `fit` and `report` can both be asked."""
+
+    var: Annotated[list[str] | None, _more(help="Show only this variable or entry.")] = None
+    ci_prob: Annotated[float, _more(help="The intervals' probability.", show_default=True)] = 0.95
+    init: Annotated[list[str] | None, _more(help="A starting value, as sigma=2.")] = None
+    weights: Annotated[str | None, _more(help="The column of frequency weights.")] = None
+    cluster: Annotated[str | None, _more(help="The column of clusters, for the sandwich.")] = None
+    test: Annotated[list[str] | None, _more(help="Test an equation, as 'slope = 0'.")] = None
+    bootstrap: Annotated[Literal["parametric", "case"] | None, _more(help="Bootstrap.")] = None
+    penalty: Annotated[Literal["firth"] | None, _more(help="Penalise the likelihood.")] = None
+    region: Annotated[str | None, _more(help="Two entries to profile jointly, as a,b.")] = None
+    against: Annotated[list[str] | None, _more(help="Another model: AIC, BIC, LR test.")] = None
+    reps: Annotated[int | None, _more(help="Data sets for each simulation or bootstrap.")] = None
+
+
+@dataclass(frozen=True)
+class Running:
+    """How any command runs and prints."""
+
+    seed: Annotated[int | None, _run(min=0, help="Makes random results repeatable.")] = None
+    json: Annotated[bool, _run("--json", help="Print JSON in place of tables.")] = False
+    quiet: Annotated[bool, _run("--quiet", "-q", help="Show no progress bars.")] = False
+
+
+@dataclass(frozen=True)
+class Exports:
+    """Where a page and its parts go."""
+
+    output: Annotated[
+        list[Path] | None,
+        Option(
+            "--output", "-o", help="A .html or .nc file. Repeat it for both.", show_default=False
+        ),
+    ] = None
+    export: Annotated[Path | None, Option(help="A folder for each table and figure.")] = None
+    tables: Annotated[Literal["csv", "md", "tex"], Option(help="For --export.")] = "csv"
+    figures: Annotated[Literal["png", "svg", "pdf"], Option(help="For --export.")] = "png"
+    title: Annotated[str | None, Option(help="The page's title.")] = None
+
+
+def names(text: str | None) -> list[str]:
+    """The items of `a,b`. A comma inside brackets, as in `cov[x, y]`, separates nothing."""
+    items, depth = [""], 0
+    for character in text or "":
+        depth += (character == "[") - (character == "]")
+        if character == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
+
+
+def whole_numbers(flag: str, text: str | None) -> list[int]:
+    try:
+        return [int(item) for item in names(text)]
+    except ValueError:
+        raise ModelError(f"{flag} takes whole numbers, as in 25,100, not {text!r}.") from None
+
+
+def assignments(flag: str, pairs: Sequence[str] | None, example: str = "sigma=2") -> dict[str, str]:
+    """`name=text` pairs as a dict."""
+    found = {}
+    for pair in pairs or ():
+        name, _, text = (part.strip() for part in pair.rpartition("="))
+        if not (name and text):
+            raise ModelError(f"{flag} takes a name and a value, as in {example}, not {pair!r}.")
+        if name in found:
+            raise ModelError(f"{flag} gives {name} twice.")
+        found[name] = text
+    return found
+
+
+def values(flag: str, pairs: Sequence[str] | None) -> dict[str, Any] | None:
+    """Numbers by name, from `sigma=2` or `beta=[0, 1]`."""
+    found = {}
+    for name, text in assignments(flag, pairs).items():
+        try:
+            found[name] = json.loads(text) if text.startswith("[") else float(text)
+        except ValueError:
+            raise ModelError(
+                f"{flag} gives {text!r} for {name}. Give a number, or a list such as [0, 1.5]."
+            ) from None
+    return found or None

@@ -1,0 +1,80 @@
+"""Sentences and tables for a terminal, and a comparison for a terminal or a notebook."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppmle.report.comparison_tables import estimates_table, quote_table
+from ppmle.report.exports import text_table
+from ppmle.report.fit_text import aligned, wrapped
+from ppmle.report.page import Table
+
+if TYPE_CHECKING:
+    from ppmle.inference.comparison import Comparison
+
+_MOST_ROWS = 15
+
+
+def table_text(table: Table) -> str:
+    """The title, the cells and the note."""
+    text = text_table(table.frame if table.shown is None else table.shown)
+    lines = aligned([text.header, *text.rows], [not numeric for numeric in text.numeric])
+    return "\n".join(filter(None, [wrapped([table.title]), lines, wrapped([table.note])]))
+
+
+def comparison_text(comparison: "Comparison") -> str:
+    """The verdict, what to quote, the estimates, and what was left out."""
+    tables = map(table_text, _tables(comparison))
+    parts = [wrapped([comparison.verdict]), *tables, wrapped(_remarks(comparison))]
+    return "\n\n".join(filter(None, parts))
+
+
+def comparison_html(comparison: "Comparison") -> str:
+    """The same as `comparison_text`. It sets no colours, so that it suits any notebook's theme."""
+    verdict = comparison.judgement
+    parts = [
+        f"<p><strong>{escape(verdict.headline)}</strong></p>",
+        f"<p>{escape(' '.join(verdict.likelihood))}</p>",
+        f"<p>{escape(' '.join(verdict.posterior))}</p>",
+        *map(_table_html, _tables(comparison)),
+        *(f"<p>{escape(remark)}</p>" for remark in _remarks(comparison)),
+    ]
+    # The classes keep MathJax from reading a label's dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _table_html(table: Table) -> str:
+    text = text_table(table.frame if table.shown is None else table.shown)
+
+    def line(cells: Iterable[str], tag: str) -> str:
+        return "<tr>{}</tr>".format(
+            "".join(
+                f'<{tag} style="text-align:{"right" if numeric else "left"}">{escape(cell)}</{tag}>'
+                for cell, numeric in zip(cells, text.numeric, strict=True)
+            )
+        )
+
+    body = "".join(line(row, "td") for row in text.rows)
+    return (
+        f'<p><strong>{escape(table.title)}</strong></p><table style="font-variant-numeric:'
+        f'tabular-nums"><thead>{line(text.header, "th")}</thead><tbody>{body}</tbody></table>'
+    )
+
+
+def _tables(comparison: "Comparison") -> list[Table]:
+    total = len(comparison.lineup.index)
+    rows = np.arange(total) if total <= _MOST_ROWS else comparison.rows(None, _MOST_ROWS)
+    quoted = comparison.quoted_rows(_MOST_ROWS)
+    return [
+        *([quote_table(comparison, quoted)] if quoted.size else []),
+        estimates_table(comparison, rows),
+    ]
+
+
+def _remarks(comparison: "Comparison") -> list[str]:
+    total = len(comparison.lineup.index)
+    cut = f"These are the {_MOST_ROWS} of {total:,} rows that matter most; the summary has all."
+    left_out = [f"Left out: {what}. {reason}" for what, reason in comparison.omitted.items()]
+    return [cut] * (total > _MOST_ROWS) + left_out

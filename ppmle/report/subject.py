@@ -1,0 +1,53 @@
+"""What a report is about, and the few things that all its sections need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ppmle.errors import PpmleError
+from ppmle.inference.comparison import Comparison
+from ppmle.numerics.objective import Indices
+from ppmle.report.page import Block, Omitted, Paragraph
+
+if TYPE_CHECKING:
+    from ppmle.model_file import ModelFile
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Subject:
+    """A comparison, and where its model and data came from if that is known."""
+
+    comparison: Comparison
+    title: str | None = None
+    file: "ModelFile | None" = None
+    data: pd.DataFrame | None = None
+    data_name: str | None = None  # None for the file's own example
+    command: str = ""
+    study: bool = True
+
+    @property
+    def level(self) -> str:
+        return f"{100 * self.comparison.ci_prob:g}%"
+
+    def rows(self, most: int) -> Indices:
+        """The rows of the summary that matter most."""
+        return self.comparison.rows(None, most)
+
+    def selection(self, most: int, what: str) -> list[Block]:
+        """A sentence that says so, if `most` rows are not all."""
+        total = len(self.rows(len(self.comparison.lineup.index)))
+        text = (
+            f"{what} {most} of the {total:,} quantities: first each variable's entry on which the "
+            "methods differ most, then the rest by that difference."
+        )
+        return [Paragraph(text)] if total > most else []
+
+
+def or_omitted(what: str, make: Callable[[], Block]) -> Block:
+    """The block, or the reason why there is none."""
+    try:
+        return make()
+    except PpmleError as error:
+        return Omitted(what, str(error))
