@@ -15,7 +15,8 @@ from ppmle.errors import (
 if TYPE_CHECKING:
     from ppmle import shrinkage
     from ppmle.bridge.prepared import Prepared, prepare
-    from ppmle.inference.comparison import Comparison, compare
+    from ppmle.inference.comparing import compare
+    from ppmle.inference.comparison import Comparison
     from ppmle.inference.fit import Fit
     from ppmle.inference.fitting import fit_map, fit_mle
     from ppmle.inference.posterior import sample
@@ -30,7 +31,7 @@ _HOMES = {
     "Fit": "ppmle.inference.fit",
     "Prepared": "ppmle.bridge.prepared",
     "Study": "ppmle.study.study",
-    "compare": "ppmle.inference.comparison",
+    "compare": "ppmle.inference.comparing",
     "fisher_information": "ppmle.study.divergence",
     "fit_map": "ppmle.inference.fitting",
     "fit_mle": "ppmle.inference.fitting",

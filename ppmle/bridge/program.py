@@ -15,6 +15,7 @@ from pytensor.tensor.basic import Split
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
+from ppmle.bridge.cancellation import undefined_where_vast
 from ppmle.bridge.evaluate import evaluate
 from ppmle.bridge.translate import translate
 
@@ -59,7 +60,8 @@ class Program:
             self.row_axes.append(axis)
             self._leaves.append(replacements[source])
         rebuilt = clone_replace(list(outputs), replacements, rebuild_strict=False)
-        self.outputs: list[Variable] = rewrite_pregrad(rebuilt) if rebuilt else []
+        stable = rewrite_pregrad(rebuilt) if rebuilt else []
+        self.outputs = [undefined_where_vast(output) for output in stable]
 
     def load(self, shared: Mapping[Variable, Any] | None = None) -> tuple[np.ndarray, ...]:
         """The leaves, from these values of the shared variables or else their current ones."""

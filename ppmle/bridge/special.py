@@ -11,11 +11,6 @@ _OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
 _WEIGHTS = np.array([1.0, -8.0, 8.0, -1.0]) / 12
 
 
-def gammaln(x: jax.Array) -> jax.Array:
-    """NaN for a vast argument: densities subtract such terms, and only rounding would be left."""
-    return jnp.where(x < 1e11, special.gammaln(x), jnp.nan)
-
-
 def maximum(first: jax.Array, *others: jax.Array) -> jax.Array:
     """The largest, with each comparison made once.
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from pytensor import scalar
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -23,12 +23,10 @@ _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaInc: special.gammainc,
     scalar.GammaIncC: special.gammaincc,
     scalar.BetaInc: special.betainc,
-    scalar.GammaLn: special.gammaln,
     scalar.Clip: special.clip,
     scalar.Maximum: special.maximum,
     scalar.Minimum: special.minimum,
     scalar.Softplus: jax.nn.softplus,  # PyTensor's branches overflow in the derivative
-    scalar.Switch: jnp.where,
 }
 _LINEAR = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Switch, scalar.Second, scalar.Identity)
 
@@ -63,8 +61,7 @@ def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
             return inputs[0].astype(wide)
         first = int(isinstance(op, scalar.Switch))
         inputs = inputs[:first] + [x if x.dtype == wide else x.astype(wide) for x in inputs[first:]]
-    of_floats = any(variable.dtype.startswith("float") for variable in node.inputs)
-    function = (of_floats and _OWN.get(type(op))) or jax_funcify(op, node=node)
+    function = _scalar_function(node, inputs)
     if not guarded or not dtype.startswith("float") or isinstance(op, _LINEAR):
         return function(*inputs)
 
@@ -85,6 +82,19 @@ def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
         for x, held in zip(inputs, still, strict=True)
     ]
     return jnp.where(smooth, function(*live), plain)
+
+
+def _scalar_function(node: Apply, inputs: list[Any]) -> Callable[..., jax.Array]:
+    op, last = node.op.scalar_op, inputs[-1]
+    whole = not isinstance(last, jax.Array) and np.size(last) == 1 and np.all(last % 1 == 0)
+    if isinstance(op, scalar.Pow) and whole and _is_float(node.outputs[0]):
+        return lambda x, _: x ** int(last.item())  # cheaper, and smooth to every order at zero
+    own = _OWN.get(type(op)) if any(map(_is_float, node.inputs)) else None
+    return own or jax_funcify(op, node=node)
+
+
+def _is_float(variable: Variable) -> bool:
+    return variable.dtype.startswith("float")
 
 
 def _call_back(node: Apply, inputs: list[Any]) -> list[Any]:

@@ -4,12 +4,12 @@ import numpy as np
 
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import EXACT, Climb, collapsed, newton
-from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
 from ppmle.numerics.probes import is_regular, rounding_noise
 from ppmle.numerics.rough import axis_scales, broken_coordinates, dilate
 from ppmle.numerics.stretched import Stretched
 from ppmle.numerics.unbounded import diagnose_unbounded
-from ppmle.numerics.weak import diagnose_weak
+from ppmle.numerics.weak import centre_flat_tops, diagnose_weak
 
 
 def maximise(
@@ -128,22 +128,24 @@ def _diagnose_rough(objective: Objective, climb: Climb, free: Flags) -> Maxima:
         scales[moving] = axis_scales(objective.take(moving), point[moving], value[moving])
         scales *= free
 
-    pinned, blind = broken_coordinates(objective, point, scales)
+    pinned, doubtful = broken_coordinates(objective, point, scales)
     smooth = free & ~pinned
-    maxima = diagnose_weak(objective, newton(objective, point, smooth), smooth)
+    climb = newton(objective, point, smooth)
+    maxima = diagnose_weak(objective, climb, smooth)
     maxima.pinned |= pinned
+    centre_flat_tops(objective, maxima, climb, diagonal(pinned), smooth & ~maxima.pinned)
     maxima.found[moving] = False
-    maxima.found &= (maxima.value < value + 1e-6) & ~(blind & (pinned.sum(axis=1) > 1))
+    maxima.found &= (maxima.value < value + 1e-6) & ~doubtful
 
     # On a wall that the value climbs without limit, a hair's breadth back loses a great deal.
-    hair = (1e-11 * (np.abs(point) + 1e-3) * pinned)[:, :, None] * np.eye(point.shape[1])
+    hair = diagonal(1e-11 * (np.abs(point) + 1e-3) * pinned)
     sides = np.stack([objective.values_around(point, k * hair) for k in (1, -1)])
     farther = np.stack([objective.values_around(point, 100 * k * hair) for k in (1, -1)])
     loss, further_loss = value[:, None] - sides, sides - farther
     spike = ((loss > 1e-2) & (further_loss > 0.1 * loss) & (further_loss < 3 * loss)).any((0, 2))
     maxima.unbounded |= spike
     maxima.found |= spike
-    maxima.flat[spike] = smooth[spike, :, None] * np.eye(point.shape[1])
+    maxima.flat[spike] = diagonal(smooth[spike])
     maxima.runoff[spike] = 0.0
     return maxima
 

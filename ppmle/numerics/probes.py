@@ -65,16 +65,20 @@ class Walk(Batch):
 
 
 def walk(
-    objective: Objective, climb: Climb, directions: Floats, firm: Flags, *, halvings: int = 8
+    objective: Objective, climb: Climb, directions: Floats, firm: Flags, *, exactly: bool = False
 ) -> Walk:
-    """Follow each direction to the first real change in value, and refit `firm` there."""
+    """Follow each direction to the first real change in value, and refit `firm` there.
+
+    `exactly` finds the very end of a flat stretch.
+    """
     points, value = climb.point, climb.value
-    noise = 10 * rounding_noise(objective, points, climb.stiffness + 1e-9 * (directions != 0))
-    threshold = np.maximum(1e-3, noise)
+    noise = 10 * rounding_noise(objective, points, climb.stiffness * firm)
+    threshold = np.maximum(1e-10 if exactly else 1e-3 + 3e-7 * np.abs(value), 3 * noise)
     unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
     ladder = unit[:, None] * _LADDER
     values = objective.values_around(points, ladder[:, :, None] * directions[:, None])
-    changed = ~(np.abs(values - value[:, None]) <= threshold[:, None])
+    # NaN is no change: a stretch that cannot be computed may lie between a limit and the rest.
+    changed = np.abs(values - value[:, None]) > threshold[:, None]
     high = ladder[np.arange(len(points)), changed.argmax(axis=1)]
     count = len(points)
     result = Walk(
@@ -86,9 +90,9 @@ def walk(
         return result
     objective, points, directions = objective.take(items), points[items], directions[items]
     value, threshold, high, low = value[items], threshold[items], high[items], high[items] / 4
-    for _ in range(halvings):
+    for _ in range(45 if exactly else 8):
         middle = (low + high) / 2
-        same = np.abs(objective.value(points + middle[:, None] * directions) - value) <= threshold
+        same = ~(np.abs(objective.value(points + middle[:, None] * directions) - value) > threshold)
         low, high = np.where(same, middle, low), np.where(same, high, middle)
     edge = points + high[:, None] * directions
     change = objective.value(edge) - value

@@ -74,7 +74,8 @@ def dilate(
 def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> tuple[Flags, Flags]:
     """Whether the value or the gradient jumps when each coordinate alone moves by a hair.
 
-    Also whether each problem met a wall that gave no way back, and so could not be followed.
+    Also whether each problem is in doubt: it ended where the function cannot be computed, or on
+    a wall that gave no way back and so could not be followed.
     """
     batch, size = points.shape
     hair = diagonal(np.maximum(1e-7 * scales, 1e-14 * np.abs(points)) * (scales > 0))
@@ -88,7 +89,8 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
         continuous = np.abs(ahead - behind).reshape(batch, size) < 1e-3
         broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
     blind = ~np.isfinite(ahead) & ~slope_ahead.any(1) | ~np.isfinite(behind) & ~slope_behind.any(1)
-    return broken, blind.reshape(batch, size).any(axis=1)
+    undefined = np.isnan(ahead + behind).reshape(batch, size).any(axis=1)
+    return broken, undefined | blind.reshape(batch, size).any(axis=1) & (broken.sum(axis=1) > 1)
 
 
 def _unit(vectors: Floats) -> Floats:

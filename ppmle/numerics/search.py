@@ -110,10 +110,19 @@ def _best(known: list[Maxima]) -> Maxima:
     if not bounded:
         return spikes[0] if spikes else unfinished
     top = max(m.value[0] for m in bounded)
-    if not spikes and not unfinished.found[0] and unfinished.value[0] > top + 1e-3:
+    if (
+        not spikes
+        and not unfinished.found[0]
+        and unfinished.value[0] > top + 1e-2 + 1e-6 * abs(top)
+    ):
         return unfinished
-    level = [m for m in bounded if m.value[0] > top - _SAME_HEIGHT]
+    level = [m for m in bounded if m.value[0] > top - _margin(m)]
     return next((m for m in level if m.regular[0]), level[0])
+
+
+def _margin(maxima: Maxima) -> float:
+    """By how much another height must differ. Far out along a run, rounding is considerable."""
+    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.runoff.any() else _SAME_HEIGHT
 
 
 def _scatter(
@@ -140,7 +149,7 @@ def _scatter(
         centre + shifts,
         centre - shifts[2::2],
         centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
-        start * factors[1::2] + jitter * (start == 0),
+        start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
     ]
     if best.found[0] and (best.pinned.any() or repeats > 1):
         starts.append(_peaks_along_axes(objective, best, observations))
@@ -161,7 +170,7 @@ def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -
         rises = np.diff(values[changes]) > 0
         tops = changes[1:-1][rises[:-1] & ~rises[1:]]
         tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
-        peaks.append(line[tops[np.argsort(-values[tops])[:4]]])
+        peaks.append(line[tops[np.argsort(-values[tops])[: max(4, 24 // len(scanned))]]])
     return np.concatenate(peaks)
 
 
@@ -198,7 +207,7 @@ def _new_maxima(
         if any(_same_place(scout.point[0], scout.value[0], m) for m in known + fresh):
             continue
         spiky = any(m.unbounded[0] for m in known + fresh)  # one spike tells all that they can
-        higher = scout.value[0] > bar + _SAME_HEIGHT and not spiky
+        higher = scout.value[0] > bar + _margin(best) and not spiky
         if finished >= 4 or not (peak or close or higher):
             continue
         if scout.value[0] < bar - 10:  # too low to matter to any interval or test
@@ -208,7 +217,9 @@ def _new_maxima(
         result = maximise(objective, scout.point if scout.settled[0] else starts[[item]], free)
         if not result.found[0] and not scout.settled[0] and result.value[0] < scout.value[0]:
             result = maximise(objective, scout.point, free)
-        worth_telling = result.regular[0] or result.unbounded[0] or result.value[0] > bar + 1e-6
+        worth_telling = (
+            result.regular[0] or result.unbounded[0] or result.value[0] > bar + _margin(best)
+        )
         alike = [m for m in known + fresh if m.regular[0] or not result.regular[0]]
         seen = any(_same_place(result.point[0], result.value[0], m) for m in alike)
         if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
@@ -228,10 +239,10 @@ def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
 
 
 def _same_place(point: Floats, value: float, other: Maxima) -> bool:
-    if not other.found[0] or abs(value - other.value[0]) > 1e-3:
+    if not other.found[0] or abs(value - other.value[0]) > 1e-3 + _margin(other):
         return False
     if not other.regular[0]:
-        return value < other.value[0] + _SAME_HEIGHT
+        return value < other.value[0] + _margin(other)
     return bool(
         (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.root[0], axis=1)).all()
     )

@@ -12,6 +12,8 @@ from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
 from ppmle.numerics.probes import is_regular, walk
 
+_FAR_FROM_A_PARABOLA = 3.0
+
 
 def diagnose_weak(objective: Objective, climb: Climb, free: Flags) -> Maxima:
     """Where a higher point turns up instead, it is returned with `found` false."""
@@ -46,9 +48,10 @@ def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, foun
     span = np.minimum(np.minimum(ahead.distance, behind.distance), 1e4 / bend[item, coordinate])
     span = np.where(np.isfinite(span), span, 1 + np.abs(climb.point[item, coordinate]))
     directions = directions * span[:, None]
-    directions[firm[item] & (np.abs(directions) * climb.stiffness[item] < 1e-4)] = 0.0
-
     ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
+    slight = np.abs(directions) * climb.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
+    directions[firm[item] & slight] = 0.0
+
     maxima.flat[item[ridge], :, coordinate[ridge]] = directions[ridge]
     outward = behind.closed.astype(float) - ahead.closed
     np.add.at(maxima.runoff, item, outward[:, None] * directions)
@@ -58,7 +61,7 @@ def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, foun
         maxima.found[item[side.higher]] = False
 
     _find_joint_runoff(objective, maxima, climb, tangents, firm)
-    _centre_flat_tops(objective, maxima, climb, tangents, firm)
+    centre_flat_tops(objective, maxima, climb, tangents, firm)
     _release_bystanders(objective, maxima, free, firm)
     _finish_runs(objective, maxima, firm)
     _compare_along_ridges(objective, maxima, firm)
@@ -69,27 +72,34 @@ def _hold_until_regular(
     objective: Objective, climb: Climb, free: Flags
 ) -> tuple[Climb, Flags, Flags]:
     climb, firm = climb[np.arange(len(climb))], free.copy()
-    regular = is_regular(objective, climb)
-    while (items := np.flatnonzero(~regular & firm.any(axis=1) & np.isfinite(climb.value))).size:
-        local = objective.take(items)
-        firm[items, _weakest(local, climb[items], firm[items])] = False
-        climb[items] = newton(local, climb.point[items], firm[items], max_steps=50)
-        regular[items] = is_regular(local, climb[items])
+    regular, items = np.zeros(len(climb), bool), np.arange(len(climb))
+    while (items := items[np.isfinite(climb.value[items])]).size:
+        local, here = objective.take(items), climb[items]
+        misfit = _misfit(local, here, firm[items])
+        regular[items] = is_regular(local, here) & (misfit < _FAR_FROM_A_PARABOLA).all(axis=1)
+        # Of the coordinates that are far from a parabola, the most inflated one is held.
+        inflation = np.nan_to_num(np.log1p(np.linalg.norm(here.root, axis=2) * here.stiffness))
+        score = np.where(misfit < _FAR_FROM_A_PARABOLA, misfit, _FAR_FROM_A_PARABOLA + inflation)
+        going = ~regular[items] & firm[items].any(axis=1)
+        items = items[going]
+        if items.size:
+            firm[items, score[going].argmax(axis=1)] = False
+            climb[items] = newton(
+                objective.take(items), climb.point[items], firm[items], max_steps=50
+            )
     return climb, firm, regular
 
 
-def _weakest(objective: Objective, climb: Climb, firm: Flags) -> np.ndarray:
-    """Of the coordinates whose profile is far from its parabola, the most inflated one."""
-    step = 0.05
+def _misfit(objective: Objective, climb: Climb, firm: Flags) -> Floats:
+    """How far each firm coordinate's profile is from its parabola, as a log ratio; else -1."""
+    step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(climb.value)))[:, None]
     covariance = climb.root @ climb.root.transpose(0, 2, 1)
     se = np.linalg.norm(climb.root, axis=2)
-    offsets = step * covariance / np.where(firm, se, 1.0)[:, :, None]
+    offsets = covariance * (step / np.where(firm, se, 1.0))[:, :, None]
     sides = np.stack([objective.values_around(climb.point, k * offsets) for k in (1, -1)])
     ratio = (climb.value[:, None] - sides) / (step**2 / 2)
     misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
-    inflation = np.nan_to_num(np.log1p(se * climb.stiffness))
-    score = np.where(misfit > 3, 3 + inflation, misfit)
-    return np.where(firm, score, -1.0).argmax(axis=1)
+    return np.where(firm, misfit, -1.0)
 
 
 def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats, Floats]:
@@ -125,19 +135,28 @@ def _find_joint_runoff(
     maxima.pinned[items[runs]] = False
 
 
-def _centre_flat_tops(
-    objective: Objective, maxima: Maxima, climb: Climb, tangents: Floats, firm: Flags
+def centre_flat_tops(
+    objective: Objective, maxima: Maxima, climb: Climb, lines: Floats, firm: Flags
 ) -> None:
-    """Move to the middle of a flat top, as the median of an even sample does."""
+    """Move to the middle of a flat top, as the median of an even sample does.
+
+    Column j of `lines` is the direction in which pinned coordinate j may be flat.
+    """
     for coordinate in np.flatnonzero(maxima.pinned.any(axis=0)):
         items = np.flatnonzero(maxima.found & maxima.pinned[:, coordinate])
-        if not items.size:
-            continue
-        local, here, line = objective.take(items), climb[items], tangents[items, :, coordinate]
+        here, line = climb[items], lines[items, :, coordinate]
         here.point = maxima.point[items]
-        ahead, behind = (walk(local, here, k * line, firm[items], halvings=45) for k in (1, -1))
+        floor = here.value - 1e-13 * (1 + np.abs(here.value))
+        hair = 1e-8 * (1 + np.abs(here.point[:, [coordinate]])) * line
+        beside = objective.take(items).values_around(here.point, np.stack([hair, -hair], axis=1))
+        flat = (beside >= floor[:, None]).any(axis=1)
+        if not flat.any():
+            continue
+        items, here, line = items[flat], here[flat], line[flat]
+        local = objective.take(items)
+        ahead, behind = (walk(local, here, k * line, firm[items], exactly=True) for k in (1, -1))
         middle = here.point + line * (ahead.distance - behind.distance)[:, None] / 2
-        level = local.value(middle) >= here.value - 1e-12 * (1 + np.abs(here.value))
+        level = local.value(middle) >= floor[flat]
         maxima.point[items[level]] = middle[level]
 
 

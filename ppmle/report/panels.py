@@ -69,7 +69,7 @@ def arrange(
     rows = math.ceil(count / columns)
     width, height = size or {1: (4.6, 2.9), 2: (3.6, 2.6)}.get(columns, (2.8, 2.2))
     left = max([_LEFT, *(0.2 + _LETTER_WIDTH * _letters(label) for label in row_labels)])
-    width = max(width, left + 1.9)
+    width = max(width, left + 1.7)
     figure.set_size_inches(columns * width, rows * height)
     figure.cells = tuple(
         (index % columns * width, index // columns * height, width, height)

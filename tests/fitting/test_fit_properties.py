@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 import ppmle
 
@@ -82,3 +83,60 @@ def test_a_start_anywhere_reaches_the_same_maximum():
         initvals = {"beta": rng.normal(0, 20, 3), "k": 10 ** rng.uniform(-8, 14)}
         fit = ppmle.fit_mle(prepared, initvals=initvals)
         assert (fit.status, fit.loglik) == ("ok", pytest.approx(want, abs=1e-7)), initvals
+
+
+def separating_signs(signed_rows):
+    """By linear programming: each coefficient's sign in every best separation, or None."""
+    n, p = signed_rows.shape
+    bounds = [(None, None)] * p + [(0, 1)] * n
+    most = linprog(
+        np.r_[np.zeros(p), -np.ones(n)], np.c_[-signed_rows, np.eye(n)], np.zeros(n), bounds=bounds
+    )
+    separated = (most.x[p:] > 0.5).astype(float)
+    if not separated.any():
+        return None
+
+    def least(direction):
+        found = linprog(direction, -signed_rows, -separated, bounds=(None, None))
+        return found.fun if found.success else -np.inf
+
+    ranges = [(least(axis), -least(-axis)) for axis in np.eye(p)]
+    return [
+        1 if low > 1e-7 else -1 if high < -1e-7 else 0 if high - low < 1e-7 else np.nan
+        for low, high in ranges
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_separation_is_diagnosed_as_a_linear_programme_finds_it():
+    with pm.Model() as model:
+        eta = pm.Data("x", np.ones((14, 4))) @ pm.Normal("beta", shape=4)
+        pm.Bernoulli("y", logit_p=eta, observed=pm.Data("response", np.ones(14, int)))
+    prepared, seen = ppmle.prepare(model), set()
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = np.column_stack([np.ones(14), rng.normal(size=(14, 2)), np.arange(14) < 3])
+        y = (x @ rng.normal(0, 1.5, 4) + rng.logistic(size=14) > 0).astype(int)
+        pm.set_data({"x": x, "response": y}, model=model)
+        fit, signs = ppmle.fit_mle(prepared), separating_signs(x * (2 * y - 1)[:, None])
+        seen.add(fit.status)
+        assert fit.status == ("ok" if signs is None else "no_finite_maximum"), seed
+        for value, sign in zip(fit.estimate["beta"].values, signs or [0] * 4, strict=True):
+            assert np.isfinite(value) == (sign == 0), seed
+            assert abs(sign) != 1 or value == sign * np.inf, seed
+    assert len(seen) == 2
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_a_negative_binomial_has_a_maximum_just_when_the_counts_are_overdispersed():
+    with pm.Model() as model:
+        mu, alpha = pm.HalfNormal("mu", 5), pm.HalfNormal("alpha", 5)
+        pm.NegativeBinomial("y", mu=mu, alpha=alpha, observed=pm.Data("counts", np.ones(60, int)))
+    prepared = ppmle.prepare(model)
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        y = rng.poisson(10 ** rng.uniform(-0.5, 3), 60)
+        pm.set_data({"counts": y}, model=model)
+        fit = ppmle.fit_mle(prepared)
+        assert fit.status == ("ok" if y.var() > y.mean() else "no_finite_maximum"), seed
+        assert fit.estimate["mu"] == pytest.approx(y.mean(), rel=1e-5)
