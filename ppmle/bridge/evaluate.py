@@ -84,7 +84,7 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
     if traced is not None and any(isinstance(x, jax.Array) for x in inputs):
         return traced(node, inputs)
     if isinstance(op, CheckAndRaise):
-        return [inputs[0] if all(inputs[1:]) else inputs[0] + failed_check_value(node)]
+        return [inputs[0] if all(inputs[1:]) else np.full_like(inputs[0], failed_check_value(node))]
     if isinstance(op, CategoricalRV):  # its own sampler loops over the entries in Python
         generator, size, p = inputs
         uniform = generator.uniform(size=p.shape[:-1] if size is None else tuple(size))
@@ -97,7 +97,7 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
 
 
 def failed_check_value(node: Apply) -> float:
-    """What a failed check adds to its result: a log-density becomes -inf, other floats NaN."""
+    """What a failed check gives: -inf for a log-density, NaN for other floats."""
     if not node.outputs[0].dtype.startswith("float"):
         return 0
     return -np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan

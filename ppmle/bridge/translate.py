@@ -36,7 +36,7 @@ def translate(node: Apply, inputs: list[Any], *, guarded: bool = False) -> list[
     op = node.op
     if isinstance(op, CheckAndRaise):
         holds = jnp.all(jnp.array([jnp.all(condition) for condition in inputs[1:]]))
-        return [inputs[0] + jnp.where(holds, 0, failed_check_value(node))]
+        return [jnp.where(holds, inputs[0], failed_check_value(node))]
     if isinstance(op, Reshape):
         return [jnp.reshape(inputs[0], tuple(inputs[1]))]
     try:

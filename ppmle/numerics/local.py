@@ -99,8 +99,8 @@ def _diagnose(
         noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
         resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
         sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
-        if len(sound):
-            maxima[one] = diagnose_unbounded(local, sound[-1], climb[one], free[item])
+        if len(earlier := sound[np.abs(sound - path[-1]).max(axis=1) > 4]):
+            maxima[one] = diagnose_unbounded(local, earlier[-1], climb[one], free[item])
         decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
         if noisy[item] and not decided[item]:
             # Rounding can fake any height, so the climb is taken back to where it was sound.

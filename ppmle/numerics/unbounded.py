@@ -4,7 +4,7 @@ import numpy as np
 
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import Climb, collapsed, newton
-from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
 from ppmle.numerics.probes import is_regular
 
 
@@ -16,6 +16,8 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, climb: Climb, free:
     """
     maxima, firm, end = Maxima.unfound(climb.point), free.copy(), climb.point[0]
     travel = (end - anchor) * free
+    if not travel.any() or not _ends_in_breakdown(objective, climb, travel):
+        return maxima
     start = np.where(np.abs(travel) > 1, anchor, end)
     for leader in np.argsort(-np.abs(travel))[: min(12, np.count_nonzero(np.abs(travel) > 1))]:
         firm[leader] = False
@@ -50,6 +52,18 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, climb: Climb, free:
         maxima.flat[0] = np.diag(firm & ~running)
     maxima.found[0] = maxima.unbounded[0] = True
     return maxima
+
+
+def _ends_in_breakdown(objective: Objective, climb: Climb, travel: Floats) -> bool:
+    """Whether floating point stopped the climb. A steady rise can also end at a kink or a wall."""
+    end = climb.point
+    hair = diagonal(1e-12 * (np.abs(end) + 1e-3))
+    sides = np.stack([objective.values_around(end, k * hair) for k in (1, -1)])
+    needle = (np.isfinite(sides) & (np.abs(sides - climb.value) > 1e-2)).all(axis=0).any()
+    further = end + 3 * travel / np.abs(travel).max()
+    if needle or not (beyond := objective.value(further)[0]) < np.inf:
+        return True
+    return bool(beyond == -np.inf and not objective.ascent(further)[1].any())
 
 
 def _march(objective: Objective, start: Floats, stride: Floats, firm: Flags) -> list[Climb]:

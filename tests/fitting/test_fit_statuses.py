@@ -155,3 +155,25 @@ def test_no_false_alarm_beside_a_boundary():
         fit = ppmle.fit_mle()
     assert fit.status == "ok"
     assert (fit.estimate["mu"], fit.se()["mu"]) == pytest.approx((0.01, 1), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda: pm.Normal("y", 2.0, positive("sigma"), observed=[2.0, 2.0]),
+        lambda: pm.Normal("y", real("mu"), positive("sigma"), observed=np.zeros(5)),
+        lambda: pm.Exponential("y", positive("rate"), observed=[0.0, 0.0]),
+        lambda: pm.Beta("y", positive("a"), positive("b"), observed=[0.3, 0.3]),
+    ],
+)
+def test_data_with_no_spread_give_an_unbounded_likelihood(declare):
+    with pm.Model():
+        declare()
+        assert flagged("no_finite_maximum", "unbounded").loglik == np.inf
+
+
+def test_a_steady_rise_that_ends_at_a_distant_kink_is_not_unbounded():
+    y = 300 + RNG(0).laplace(0, 1, 21)
+    with pm.Model():
+        pm.Laplace("y", real("mu"), 1, observed=y)
+        assert flagged("nonregular", "mu").estimate["mu"] == pytest.approx(np.median(y), rel=1e-12)
