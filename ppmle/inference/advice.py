@@ -6,25 +6,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
 
 from ppmle.errors import PpmleError
-from ppmle.inference import curves
 from ppmle.inference.arguments import critical_z
-from ppmle.inference.calibration import refit
+from ppmle.inference.calibrated import USUAL_REPS, Plan, calibrated_limits
 from ppmle.inference.fit import Fit
-from ppmle.inference.profile import profile_limits
 from ppmle.inference.quadratic import MOST_BEND, Shape, profiled_shape, screened_shape
-from ppmle.inference.reading import State, read
-from ppmle.inference.replicates import simulated_batches
+from ppmle.inference.reading import State
 from ppmle.inference.significance import Test
 from ppmle.inference.solution import Solution
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 WRONG_MODEL_P = 0.01
 _SAME_SE = 0.05  # a sandwich this close to the model's own standard error changes nothing
-_LEAST_REPS, _USUAL_REPS = 199, 999
-_MOST_CALIBRATED = 6
+_LEAST_REPS = 199
 
 IRREGULAR = {
     State.ENTANGLED: "depends on a non-regular parameter",
@@ -71,7 +66,7 @@ def advise(
     solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit)
     estimate, se = solution.reading.estimate[0, entries], solution.reading.se[0, entries]
     shape, profiled = _shapes(solution, entries, z, budget)
-    count = min(budget, _USUAL_REPS) if reps is None else reps
+    count = min(budget, USUAL_REPS) if reps is None else reps
     test, untested = _model_test(fit, count, seed)
     sandwich = _sandwich(fit, cluster)[entries]
     cases = {
@@ -94,8 +89,12 @@ def advise(
     spread = np.select([quote == "wald", quote == "sandwich"], [se, sandwich], np.nan)
     table = _table(estimate, spread, z, reason, quote, shape, profiled, sandwich)
     worst_first = np.argsort(np.nan_to_num(shape.coverage, nan=0.0), kind="stable")
-    rows = worst_first[quote[worst_first] == "profile"][: max(budget // 20, 6)]
-    simulated = _add_profiles(table, fit, entries, rows, ci_prob, reps, seed)
+    rows = worst_first[quote[worst_first] == "profile"][: max(budget // 10, 8)]
+    simulated = 0
+    if rows.size:
+        plan = Plan(ci_prob=ci_prob, reps=reps, budget=budget, seed=seed)
+        found, simulated = calibrated_limits(solution, entries[rows], shape[rows], plan)
+        table.loc[rows, list(found)] = found.to_numpy()
     return Advice(table=table, model_test=test, untested=untested, reps=simulated)
 
 
@@ -121,27 +120,26 @@ def _table(
         "profiled": profiled,
         "sandwich_se": sandwich,
     }
-    later = ("cutoff", "coverage_wald", "coverage_profile")
+    later = ("shift", "cutoff", "coverage_wald", "coverage_profile")
     return pd.DataFrame(columns | dict.fromkeys(later, np.nan))
 
 
 def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tuple[Shape, Flags]:
-    """All are screened, and as many as is cheap are profiled, the most suspect first."""
-    bend, coverage = np.full((2, len(entries)), np.nan)
-    profiled, rows = (
-        np.zeros(len(entries), bool),
-        np.flatnonzero(solution.reading.se[0, entries] > 0),
-    )
+    """As many as is cheap are profiled, the most suspect first. The rest are only screened."""
+    shape, profiled = Shape(*np.full((4, len(entries)), np.nan)), np.zeros(len(entries), bool)
+    rows = regular = np.flatnonzero(solution.reading.se[0, entries] > 0)
     most = int(np.clip(min(budget // 2, 2e7 // solution.point.size**2), 6, 400))
-    if len(rows) > most:
-        quick = screened_shape(solution, entries[rows], z)
-        bend[rows], coverage[rows] = quick.bend[0], quick.coverage[0]
-        rows = rows[np.argsort(-np.nan_to_num(quick.bend[0], nan=np.inf))[:most]]
+    if len(regular) > most:
+        shape[regular] = screened_shape(solution, entries[regular], z)[0]
+        rows = regular[np.argsort(-np.nan_to_num(shape.bend[regular], nan=np.inf))[:most]]
     if rows.size:
-        objective = solution.density.objective()
-        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z)
-        bend[rows], coverage[rows], profiled[rows] = full.bend[0], full.coverage[0], True
-    return Shape(bend, coverage), profiled
+        objective, screened = solution.density.objective(), shape.coverage[rows]
+        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z)[0]
+        # The screen cannot see the other parameters, so it borrows their usual effect.
+        shape.coverage[regular] -= np.median(np.nan_to_num(screened - full.coverage))
+        shape.stretch[regular] = np.median(full.stretch)
+        shape[rows], profiled[rows] = full, True
+    return shape, profiled
 
 
 def _model_test(fit: Fit, reps: int, seed: int) -> tuple[Test | None, str]:
@@ -180,58 +178,3 @@ def _rivalled(solution: Solution, entries: Indices, z: float) -> Flags:
             values = solution.density.quantities.values(rival.point)[0]
             outside |= (np.abs(values - reading.estimate[0]) > z * reading.se[0])[entries]
     return outside
-
-
-def _add_profiles(
-    table: pd.DataFrame,
-    fit: Fit,
-    entries: Indices,
-    rows: Indices,
-    ci_prob: float,
-    reps: int | None,
-    seed: int,
-) -> int:
-    """Fill in these rows' profile intervals, and return how many data sets calibrated them."""
-    if not rows.size:
-        return 0
-    solution, budget, count = fit.solution, affordable_refits(fit), 0
-    level = curves.Calibration(ci_prob, max(reps or 400, int(5 / (1 - ci_prob)) + 1), seed)
-    cutoffs = level.cutoffs(solution, entries[rows, None])
-    some = min(len(rows), _MOST_CALIBRATED)
-    wanted = min(budget // (1 + some), _USUAL_REPS) if reps is None else reps
-    if fit.status == "ok" and wanted * (1 - ci_prob) >= 10:
-        with suppress(PpmleError):  # a model that cannot draw data keeps the chi-square's cutoff
-            statistics, wald = _simulate(solution, entries[rows[:some]], ci_prob, wanted, seed)
-            covered, count = np.mean(statistics <= cutoffs[:some, None], axis=1), wanted
-            off = np.abs(covered - ci_prob) > 2 * np.sqrt(ci_prob * (1 - ci_prob) / count)
-            quantiles = np.quantile(statistics, ci_prob, axis=1, method="higher")
-            # A cutoff is only ever raised: discrete data make a lower one miss at nearby truths.
-            raised = off & np.isfinite(quantiles) & (quantiles > chi2.ppf(ci_prob, 1))
-            cutoffs[:some] = np.where(raised, quantiles, cutoffs[:some])
-            table.loc[rows[:some], ["coverage_wald", "coverage_profile"]] = np.c_[wald, covered]
-    limits = profile_limits(solution, entries[rows], cutoffs, watch=False)
-    table.loc[rows, ["lower", "upper", "cutoff"]] = np.c_[limits, cutoffs]
-    return count
-
-
-def _simulate(
-    solution: Solution, entries: Indices, ci_prob: float, reps: int, seed: int
-) -> tuple[Floats, Floats]:
-    """In data drawn from the fit: each entry's LR statistics, and its Wald interval's coverage.
-
-    A data set that gives no interval counts as a miss.
-    """
-    truth, z = solution.reading.estimate[0], critical_z(ci_prob)
-    statistics, covered = [], []
-    for batch in simulated_batches(
-        solution.density, solution.point, reps, np.random.default_rng(seed)
-    ):
-        best = refit(solution, batch)
-        held = [
-            refit(solution, batch, solution.point, one, truth[one], value_only=True).supremum
-            for one in entries[:, None, None]
-        ]
-        statistics.append(np.nan_to_num(2 * (best.supremum - held), nan=np.inf, posinf=np.inf))
-        reading = read(solution.density.quantities, best)
-        covered.append((np.abs(reading.estimate - truth) <= z * reading.se)[:, entries])
-    return np.concatenate(statistics, axis=1), np.concatenate(covered).mean(axis=0)

@@ -26,8 +26,10 @@ from ppmle.inference.laplace import posterior_mode
 from ppmle.inference.lineup import Lineup
 from ppmle.inference.marginals import Laplace
 from ppmle.inference.mixing import Mixing
+from ppmle.inference.outset import MOST_EXPLORED
 from ppmle.inference.posterior import Settings, judge_tree, make_sampler, posterior_tree
 from ppmle.inference.sampler import Sampler
+from ppmle.inference.solution import solve
 from ppmle.inference.supplements import Request, Supplements, attempt, supplement
 from ppmle.naming import listed
 from ppmle.progress import progress
@@ -201,9 +203,7 @@ class _Work:
             return None, None
         initvals = self.settings.initvals
         mode = mle if self.prior == "flat" else None
-        mode = mode or attempt(
-            self.omitted, "MAP", lambda: fit_map(self.prepared, initvals=initvals)
-        )
+        mode = mode or attempt(self.omitted, "MAP", lambda: self._map(density, sampler))
         if mode is None or (self.prior == "flat" and "posterior" in self.omitted):
             return mode, None
 
@@ -219,6 +219,14 @@ class _Work:
             return Laplace(found, self.seed)
 
         return mode, attempt(self.omitted, "Laplace approximation", centre)
+
+    def _map(self, density: Density, sampler: Sampler | None) -> Fit:
+        """Where the sampler's search met only one mode, that search need not be repeated."""
+        peak = sampler and sampler.outset.mode
+        if not peak or peak.search.rivals or density.space.size > MOST_EXPLORED:
+            return fit_map(self.prepared, initvals=self.settings.initvals)
+        solution = solve(density, peak.point, explore=False)
+        return Fit(method="MAP", prepared=self.prepared, solution=solution)
 
     def _posterior(
         self, posterior: Any, given: xr.DataTree | None, sampler: Sampler | None

@@ -14,6 +14,7 @@ import xarray as xr
 from ppmle.files import check_writable
 from ppmle.inference import curves, saved
 from ppmle.inference.advice import CONSTANT, Advice, advise, affordable_refits
+from ppmle.inference.calibrated import Plan
 from ppmle.inference.fit import Fit
 from ppmle.inference.labelling import VarNames, name_list
 from ppmle.inference.laplace import laplace_tree
@@ -101,13 +102,13 @@ class Comparison:
         """For each entry with an MLE: is Wald's interval `approved`, and which one to `quote`."""
         if self.advice is None:
             return pd.DataFrame(index=self.lineup.index[:0])
-        return self.advice.table.set_axis(self.lineup.index[self.fitted_rows])
+        return self.advice.table.set_axis(self.lineup.index[self.lineup.fitted_rows])
 
     def normality(self) -> pd.DataFrame:
         """The profile's departure from the Wald line, and the posterior's from the Laplace."""
         shape = np.full((len(self.lineup.index), 2), np.nan)
         if self.advice is not None:
-            shape[self.fitted_rows] = self.advice.table[["bend", "implied_coverage"]]
+            shape[self.lineup.fitted_rows] = self.advice.table[["bend", "implied_coverage"]]
         table = self.lineup.distances.assign(bend=shape[:, 0], implied_coverage=shape[:, 1])
         return table[["bend", "implied_coverage", "distance", "distance_by_chance"]]
 
@@ -233,13 +234,15 @@ class Comparison:
         return rows[rows >= 0]
 
     def quoted_rows(self, most: int) -> Indices:
-        """Of the rows that have an MLE and vary, the `most` that are furthest from normal."""
+        """Of the rows that have an MLE and vary, the `most` least normal, then largest."""
         if self.advice is None:
-            return self.fitted_rows
+            return self.lineup.fitted_rows
         table = self.advice.table
-        order = np.lexsort((-table["bend"].fillna(np.inf), table["approved"]))
+        size = table["estimate"].abs() / (table["upper"] - table["lower"])
+        weight = size.where(table["approved"], table["bend"])
+        order = np.lexsort((-weight.fillna(np.inf), table["approved"]))
         order = order[table["reason"].to_numpy()[order] != CONSTANT]
-        return np.sort(self.fitted_rows[order[:most]])
+        return np.sort(self.lineup.fitted_rows[order[:most]])
 
     def profiles(self, rows: Indices) -> list[curves.Profile]:
         """The profiles of those rows that have one."""
@@ -249,16 +252,12 @@ class Comparison:
         entries = entries[(entries >= 0) & ~np.isnan(solution.reading.estimate[0, entries])]
         if not (entries := entries[solution.reading.se[0, entries] != 0]).size:
             return []
-        points = 21 if affordable_refits(self.mle) > 200 else 9
-        level = curves.Calibration(
-            self.ci_prob, max(400, int(6 / (1 - self.ci_prob))), self.random_seed
-        )
+        budget = affordable_refits(self.mle)
+        level = Plan(
+            ci_prob=self.ci_prob, reps=self.request.reps, budget=budget, seed=self.random_seed
+        ).level
+        points = 21 if budget > 200 else 7
         return list(curves.curves(self.mle, solution, entries, level, points, False).values())
-
-    @cached_property
-    def fitted_rows(self) -> Indices:
-        """The rows of `summary` that are functions of the likelihood's parameters."""
-        return np.flatnonzero(self.lineup.positions(self.mle.solution) >= 0 if self.mle else [])
 
     @cached_property
     def advice(self) -> Advice | None:
@@ -267,7 +266,7 @@ class Comparison:
         with progress("Checking the intervals", None, self.progressbar):
             return advise(
                 self.mle,
-                self.lineup.positions(self.mle.solution)[self.fitted_rows],
+                self.lineup.positions(self.mle.solution)[self.lineup.fitted_rows],
                 ci_prob=self.ci_prob,
                 cluster=self.request.cluster,
                 reps=self.request.reps,

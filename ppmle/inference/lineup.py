@@ -19,6 +19,7 @@ from ppmle.numerics.objective import Floats, Indices
 _QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
 _BAND = 3.0  # standard errors: all 25 points stay inside about 95% of the time
 _MOST_DIAGNOSED = 500
+_AGREEING = 0.3  # standard errors of shift, plus the log of the ratio of spreads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +140,21 @@ class Lineup:
 
     def focus(self, count: int) -> Indices:
         """The rows that matter most, in the model's order."""
-        return np.sort(self._ranking[:count])
+        return np.sort(self._ranking[np.isin(self._ranking, self.main_rows)][:count])
+
+    @cached_property
+    def fitted_rows(self) -> Indices:
+        """The rows that are functions of the likelihood's parameters."""
+        return np.flatnonzero(self.positions(self.mle.solution) >= 0 if self.mle else [])
+
+    @property
+    def main_rows(self) -> Indices:
+        """All but the group effects, unless there is nothing else."""
+        return self.fitted_rows if self.fitted_rows.size else np.arange(len(self.entries))
+
+    def tabled(self, count: int) -> Indices:
+        """Like `focus`, but with the constants too if there is room for all."""
+        return self.main_rows if len(self.main_rows) <= count else self.focus(count)
 
     @cached_property
     def _ranking(self) -> Indices:
@@ -157,6 +172,8 @@ class Lineup:
         with np.errstate(all="ignore"):
             other = np.where(np.isnan(mean), mode, mean)
             apart = np.nan_to_num(np.abs(other - mle) / se) + np.nan_to_num(np.abs(np.log(sd / se)))
+            # Where the methods agree, the estimates furthest from zero come first.
+            apart = np.where(apart > _AGREEING, apart, -1 / (1 + np.abs(mle / se)))
             fitted = self.positions(self.mle.solution) >= 0 if self.mle else np.zeros(len(se), bool)
             outlying = np.nan_to_num(np.abs(other - np.median(other)) / sd)
             constant = (se == 0) | (sd <= 1e-14 * np.abs(mean))

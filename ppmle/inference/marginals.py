@@ -42,7 +42,7 @@ class Laplace:
         x = quantities.values(self._points(np.outer(_STEPS, direction)))[:, entry]
         index = self._noise[:200] @ direction
         mismatch = np.abs(np.interp(index, _STEPS, x) - self.values[:200, entry])
-        slope = np.gradient(x, _STEPS)
+        slope = np.gradient(x, _STEPS, edge_order=2)
         if not (np.diff(x) > 0).all() or (mismatch > 0.01 * np.interp(index, _STEPS, slope)).any():
             return None
         return x, np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) / slope

@@ -105,7 +105,8 @@ def make_sampler(
     density = prepared.posterior(flat=prior == "flat")
     sampler = Sampler(density, density.start(initvals))
     if prior == "flat":
-        check_proper(sampler, [rv.name for rv in prepared.roles.random])
+        effects = [rv.name for rv in prepared.roles.random]
+        check_proper(sampler.density, sampler.start, sampler.outset, effects)
     return sampler
 
 

@@ -9,9 +9,10 @@ from collections.abc import Collection
 import numpy as np
 
 from ppmle.bridge.density import Density
+from ppmle.bridge.target import MOST_PARAMETERS
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.findings import describe
-from ppmle.inference.sampler import Sampler
+from ppmle.inference.outset import Outset
 from ppmle.inference.solution import solve
 from ppmle.naming import listed
 from ppmle.numerics.local import maximise
@@ -25,13 +26,12 @@ _LINEAR_STEPS = 10.0 ** np.arange(0.5, 6)
 _REMEDY = "Use prior='declared', with a proper prior on it, or more data."
 
 
-def check_proper(sampler: Sampler, effects: Collection[str]) -> None:
+def check_proper(density: Density, start: Floats, outset: Outset, effects: Collection[str]) -> None:
     """Raise a `ModelError` that names the cause. `effects` are the variables that keep a prior."""
-    density, outset = sampler.density, sampler.outset
-    if outset.root.ndim == 1:
+    if outset.mode is None and not effects and start.size <= MOST_PARAMETERS:
+        _check_mode(density, start)
+    if outset.root.ndim == 1:  # too many coordinates for a Hessian at each step into the tails
         return
-    if outset.mode is None and not effects:
-        _check_mode(density, sampler.start)
     owners = np.array(density.space.labels.owners)
     graphs = density.target.graphs
     bounded = np.array([graphs.transforms[graphs.model[name]] is not None for name in owners])
@@ -104,10 +104,10 @@ def _heavy_tails(
         # Mass per unit of the logarithm, which a transformed coordinate is already.
         mass = maxima.value + volume + np.where(logged, 0.0, np.log(distance))[rows]
         masses[stage, rows] = np.where(maxima.found & ~maxima.unbounded, mass, np.nan)
-        # A tail that is falling fast is done with; the nearest stretch may still be the peak.
-        falling = masses[stage, rows] < masses[stage - 1, rows] - 8 if stage > 1 else False
-        levelling = stage > 1 and np.diff(masses[stage - 2 : stage + 1, rows], 2, axis=0)[0] > 1
-        rows = rows[np.isfinite(maxima.value) & ~(falling & ~np.asarray(levelling))]
+        # A linear tail that falls ever faster is done with. A shape's can level off very late.
+        falls = -np.diff(masses[max(stage - 2, 0) : stage + 1, rows], axis=0)
+        plunging = (falls[-1] > 8) & (falls[-1] > 3 * falls[0]) & ~logged[rows] if stage else False
+        rows = rows[np.isfinite(maxima.value) & np.logical_not(plunging)]
         if not rows.size:
             break
     return coordinates[masses[-1] > masses[-2] - 0.1]

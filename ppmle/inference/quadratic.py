@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from ppmle.inference.reading import read
 from ppmle.inference.solution import Solution
+from ppmle.numerics.batch import Batch
 from ppmle.numerics.local import maximise
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
@@ -16,8 +17,8 @@ MOST_BEND = 0.4
 MOST_MISS = 1.3  # times the nominal share of misses: 6.5% for a 95% interval
 
 
-@dataclass(frozen=True)
-class Shape:
+@dataclass
+class Shape(Batch):
     """For each problem and entry, the likelihood at the two Wald limits.
 
     `bend` is the larger gap between the signed root of the profile and the Wald line. `coverage`
@@ -27,6 +28,8 @@ class Shape:
 
     bend: Floats
     coverage: Floats
+    shift: Floats  # the adjustment moves the signed root's centre by this,
+    stretch: Floats  # and its critical value by this
 
     def holds(self, ci_prob: float) -> Flags:
         """Whether the Wald interval can be quoted."""
@@ -93,4 +96,9 @@ def _log_volume(roots: Floats, rank: int) -> Floats:
 
 def _shape(roots: Floats, growth: Floats, z: float) -> Shape:
     adjusted = roots - growth / np.maximum(roots, 1e-3)
-    return Shape(np.abs(roots - z).max(axis=2), 1 - ndtr(-adjusted).sum(axis=2))
+    return Shape(
+        bend=np.abs(roots - z).max(axis=2),
+        coverage=1 - ndtr(-adjusted).sum(axis=2),
+        shift=(growth[..., 1] - growth[..., 0]) / (2 * z),
+        stretch=growth.mean(axis=2) / z,
+    )

@@ -110,23 +110,19 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str
 
 
 def _on_coverage(profiled: pd.DataFrame, ci_prob: float) -> Iterator[str]:
-    simulated = profiled.dropna(subset="coverage_wald")
-    if len(simulated):
-        raised = simulated[simulated["cutoff"] > chi2.ppf(ci_prob, 1) + 1e-9]
-        which = "the latter" if len(raised) == len(profiled) else f"that of {_names(raised)}"
+    if len(simulated := profiled.dropna(subset="coverage_wald")):
         yield (
             f"In data simulated from the fit, Wald intervals covered "
             f"{_span(simulated['coverage_wald'])} of the time and ordinary profile intervals "
-            f"{_span(simulated['coverage_profile'])}"
-            + (f", so {which} is widened here to cover {_level(ci_prob)}." if len(raised) else ".")
+            f"{_span(simulated['coverage_profile'])}."
         )
-    if len(
-        plain := profiled[profiled["coverage_wald"].isna() & (profiled["reason"] == advice.BIASED)]
-    ):
-        yield (
-            f"Simulation has not checked the profile interval of {_names(plain)}, which can share "
-            "that fault: a study with ppmle.simulate will show."
-        )
+    if len(changed := profiled[is_calibrated(profiled, ci_prob)]):
+        yield f"The limits for {_names(changed)} are calibrated to cover {_level(ci_prob)}."
+
+
+def is_calibrated(intervals: pd.DataFrame, ci_prob: float) -> pd.Series:
+    """Whether each profile interval differs from the ordinary one."""
+    return (intervals["cutoff"] > chi2.ppf(ci_prob, 1) + 1e-6) | (intervals["shift"].abs() > 0)
 
 
 def _on_posterior(comparison: "Comparison") -> Iterator[str]:

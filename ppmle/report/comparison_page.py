@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmle.bridge.groups import model_text
 from ppmle.formatting import format_number, format_percent
+from ppmle.inference.advice import affordable_refits
 from ppmle.inference.comparison import MOST_PANELS, MOST_ROWS, Comparison
 from ppmle.inference.verdict import MOST_PARETO_K
 from ppmle.progress import progress
@@ -26,6 +27,7 @@ from ppmle.report.page import (
     Paragraph,
     Section,
 )
+from ppmle.report.pooling import pooling_section
 from ppmle.report.render import save_html
 from ppmle.report.study_page import study_section
 from ppmle.report.subject import Subject, or_omitted
@@ -42,10 +44,12 @@ def verdict_section(subject: Subject) -> Section:
         blocks.append(Callout(" ".join(verdict.posterior), title="The posterior", tone="warning"))
     elif verdict.posterior:
         blocks.append(Paragraph(" ".join(verdict.posterior)))
-    if len(fitted := comparison.fitted_rows):
+    if len(fitted := comparison.lineup.fitted_rows):
         rows = comparison.quoted_rows(_MOST_BARS)
         if len(rows) < len(fitted) - (comparison.intervals()["reason"] == "constant").sum():
-            said = f"Of {len(fitted):,} estimates, these are the {len(rows)} furthest from normal."
+            said = (
+                f"Of {len(fitted):,} estimates, these {len(rows)} are the least normal or largest."
+            )
             blocks.append(Paragraph(f"{said} The last section has them all."))
         blocks.append(tables.quote_table(comparison, rows))
     return Section("Verdict", blocks)
@@ -75,8 +79,8 @@ def model_section(subject: Subject) -> Section:
 
 
 def estimates_section(subject: Subject) -> Section:
-    comparison, total = subject.comparison, len(subject.comparison.lineup.index)
-    rows = np.arange(total) if total <= MOST_ROWS else subject.rows(MOST_ROWS)
+    comparison = subject.comparison
+    rows = comparison.lineup.tabled(MOST_ROWS)
     blocks = [
         *subject.selection(MOST_ROWS, "The table shows"),
         tables.estimates_table(comparison, rows),
@@ -118,11 +122,13 @@ def overlays_section(subject: Subject) -> Section:
 
 def normality_section(subject: Subject) -> Section:
     comparison, few = subject.comparison, subject.rows(MOST_PANELS)
+    cheap = comparison.mle is None or affordable_refits(comparison.mle) > 50
+    profiled = comparison.quoted_rows(MOST_PANELS if cheap else 2)
     blocks = [
         *subject.selection(MOST_PANELS, "The panels show"),
         or_omitted(
             "the profiles",
-            lambda: normality_figures.signed_roots(comparison, comparison.quoted_rows(MOST_PANELS)),
+            lambda: normality_figures.signed_roots(comparison, profiled),
         ),
         or_omitted(
             "the Q-Q plots", lambda: normality_figures.quantile_plots(comparison.lineup, few)
@@ -157,6 +163,11 @@ def gap_section(subject: Subject) -> Section:
     return Section("Why the posterior differs", blocks)
 
 
+def effects_section(subject: Subject) -> Section:
+    fit = subject.comparison.mle
+    return pooling_section(fit, subject.comparison.posterior) if fit else Section("Effects", [])
+
+
 def simulation_section(subject: Subject) -> Section:
     comparison, fit = subject.comparison, subject.comparison.mle
     if fit is None or not subject.study:
@@ -168,9 +179,9 @@ def simulation_section(subject: Subject) -> Section:
 def appendix_section(subject: Subject) -> Section:
     comparison = subject.comparison
     rows, blocks = np.arange(len(comparison.lineup.index)), []
-    if len(comparison.fitted_rows) > _MOST_BARS:
+    if len(comparison.lineup.fitted_rows) > _MOST_BARS:
         blocks.append(tables.quote_table(comparison, rows, "What to quote, for every estimate"))
-    if len(rows) > MOST_ROWS:
+    if len(rows) > len(comparison.lineup.tabled(MOST_ROWS)):
         blocks.append(tables.estimates_table(comparison, rows, "Every estimate"))
     return Section("Full tables", blocks)
 
@@ -183,6 +194,7 @@ SECTIONS: tuple[Callable[[Subject], Section], ...] = (
     normality_section,
     gap_section,
     tests_section,
+    effects_section,
     simulation_section,
     methods_section,
     appendix_section,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
 
 from ppmle.formatting import (
     format_estimate,
@@ -16,6 +15,7 @@ from ppmle.formatting import (
 )
 from ppmle.inference.significance import Test
 from ppmle.inference.supplements import tests_table
+from ppmle.inference.verdict import is_calibrated
 from ppmle.numerics.objective import Indices
 from ppmle.report.page import Table
 
@@ -55,9 +55,9 @@ def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estim
 
 def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to quote") -> Table:
     """For those of the rows that have an MLE."""
-    frame = comparison.intervals().iloc[np.isin(comparison.fitted_rows, rows)]
-    se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.fitted_rows, rows)]
-    raised = frame["cutoff"] > chi2.ppf(comparison.ci_prob, 1) + 1e-9
+    frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
+    se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
+    raised = is_calibrated(frame, comparison.ci_prob)
     kinds = [
         _QUOTES[q] + (", calibrated" if up else "")
         for q, up in zip(frame["quote"], raised, strict=True)
@@ -69,17 +69,21 @@ def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to q
     }
     if not frame["approved"].all():
         columns["Why not Wald"] = list(frame["reason"])
-    note = "A calibrated interval takes its cutoff from data simulated at the MLE."
-    return Table(
-        frame, title=title, note=note * bool(raised.any()), shown=pd.DataFrame(columns, frame.index)
-    )
+    notes = {
+        "A calibrated interval is corrected for small-sample bias and spread.": raised,
+        "Some profiles would have been slow, and are left to ppmle fit --interval profile.": (
+            (frame["quote"] == "profile") & frame["cutoff"].isna()
+        ),
+    }
+    note = " ".join(text for text, applies in notes.items() if applies.any())
+    return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
 
 
 def normality_table(comparison: "Comparison", rows: Indices) -> Table:
     frame = comparison.normality()
     for name in ("coverage_wald", "coverage_profile"):
         values = np.full(len(frame), np.nan)
-        values[comparison.fitted_rows] = comparison.intervals().get(name, np.nan)
+        values[comparison.lineup.fitted_rows] = comparison.intervals().get(name, np.nan)
         frame[name] = values
     frame = frame.iloc[rows].dropna(how="all").dropna(how="all", axis=1)
     columns = {

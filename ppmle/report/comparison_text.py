@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ppmle.report.comparison_tables import estimates_table, quote_table
 from ppmle.report.exports import text_table
 from ppmle.report.fit_text import aligned, wrapped
@@ -64,8 +62,7 @@ def _table_html(table: Table) -> str:
 
 
 def _tables(comparison: "Comparison") -> list[Table]:
-    total = len(comparison.lineup.index)
-    rows = np.arange(total) if total <= _MOST_ROWS else comparison.rows(None, _MOST_ROWS)
+    rows = comparison.lineup.tabled(_MOST_ROWS)
     quoted = comparison.quoted_rows(_MOST_ROWS)
     return [
         *([quote_table(comparison, quoted)] if quoted.size else []),
@@ -74,7 +71,7 @@ def _tables(comparison: "Comparison") -> list[Table]:
 
 
 def _remarks(comparison: "Comparison") -> list[str]:
-    total = len(comparison.lineup.index)
-    cut = f"These are the {_MOST_ROWS} of {total:,} rows that matter most; the summary has all."
+    total, shown = len(comparison.lineup.index), len(comparison.lineup.tabled(_MOST_ROWS))
+    cut = f"These are the {shown} of {total:,} rows that matter most; the summary has all."
     left_out = [f"Left out: {what}. {reason}" for what, reason in comparison.omitted.items()]
-    return [cut] * (total > _MOST_ROWS) + left_out
+    return [cut] * (total > shown) + left_out

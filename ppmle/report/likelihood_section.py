@@ -38,7 +38,7 @@ def tests_section(subject: Subject) -> Section:
     ]
     if (
         any(isinstance(block, Table) for block in blocks)
-        and len(comparison.fitted_rows) > _MOST_ROWS
+        and len(comparison.lineup.fitted_rows) > _MOST_ROWS
     ):
         blocks = [*subject.selection(_MOST_ROWS, "These tables show"), *blocks]
     return Section("Tests and other standard errors", blocks)

@@ -39,8 +39,8 @@ class Subject:
         """A sentence that says so, if `most` rows are not all."""
         total = len(self.rows(len(self.comparison.lineup.index)))
         text = (
-            f"{what} {most} of the {total:,} quantities: first each variable's entry on which the "
-            "methods differ most, then the rest by that difference."
+            f"{what} {most} of the {total:,} quantities: those on which the methods differ "
+            "most, and then those furthest from zero, with at least one of each variable."
         )
         return [Paragraph(text)] if total > most else []
 

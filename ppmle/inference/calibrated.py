@@ -1,0 +1,99 @@
+"""Profile intervals that keep their coverage in small samples and beside many parameters."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ppmle.errors import PpmleError
+from ppmle.inference.arguments import critical_z
+from ppmle.inference.calibration import refit
+from ppmle.inference.curves import Calibration
+from ppmle.inference.profile import profile_limits
+from ppmle.inference.quadratic import Shape
+from ppmle.inference.reading import read
+from ppmle.inference.replicates import simulated_batches
+from ppmle.inference.solution import Solution
+from ppmle.numerics.objective import Floats, Indices
+
+USUAL_REPS = 999
+_MOST_SIMULATED = 6
+_LEAST_SHIFT, _LEAST_STRETCH = 0.25, 0.05  # a smaller one costs under a point of coverage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    ci_prob: float
+    reps: int | None  # None for as many as `budget` refits allow
+    budget: int
+    seed: int
+
+    @property
+    def level(self) -> Calibration:
+        """For the cutoff at a jump, which has to be simulated whatever the budget."""
+        least = int(np.ceil(6 / (1 - self.ci_prob)))
+        return Calibration(self.ci_prob, max(self.reps or USUAL_REPS, least), self.seed)
+
+
+def calibrated_limits(
+    solution: Solution, entries: Indices, shape: Shape, plan: Plan
+) -> tuple[pd.DataFrame, int]:
+    """The limits where the signed root is `shift` +- sqrt(`cutoff`), and the replicates used.
+
+    Both start from the adjustment for the other parameters. For the first few entries, the cutoff
+    is then raised as far as data simulated from the fit show that it must be.
+    """
+    ci_prob, z, regular = plan.ci_prob, critical_z(plan.ci_prob), solution.status == "ok"
+    shift = np.where(regular & (np.abs(shape.shift) > _LEAST_SHIFT), shape.shift, 0.0)
+    reach = np.sqrt(plan.level.cutoffs(solution, entries[:, None]))
+    reach += np.where(regular & (shape.stretch > _LEAST_STRETCH), shape.stretch, 0.0)
+    coverages, used = np.full((2, len(entries)), np.nan), 0
+    some = min(len(entries), _MOST_SIMULATED)
+    reps = min(plan.budget // (1 + some), USUAL_REPS) if plan.reps is None else plan.reps
+    if regular and reps * (1 - ci_prob) >= 10:
+        with suppress(PpmleError):  # a model that cannot draw data keeps the cutoffs above
+            roots, coverages[0, :some] = _simulate(solution, entries[:some], z, reps, plan.seed)
+            coverages[1, :some], used = np.mean(np.abs(roots) <= z, axis=1), reps
+            misses = np.abs(roots - shift[:some, None])
+            covered = np.mean(misses <= reach[:some, None], axis=1)
+            needed = np.quantile(misses, ci_prob, axis=1, method="higher")
+            # Never lowered: with discrete data, a lower one would miss at truths close by.
+            short = covered < ci_prob - np.sqrt(ci_prob * (1 - ci_prob) / reps)
+            reach[:some] = np.where(short & np.isfinite(needed), needed, reach[:some])
+    lower, upper = _at_signed_roots(solution, entries, shift - reach, shift + reach)
+    columns = {"lower": lower, "upper": upper, "shift": shift, "cutoff": reach**2}
+    simulated = {"coverage_wald": coverages[0], "coverage_profile": coverages[1]}
+    return pd.DataFrame(columns | simulated), used
+
+
+def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Floats) -> Floats:
+    """A large bias can put both limits on one side of the estimate."""
+    if np.array_equal(low, -high, equal_nan=True):
+        return profile_limits(solution, entries, high**2, watch=False).T
+    roots = np.concatenate([low, high])
+    both = profile_limits(solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4), watch=False)
+    return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
+
+
+def _simulate(
+    solution: Solution, entries: Indices, z: float, reps: int, seed: int
+) -> tuple[Floats, Floats]:
+    """In data drawn from the fit: each entry's signed roots at the truth, and Wald's coverage.
+
+    A data set that gives no interval counts as a miss.
+    """
+    density, point, truth = solution.density, solution.point, solution.reading.estimate[0]
+    roots, covered = [], []
+    for batch in simulated_batches(density, point, reps, np.random.default_rng(seed)):
+        best = refit(solution, batch)
+        held = [
+            refit(solution, batch, point, one, truth[one], value_only=True).supremum
+            for one in entries[:, None, None]
+        ]
+        reading = read(density.quantities, best)
+        errors = (truth - reading.estimate)[:, entries]
+        sizes = np.sqrt(2 * np.maximum(best.supremum - held, 0))
+        roots.append(np.where(np.isnan(sizes), np.inf, np.copysign(sizes, errors.T)))
+        covered.append(np.abs(errors) <= z * reading.se[:, entries])
+    return np.concatenate(roots, axis=1), np.concatenate(covered).mean(axis=0)

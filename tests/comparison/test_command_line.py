@@ -1,0 +1,140 @@
+"""The commands, as a user types them."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import ppmle
+from ppmle.cli import main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(line))
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_help_and_models_import_nothing_heavy():
+    code = (
+        "import sys, contextlib\nfrom ppmle.cli import main\n"
+        "for words in (['--help'], ['report', '--help'], ['models']):\n"
+        "    with contextlib.suppress(SystemExit): main(words)\n"
+        "print(sorted({'numpy', 'pymc', 'jax', 'pandas'} & set(sys.modules)))"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "--header-row" in printed
+    assert "O-ring failure" in printed
+    assert printed.endswith("[]\n")
+
+
+def test_report_writes_the_page_the_data_and_the_parts(run, tmp_path):
+    code, out, _ = run(
+        "report challenger --draws 300 --reps 200 --seed 1 -o page.html -o all.nc --export parts "
+        "--tables md --figures svg --test 'slope = 0' --bootstrap parametric "
+        "--region intercept,slope"
+    )
+    assert code == 0
+    assert out.startswith("The normal approximation does not hold")
+    page = (tmp_path / "page.html").read_text()
+    for text in (
+        "Known answer",
+        "-0.2322",
+        "-10.158",
+        "7.952",
+        "Parametric bootstrap",
+        "joint profile",
+        "at this n?",
+    ):
+        assert text in page
+    assert ppmle.Comparison.load(tmp_path / "all.nc").tests()["statistic"][0] == pytest.approx(
+        7.952, abs=1e-3
+    )
+    assert {path.suffix for path in (tmp_path / "parts").iterdir()} == {".md", ".svg"}
+
+
+def test_fit_reads_a_users_file_and_prints_json(run, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"Wage": rng.normal(size=60), "age": rng.normal(size=60), "firm": np.arange(60) // 4}
+    )
+    data.to_csv(tmp_path / "wages.csv", sep=";", decimal=",", index=False)
+    code, out, _ = run(
+        "fit linear_regression --data wages.csv --column y=wage --cluster firm --json -o table.csv"
+    )
+    assert code == 0
+    parameters = json.loads(out)["parameters"]
+    clusters = {"groups": data["firm"], "use_correction": False}
+    ols = sm.OLS(data["Wage"], sm.add_constant(data["age"])).fit(
+        cov_type="cluster", cov_kwds=clusters
+    )
+    assert not any("firm" in name for name in parameters)
+    assert parameters["beta[age]"]["estimate"] == pytest.approx(ols.params["age"])
+    assert parameters["beta[age]"]["se"] == pytest.approx(ols.bse["age"] * np.sqrt(15 / 14))
+    assert pd.read_csv(tmp_path / "table.csv", index_col=0).loc["beta[age]", "se"] == pytest.approx(
+        parameters["beta[age]"]["se"]
+    )
+
+
+def test_fit_profiles_and_compares_models(run, tmp_path):
+    (tmp_path / "null.py").write_text(
+        "import pymc as pm\nprint('chatter')\n"
+        "def model(data):\n    with pm.Model() as m:\n"
+        "        pm.Bernoulli('failure', logit_p=pm.Flat('intercept'), observed=data.failure)\n"
+        "    return m\n"
+    )
+    code, out, _ = run(
+        "fit challenger --interval profile --against null.py --plot profiles.svg --json"
+    )
+    result = json.loads(out)
+    assert code == 0
+    assert result["parameters"]["slope"]["lower"] == pytest.approx(-0.5155, abs=1e-3)  # R's confint
+    assert result["tests"][0]["statistic"] == pytest.approx(7.952, abs=1e-3)
+    assert "slope" in (tmp_path / "profiles.svg").read_text()
+
+
+def test_simulate_saves_a_study(run, tmp_path):
+    code, out, _ = run(
+        "simulate bernoulli --n 50 --reps 200 --truth p=0.5 --seed 1 --json -o study.nc"
+    )
+    assert code == 0
+    assert json.loads(out)["summary"][0]["sd"] == pytest.approx(np.sqrt(0.25 / 50), rel=0.15)
+    assert ppmle.Study.load(tmp_path / "study.nc").truth["p"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("report chalenger", "Did you mean 'challenger'"),
+        ("report broken.py -o absent/page.html", "there is no folder absent"),
+        ("report broken.py -o page.pdf", ".html or .nc"),
+        ("report broken.py --export broken.py", "not a folder"),
+        ("fit broken.py", "broken.py, line 1"),
+        ("fit normal --data absent.csv", "There is no file absent.csv"),
+        ("fit normal --data x.csv -o x.csv", "it is the data file"),
+        ("fit normal --data x.csv --cluster firm", "firm"),
+        ("fit normal --sheet 2024", "--data FILE"),
+        ("fit normal --fixed sigma", "sigma=2"),
+        ("fit normal --map --penalty firth", "--map"),
+        ("simulate normal --n ten", "whole numbers"),
+    ],
+)
+def test_an_error_is_one_message_and_a_failing_exit(run, tmp_path, line, said):
+    (tmp_path / "broken.py").write_text("1 / 0\n")
+    (tmp_path / "x.csv").write_text("x\n1\n2\n4\n")
+    code, out, err = run(line)
+    assert (code, out) == (1, "")
+    assert err.startswith("Error: ")
+    assert said in err
+    assert "did not expect" not in err

@@ -1,0 +1,67 @@
+"""The .nc format, which later versions must go on reading."""
+
+import json
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from compared import challenger, conjugate
+
+import ppmle
+from ppmle.files import OutputError
+
+# Written once by version 1 of the format, and never to be written again:
+# ppmle report challenger --draws 10 --chains 2 --seed 1 -o comparison-format-1.nc
+FORMAT_1 = Path(__file__).with_name("comparison-format-1.nc")
+
+
+@pytest.mark.parametrize("build", [challenger, conjugate])
+def test_the_tables_come_back_as_they_were(build, tmp_path):
+    comparison = build()
+    saved = ppmle.Comparison.load(comparison.save(tmp_path / "saved.nc"))
+    assert saved.verdict == comparison.verdict
+    for name in ("summary", "intervals", "normality", "gaps"):
+        pd.testing.assert_frame_equal(
+            getattr(saved, name)(),
+            getattr(comparison, name)(),
+            check_dtype=False,
+            check_index_type=False,
+        )
+    assert json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["verdict"] == saved.verdict
+
+
+def test_plain_arviz_opens_it(tmp_path):
+    tree = az.from_netcdf(challenger().save(tmp_path / "saved.nc"))
+    means = challenger().summary()["posterior_mean"]
+    np.testing.assert_allclose(az.summary(tree, round_to="none")["mean"].astype(float), means)
+    assert tree["laplace"].sizes == tree["posterior"].sizes
+    assert -14 < az.loo(tree).elpd < -11
+
+
+def test_format_1_is_still_read_and_still_written():
+    saved = ppmle.Comparison.load(FORMAT_1)
+    assert saved.summary().loc["slope", "mle"] == pytest.approx(-0.2322, abs=1e-4)
+    assert saved.intervals().loc["slope", "quote"] == "profile"
+    assert saved.tests()["test"].tolist() == ["Information-matrix test"]
+    old, new = saved.to_datatree(), challenger().to_datatree()
+    assert set(old.attrs) <= set(new.attrs)
+    for name, group in old.children.items():
+        assert {k: x.dims for k, x in group.items()}.items() <= {
+            k: x.dims for k, x in new[name].items()
+        }.items()
+
+
+def test_other_files_are_refused(tmp_path):
+    later = xr.open_datatree(FORMAT_1).load()
+    later.attrs["ppmle_format_version"] = 99
+    later.to_netcdf(tmp_path / "later.nc")
+    with pytest.raises(ppmle.DataError, match=r"version 99.*Upgrade"):
+        ppmle.Comparison.load(tmp_path / "later.nc")
+    (tmp_path / "text.nc").write_text("not netCDF")
+    with pytest.raises(ppmle.DataError, match="not a netCDF file"):
+        ppmle.Comparison.load(tmp_path / "text.nc")
+    with pytest.raises(OutputError, match=r"\.html or \.nc"):
+        challenger().save(tmp_path / "saved.pdf")
