@@ -18,6 +18,7 @@ from ppmle.inference.profile import (
     profile_at,
     profile_grid,
     profile_limits,
+    region_grid,
 )
 from ppmle.inference.solution import Solution, solve
 from ppmle.naming import listed
@@ -84,9 +85,9 @@ class Region:
     names: tuple[str, str]
     estimate: tuple[float, float]
     covariance: Floats
-    x: Floats
+    x: Floats  # x, y and statistic are matrices of one shape, as contour plots take
     y: Floats
-    statistic: Floats  # a row for each of y, a column for each of x
+    statistic: Floats
     cutoff: float
     ci_prob: float
 
@@ -167,9 +168,19 @@ def _restarted(solution: Solution, point: Floats) -> Solution | None:
     top = better.maxima
     if top.unbounded[0] or not top.value[0] > solution.maxima.value[0] + 1e-4:
         return None
+    if _is_spurious(solution, better):
+        return None
     known = any(abs(m.value[0] - solution.maxima.value[0]) < 1e-6 for m in better.search.rivals)
     rivals = better.search.rivals + (() if known else (solution.maxima,))
     return replace(better, search=replace(better.search, rivals=rivals))
+
+
+def _is_spurious(fit: Solution, better: Solution) -> bool:
+    """A needle on a few close observations, of the kind that an unbounded mixture has many of."""
+    unbounded = any(m.unbounded[0] for m in (*fit.search.rivals, *better.search.rivals))
+    before, after = (np.linalg.norm(x.root, axis=1) for x in (fit, better))
+    smallest = after[after > 0].min(initial=np.inf) / before[before > 0].min(initial=np.inf)
+    return bool(unbounded and smallest < 1 / 20)
 
 
 def limits(solution: Solution, entries: Indices, level: Calibration, watch: bool) -> Floats:
@@ -249,9 +260,9 @@ def region(
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
     cutoff = float(level.cutoffs(solution, entries[None])[0])
-    reach = np.full(2, 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(level.ci_prob, 2))))
-    x, y = profile_grid(solution, entries, points, reach, watch)
-    values = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+    reach = 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(level.ci_prob, 2)))
+    x, y = region_grid(solution, entries, points, reach, watch)
+    values = np.column_stack([x.ravel(), y.ravel()])
     drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, watch)
     names = solution.density.quantities.labels.entries
     first, second = solution.reading.estimate[0, entries]

@@ -18,7 +18,7 @@ from ppmle.bridge.marginal import MarginalDensity
 from ppmle.bridge.simulation import draw_responses
 from ppmle.errors import ModelError
 from ppmle.inference.quadrature import Rule, find_rule
-from ppmle.inference.replicates import simulated_batches
+from ppmle.inference.replicates import limited_by_outcome, simulated_batches
 from ppmle.inference.scores import Units, by_any_route, directional, unit_scores
 from ppmle.numerics.objective import Floats
 
@@ -104,6 +104,8 @@ def find_blocks(density: Density, point: Floats) -> list[Block] | None:
     responses, shapes = density.data.responses, density.term_shapes
     entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
     if "potential" in kinds or isinstance(density, MarginalDensity) or not entrywise:
+        return None
+    if limited_by_outcome(density):
         return None
     blocks = list(_blocks_from(density.kernel, point, density.data, 0, None))
     return None if any(block is None for block in blocks) else [b for b in blocks if b]

@@ -65,6 +65,15 @@ class Expression:
             return sides[0]
         return np.concatenate([side - sides[-1] for side in sides[:-1]], axis=-1)
 
+    def plain(self) -> tuple[np.ndarray, float] | None:
+        """The entries and their value, if this only sets a name equal to a number, or to zero."""
+        first, *rest = self._sides
+        named = any(isinstance(node, ast.Name) for side in rest for node in ast.walk(side))
+        if named or len(rest) > 1 or not isinstance(first, ast.Name):
+            return None
+        value = self._value(rest[0], np.empty(0)).item() if rest else 0.0
+        return self._entries[first.id], value
+
     def _placeholder(self, match: re.Match[str]) -> str:
         name = f"_quantity_{len(self._entries)}"
         self._entries[name] = self._labels.find(match[0], argument=self._argument)

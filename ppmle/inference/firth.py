@@ -84,6 +84,11 @@ class Penalised(Density):
             "estimates would change if they were declared on another scale.",
         )
 
+    def is_worth_exploring(self, point: Floats) -> bool:
+        """With a canonical link, a second maximum needs a penalty that rivals the likelihood."""
+        small = (self.observations.count or 0) < 30 * point.size
+        return small or not self._is_canonical(point)
+
     def _is_canonical(self, point: Floats) -> bool:
         """Whether the log-odds of any two outcomes are linear in the declared parameters."""
         rng = np.random.default_rng(0)
@@ -220,7 +225,8 @@ def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
 def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...]) -> Kernel:
     def terms(point: Any, packed: Data, guarded: bool) -> list[Any]:
         weights, rules, data, leaves, basis = packed.leaves
-        route, matrix, missing = "guarded" if guarded else "plain", 0.0, 0.0
+        route = "guarded" if guarded else "plain"
+        matrix, missing = jnp.zeros(()), jnp.zeros(())
         for position, (weight, (nodes, widths)) in enumerate(zip(weights, rules, strict=True)):
             mass, scores = jax.vmap(
                 lambda y, w, j=position: node_moments(kernel, j, route, data, y, w, point, basis)

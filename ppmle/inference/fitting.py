@@ -33,9 +33,11 @@ def fit_mle(
     prepared = prepare(model)
     density = prepared.likelihood()
     start = density.start(initvals)
+    explore = True
     if penalty:
         density = Penalised.of(density, start)
-    solution = solve(density, start, Fixed.parse(density, fixed))
+        explore = density.is_worth_exploring(start)
+    solution = solve(density, start, Fixed.parse(density, fixed), explore=explore)
     return _announced(Fit(method="MLE", prepared=prepared, solution=solution))
 
 

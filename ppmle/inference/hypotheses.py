@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ppmle.inference.calibration import generic_point
 from ppmle.inference.derived import Formula, with_bulk, with_formula
 from ppmle.inference.expressions import Expression
 from ppmle.inference.holding import Fixed
+from ppmle.inference.profile import profile_at
 from ppmle.inference.solution import Solution
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -52,7 +54,7 @@ class Null:
     @property
     def fixed(self) -> Fixed:
         """All that a fit under the hypothesis holds."""
-        entries, values = self.solution.fixed.beside(self.entries[None], self.values[None])
+        entries, values = self.solution.fixed.beside(self.entries[None], self._inside(1e-11)[None])
         return Fixed(entries[0], values[0])
 
     def meet(self, start: Floats, values: Floats) -> tuple[Floats, bool]:
@@ -62,16 +64,37 @@ class Null:
             held = self.solution.hold(objective, start[None], self.entries[None], values[None])
         return held.starts[0], bool(held.reached[0])
 
-    def is_on_edge(self) -> bool:
-        """Whether values just beside those of the hypothesis are outside the support."""
-        start, objective = generic_point(self.solution), self.solution.density.objective()
-        possible = np.isfinite(objective.value(self.meet(start, self.values)[0][None])[0])
+    @cached_property
+    def inward(self) -> Floats:
+        """For each restriction, the side on which the support lies if it is on the edge, or 0."""
+        start = generic_point(self.solution)
+        possible = np.isfinite(self._height(start, self.values))
         nudges = np.diag(np.where(self.values == 0, 1e-9, 1e-6 * np.abs(self.values)))
-        for nudge in (*nudges, *-nudges):
-            point, reached = self.meet(start, self.values + nudge)
-            if not reached or (possible and not np.isfinite(objective.value(point[None])[0])):
-                return True
-        return False
+
+        def inside(values: Floats) -> bool:
+            height = self._height(start, values)
+            return not np.isnan(height) and (np.isfinite(height) or not possible)
+
+        return np.array([inside(self.values + x) * 1.0 - inside(self.values - x) for x in nudges])
+
+    def rules_out_the_data(self) -> bool:
+        """Whether the profile falls without limit on the way to the edge."""
+        values = np.array([self._inside(share) for share in (1e-5, 1e-7, 1e-9)])
+        drops = profile_at(self.solution, np.tile(self.entries, (3, 1)), values, watch=False)
+        with np.errstate(invalid="ignore"):
+            first, second = np.diff(drops)
+        return bool(second > max(1, first / 2))
+
+    def _inside(self, share: float) -> Floats:
+        """No point reaches an edge, so a value there is held this share of the way back."""
+        typical = self.solution.density.quantities.values(generic_point(self.solution)[None])
+        return self.values + share * self.inward * np.abs(typical[0, self.entries] - self.values)
+
+    def _height(self, start: Floats, values: Floats) -> float:
+        """The likelihood at a point with these values; NaN if there is none."""
+        point, reached = self.meet(start, values)
+        value = self.solution.density.objective().value(point[None])[0]
+        return np.nan if not reached else -np.inf if np.isnan(value) else float(value)
 
 
 def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices, Floats, str]:
@@ -106,6 +129,10 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
         formula, count = _stacked(parts), sum(part.size for part in parts)
         pairs_ = zip(texts, parts, strict=True)
         text = listed(x if part.is_equation else f"{x} = 0" for x, part in pairs_)
+        plain = [found for part in parts if (found := part.plain())]
+        if len(plain) == len(parts):
+            values = np.concatenate([np.full(len(entries), x) for entries, x in plain])
+            return solution, np.concatenate([entries for entries, _ in plain]), values, text
     first = solution.density.quantities.labels.size
     names = [f"restriction {i + 1} of the hypothesis" for i in range(count)]
     return with_formula(solution, names, formula), first + np.arange(count), np.zeros(count), text

@@ -21,7 +21,7 @@ def name_list(var_names: VarNames, argument: str = "var_names") -> list[str] | N
     given = [var_names] if single or not isinstance(var_names, Iterable) else list(var_names)
     if not given:
         raise ModelError(f"{argument} is empty. Name a variable or an entry, such as 'beta[0]'.")
-    return [str(name.name if hasattr(name, "owner") else name) for name in given]
+    return [str(getattr(name, "name", name)) for name in given]
 
 
 def find_entries(solution: Solution, var_names: VarNames, argument: str = "var_names") -> Indices:

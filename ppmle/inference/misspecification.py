@@ -26,7 +26,7 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
         raise ModelError(f"The information-matrix test needs a regular MLE, and this fit {seen}.")
     rank = int(solution.root.any(axis=0).sum())
 
-    def ratios(products: Floats) -> Floats:
+    def ratios(products: Floats) -> np.ndarray:
         return np.linalg.eigvalsh(np.nan_to_num(products))[:, ::-1][:, :rank]
 
     def replicated(batch: Replicates) -> Floats:

@@ -34,6 +34,8 @@ def profile_drops(
     top, count = solution.maxima.value[0], len(entries)
     heights, points = np.full(count, -np.inf), np.array(guesses[0])
     found, pending = np.zeros(count, bool), np.arange(count)
+    # Holding a function of several coordinates, such as a ratio, can cut the space in two.
+    bent = (own_coordinates(solution.density)[entries] < 0).any(axis=1)
     guesses = [*guesses, np.tile(generic_point(solution), (count, 1))]
     for attempt, starts in enumerate(guesses):
         if attempt and solution.maxima.runoff.any() and attempt == len(guesses) - 1:
@@ -45,7 +47,7 @@ def profile_drops(
         better = (gain > 1e-7) | (done & ~found[pending] & (gain > -1e-6))
         items = pending[better]
         heights[items], points[items], found[items] = height[better], point[better], done[better]
-        pending = pending[~found[pending]]
+        pending = pending[~found[pending] | (bent[pending] & (attempt == 0))]
     drops = 2 * (top - heights)
     if watch and (rises := found & (drops < -1e-3)).any():
         raise HigherMaximum(points[np.where(rises, drops, 0).argmin()])
@@ -274,7 +276,12 @@ def profile_grid(
     estimates = solution.reading.estimate[0, entries]
     ends = profile_limits(solution, entries, reach**2, tolerance=1e-2, watch=watch)
     if (unended := np.flatnonzero(~np.isfinite(ends).all(axis=1))).size:
-        near = profile_limits(solution, entries[unended], 0.25, tolerance=1e-2, watch=watch)
+        near = np.hstack(
+            [
+                profile_limits(solution, entries[unended], cutoff, tolerance=1e-2, watch=watch)
+                for cutoff in (0.25, reach[unended] ** 2 / 2)
+            ]
+        )
         here = solution.density.quantities.values(solution.maxima.point)[0, entries[unended]]
         for i, inner, value in zip(unended, near, here, strict=True):
             ends[i] = _finite_ends(ends[i], inner, estimates[i], value)
@@ -284,7 +291,7 @@ def profile_grid(
 def _finite_ends(ends: Floats, near: Floats, estimate: float, value: float) -> Floats:
     """A side with no end is drawn a few times as far as the curve takes to level off."""
     known = np.array([x for x in (*ends, *near, estimate) if np.isfinite(x)] or [value])
-    span = np.ptp(known) or max(abs(known[0]), 1.0)
+    span = np.ptp(known) * (0.5 if np.isfinite(estimate) else 1) or max(abs(known[0]), 1.0)
     return np.where(np.isfinite(ends), ends, [known.min() - span, known.max() + span])
 
 
@@ -298,6 +305,37 @@ def _spaced(ends: Floats, estimate: float, points: int) -> Floats:
 
 def profile_at(solution: Solution, entries: Indices, values: Floats, watch: bool = True) -> Floats:
     """The likelihood-ratio statistic with `entries[i]` held at `values[i]`, for any such rows."""
+    return _profile_from_fit(solution, entries, values, watch)[0]
+
+
+def region_grid(
+    solution: Solution, entries: Indices, points: int, reach: float, watch: bool = True
+) -> tuple[Floats, Floats]:
+    """Values of two entries that cover their region: a column of the second for each of the first.
+
+    Each column lies across the ridge, which a rectangular grid would step over if it is narrow.
+    """
+    x, y = profile_grid(solution, entries, points, np.full(2, reach), watch)
+    low, high = np.full(points, y[0]), np.full(points, y[-1])
+    a, b = solution.reading.slopes[0, entries] @ solution.root
+    with np.errstate(all="ignore"):
+        across = reach * np.linalg.norm(b - a * (a @ b) / (a @ a))
+    if 0 < across < (y[-1] - y[0]) / 4:
+        ridge = _profile_from_fit(solution, np.full((points, 1), entries[0]), x[:, None], watch)[1]
+        centre = np.clip(solution.density.quantities.values(ridge)[:, entries[1]], y[0], y[-1])
+        while True:
+            low, high = np.maximum(centre - across, y[0]), np.minimum(centre + across, y[-1])
+            rim = np.column_stack([np.tile(x, 2), np.r_[low, high]])
+            rim = rim[(rim[:, 1] > y[0]) & (rim[:, 1] < y[-1])]
+            held, across = np.tile(entries, (len(rim), 1)), 1.5 * across
+            if not len(rim) or not (profile_at(solution, held, rim, watch) < 0.8 * reach**2).any():
+                break
+    return np.tile(x, (points, 1)), np.linspace(low, high, points)
+
+
+def _profile_from_fit(
+    solution: Solution, entries: Indices, values: Floats, watch: bool
+) -> tuple[Floats, Floats]:
     quantities = solution.density.quantities
     origin, slopes = (x[0, entries] for x in quantities.slopes(solution.maxima.point))
     at_fit = np.tile(solution.point, (len(entries), 1))
@@ -307,5 +345,6 @@ def profile_at(solution: Solution, entries: Indices, values: Floats, watch: bool
         # A step of very many standard errors shows only that the line is no guide there.
         moves *= np.minimum(1, 6 / np.linalg.norm(moves, axis=1, keepdims=True))
         guesses = [at_fit + np.nan_to_num(solution.root @ moves)[:, :, 0], at_fit]
-        drops = profile_drops(solution, entries, values, guesses, watch)[0]
-    return np.where((values == solution.reading.estimate[0, entries]).all(axis=1), 0.0, drops)
+        drops, points = profile_drops(solution, entries, values, guesses, watch)
+    drops[(values == solution.reading.estimate[0, entries]).all(axis=1)] = 0.0
+    return drops, points

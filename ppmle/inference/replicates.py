@@ -9,6 +9,7 @@ import numpy as np
 from ppmle.bridge.density import Density
 from ppmle.bridge.kernel import Data
 from ppmle.bridge.simulation import simulate_data
+from ppmle.errors import ModelError
 from ppmle.inference.scores import Units
 from ppmle.numerics.objective import Floats, Indices, Objective
 
@@ -34,8 +35,31 @@ def simulated_batches(
     density: Density, point: Floats, reps: int, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Data sets drawn from the model at an unconstrained point."""
+    if name := limited_by_outcome(density):
+        raise ModelError(
+            f"The censoring limits of {name} are finite only where it was censored, so the model "
+            "does not say when the others would have been, and new data cannot be drawn from it. "
+            "Give every row its limit, or use the observed information or the case bootstrap."
+        )
     for count in _sizes(density, reps):
         yield Replicates(density, count, *simulate_data(density, point, count, rng))
+
+
+def limited_by_outcome(density: Density) -> str | None:
+    """An observed variable with limits such as `where(event, inf, time)`, if there is one.
+
+    They give the right likelihood, but they are made from the outcome and are not a design.
+    """
+    for term, y in zip(density.target.terms, density.data.responses, strict=False):
+        for leaf in density.data.leaves:
+            if np.size(leaf) != y.size or y.size < 2 or np.asarray(leaf).dtype.kind != "f":
+                continue
+            limits = np.reshape(leaf, y.shape)
+            others = limits[limits != y]
+            far = others.size and not y.min() - np.ptp(y) <= others[0] <= y.max() + np.ptp(y)
+            if far and others.size < y.size and (others == others[0]).all():
+                return term.name
+    return None
 
 
 def resampled_batches(
@@ -50,8 +74,8 @@ def resampled_batches(
             counts = rng.multinomial(groups, np.full(groups, 1 / groups), count)
             drawn = counts[:, clusters] * weights
         else:
-            drawn = rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
-        parts = units.scatter(drawn.astype(float), density.term_shapes)
+            drawn = 1.0 * rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+        parts = units.scatter(drawn, density.term_shapes)
         flags = tuple(
             None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
         )

@@ -66,7 +66,7 @@ def lr_test(
             f"one has {small.n_params} parameters and log-likelihood {small.loglik:.6g}, the other "
             f"{large.n_params} and {large.loglik:.6g}"
         )
-    text = f"the model with {small.n_params} parameters against that with {large.n_params}"
+    text = f"the smaller model ({small.n_params} against {large.n_params} parameters)"
     statistic, reason = max(statistic, 0.0), None
     if simulate is None:
         try:

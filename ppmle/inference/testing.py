@@ -80,9 +80,15 @@ class _Problem:
 
     @cached_property
     def restricted(self) -> Solution:
+        density, start, fixed = self.full.density, interior_point(self.full), self.null.fixed
+        if self.on_edge and self.null.rules_out_the_data():
+            raise _Impossible
         try:
-            restricted = solve(self.full.density, interior_point(self.full), self.null.fixed)
-        except (DataError, ModelError):  # the hypothesis can be met, so the data rule it out
+            restricted = solve(density, start, fixed)
+        except (DataError, ModelError):
+            point = self.null.meet(start, self.null.values)[0]
+            if np.isfinite(density.objective().value(point[None])[0]):
+                raise
             raise _Impossible from None
         if restricted.maxima.unbounded[0]:
             raise ModelError(f"The likelihood is unbounded under {self.null.text}.")
@@ -90,9 +96,9 @@ class _Problem:
             raise HigherMaximum(restricted.point)
         return restricted
 
-    @cached_property
+    @property
     def on_edge(self) -> bool:
-        return self.null.is_on_edge()
+        return bool(self.null.inward.any())
 
     @cached_property
     def loses_parameters(self) -> bool:

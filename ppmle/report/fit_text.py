@@ -20,12 +20,15 @@ _MOST_ROWS = 40
 _GAP = "..."
 
 
-def fit_text(fit: "Fit") -> str:
+def fit_text(
+    fit: "Fit", summary: pd.DataFrame | None = None, interval: str = "Wald", ci_prob: float = 0.95
+) -> str:
     """The status, the estimates, the figures of fit, the findings and the ledger."""
-    rows, hidden = _rows(fit.summary(), "Wald")
-    parts = [_title(fit), _aligned(rows), _wrapped([*hidden, _figures(fit)])]
+    table = fit.summary(ci_prob=ci_prob) if summary is None else summary
+    rows, hidden = _rows(table, interval, ci_prob)
+    parts = [_title(fit), aligned(rows), wrapped([*hidden, _figures(fit)])]
     for heading, sentences in (("Findings", fit.findings), ("Ledger", fit.ledger)):
-        parts += [f"{heading}\n{_wrapped(sentences, '- ')}"] if sentences else []
+        parts += [f"{heading}\n{wrapped(sentences, '- ')}"] if sentences else []
     return "\n\n".join(parts)
 
 
@@ -65,7 +68,7 @@ def bootstrap_text(drawn: "Bootstrap") -> str:
     if reps < 40:
         return title
     rows, hidden = _rows(drawn.summary(), "BCa" if not drawn.jumps.any() else "bootstrap")
-    return "\n\n".join(filter(None, [title, _aligned(rows), _wrapped([*hidden, *drawn.findings])]))
+    return "\n\n".join(filter(None, [title, aligned(rows), wrapped([*hidden, *drawn.findings])]))
 
 
 def _title(fit: "Fit") -> str:
@@ -85,13 +88,16 @@ def _figures(fit: "Fit") -> str:
     return ", ".join(parts + [f"{k} {x:z,.3f}" for k, x in figures.items() if not np.isnan(x)])
 
 
-def _rows(table: pd.DataFrame, interval: str) -> tuple[list[list[str]], list[str]]:
+def _rows(
+    table: pd.DataFrame, interval: str, ci_prob: float = 0.95
+) -> tuple[list[list[str]], list[str]]:
     """A header and rows of text, and a sentence on any rows that are left out."""
     shown = _chosen(table)
     if "note" in table and not table["note"].any():
         table = table.drop(columns="note")
     cells = format_frame(table.iloc[shown], se="se")
-    names = {"lower": f"{interval} 2.5%", "upper": "97.5%", "se": "SE"}
+    low, high = (f"{50 + side * 50 * ci_prob:g}%" for side in (-1, 1))
+    names = {"lower": f"{interval} {low}", "upper": high, "se": "SE"}
     rows = [["", *(names.get(column, column) for column in cells.columns)]]
     for place, (label, *row) in enumerate(cells.itertuples(name=None)):
         if shown[place] > (shown[place - 1] + 1 if place else 0):
@@ -117,9 +123,11 @@ def _chosen(table: pd.DataFrame) -> np.ndarray:
     return np.sort(np.argsort(rank, kind="stable")[: _MOST_ROWS * 3 // 4])
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]], left: list[bool] | None = None) -> str:
+    """Cells in columns. `left` says which are aligned left: by default, labels and notes."""
+    rows = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(_columns, column)) for column in zip(*rows, strict=True)]
-    left = [name in ("", "note") for name in rows[0]]
+    left = left or [name in ("", "note") for name in rows[0]]
 
     def padded(cell: str, width: int, to_left: bool) -> str:
         space = " " * (width - _columns(cell))
@@ -133,7 +141,8 @@ def _columns(text: str) -> int:
     return len(text) + wide - sum(bool(unicodedata.combining(x)) for x in text)
 
 
-def _wrapped(sentences: Iterable[str], bullet: str = "") -> str:
+def wrapped(sentences: Iterable[str], bullet: str = "") -> str:
+    """A paragraph for each sentence, at a terminal's width."""
     wrapper = textwrap.TextWrapper(
         _WIDTH, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False
     )

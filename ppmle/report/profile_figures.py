@@ -39,7 +39,7 @@ def _draw_profile(axes: Axes, profile: "Profile") -> None:
         axes.set_ylim(2.4 * level, -0.12 * level)
     if np.isfinite(profile.estimate):
         axes.plot(profile.estimate, 0, marker("mle"), color=colour("mle"), label="Estimate")
-    axes.set(xlabel=profile.name, ylabel="Log-likelihood minus its maximum")
+    axes.set(xlabel=profile.name, ylabel="Relative log-likelihood")
     axes.set_title(profile.name)
 
 

@@ -14,6 +14,7 @@ from inference_cases import (
     declare_poisson,
     fitted,
     glm,
+    no_successes,
     normal,
     poisson,
     ridge,
@@ -135,6 +136,24 @@ def test_a_boundary_halves_the_p_value_within_and_across_fits():
     assert "not valid" in large.test({"m": 0}, simulate=False).notes[0]
     with pytest.raises(ppmle.ModelError, match="no score test"):
         large.test({"m": 0}, method="score")
+
+
+def test_an_edge_may_be_reached_through_a_function():
+    y = SAMPLE[:9] - SAMPLE[:9].mean() + 0.3
+    fit = fitted(lambda: pm.Normal("y", 1 / pm.HalfNormal("r"), 1.0, observed=y))
+    test = fit.test("1 / r = 0", simulate=False)
+    assert_allclose(test.statistic, 9 * 0.3**2, rtol=1e-6)
+    assert "boundary" in test.notes[0]
+    assert normal().test("variance = 0").statistic == np.inf
+    assert no_successes().test("p = 1").statistic == np.inf
+
+
+def test_an_empty_cell_may_have_probability_zero():
+    fit = fitted(
+        lambda: pm.Multinomial("y", 20, pm.Dirichlet("p", np.ones(3)), observed=[12, 8, 0])
+    )
+    assert fit.test("p[2] = 0", simulate=False).statistic < 1e-6
+    assert fit.test("p[1] = 0").statistic == np.inf
 
 
 def test_a_wall_is_calibrated_by_simulation():

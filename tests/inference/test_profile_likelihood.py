@@ -21,6 +21,7 @@ from inference_cases import (
     uniform,
 )
 from numpy.testing import assert_allclose
+from ppmle.models import challenger
 from scipy import optimize, special, stats
 
 import ppmle
@@ -190,10 +191,28 @@ def test_curves_and_regions_match_the_likelihood():
     assert_allclose(curve.statistic, fall(SAMPLE.mean(), curve.values), atol=1e-5)
     assert (np.diff(curve.signed_root) > 0).all()
     region = normal().profile(("mu", "sigma"), points=9)
-    assert_allclose(region.statistic, fall(*np.meshgrid(region.x, region.y)), atol=1e-5)
+    assert_allclose(region.statistic, fall(region.x, region.y), atol=1e-5)
     assert_allclose(region.cutoff, 5.991465)
     rim = np.r_[region.statistic[[0, -1]].ravel(), region.statistic[:, [0, -1]].ravel()]
     assert (rim > region.cutoff).all()
+
+
+def test_a_narrow_region_is_followed_along_its_ridge():
+    region = shuttle().profile(("intercept", "slope"), points=13)
+    inside = region.statistic < region.cutoff
+    assert not inside[[0, -1]].any() and not inside[:, [0, -1]].any()
+    assert (inside[:, 2:-2].sum(axis=0) >= 2).all()
+
+
+def test_the_profile_of_a_ratio_does_not_stall_at_its_pole():
+    curve = shuttle().derive({"even": "-intercept / slope"}).profile("even", points=11)
+    assert curve.values[0] < curve.interval[0] < curve.interval[1] < curve.values[-1]
+    data = challenger.example_data()
+    signs, degrees = 2 * data["failure"].to_numpy() - 1, data["temperature"].to_numpy()
+    for value, loglik in zip(curve.values, curve.loglik, strict=True):
+        x = signs * (degrees - value)
+        best = optimize.minimize_scalar(lambda slope, x=x: -special.log_expit(slope * x).sum())
+        assert_allclose(loglik, -best.fun, atol=1e-5)
 
 
 def test_figures_hold_the_profile_and_the_normal_approximation():
