@@ -91,11 +91,15 @@ class Labels:
     def dataset(self, values: np.ndarray, leading: Sequence[str] = ()) -> xr.Dataset:
         """Label values whose last axis is the flat vector and whose others are `leading`."""
         arrays = {name: ((*leading, *self.dims[name]), x) for name, x in self.split(values).items()}
-        coords = {
+        return xr.Dataset(arrays, self._coordinates)
+
+    @cached_property
+    def _coordinates(self) -> xr.Coordinates:
+        indexes = {
             dim: np.arange(len(x)) if isinstance(x, range) else _index(x)
             for dim, x in self.coords.items()
         }
-        return xr.Dataset(arrays, coords)
+        return xr.Coordinates(indexes)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -93,7 +93,8 @@ def _diagnose(
     noisy = rounding_noise(objective, climb.point, climb.stiffness) > tolerable
     travelled = (np.abs(climb.point - paths[:, 0]) > 8).any(axis=1)
     decided = climb.rising & ~noisy  # a long valley, which only needs more steps
-    for item in np.flatnonzero((noisy | stalled & travelled) & ~decided):
+    overflowing = (np.abs(np.abs(climb.point) - 680) < 80).any(axis=1)  # as a logarithm would
+    for item in np.flatnonzero((noisy | (stalled | overflowing) & travelled) & ~decided):
         one, path, stiffness = np.array([item]), paths[item], stiffnesses[item]
         local = objective.take(one)
         noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
