@@ -74,7 +74,8 @@ def resampled_batches(
             counts = rng.multinomial(groups, np.full(groups, 1 / groups), count)
             drawn = counts[:, clusters] * weights
         else:
-            drawn = 1.0 * rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+            counts = rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+            drawn = counts.astype(float)
         parts = units.scatter(drawn, density.term_shapes)
         flags = tuple(
             None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
