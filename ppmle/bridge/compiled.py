@@ -2,17 +2,28 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from platformdirs import user_cache_path
 
-# Entries are keyed by the program and the compiler's version, so none can go stale.
-if jax.config.jax_compilation_cache_dir is None and not os.environ.get("PPMLE_NO_CACHE"):
-    _home = os.environ.get("PPMLE_CACHE_DIR") or user_cache_path("ppmle")
-    jax.config.update("jax_compilation_cache_dir", os.path.join(_home, "xla"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+def _keep_compilations_on_disk() -> None:
+    """Entries are keyed by the program and the compiler's version, so none can go stale."""
+    if jax.config.jax_compilation_cache_dir is not None or os.environ.get("PPMLE_NO_CACHE"):
+        return
+    folder = Path(os.environ.get("PPMLE_CACHE_DIR") or user_cache_path("ppmle"), "xla")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+_keep_compilations_on_disk()
 
 
 class Mapped:

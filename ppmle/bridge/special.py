@@ -7,8 +7,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special, stats
 
+_DIGAMMA_SERIES = np.array([1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
 _OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
 _WEIGHTS = np.array([1.0, -8.0, 8.0, -1.0]) / 12
+
+
+@jax.custom_jvp
+def gammaln(x: jax.Array) -> jax.Array:
+    """Log-gamma, with derivatives that compile several times faster than JAX's polygamma."""
+    return special.gammaln(x)
+
+
+gammaln.defjvps(lambda tangent, _, x: digamma(x) * tangent)
+
+
+def digamma(x: jax.Array) -> jax.Array:
+    """By ten steps of its recurrence and then its asymptotic series, reflected below zero."""
+    negative = x < 0
+    positive = jnp.where(negative, 1 - x, x)
+    shifted = positive + 10
+    series = jnp.log(shifted) - 0.5 / shifted - jnp.polyval(_DIGAMMA_SERIES, shifted**-2, unroll=8)
+    reflection = jnp.pi / jnp.tan(jnp.pi * jnp.where(negative, x, 0.5))
+    steps = (1 / (positive[..., None] + np.arange(10.0))).sum(axis=-1)
+    return series - steps - jnp.where(negative, reflection, 0.0)
 
 
 def maximum(first: jax.Array, *others: jax.Array) -> jax.Array:
@@ -52,7 +73,7 @@ def _differentiable(
                 continue
             shape = jax.lax.stop_gradient(shapes[position])
             step = 1e-3 * jnp.minimum(shape, jnp.sqrt(shape))
-            moved = [argument[..., None] for argument in primals]
+            moved = [jnp.expand_dims(argument, -1) for argument in primals]
             moved[position] = moved[position] + step[..., None] * _OFFSETS
             change += wrapped(*jnp.broadcast_arrays(*moved)) @ _WEIGHTS / step * tangent
         return wrapped(*primals), change

@@ -23,6 +23,8 @@ _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaInc: special.gammainc,
     scalar.GammaIncC: special.gammaincc,
     scalar.BetaInc: special.betainc,
+    scalar.GammaLn: special.gammaln,
+    scalar.Psi: special.digamma,
     scalar.Clip: special.clip,
     scalar.Maximum: special.maximum,
     scalar.Minimum: special.minimum,
