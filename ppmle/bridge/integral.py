@@ -92,9 +92,11 @@ class MarginalTarget(Target):
         data = joint.terms[: joint.data_terms]
         named = next((term for term in data if term.kind == "potential"), data[0])
         self.terms = (named, *joint.terms[joint.integrands :])
-        self.kernel = StagedKernel(self._terms, self._violation, self.mode, self._blank)
+        self.kernel = self.staged = StagedKernel(
+            self._terms, self._violation, self.mode, self._blank
+        )
         # Traced once, however many times the search and the derivatives call it.
-        self.entries = jax.jit(self._entries, static_argnames="guarded")
+        self._traced = jax.jit(self._entries, static_argnames="guarded")
         self.compiled: Callable[[int], Callable[..., Any]] = cache(
             lambda nodes: jax.jit(partial(self._terms, nodes=nodes))
         )
@@ -141,8 +143,11 @@ class MarginalTarget(Target):
     def _blank(self, data: Data) -> Mode:
         return blank_mode(self.unpack(data)[1].layout)
 
-    def _entries(self, point: Any, z: Any, data: Data, guarded: bool = False) -> jax.Array:
+    def entries(self, point: Any, z: Any, data: Data, guarded: bool = False) -> jax.Array:
         """The weighted entries of all the terms under the integral, end to end."""
+        return self._traced(point, z, data, guarded=guarded or bool(self.staged.guarded_search))
+
+    def _entries(self, point: Any, z: Any, data: Data, guarded: bool) -> jax.Array:
         inner = self.unpack(data)[0]
         # Kept apart, so that what depends on the parameters alone is not differentiated in z.
         effects = self.joint.space.split(self.joint_point(jnp.zeros(point.shape), z, data))

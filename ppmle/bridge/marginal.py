@@ -60,13 +60,11 @@ class MarginalDensity(Density):
         return integration_cautions(self.target, self, point)
 
     def scout(self) -> "MarginalDensity | None":
-        """One piece of the groups, weighted to stand for them all."""
+        """One piece of the groups."""
         if len(pieces := self._pieces) == 1:
             return None
-        weights = pieces[0].weights
-        data = pieces[0]._replace(weights=(len(pieces) * weights[0], *weights[1:]))
-        shapes = (weights[0].shape, *self.term_shapes[1:])
-        return replace(self, data=data, term_shapes=shapes, whole=False)
+        shapes = (pieces[0].weights[0].shape, *self.term_shapes[1:])
+        return replace(self, data=pieces[0], term_shapes=shapes, whole=False)
 
     def unintegrated(self, point: Floats) -> tuple[Density, Floats]:
         """The density of the data and the effects, and a point of it with these parameters."""

@@ -35,11 +35,23 @@ class StagedKernel(Kernel):
         self._staged_terms, self._search, self._blank = terms, search, blank
         self._searches = cache(lambda guarded: Mapped(partial(self._searched, guarded=guarded)))
         self._recent: dict[Any, tuple[Data, Floats]] = {}
+        self._ways_back = Mapped(jax.grad(lambda x, data: -jnp.asarray(violation(x, data), float)))
+        self.guarded_search: bool | None = None  # settled by the first search that succeeds
 
     def _compile(self, kind: str, guarded: bool) -> Any:
-        if kind not in ("value", "derivatives"):
-            return super()._compile(kind, guarded)
-        second = Mapped(partial(self._derivatives_given, guarded=guarded))
+        second = Mapped(partial(self._given, kind, guarded))
+
+        def chunk(arguments: Sequence[Floats], data: Data, where: dict[str, Any]) -> Floats:
+            points = arguments[0]
+            found = self._found(points, data, where)
+            if kind == "value":
+                return found[:, 0].copy()
+            if kind == "ascent" and not np.isfinite(found[:, 0]).any():
+                back = self._ways_back([points], data, **where)
+                return np.column_stack([found[:, 0], np.zeros_like(points), back])
+            packed = np.array(second([found, *arguments], data, **where))
+            packed[:, 0] = found[:, 0]
+            return packed
 
         def run(
             arguments: Sequence[Floats],
@@ -51,30 +63,30 @@ class StagedKernel(Kernel):
         ) -> Floats:
             results = []
             for start in range(0, len(arguments[0]), width):
-                own = [x[start : start + width] for x in arguments]
-                picked = None if items is None else items[start : start + width]
+                own = slice(start, start + width)
+                picked = None if items is None else items[own]
                 where = {"width": width, "items": picked, "batched": batched}
-                if items is None and width == 1:
-                    found = self._remembered(own[0], data, guarded)
-                else:
-                    found = self._searches(guarded)(own[:1], data, **where)
-                if kind == "value":
-                    results.append(found[:, 0].copy())
-                else:
-                    results.append(np.array(second([*own, found], data, **where)))
-                    results[-1][:, 0] = found[:, 0]
+                results.append(chunk([x[own] for x in arguments], data, where))
             return np.concatenate(results)
 
         return run
 
-    def _remembered(self, point: Floats, data: Data, guarded: bool) -> Floats:
-        key = id(data), point.tobytes(), guarded
-        if (known := self._recent.get(key)) is None:
-            known = data, self._searches(guarded)([point], data)  # `data` keeps its id taken
-            if len(self._recent) >= min(256, max(16, _MOST_KEPT // known[1].size)):
+    def _found(self, points: Floats, data: Data, where: dict[str, Any]) -> Floats:
+        """Each point's value, followed by what its search found."""
+        key = id(data), points.tobytes()
+        if where["items"] is None and (known := self._recent.get(key)) is not None:
+            return known[1]
+        for guarded in (False, True) if self.guarded_search is None else (self.guarded_search,):
+            found = self._searches(guarded)([points], data, **where)
+            if np.isfinite(found[:, 0]).any():
+                self.guarded_search = guarded
+            if not np.isnan(found[:, 0]).all():
+                break
+        if where["items"] is None:
+            if len(self._recent) >= min(256, max(16, _MOST_KEPT // found.size)):
                 self._recent = {}
-            self._recent[key] = known
-        return known[1]
+            self._recent[key] = data, found  # holding `data` keeps its id from being used again
+        return found
 
     def _total_given(self, point: Any, data: Data, guarded: bool, found: Any) -> jax.Array:
         terms = zip(self._staged_terms(point, data, guarded, found), data.weights, strict=True)
@@ -90,9 +102,7 @@ class StagedKernel(Kernel):
         )
         return jnp.append(self._total_given(point, data, guarded, found), ravel_pytree(kept)[0])
 
-    def _derivatives_given(
-        self, point: jax.Array, basis: jax.Array, packed: jax.Array, data: Data, guarded: bool
-    ) -> jax.Array:
-        found = ravel_pytree(self._blank(data))[1](packed[1:])
+    def _given(self, kind: str, guarded: bool, packed: jax.Array, *arguments: Any) -> jax.Array:
+        found = ravel_pytree(self._blank(arguments[-1]))[1](packed[1:])
         given = Kernel(lambda *a: self._staged_terms(*a, found), self._violation)
-        return given._derivatives(point, basis, data, guarded)
+        return (given._ascent if kind == "ascent" else given._derivatives)(*arguments, guarded)

@@ -17,11 +17,11 @@ from pytensor.tensor.math import Dot
 from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.roles import prior_name
 
-# The standard member of each family, and the transform on whose scale it is of that family.
+# Each family (None for the normal), and the transform on whose scale a variable belongs to it.
 _FAMILIES = {
-    "Normal": (pm.Normal, None),
-    "LogNormal": (pm.Normal, "log"),
-    "LogitNormal": (pm.Normal, "logodds"),
+    "Normal": (None, None),
+    "LogNormal": (None, "log"),
+    "LogitNormal": (None, "logodds"),
     "Logistic": (pm.Logistic, None),
     "Cauchy": (pm.Cauchy, None),
     "Gumbel": (pm.Gumbel, None),
@@ -62,13 +62,14 @@ def _standard_form(graphs: Graphs, rv: Variable) -> tuple[Variable, Variable, Va
     if not isinstance(rv.type, pt.TensorType):
         return _labelled_form(graphs, rv, z) if transform is None else None
     if name in _FAMILIES and transform == _FAMILIES[name][1]:
+        family = _FAMILIES[name][0]
         *shapes, location, scale = graphs.declared(op.dist_params(rv.owner))
         return (
             z,
             location + scale * z,
-            _positive(pm.logp(_FAMILIES[name][0].dist(*shapes), z), scale),
+            _positive(pm.logp(family.dist(*shapes), z) if family else _normal(z), scale),
         )
-    normal = pm.logp(pm.Normal.dist(0, 1), z)
+    normal = _normal(z)
     if name == "ZeroSumNormal" and transform == "zerosum":  # the transform keeps lengths
         (scale,) = graphs.declared(op.dist_params(rv.owner)[:1])
         return z, scale * z, _positive(normal, scale)
@@ -105,7 +106,7 @@ def _series_form(
         lags = sum(rho[k] * (later * np.eye(length, k=-k - 1)) for k in range(order))
         value = pt.linalg.solve_triangular(np.eye(length) - lags, value, lower=True)
     (start,) = graphs.declared([pm.logp(first, z[:order]).sum()])
-    return z, value, start + _positive(pm.logp(pm.Normal.dist(), z[order:]), scale).sum()
+    return z, value, start + _positive(_normal(z[order:]), scale).sum()
 
 
 def _labelled_form(
@@ -120,7 +121,11 @@ def _labelled_form(
         for x in rv.owner.inputs[-2:]
     ]
     location, scale = graphs.declared(aligned)
-    return z, location + scale * z, _positive(pm.logp(pm.Normal.dist(0, 1), z), scale)
+    return z, location + scale * z, _positive(_normal(z), scale)
+
+
+def _normal(z: Variable) -> Variable:
+    return -(z * z + np.log(2 * np.pi)) / 2
 
 
 def _positive(log_density: Variable, scale: Variable) -> Variable:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from ppmle.inference.solution import Solution
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
 from ppmle.shrinkage.stein import james_stein
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 METHODS = ("no pooling", "James-Stein", "empirical Bayes", "posterior")
 
@@ -69,7 +73,7 @@ class Effects:
     def pooling(
         self, name: str | None = None, *, posterior: xr.DataTree | None = None
     ) -> pd.DataFrame:
-        """Each group's estimate with no pooling, by James-Stein, by empirical Bayes, and from draws.
+        """Each group's estimate with no pooling, by James-Stein, empirical Bayes and from draws.
 
         With no pooling, the effect's distribution is dropped and all else stays as fitted. A group
         whose data have no finite maximum gets its limit, such as -inf, and one with no data NaN.
@@ -98,10 +102,24 @@ class Effects:
             columns |= {"posterior": draws.mean(axis=0), "posterior sd": draws.std(axis=0, ddof=1)}
         return self._frame(columns, entries)
 
+    def plot(self, name: str | None = None, *, posterior: xr.DataTree | None = None) -> "Figure":
+        """The estimates of `pooling`, group by group."""
+        from ppmle.report.pooling import pooling_figure
+
+        return pooling_figure(self.pooling(name, posterior=posterior), name or self.names[0])
+
     @cached_property
     def _moments(self) -> Moments:
         solution = self._solution
         moments = self._conditional.moments(solution.point, solution.root)
+        if solution.status == "boundary":
+            # The search stops once nothing is left to gain, a hair short of a group sd of zero.
+            edge = (
+                solution.point
+                + 800 * np.sign(solution.maxima.runoff[0]) * self._conditional.spreads
+            )
+            exact = self._conditional.moments(edge, solution.root)
+            moments = exact if all(np.isfinite(x).all() for x in exact) else moments
         if solution.status in ("no_finite_maximum", "not_identified"):
             # Whatever moves with an infinite or undetermined parameter has no value of its own.
             maxima = solution.maxima

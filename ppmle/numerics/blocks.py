@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 
 def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
-    """`ties` is entries by variables, and `sizes` cuts the variables into candidates for borders."""
+    """`ties` is entries by variables. `sizes` cuts the variables into candidates for borders."""
     ties = sparse.csr_array(ties.sorted_indices())
     ties.eliminate_zeros()
     part = _components(ties, np.ones(ties.shape[1], bool))

@@ -129,13 +129,16 @@ def test_nested_factors():
 
 def test_adaptive_quadrature_and_the_finding_that_asks_for_it():
     with pm.Model() as model:
-        pm.Bernoulli("y", logit_p=fixed_part() + intercepts("w", k), observed=DATA["binary"])
-    fit = ppmle.fit_mle(ppmle.prepare(model, quadrature=25))
+        y = pm.Data("data", DATA["binary"].to_numpy())
+        pm.Bernoulli("y", logit_p=fixed_part() + intercepts("w", k), observed=y)
+    fine = ppmle.prepare(model, quadrature=25)
+    fit = ppmle.fit_mle(fine)
     agrees(fit, "quadrature", ["sd_w"], ["w[0]"])
     assert fit.findings == ()
     assert "25 nodes" in fit.ledger[-1]
 
-    rough = ppmle.fit_mle(model)
+    pm.set_data({"data": (DATA["nested"] > 0.3).to_numpy(int)}, model=model)  # a larger group sd
+    fit, rough = ppmle.fit_mle(fine), ppmle.fit_mle(model)
     shift = float((fit.estimate["sd_w"] - rough.estimate["sd_w"]) / rough.se()["sd_w"])
     (finding,) = rough.findings
     assert "move sd_w up" in finding and "quadrature=25" in finding
