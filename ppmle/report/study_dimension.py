@@ -4,13 +4,12 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from ppmle.naming import listed
 from ppmle.report.page import Callout, Page, Paragraph, Plot, Section, Table
 from ppmle.report.panels import finish, panel_grid
 from ppmle.report.render import save_html
-from ppmle.report.study_layout import captioned, histogram, n_axis
+from ppmle.report.study_layout import captioned, histogram, n_axis, percent_tick
 from ppmle.report.study_tables import shown
 from ppmle.report.study_trends import trend
 from ppmle.report.theme import INK, MUTED, colour, style
@@ -70,7 +69,7 @@ def _trends(demo: HighDimensional) -> Plot:
             trend(axes, table.loc[regime], key, regime, _SHADES[regime])
         n_axis(axes, table.index.unique("n"))
         axes.set_title(title)
-    panels[-1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panels[-1].yaxis.set_major_formatter(percent_tick)
     said = [
         f"{rows.iloc[0]:.2f} to {rows.iloc[-1]:.2f} with {regime.replace('grows', 'growing')}"
         for regime, rows in table["inflation"].groupby("regime", sort=False)

@@ -75,6 +75,10 @@ def n_axis(axes: Axes, sizes: Sequence[int]) -> None:
     axes.set(xlabel="n", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
 
 
+def percent_tick(value: float, _position: int) -> str:
+    return f"{100 * value:.4g}%"
+
+
 def size_colours(count: int) -> np.ndarray:
     """From light to dark as n grows."""
     return colormaps["Blues"](np.linspace(0.95, 0.4, count)[::-1])
@@ -95,7 +99,8 @@ def histogram(values: np.ndarray, low: float, high: float) -> tuple[np.ndarray, 
 
 
 def corner_note(axes: Axes, text: str) -> None:
-    axes.text(0.99, 0.99, text, transform=axes.transAxes, ha="right", va="top", fontsize=7.5)
+    note = axes.text(0.99, 0.99, text, transform=axes.transAxes, ha="right", va="top", size=7.5)
+    note.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.8, "pad": 1})
 
 
 def captioned(plot: Plot) -> Figure:

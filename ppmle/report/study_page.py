@@ -21,6 +21,7 @@ from ppmle.report.page import (
     Paragraph,
     Plot,
     Section,
+    Table,
 )
 from ppmle.report.render import save_html
 from ppmle.report.study_layout import captioned, chosen_columns
@@ -81,8 +82,14 @@ def study_page(study: Study, title: str | None = None) -> Page:
     shapes = _plots(study, "normality", "qq", *["joint"] * bool(several))
     intervals = [study_tables.interval_table(study, names), *_plots(study, "coverage")]
     accuracy: list[Block] = [study_tables.accuracy_table(study, names)]
-    accuracy += _plots(study, "rate", *["efficiency"] * (not study.misspecified)) if trends else []
-    reasons = ["consistency", "score", *["information"] * _is_cheap(study), "posterior"]
+    bounded = bool(study.summary()["cramer_rao_sd"].notna().any())
+    accuracy += _plots(study, "rate", *["efficiency"] * bounded) if trends else []
+    reasons = [
+        "consistency",
+        "score",
+        *["information"] * (bounded and _is_cheap(study)),
+        "posterior",
+    ]
     sections = [
         Section("Verdict", _opening(study, names)),
         Section("Is the MLE normal yet?", shapes),
@@ -121,8 +128,11 @@ def study_section(
     )
     blocks: list[Block] = [_callout(study), Paragraph(" ".join([said, *study.findings]))]
     blocks += _plots(study, "normality")
-    note = " ".join([table.note, *_selection(study, names)])
-    blocks.append(type(table)(frame, title="The MLE of simulated data", note=note, shown=shown))
+    doubt = (
+        f"Its Monte Carlo error is about {100 * (0.95 * 0.05 / counts.iloc[0]) ** 0.5:.1f} points."
+    )
+    note = " ".join([table.note, doubt, *_selection(study, names)])
+    blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
     if study.replicates.sizes["estimator"]:
         blocks.append(study_tables.risk_table(study))
     return Section(title, blocks)

@@ -156,7 +156,7 @@ def _normal_reading(cells: list[Cell]) -> str:
 def _wall_reading(cells: list[Cell]) -> str:
     last = cells[-1]
     scale = wall_scale(last)
-    gap = kolmogorov(-np.expm1(-np.sort(last.errors().finite * last.n / scale)))[0]
+    gap = kolmogorov(-np.expm1(-np.sort(last.errors().finite * last.n / scale)))
     return (
         f"The MLE of {last.name} is always {'below' if scale < 0 else 'above'} the truth and is "
         f"not normal: at n = {last.n:,}, n times its error is within {100 * gap:.2g} percentage "

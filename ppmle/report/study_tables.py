@@ -28,8 +28,8 @@ _ACCURACY = ("truth", "bias", "sd", "mean_se", "rmse", "cramer_rao_sd", "efficie
 _INTERVALS = ("coverage_wald", "coverage_sandwich", "coverage_lr", "normal_distance", "failed")
 _BRACKETS = "Monte Carlo errors are in brackets."
 _COUNTING = (
-    "Coverage is the share of all replicates whose 95% interval holds the truth: one with no "
-    "interval counts as a miss. Bias, sd and RMSE are of the finite estimates."
+    "Bias and sd are of the finite estimates. Coverage is the share of all replicates whose 95% "
+    "interval holds the truth: one with no interval counts as a miss."
 )
 
 

@@ -137,6 +137,7 @@ def _score_reading(scores: theory.Scores, name: str) -> str:
     squares = (scores.slopes - centre) ** 2
     excess, doubt = mean(squares - scores.curvatures)
     variance, curvature = (format_number(x.mean(), digits=3) for x in (squares, scores.curvatures))
+    middle, spread, slack = (format_number(x, digits=2) for x in (centre, 2 * error, 2 * doubt))
     if abs(centre) > 4 * error:
         return (
             f"The score of {name} has mean {centre:.3g}, not zero: the identity fails when the "
@@ -144,6 +145,6 @@ def _score_reading(scores: theory.Scores, name: str) -> str:
         )
     agree = "agrees with" if abs(excess) <= 3.5 * doubt else "differs from"
     return (
-        f"The score of {name} has mean {centre:.2g} (±{2 * error:.2g}), and its variance, "
-        f"{variance} (±{2 * doubt:.2g}), {agree} the log-likelihood's mean curvature, {curvature}."
+        f"The score of {name} has mean {middle} (±{spread}), and its variance, "
+        f"{variance} (±{slack}), {agree} the log-likelihood's mean curvature, {curvature}."
     )

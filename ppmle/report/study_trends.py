@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from ppmle.errors import ModelError
 from ppmle.formatting import format_number
@@ -13,7 +12,7 @@ from ppmle.formatting import format_percent as percent
 from ppmle.naming import listed
 from ppmle.report.page import Plot
 from ppmle.report.panels import finish, panel_grid
-from ppmle.report.study_layout import across_n, histogram, n_axis
+from ppmle.report.study_layout import across_n, histogram, n_axis, percent_tick
 from ppmle.report.theme import INK, MUTED, colour, colours, marker
 from ppmle.study.study import Study
 from ppmle.study.tables import MLE, estimators
@@ -32,7 +31,7 @@ def coverage(study: Study, columns: Sequence[int]) -> Plot:
         n_axis(axes, rows.index)
         low, high = axes.get_ylim()
         axes.set(title=name, ylabel="coverage", ylim=(min(low, 0.9), np.clip(high, 0.98, 1.005)))
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(percent_tick)
     table = summary.loc[(slice(None), names), [f"coverage_{key}" for key in INTERVALS]]
     table = table.set_axis(list(INTERVALS.values()), axis=1).dropna(how="all")
     if table.empty:

@@ -40,13 +40,18 @@ class Source:
 
     @property
     def size(self) -> int:
-        """The data's own n: the number of rows, with weights, of the longest observed variable."""
+        """The data's own n: its rows, with weights. Samples of unequal length are added up."""
         weighted = unit_rows(self.density)
-        return (self.density.target.graphs.rows or 1) if weighted is None else weighted.size
+        return row_count(self.density) if weighted is None else weighted.size
 
     @property
     def observed(self) -> list[str]:
         return [rv.name for rv in self.density.target.graphs.responses]
+
+
+def row_count(density: Density) -> int:
+    lengths = [len(np.atleast_1d(x)) for x in density.data.responses] or [1]
+    return sum(lengths) if len(set(lengths)) > 1 else lengths[0]
 
 
 def _rebuilt(prepared: Prepared, shared: Mapping[Any, Any]) -> Source:
@@ -81,6 +86,11 @@ class Design:
         return self.drawn is not self.fitted
 
     @property
+    def own_n(self) -> int:
+        """The n that the density's own data stand for."""
+        return self.n if self.fitted.population is None else self.fitted.size
+
+    @property
     def entries(self) -> int:
         """About how many numbers one data set takes."""
         data, axes = self.density.data, self.density.row_axes
@@ -88,8 +98,7 @@ class Design:
         if self._rows_vary:
             pairs = zip(data.leaves, axes.leaves, strict=True)
             arrays += [x for x, axis in pairs if axis is not None]
-        length = self.density.target.graphs.rows or 1
-        return max(1, sum(np.size(x) for x in arrays) * self.n // length)
+        return max(1, sum(np.size(x) for x in arrays) * self.n // row_count(self.density))
 
     def draw(self, count: int, rng: np.random.Generator) -> Sample:
         rows, drawn = self._rows(count, rng), self.drawn.density

@@ -10,7 +10,7 @@ from ppmle.errors import ModelError
 from ppmle.inference.arguments import check_count
 from ppmle.inference.expectation import expected_information, expected_loglik
 from ppmle.naming import listed
-from ppmle.study.design import Source
+from ppmle.study.design import Source, row_count
 from ppmle.study.subject import Subject
 from ppmle.study.truth import Truth, settle_truth
 
@@ -96,7 +96,7 @@ def _share(source: Source, n: int | None) -> float:
     """What part of all the data `n` rows are."""
     density = source.density
     weighted = any(weight is not None for weight in density.data.weights)
-    rows = density.observations.count if weighted else density.target.graphs.rows
+    rows = density.observations.count if weighted else row_count(density)
     return 1.0 if n is None else check_count("n", n) / (rows or 1)
 
 

@@ -37,7 +37,7 @@ class Limit:
 
 def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
     """The inverse of Fisher's information in the model's own data: the Cramer-Rao bound."""
-    density, n = design.density, design.fitted.size
+    density, n = design.density, design.own_n
     if truth.on_edge:
         return Limit(n, None, reason="The true value lies on the edge of its support.")
     held = holding(density, fixed, density.objective(), truth.point[None])

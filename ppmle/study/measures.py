@@ -1,6 +1,6 @@
 """What the replicates of one parameter at one n say, each figure with its Monte Carlo error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -65,18 +65,21 @@ class Errors:
 
     @property
     def distance(self) -> Measured:
-        """Kolmogorov's, of the standardised estimates from the standard normal."""
-        return kolmogorov(ndtr(self.standardised))
+        """Kolmogorov's, of the standardised estimates from the standard normal.
+
+        Its error comes from ten parts of the replicates, each standardised in the same way.
+        """
+        parts = [replace(self, values=part) for part in np.array_split(self.values, 10)]
+        distances = np.array([kolmogorov(ndtr(x.standardised)) for x in (self, *parts)])
+        return float(distances[0]), mean(distances[1:][np.isfinite(distances[1:])])[1]
 
 
-def kolmogorov(shares: Floats) -> Measured:
+def kolmogorov(shares: Floats) -> float:
     """The largest gap between the distribution of these increasing values and the uniform."""
     count = shares.size
     if count < 2:
-        return _NOTHING
-    gaps = np.abs((np.arange(count) + 0.5) / count - shares)
-    seen = (gaps.argmax() + 0.5) / count
-    return float(gaps.max() + 0.5 / count), float(np.sqrt(seen * (1 - seen) / count))
+        return np.nan
+    return float(np.abs((np.arange(count) + 0.5) / count - shares).max() + 0.5 / count)
 
 
 def mean(values: Floats) -> Measured:

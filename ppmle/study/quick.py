@@ -23,8 +23,10 @@ def quick_study(
     source = Source(fit.prepared, fit.density)
     design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
     size = fit.density.quantities.labels.size
+    # Diagnosing a wall or an edge takes hundreds of calls a replicate, whatever the size.
+    most = _MOST_REPS if fit.status == "ok" and not fit.prepared.roles.random else _LEAST_REPS
     for tests in (size if size <= 2 * _MOST_TESTS else 0, 0):
-        reps = min(_MOST_REPS, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
+        reps = min(most, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
         if reps >= _LEAST_REPS:
             return simulate(
                 fit,

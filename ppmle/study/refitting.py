@@ -24,9 +24,7 @@ STATUSES = (
     "not_converged",
     "not_run",
 )
-# Squared Newton decrements. One more step is taken after each is met, so estimates are good to
-# far better than 1e-4 standard errors, and likelihood ratios to 1e-4.
-_FIT_TOLERANCE, _TEST_TOLERANCE = 1e-9, 5e-5
+_TEST_TOLERANCE = 5e-5  # the squared Newton decrement, which is the error in a likelihood ratio
 _MATRIX_ENTRIES = 2**20  # restricted fits run together while their Hessians fit in this
 
 
@@ -103,6 +101,7 @@ def refit(question: Question, sample: Sample) -> tuple[Outcome, Floats]:
     if density.observations.inseparable is None:
         roots = sandwich_roots(density, maxima.point, maxima.root, sample.data, sample.batched)
         sandwich = np.linalg.norm(reading.slopes @ roots, axis=2)
+        sandwich[sandwich < 1e-6 * reading.se] = np.nan  # an exact fit leaves no residual to use
     outcome = Outcome(
         status=(names[:, None] == STATUSES).argmax(axis=1).astype(np.int8),
         estimate=reading.estimate[:, entries],
@@ -123,7 +122,7 @@ def _fit_and_test(
     density: Density, question: Question, objective: Objective, starts: Floats, retries: int = 2
 ) -> tuple[Maxima, Reading, Floats]:
     held = holding(density, question.fixed, objective, starts)
-    maxima = maximise(held.objective, held.starts, held.free, tolerance=_FIT_TOLERANCE)
+    maxima = maximise(held.objective, held.starts, held.free)
     reading = read(density.quantities, maxima)
     reading.estimate[:, question.fixed.entries] = question.fixed.values
 

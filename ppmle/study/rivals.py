@@ -38,10 +38,17 @@ class Shrunk:
         return np.asarray(getattr(result, "estimate", result), float)
 
 
-def settle_rivals(rivals: Mapping[str, Any], labels: Labels, entries: Indices) -> dict[str, Rival]:
+def settle_rivals(
+    built_in: Mapping[str, Any], given: Mapping[str, Any] | None, labels: Labels, entries: Indices
+) -> dict[str, Rival]:
     """Check each rival, and aim a bare shrinkage estimator at the model's one array."""
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(
+            f"rivals is a {type(given).__name__}. Give a dict of functions by label, such as "
+            "{'median': lambda data: {'mu': np.median(data['y'])}}."
+        )
     settled: dict[str, Rival] = {}
-    for name, rival in rivals.items():
+    for name, rival in {**built_in, **(given or {})}.items():
         if not callable(rival) or name == "MLE":
             raise ModelError(
                 f"rivals[{name!r}] must be a function of the data, under a name other than 'MLE'."

@@ -3,6 +3,7 @@
 import secrets
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import pandas as pd
 from ppmle.bridge.simulation import has_predictors
 from ppmle.errors import FitWarning, ModelError
 from ppmle.inference.arguments import check_count
-from ppmle.inference.holding import Fixed
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.design import Design
@@ -65,31 +65,26 @@ def simulate(
     drawing = subject if data_from is None else Subject.of(data_from, data)
     if data is not None and subject.file is None and drawing.file is None:
         raise ModelError("data is for a model file. A pm.Model holds its own: use pm.set_data.")
-    density = subject.source.density
-    labels, solution = density.quantities.labels, subject.solution
-    held = solution.fixed if solution and fixed is None else Fixed.parse(density, fixed)
-    entries = np.arange(labels.size) if var_names is None else np.unique(labels.find(var_names))
-    if not entries.size or held.entries.size >= density.space.size:
-        raise ModelError("var_names and fixed leave no parameter to study.")
-    contest = settle_rivals({**subject.rivals, **(rivals or {})}, labels, entries)
+    density, wrong = subject.source.density, drawing is not subject
+    held, entries = subject.scope(fixed, var_names)
+    contest = settle_rivals(subject.rivals, rivals, density.quantities.labels, entries)
 
-    true = drawing.settle(truth, held if drawing is subject else None)
+    true = drawing.settle(truth, None if wrong else held)
     designs = _designs(subject, drawing, n, true.point)
     designs[0].draw(1, stream(seed))  # a model with no sampler is refused before any long work
-    if drawing is subject:
-        target, error, limits = true, np.zeros(labels.size), None
-    else:
-        target, error, limit = pseudo_truth(designs[-1], held, reps, seed)
-        limits = [limit] * len(designs)
+    target, error, sandwich = true, np.zeros(true.values.size), None
+    if wrong:
+        target, error, sandwich = pseudo_truth(designs[-1], held, reps, seed)
     question = ask(density, target, held, entries, lr_tests)
     plan = Plan(designs=designs, question=question, rivals=contest, reps=reps, seed=seed)
-    records = Records(plan)
-    limits = limits or _bounds(plan)
-    if contest:
-        _try_rivals(plan)
-    _run(plan, records, executor, progressbar)
-    source = _described(drawing, true.values) if drawing is not subject else ""
-    dataset = records.dataset(limits, error[entries], title=subject.title, data_from=source)
+    _try_rivals(plan)
+    with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits
+        limits = aside.submit(_limits, plan, sandwich)
+        records = _run(plan, executor, progressbar)
+    source = _described(drawing, true.values) if wrong else ""
+    dataset = records.dataset(
+        limits.result(), error[entries], title=subject.title, data_from=source
+    )
     return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
 
 
@@ -97,9 +92,9 @@ def settle_seed(random_seed: int | np.random.Generator | None) -> int:
     """A number that reproduces the study, even where the user gave none."""
     if isinstance(random_seed, np.random.Generator):
         return int(random_seed.integers(2**32))
-    return (
-        secrets.randbits(32) if random_seed is None else check_count("random_seed", random_seed, 0)
-    )
+    if random_seed is None:
+        return secrets.randbits(32)
+    return check_count("random_seed", random_seed, 0)
 
 
 def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
@@ -123,8 +118,10 @@ def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> t
     return tuple(designs)
 
 
-def _bounds(plan: Plan) -> list[Limit]:
+def _limits(plan: Plan, sandwich: Limit | None) -> list[Limit]:
     """Sizes that share their rows share the information in one."""
+    if sandwich is not None:
+        return [sandwich] * len(plan.designs)
     sources = {design.fitted: design for design in plan.designs}
     truth, fixed = plan.question.truth, plan.question.fixed
     limits = {key: information_limit(design, truth, fixed) for key, design in sources.items()}
@@ -133,6 +130,8 @@ def _bounds(plan: Plan) -> list[Limit]:
 
 def _try_rivals(plan: Plan) -> None:
     """A rival that cannot work at all is reported now, not after the whole study."""
+    if not plan.rivals:
+        return
     design, entries = plan.designs[-1], plan.question.entries
     count, size = min(8, largest_batch(design)), len(entries)
     sample = design.draw(count, stream(plan.seed))
@@ -144,8 +143,8 @@ def _try_rivals(plan: Plan) -> None:
             raise ModelError(f"The rival {name!r} fails on every data set tried. {errors[name]}")
 
 
-def _run(plan: Plan, records: Records, executor: Any, shown: bool) -> None:
-    total = plan.reps * len(plan.designs)
+def _run(plan: Plan, executor: Any, shown: bool) -> Records:
+    records, total = Records(plan), plan.reps * len(plan.designs)
     with progress("Simulating", total, shown) as advance:
 
         def keep(chunk: Chunk, result: tuple[Outcome, dict[str, str]]) -> None:
@@ -159,6 +158,7 @@ def _run(plan: Plan, records: Records, executor: Any, shown: bool) -> None:
                 raise
             message = f"Interrupted: the study holds {records.finished:,} of {total:,} replicates."
             warnings.warn(message, FitWarning, stacklevel=3)
+    return records
 
 
 def _described(drawing: Subject, values: np.ndarray) -> str:

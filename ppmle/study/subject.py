@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.holding import Fixed
 from ppmle.inference.solution import Solution
 from ppmle.model_file import ModelFile, load_model
+from ppmle.numerics.objective import Indices
 from ppmle.study.design import Source
 from ppmle.study.truth import Truth, settle_truth
 
@@ -54,6 +54,18 @@ class Subject:
                 "Pass the model, with truth=fit.estimate to draw the data at these estimates."
             )
         return cls(source=Source(model.prepared, model.density), solution=model.solution)
+
+    def scope(
+        self, fixed: Mapping[str, Any] | None, var_names: str | Iterable[str] | None
+    ) -> tuple[Fixed, Indices]:
+        """The values that every fit holds, and the entries to record."""
+        density, solution = self.source.density, self.solution
+        labels = density.quantities.labels
+        held = solution.fixed if solution and fixed is None else Fixed.parse(density, fixed)
+        entries = np.arange(labels.size) if var_names is None else np.unique(labels.find(var_names))
+        if np.isin(entries, held.entries).all() or held.entries.size >= density.space.size:
+            raise ModelError("var_names and fixed leave no parameter to study.")
+        return held, entries
 
     def settle(self, given: Mapping[str, Any] | None, fixed: Fixed | None) -> Truth:
         """The values given, then those of a model file's TRUTH, then the MLE."""
@@ -94,7 +106,7 @@ class Subject:
             return [own]
         if isinstance(n, str) and n == "auto":
             return _ladder(own, self.source.density.space.size) if resizable else [own]
-        asked: list[Any] = [n] if isinstance(n, Number | str) else list(n)  # type: ignore[arg-type]
+        asked: list[Any] = [n] if isinstance(n, str) or not np.iterable(n) else list(n)
         if not asked:
             raise ModelError("n is empty. Give at least one sample size, as in n=[30, 100].")
         return sorted({check_count("n", size) for size in asked})

@@ -107,7 +107,7 @@ def consistency(line: Line) -> Consistency:
     else:
         truth, points = plan.question.truth.point, line.points(steps)
         expected = expected_loglik(largest.density, truth, points, relative=True).value
-        expected = expected / largest.fitted.size
+        expected = expected / largest.own_n
     averages, finite = {}, np.isfinite(expected)
     for n, sample in firsts.items():
         curves = _heights(line, sample, steps, _CURVES) / n
@@ -139,7 +139,7 @@ def scores(line: Line) -> Scores:
 
 def information(line: Line) -> Information:
     design = line.plan.designs[0]
-    density, size = design.density, design.fitted.size
+    density, size = design.density, design.own_n
 
     def along(step: float) -> float:
         point = line.points(np.array([step]))[0]

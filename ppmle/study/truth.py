@@ -151,7 +151,8 @@ def _meet(
     x = point[loose]
     if loose.any() and (np.abs(gaps(x)) > 1e-7).any():
         # Least squares, as a symmetric matrix or a simplex states some values twice.
-        x = least_squares(gaps, x, slopes, x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=None).x
+        with np.errstate(all="ignore"):
+            x = least_squares(gaps, x, slopes, x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=None).x
     if (missed := np.flatnonzero(~(np.abs(gaps(x)) <= 1e-6))).size:
         entry, value = wanted.entries[missed[0]], wanted.values[missed[0]]
         reached = quantities.values(placed(x))[0, entry]

@@ -70,7 +70,7 @@ def verdict(summary: pd.DataFrame, failures: pd.DataFrame, rates: pd.DataFrame) 
     before = max(n for n in found if n < start)
     return (
         f"The normal theory holds from n = {start:,}, as far as {reps:,} replicates can tell. At "
-        f"n = {before:,} {found[before]}."
+        f"n = {before:,}, {found[before]}."
     )
 
 
