@@ -40,7 +40,7 @@ def integration_cautions(
     if not np.isfinite(at_fit).all() or np.abs(at_fit).max() < _EXACT:
         return ()
     shifts = _shifts(density, point, lambda x: errors(x) - at_fit)
-    error, shifts = _agreed(at_fit), _agreed(shifts)
+    error, shifts = float(_agreed(at_fit)), _agreed(shifts)
     worst = int(np.abs(shifts).argmax())
     name = density.quantities.labels.entries[worst]
     method = "Laplace's method" if target.nodes == 1 else f"Quadrature with {target.nodes} nodes"

@@ -27,8 +27,8 @@ from ppmle.bridge.incidence import REARRANGING, UNCHANGING
 
 _LINEAR = (*REARRANGING, *UNCHANGING, CumOp, Sum, Dot, scalar.Mul, scalar.Neg, scalar.Identity)
 _POSITIVE = (scalar.Exp, scalar.Softplus, scalar.Abs, scalar.Sqr, scalar.Pow, scalar.Sigmoid)
-_CENTRED = ("Normal", "ZeroSumNormal", "StudentT", "Logistic", "Laplace", "Cauchy", "ICAR")
-_CENTRED += ("MultivariateNormal", "RandomWalk", "AR")
+_CENTRED = {"Normal", "ZeroSumNormal", "StudentT", "Logistic", "Laplace", "Cauchy", "ICAR"}
+_CENTRED |= {"MultivariateNormal", "RandomWalk", "AR"}
 _MOST_COORDINATES = 64  # a larger array of scales is tried as a whole
 _STEP = 1e-5
 
@@ -143,7 +143,8 @@ def _frontier(roots: list[Variable], moved: set[Variable], free: set[Variable]) 
         joined = frozenset().union(*(depends.get(x, ()) for x in node.inputs))
         depends |= dict.fromkeys(node.outputs, joined)
 
-    frontier, pending = {}, [x for x in roots if depends.get(x, frozenset()) & moved]
+    frontier: dict[Variable, None] = {}
+    pending = [x for x in roots if depends.get(x, frozenset()) & moved]
     while pending:
         variable = pending.pop()
         inputs = variable.owner.inputs if variable.owner else []

@@ -1,5 +1,6 @@
 """Which entries of a likelihood's terms are its observations, and what each one weighs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +39,7 @@ def count_observations(
         if term.kind not in LIKELIHOOD_KINDS:
             continue
         weight = weights[position]
-        counts.append(np.prod(shape) if weight is None else np.broadcast_to(weight, shape).sum())
+        counts.append(math.prod(shape) if weight is None else np.broadcast_to(weight, shape).sum())
         if term.kind == "potential" and weight is None and not _lists_observations(target, term):
             inseparable = f"the Potential {term.name} does not list its observations one by one"
             hidden = True

@@ -33,8 +33,8 @@ def cut(target: MarginalTarget, joint: Density, data: Data) -> list[Data]:
 
     piece = np.empty(parts, int)
     piece[np.argsort(np.append(sizes, 0)[part_group], kind="stable")] = np.arange(parts) % count
-    most_rows, most_parts = np.bincount(piece[row_part]).max(), np.bincount(piece).max()
-    most_blocks = np.bincount(piece[layout.block_part]).max()
+    most_rows, most_parts = np.bincount(piece[row_part]).max(), int(np.bincount(piece).max())
+    most_blocks = int(np.bincount(piece[layout.block_part]).max())
     priors = np.arange(sum(x.size for x in entries), len(layout.entry_part))
     weights = np.ones(len(sizes)) if data.weights[0] is None else data.weights[0]
     weights = np.append(weights, 0.0)[part_group]

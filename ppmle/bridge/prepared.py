@@ -24,6 +24,10 @@ from ppmle.errors import DataError, ModelError
 class Prepared:
     """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes."""
 
+    _graphs: Graphs
+    _roles: Roles | None
+    _marginal: MarginalDensity | None
+
     def __init__(
         self,
         model: pm.Model,
@@ -89,8 +93,8 @@ class Prepared:
         return likelihood_target(self._graphs, roles)
 
     def _reset(self) -> None:
-        self._roles: Roles | None = None
-        self._marginal: MarginalDensity | None = None
+        self._roles = None
+        self._marginal = None
         self._graphs = Graphs(self.model)
         self._signature = self._current_signature()
         self._targets: dict[str, tuple[Target, tuple[tuple[int, ...], ...]]] = {}

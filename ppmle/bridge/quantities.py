@@ -113,7 +113,7 @@ def readouts(space: Space) -> tuple[Readout, Readout]:
         name
         for name, shape in shapes.items()
         if np.prod(shape) > max(_MOST_ENTRIES, 3 * largest)
-        or (graphs.rows in shape and graphs.rows > 2 * largest and graphs.rows > 3)
+        or (graphs.rows in shape and (graphs.rows or 0) > max(2 * largest, 3))
     }
     return (
         Readout(space, {k: v for k, v in expressions.items() if k not in bulky}, shapes),

@@ -83,7 +83,7 @@ class StagedKernel(Kernel):
             if not np.isnan(found[:, 0]).all():
                 break
         if where["items"] is None:
-            if len(self._recent) >= min(256, max(16, _MOST_KEPT // found.size)):
+            if len(self._recent) >= min(256, _MOST_KEPT // found.size):
                 self._recent = {}
             self._recent[key] = data, found  # holding `data` keeps its id from being used again
         return found
@@ -105,4 +105,5 @@ class StagedKernel(Kernel):
     def _given(self, kind: str, guarded: bool, packed: jax.Array, *arguments: Any) -> jax.Array:
         found = ravel_pytree(self._blank(arguments[-1]))[1](packed[1:])
         given = Kernel(lambda *a: self._staged_terms(*a, found), self._violation)
-        return (given._ascent if kind == "ascent" else given._derivatives)(*arguments, guarded)
+        function = given._ascent if kind == "ascent" else given._derivatives
+        return partial(function, guarded=guarded)(*arguments)

@@ -46,7 +46,7 @@ def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
     ties = sparse.csr_array(ties.sorted_indices())
     ties.eliminate_zeros()
     part = _components(ties, np.ones(ties.shape[1], bool))
-    lone, parts = np.diff(ties.indptr) == 0, part.max() + 1
+    lone, parts = np.diff(ties.indptr) == 0, int(part.max()) + 1
     entry_part = np.where(lone, parts, part[np.append(ties.indices, 0)[ties.indptr[:-1]]])
 
     inner, block = _cheapest_split(ties, sizes, part)
@@ -55,7 +55,7 @@ def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
     lopsided = width > 4 and np.bincount(part).max() > 0.7 * len(part)
     if lopsided or (block.max() + 1) * width**2 > _MOST_PRODUCTS:
         part, entry_part, parts = 0 * part, 1 * lone, 1
-    blocks, in_blocks = _padded(block, block.max(initial=-1) + 1)
+    blocks, in_blocks = _padded(block, int(block.max()) + 1)
     borders, in_borders = _padded(part[~inner], parts)
     slot = np.empty(len(part), int)
     slot[inner], slot[~inner] = in_blocks, blocks.size + in_borders
@@ -81,10 +81,10 @@ def restricted(layout: Layout, chosen: Flags, entries: Indices, parts: int, bloc
     slot[: layout.blocks.size][np.repeat(own, width)] = np.arange(own.sum() * width)
     in_borders = blocks * width + np.arange(chosen.sum() * border)
     slot[layout.blocks.size : -1][np.repeat(chosen, border)] = in_borders
-    spare = blocks - own.sum()
+    spare = blocks - int(own.sum())
     return layout._replace(
         blocks=np.pad(layout.blocks[own], ((0, spare), (0, 0))),
-        borders=np.pad(layout.borders[chosen], ((0, parts - chosen.sum()), (0, 0))),
+        borders=np.pad(layout.borders[chosen], ((0, parts - int(chosen.sum())), (0, 0))),
         block_part=np.pad(part[layout.block_part[own]], (0, spare)),
         slot=slot[layout.slot],
         entry_part=part[layout.entry_part[entries]],
