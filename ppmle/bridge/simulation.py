@@ -162,8 +162,8 @@ def _draw_rows(
         for position, x in enumerate(responses)
         if axes[position] is not None
     }
-    sets = places.max() // length + 1
-    block = max(1, _POOL_ENTRIES // sum(x.size for x in responses))
+    sets = int(places.max()) // length + 1
+    block = max(1, _POOL_ENTRIES // int(sum(x.size for x in responses)))
     for first in range(0, sets, block):
         pool, offsets = draw(min(block, sets - first)), places - first * length
         inside = slice(None) if sets <= block else (offsets >= 0) & (offsets < block * length)

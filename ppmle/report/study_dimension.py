@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ppmle.naming import listed
-from ppmle.report.page import Callout, Page, Paragraph, Plot, Section, Table
+from ppmle.report.page import Block, Callout, Page, Paragraph, Plot, Section, Table
 from ppmle.report.panels import finish, panel_grid
 from ppmle.report.render import save_html
 from ppmle.report.study_layout import captioned, histogram, n_axis, percent_tick
@@ -40,7 +40,7 @@ def dimension_page(demo: HighDimensional) -> Page:
         f"model is right, so only p/n is at fault. The seed is {demo.random_seed}."
     )
     with style():
-        logistic = [_trends(demo), _coefficients(demo), dimension_table(demo)]
+        logistic: list[Block] = [_trends(demo), _coefficients(demo), dimension_table(demo)]
         sections = [
             Section("Verdict", [Callout(demo.verdict, tone="warning"), setting]),
             Section("Logistic regression", logistic),

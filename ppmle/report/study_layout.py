@@ -75,7 +75,7 @@ def n_axis(axes: Axes, sizes: Sequence[int]) -> None:
     axes.set(xlabel="n", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
 
 
-def percent_tick(value: float, _position: int) -> str:
+def percent_tick(value: float, _position: float) -> str:
     return f"{100 * value:.4g}%"
 
 

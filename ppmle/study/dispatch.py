@@ -69,7 +69,7 @@ def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
             executor = _own_pool(executor)
             stack.callback(executor.shutdown, wait=False, cancel_futures=True)
         if isinstance(executor, ThreadPoolExecutor):
-            yield partial(executor.submit, work)
+            yield lambda task: executor.submit(work, task)
             return
         packed = _packed(work)
         if _is_client(executor):

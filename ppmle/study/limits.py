@@ -45,8 +45,8 @@ def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
     basis = held.objective.tangent(truth.point[None], axes)[0][:, held.free[0]]
     try:
         information = expected_information(density, truth.point, basis=basis)
-    except ModelError as error:
-        return Limit(n, None, reason=str(error).removesuffix(" Use the profile interval."))
+    except ModelError as refusal:
+        return Limit(n, None, reason=str(refusal).removesuffix(" Use the profile interval."))
     scale = np.sqrt(np.maximum(np.diag(information.value), 1e-300))
     values, vectors = np.linalg.eigh(np.nan_to_num(information.value / scale / scale[:, None]))
     if not values[0] > 1e-13:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,8 @@ _VECTORISED = 400  # fewer data sets than this are fitted one call at a time
 _INTEGRATION = 100  # what integrating random effects out costs, beside a plain likelihood
 
 
-class Chunk(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Chunk:
     design: int
     first: int
     count: int

@@ -23,9 +23,9 @@ class Records:
         self.plan, self._errors = plan, dict[tuple[Chunk, str], str]()
         total, size = len(plan.designs) * plan.reps, len(plan.question.entries)
         self._all = Outcome(
-            np.full(total, _NOT_RUN, np.int8),
-            *np.full((4, total, size), np.nan),
-            np.full((total, len(plan.rivals), size), np.nan),
+            status=np.full(total, _NOT_RUN, np.int8),
+            rival=np.full((total, len(plan.rivals), size), np.nan),
+            **{x: np.full((total, size), np.nan) for x in ("estimate", "se", "sandwich_se", "lr")},
         )
 
     @property

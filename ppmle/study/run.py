@@ -12,6 +12,7 @@ import pandas as pd
 from ppmle.bridge.simulation import has_predictors
 from ppmle.errors import FitWarning, ModelError
 from ppmle.inference.arguments import check_count
+from ppmle.inference.replicates import limited_by_outcome
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.design import Design
@@ -98,6 +99,12 @@ def settle_seed(random_seed: int | np.random.Generator | None) -> int:
 
 
 def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
+    if name := limited_by_outcome(drawing.source.density):
+        raise ModelError(
+            f"The censoring limits of {name} are finite only where it was censored, so the model "
+            "does not say when the others would have been, and data cannot be simulated. Give "
+            "every row the limit at which it would have been censored."
+        )
     resizable = all(x.source.population is not None for x in (subject, drawing))
     designs = []
     for size in subject.sizes(n, resizable=resizable):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import xarray as xr
 
-from ppmle.errors import DataError
 from ppmle.files import atomic_write
+from ppmle.inference.saved import read_format
 
 FORMAT_VERSION = 1  # raised only for a change that an older reader would misread
 
@@ -34,18 +34,5 @@ def write(path: Path, replicates: xr.Dataset, estimates: xr.Dataset) -> None:
 
 def read(path: Path) -> tuple[xr.Dataset, xr.Dataset]:
     """The groups `replicates` and `estimates`."""
-    try:
-        with xr.open_datatree(path, engine="h5netcdf") as opened:
-            tree = opened.load()
-    except (OSError, ValueError) as error:
-        reason = "it is not a netCDF file" if path.is_file() else "there is no such file"
-        raise DataError(f"Cannot read a study from {path}: {reason}.") from error
-    if (kind := tree.attrs.get("ppmle_format")) != "study":
-        holds = f"it holds a {kind}" if kind else "Study.save did not write it"
-        raise DataError(f"Cannot read a study from {path}: {holds}.")
-    if (found := tree.attrs["ppmle_format_version"]) > FORMAT_VERSION:
-        raise DataError(
-            f"{path} has format version {found}, from ppmle {tree.attrs['ppmle_version']}, and "
-            f"this one reads up to {FORMAT_VERSION}. Upgrade ppmle."
-        )
+    tree = read_format(path, "study", FORMAT_VERSION)
     return tree["replicates"].to_dataset(), tree["estimates"].to_dataset()

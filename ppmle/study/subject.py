@@ -92,7 +92,7 @@ class Subject:
         rows = np.r_[np.tile(np.arange(len(self.table)), copies), spaced].astype(int)
         rebuilt = Source.of(prepare(self.file.build(self.table.iloc[rows].reset_index(drop=True))))
         before, after = (x.density.quantities.labels.shapes for x in (own, rebuilt))
-        if changed := [name for name in before | after if before.get(name) != after.get(name)]:
+        if changed := [name for name in [*before, *after] if before.get(name) != after.get(name)]:
             raise ModelError(
                 f"With {n:,} rows {changed[0]} changes its shape, so it has no one true value to "
                 f"study. Leave n out to use the data's own {own.size:,}."

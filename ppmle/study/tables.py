@@ -148,7 +148,7 @@ def rates(replicates: xr.Dataset) -> pd.DataFrame:
     rows = {}
     for column in np.flatnonzero(replicates["varying"].values):
         own = [Cell(replicates, row, int(column)) for row in range(replicates.sizes["n"])]
-        for name in estimators(replicates, column):
+        for name in estimators(replicates, int(column)):
             errors = [cell.errors(name) for cell in own]
             rmse, mcse = np.array([x.rmse for x in errors]).T
             whole = np.array([x.finite.size >= 0.99 * x.values.size for x in errors]) & (rmse > 0)
