@@ -1,6 +1,8 @@
 """A kernel whose value needs a search of its own, which its derivatives then reuse."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -33,13 +35,16 @@ class StagedKernel(Kernel):
     ) -> None:
         super().__init__(terms, violation)
         self._staged_terms, self._search, self._blank = terms, search, blank
-        self._searches = cache(lambda guarded: Mapped(partial(self._searched, guarded=guarded)))
+        self._first = cache(lambda guarded: partial(self._searched, guarded=guarded))
+        self._second = cache(lambda kind, guarded: partial(self._given, kind, guarded))
+        self._searches = cache(lambda guarded: Mapped(self._first(guarded)))
+        self._cold = True
         self._recent: dict[Any, tuple[Data, Floats]] = {}
         self._ways_back = Mapped(jax.grad(lambda x, data: -jnp.asarray(violation(x, data), float)))
         self.guarded_search: bool | None = None  # settled by the first search that succeeds
 
     def _compile(self, kind: str, guarded: bool) -> Any:
-        second = Mapped(partial(self._given, kind, guarded))
+        second = Mapped(self._second(kind, guarded))
 
         def chunk(arguments: Sequence[Floats], data: Data, where: dict[str, Any]) -> Floats:
             points = arguments[0]
@@ -76,6 +81,9 @@ class StagedKernel(Kernel):
         key = id(data), points.tobytes()
         if where["items"] is None and (known := self._recent.get(key)) is not None:
             return known[1]
+        if self._cold and where["items"] is None and where["width"] == 1:
+            self._cold = False
+            self._compile_both(points[0], data)
         for guarded in (False, True) if self.guarded_search is None else (self.guarded_search,):
             found = self._searches(guarded)([points], data, **where)
             if np.isfinite(found[:, 0]).any():
@@ -87,6 +95,18 @@ class StagedKernel(Kernel):
                 self._recent = {}
             self._recent[key] = data, found  # holding `data` keeps its id from being used again
         return found
+
+    def _compile_both(self, point: Floats, data: Data) -> None:
+        """Compile the search on another core while the derivatives are traced and compiled here.
+
+        JAX keeps both for the calls that follow, which also meet any error again.
+        """
+        search = jax.jit(self._first(False)).lower(point, data)
+        found = np.zeros(search.out_info.shape)
+        with ThreadPoolExecutor(1) as other, suppress(NotImplementedError, ValueError):
+            other.submit(search.compile)
+            derivatives = jax.jit(self._second("derivatives", False))
+            derivatives.lower(found, point, np.eye(point.size), data).compile()
 
     def _total_given(self, point: Any, data: Data, guarded: bool, found: Any) -> jax.Array:
         terms = zip(self._staged_terms(point, data, guarded, found), data.weights, strict=True)
