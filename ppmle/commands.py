@@ -154,7 +154,7 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
 
     with progress("Fitting", None, not running.quiet):
         result = _fitted(loaded.prepared, asked, how)
-    chance = {
+    chance: dict[str, Any] = {
         "reps": asked.reps or 2000,
         "random_seed": running.seed,
         "progressbar": not running.quiet,
@@ -207,7 +207,7 @@ def simulate(
     """Returns whether the study was interrupted."""
     paths = _destinations(exports, f"{Path(source.model).stem}-study.html", source.data)
     sizes = None if design.n == "auto" else whole_numbers("--n", design.n)
-    how = {
+    how: dict[str, Any] = {
         "executor": design.scheduler,
         "random_seed": running.seed,
         "progressbar": not running.quiet,
@@ -275,7 +275,8 @@ def _demonstrate(
     from ppmle.report.study_dimension import dimension_page, dimension_table
     from ppmle.study.dimension import high_dimensional
 
-    demo = high_dimensional(**how, **({} if design.ratio is None else {"ratio": design.ratio}))
+    how |= {} if design.ratio is None else {"ratio": design.ratio}
+    demo = high_dimensional(**how)
     printed.passages += [wrapped([demo.verdict]), table_text(dimension_table(demo))]
     printed.values |= {
         "verdict": demo.verdict,

@@ -25,7 +25,7 @@ _run = partial(Option, rich_help_panel="Running", show_default=False)
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
     """Show Typer the fields of each dataclass parameter as options of the command itself."""
     own = inspect.signature(command).parameters
-    groups = {k: x.annotation for k, x in own.items() if is_dataclass(x.annotation)}
+    groups: dict[str, Any] = {k: x.annotation for k, x in own.items() if is_dataclass(x.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)

@@ -18,7 +18,7 @@ from ppmle.inference.solution import Solution
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 WRONG_MODEL_P = 0.01
-_SAME_SE = 0.05  # a sandwich this close to the model's own standard error changes nothing
+_SAME_SE = -0.15, 0.05  # a sandwich this little below or above the model's SE changes nothing
 _LEAST_REPS = 199
 
 IRREGULAR = {
@@ -130,11 +130,11 @@ def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tupl
     rows = regular = np.flatnonzero(solution.reading.se[0, entries] > 0)
     most = int(np.clip(min(budget // 2, 2e7 // solution.point.size**2), 6, 400))
     if len(regular) > most:
-        shape[regular] = screened_shape(solution, entries[regular], z)[0]
+        shape[regular] = screened_shape(solution, entries[regular], z).only
         rows = regular[np.argsort(-np.nan_to_num(shape.bend[regular], nan=np.inf))[:most]]
     if rows.size:
         objective, screened = solution.density.objective(), shape.coverage[rows]
-        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z)[0]
+        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z).only
         # The screen cannot see the other parameters, so it borrows their usual effect.
         shape.coverage[regular] -= np.median(np.nan_to_num(screened - full.coverage))
         shape.stretch[regular] = np.median(full.stretch)
@@ -165,7 +165,7 @@ def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
     with np.errstate(all="ignore"):
         excess = sandwich / se - 1
     if test is not None:
-        return (test.p_value <= WRONG_MODEL_P) & (np.abs(excess) > _SAME_SE)
+        return (test.p_value <= WRONG_MODEL_P) & ((excess < _SAME_SE[0]) | (excess > _SAME_SE[1]))
     units = max(map(np.prod, fit.density.term_shapes)) if fit.prepared.roles.random else fit.n_obs
     return excess > max(0.12, 5 / np.sqrt(units))
 
@@ -174,7 +174,7 @@ def _rivalled(solution: Solution, entries: Indices, z: float) -> Flags:
     """Whether another maximum, high enough to belong in the interval, lies outside it."""
     reading, outside = solution.reading, np.zeros(len(entries), bool)
     for rival in solution.search.rivals:
-        if rival.regular[0] and 1e-6 < 2 * (solution.maxima.value[0] - rival.value[0]) < z**2:
+        if rival.regular[0] and 2 * (solution.maxima.value[0] - rival.value[0]) < z**2:
             values = solution.density.quantities.values(rival.point)[0]
             outside |= (np.abs(values - reading.estimate[0]) > z * reading.se[0])[entries]
     return outside

@@ -181,7 +181,7 @@ class _Work:
         )
 
     def _given(self, posterior: Any, labels: Labels, density: Density | None) -> xr.DataTree:
-        observed = density and data_groups(density).get("observed_data")
+        observed = data_groups(density).get("observed_data") if density else None
         return given_posterior(posterior, labels, self._free(labels), observed)
 
     def _free(self, labels: Labels) -> list[str]:

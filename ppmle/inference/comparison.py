@@ -13,7 +13,7 @@ import xarray as xr
 
 from ppmle.files import check_writable
 from ppmle.inference import curves, saved
-from ppmle.inference.advice import CONSTANT, Advice, advise, affordable_refits
+from ppmle.inference.advice import Advice, advise, affordable_refits
 from ppmle.inference.calibrated import Plan
 from ppmle.inference.fit import Fit
 from ppmle.inference.labelling import VarNames, name_list
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 6
 MOST_ROWS = 30
+MOST_BARS = 12
 SAVED_SUFFIXES = (".html", ".nc")
 
 
@@ -87,7 +88,7 @@ class Comparison:
     @property
     def model_test(self) -> Test | None:
         """The information-matrix test, where it applies and is affordable."""
-        return self.advice and self.advice.model_test
+        return self.advice.model_test if self.advice else None
 
     @property
     def pareto_k(self) -> float:
@@ -148,7 +149,7 @@ class Comparison:
         """Every method's interval, in standard errors from the MLE."""
         from ppmle.report.overlay_figures import forest
 
-        return forest(self.lineup, self.rows(var_names, MOST_ROWS // 2)).figure
+        return forest(self.lineup, self.rows(var_names, MOST_BARS)).figure
 
     def plot_pairs(self, var_names: VarNames = None) -> "Figure":
         """Joint contours of the most dependent pairs."""
@@ -173,7 +174,7 @@ class Comparison:
         """The way from each MLE to its posterior mean."""
         from ppmle.report.normality_figures import gap_bars
 
-        return gap_bars(self.lineup, self.rows(var_names, MOST_ROWS // 2)).figure
+        return gap_bars(self.lineup, self.rows(var_names, MOST_BARS)).figure
 
     def to_datatree(self) -> xr.DataTree:
         """The draws and the tables, as `save` writes them to a .nc file."""
@@ -241,7 +242,8 @@ class Comparison:
         size = table["estimate"].abs() / (table["upper"] - table["lower"])
         weight = size.where(table["approved"], table["bend"])
         order = np.lexsort((-weight.fillna(np.inf), table["approved"]))
-        order = order[table["reason"].to_numpy()[order] != CONSTANT]
+        distinct = np.isin(self.lineup.fitted_rows, self.lineup.focus(len(table)))
+        order = order[distinct[order]]
         return np.sort(self.lineup.fitted_rows[order[:most]])
 
     def profiles(self, rows: Indices) -> list[curves.Profile]:
@@ -256,7 +258,7 @@ class Comparison:
         level = Plan(
             ci_prob=self.ci_prob, reps=self.request.reps, budget=budget, seed=self.random_seed
         ).level
-        points = 21 if budget > 200 else 7
+        points = 7 if budget <= 200 else 21 if self.mle.status != "boundary" else 11
         return list(curves.curves(self.mle, solution, entries, level, points, False).values())
 
     @cached_property

@@ -85,7 +85,7 @@ class Lineup:
     @cached_property
     def summary(self) -> pd.DataFrame:
         columns = self._point("mle", self.mle) | self._point("map", self.map)
-        normal = self.laplace and self.spread(self.laplace.solution, self.laplace.values)
+        normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
         pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
         columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
         table = pd.DataFrame(columns, self.index)
@@ -163,7 +163,7 @@ class Lineup:
     def _ranked(self, table: pd.DataFrame) -> Indices:
         """Each variable's entry on which the methods differ most, then the rest by difference.
 
-        Entries with an MLE come before group effects, and constants are left out.
+        Entries with an MLE come before group effects, and constants and repeats are left out.
         """
         mle, se, mode, mean, sd = (
             table[name].to_numpy()
@@ -181,7 +181,10 @@ class Lineup:
         owners = np.array(self.labels.owners)[self.entries]
         leads = score.mask(constant).groupby(owners).rank(method="first", ascending=False) == 1
         order = np.lexsort((-score, ~leads, ~fitted))
-        return order[~constant[order]]
+        # The two halves of a symmetric matrix are one quantity.
+        drawn = table[["posterior_mean", "posterior_sd", "laplace_lower", "laplace_upper"]]
+        repeated = (drawn.duplicated() & drawn.notna().any(axis=1)).to_numpy()
+        return order[~(constant | repeated)[order]]
 
     def _samples(self, row: int) -> tuple[Floats, Floats, float] | None:
         """Sorted draws of both kinds, and their joint effective size."""

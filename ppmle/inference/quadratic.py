@@ -31,6 +31,11 @@ class Shape(Batch):
     shift: Floats  # the adjustment moves the signed root's centre by this,
     stretch: Floats  # and its critical value by this
 
+    @property
+    def only(self) -> "Shape":
+        """The entries of a batch of one."""
+        return Shape(self.bend[0], self.coverage[0], self.shift[0], self.stretch[0])
+
     def holds(self, ci_prob: float) -> Flags:
         """Whether the Wald interval can be quoted."""
         return (self.bend <= MOST_BEND) & (1 - self.coverage <= MOST_MISS * (1 - ci_prob))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,11 @@ def supplement(
     progressbar: bool,
 ) -> Supplements:
     """A name or a cluster that cannot be meant raises; a method that does not apply is omitted."""
-    how = {"reps": request.reps or 2000, "random_seed": seed, "progressbar": progressbar}
+    how: dict[str, Any] = {
+        "reps": request.reps or 2000,
+        "random_seed": seed,
+        "progressbar": progressbar,
+    }
     if request.cluster is not None:
         fit.covariance("sandwich", request.cluster)
     tests = [
@@ -116,7 +121,7 @@ def hypothesis_tests(
         attempt(
             refused,
             method,
-            lambda m=method: fit.test(hypothesis, method=m, kind=kind, cluster=cluster, **how),
+            partial(fit.test, hypothesis, method=method, kind=kind, cluster=cluster, **how),
         )
         for method in TEST_METHODS
     ]
@@ -137,7 +142,7 @@ def against_others(
     tests = []
     for name, other in fits.items():
         what = f"the likelihood-ratio test against {name}"
-        if test := attempt(omitted, what, lambda other=other: lr_test(fit, other, **how)):
+        if test := attempt(omitted, what, partial(lr_test, fit, other, **how)):
             note = f"Against {name}. It is valid only if one model is a special case of the other."
             tests.append(replace(test, notes=(note, *test.notes)))
     return criteria, tests
@@ -151,7 +156,7 @@ def standard_errors(
     wanted = {kind: (kind, None) for kind in kinds}
     wanted |= {} if cluster is None else {"clustered": ("sandwich", cluster)}
     found = {
-        name: attempt(refused, name, lambda x=x: fit.covariance(*x)) for name, x in wanted.items()
+        name: attempt(refused, name, partial(fit.covariance, *x)) for name, x in wanted.items()
     }
     columns = {name: x.errors(fit.solution) for name, x in found.items() if x is not None}
     return pd.DataFrame(columns), refused

@@ -57,6 +57,8 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
 
 def _headline(table: pd.DataFrame, rejected: bool) -> str:
     doubted = table[~table["approved"]]
+    if rejected and doubted.empty:
+        return "The normal approximation holds, but the model is in doubt."
     if rejected or (table["reason"] == advice.MISFIT).any():
         return "The data do not vary as the model says that they should."
     if doubted.empty:
@@ -102,7 +104,7 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str
         yield _quoting(profiled, "profile", ci_prob)
         yield from _on_coverage(profiled, ci_prob)
     if len(rivalled := table[table["reason"] == advice.RIVALLED]):
-        yield f"No one interval describes {_names(rivalled)}: report both maxima."
+        yield f"No one interval describes {_names(rivalled)} at all of the maxima."
     if table["approved"].all():
         yield f"Quote the estimates with standard errors, or {_level(ci_prob)} Wald intervals."
     elif len(approved := table[table["approved"]]):

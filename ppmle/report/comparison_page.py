@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from ppmle.bridge.groups import model_text
 from ppmle.formatting import format_number, format_percent
 from ppmle.inference.advice import affordable_refits
-from ppmle.inference.comparison import MOST_PANELS, MOST_ROWS, Comparison
+from ppmle.inference.comparison import MOST_BARS, MOST_PANELS, MOST_ROWS, Comparison
 from ppmle.inference.verdict import MOST_PARETO_K
 from ppmle.progress import progress
 from ppmle.report import comparison_tables as tables
@@ -33,20 +34,18 @@ from ppmle.report.study_page import study_section
 from ppmle.report.subject import Subject, or_omitted
 from ppmle.table import origin_of
 
-_MOST_BARS = MOST_ROWS // 2
-
 
 def verdict_section(subject: Subject) -> Section:
     comparison, verdict = subject.comparison, subject.comparison.judgement
-    tone = "good" if verdict.approved else "warning"
+    tone: Literal["good", "warning"] = "good" if verdict.approved else "warning"
     blocks: list[Block] = [Callout(" ".join(verdict.likelihood), title=verdict.headline, tone=tone)]
     if verdict.posterior and comparison.mixing is not None and comparison.mixing.findings:
         blocks.append(Callout(" ".join(verdict.posterior), title="The posterior", tone="warning"))
     elif verdict.posterior:
         blocks.append(Paragraph(" ".join(verdict.posterior)))
     if len(fitted := comparison.lineup.fitted_rows):
-        rows = comparison.quoted_rows(_MOST_BARS)
-        if len(rows) < len(fitted) - (comparison.intervals()["reason"] == "constant").sum():
+        rows = comparison.quoted_rows(MOST_BARS)
+        if len(rows) < len(subject.rows(len(fitted))):
             said = (
                 f"Of {len(fitted):,} estimates, these {len(rows)} are the least normal or largest."
             )
@@ -111,7 +110,7 @@ def overlays_section(subject: Subject) -> Section:
     blocks = [
         *subject.selection(MOST_PANELS, "The panels show"),
         or_omitted("the densities", lambda: overlay_figures.densities(lineup, few)),
-        or_omitted("the forest", lambda: overlay_figures.forest(lineup, subject.rows(_MOST_BARS))),
+        or_omitted("the forest", lambda: overlay_figures.forest(lineup, subject.rows(MOST_BARS))),
     ]
     if len(few) > 1 and not isinstance(
         pairs := or_omitted("", lambda: overlay_figures.pairs(lineup, few)), Omitted
@@ -134,7 +133,7 @@ def normality_section(subject: Subject) -> Section:
             "the Q-Q plots", lambda: normality_figures.quantile_plots(comparison.lineup, few)
         ),
     ]
-    rows = np.union1d(subject.rows(_MOST_BARS), comparison.quoted_rows(MOST_PANELS))
+    rows = np.union1d(subject.rows(MOST_BARS), comparison.quoted_rows(MOST_PANELS))
     if len((table := tables.normality_table(comparison, rows)).frame):
         blocks.append(table)
     if (importance := comparison.importance) is not None:
@@ -151,7 +150,7 @@ def normality_section(subject: Subject) -> Section:
 
 
 def gap_section(subject: Subject) -> Section:
-    comparison, rows = subject.comparison, subject.rows(_MOST_BARS)
+    comparison, rows = subject.comparison, subject.rows(MOST_BARS)
     if comparison.mle is None or comparison.posterior is None:
         return Section("Why the posterior differs", [])
     figure = or_omitted(
@@ -179,7 +178,7 @@ def simulation_section(subject: Subject) -> Section:
 def appendix_section(subject: Subject) -> Section:
     comparison = subject.comparison
     rows, blocks = np.arange(len(comparison.lineup.index)), []
-    if len(comparison.lineup.fitted_rows) > _MOST_BARS:
+    if len(comparison.lineup.fitted_rows) > MOST_BARS:
         blocks.append(tables.quote_table(comparison, rows, "What to quote, for every estimate"))
     if len(rows) > len(comparison.lineup.tabled(MOST_ROWS)):
         blocks.append(tables.estimates_table(comparison, rows, "Every estimate"))

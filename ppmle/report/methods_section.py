@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from ppmle.inference.comparison import Comparison
-from ppmle.report.page import Code, Paragraph, Section
+from ppmle.report.page import Block, Code, Paragraph, Section
 from ppmle.report.subject import Subject
 
 _LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", "scipy")
@@ -14,7 +14,7 @@ _LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", 
 def methods_section(subject: Subject) -> Section:
     comparison = subject.comparison
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    blocks = [
+    blocks: list[Block] = [
         Paragraph(" ".join(_methods(comparison, subject.level))),
         Code(subject.command or _call(comparison)),
         Paragraph(

@@ -1,6 +1,6 @@
 """The figures behind the verdict: signed roots, Q-Q plots, and the gap to the posterior."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from ppmle.inference.quadratic import MOST_BEND
 from ppmle.inference.verdict import gap_sentence
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
-from ppmle.report.overlay_figures import row_panel
+from ppmle.report.overlay_figures import name_panel, row_panel
 from ppmle.report.page import Plot
 from ppmle.report.panels import finish, panel_grid
 from ppmle.report.theme import INK, MUTED, colour, marker, style
@@ -65,7 +65,7 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
     if np.isfinite(profile.estimate):
         axes.plot(profile.estimate, 0, marker("mle"), color=colour("mle"), label="MLE")
     axes.set(ylim=(-1.6 * reach, 1.6 * reach), ylabel="Signed root")
-    axes.set_title(profile.name)
+    name_panel(axes, profile.name)
 
 
 def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
@@ -77,13 +77,13 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
     with style():
         figure, panels = panel_grid(len(found))
         for axes, (name, x) in zip(panels, found.items(), strict=True):
-            shade = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
+            shade: dict[str, Any] = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
             axes.fill_between(x.laplace, x.lower, x.upper, label="95% band for chance", **shade)
             axes.plot(x.laplace, x.laplace, "--", color=colour(whose), linewidth=1)
-            dots = {"color": colour("posterior"), "markersize": 3}
+            dots: dict[str, Any] = {"color": colour("posterior"), "markersize": 3}
             axes.plot(x.laplace, x.posterior, marker("posterior"), label="Posterior", **dots)
             axes.set(xlabel=f"{whose} quantile", ylabel="Posterior quantile")
-            axes.set_title(name)
+            name_panel(axes, name)
         finish(figure)
     outside = [name for name, x in found.items() if not x.within]
     reading = "The draws stay inside the band, so they cannot be told from the approximation."
@@ -101,14 +101,14 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
     gaps = lineup.gaps.iloc[rows].dropna(subset="gap")
     if gaps.empty:
         raise ModelError("The gap is measured in standard errors, and needs those and a posterior.")
-    y = np.arange(len(gaps))
+    y = np.arange(len(gaps), dtype=float)
     with style():
         figure, axes = row_panel(gaps.index, 0.36, "Standard errors from the MLE")
         if gaps["prior_pull"].notna().any():
             pull = gaps["prior_pull"]
             axes.barh(y - 0.24, pull, 0.22, color=colour("map"), label="Prior's pull")
             axes.barh(y, gaps["skew"], 0.22, left=pull, color=colour("profile"), label="Skew")
-            y = y + 0.25
+            y += 0.25
         reach = 2 * gaps["mc_error"]
         axes.hlines(y, gaps["gap"] - reach, gaps["gap"] + reach, color=INK, linewidth=1)
         axes.plot([], [], color=INK, linewidth=1, label="Two Monte Carlo errors")

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,12 @@ def short(label: str) -> str:
     return label if len(label) <= _LABEL_LETTERS else f"{label[: half - 1]}…{label[-half:]}"
 
 
+def name_panel(axes: Axes, name: str) -> None:
+    """Give a panel its title, and few enough ticks for long numbers not to touch."""
+    axes.set_title(name)
+    axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10], min_n_ticks=2)
+
+
 def densities(lineup: Lineup, rows: Indices) -> Plot:
     """ArviZ's density of the draws, under each Laplace approximation's own curve."""
     table = lineup.summary
@@ -44,10 +51,14 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
             for method in ("MLE", "MAP"):
                 if np.isfinite(x := table[method.lower()].iloc[row]):
                     size = 8 if method == "MLE" else 4.5  # so that both show where they agree
-                    look = {"color": colour(method), "markersize": size, "clip_on": False}
+                    look: dict[str, Any] = {
+                        "color": colour(method),
+                        "markersize": size,
+                        "clip_on": False,
+                    }
                     axes.plot(x, 0, marker(method), label=method, zorder=5, **look)
             axes.set(xlim=_view(table.iloc[row]), ylim=(0, None), yticks=[], ylabel="Density")
-            axes.set_title(table.index[row])
+            name_panel(axes, table.index[row])
         finish(figure)
     return Plot(
         figure, title="The posterior and its approximations", reading=_spreads(table.iloc[rows])
@@ -132,7 +143,7 @@ def _spreads(table: pd.DataFrame) -> str:
     worst = int((np.abs(np.log(ratios.to_numpy())) + shifts.to_numpy()).argmax())
     return (
         f"The {whose} of {ratios.index[worst]} is centred {shifts.iloc[worst]:.2f} standard errors "
-        f"from the MLE and is {ratios.iloc[worst]:.2f} times as wide as they say"
+        f"from the MLE, and its sd is {ratios.iloc[worst]:.2f} times the standard error"
         + ("; no other here differs more." if len(ratios) > 1 else ".")
     )
 
@@ -161,7 +172,7 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
         "Standard errors from the MLE" if regular.any() else "Posterior sds from the posterior mean"
     )
     with style():
-        figure, axes = row_panel(table.index, 0.1 * len(standard) + 0.12, units)
+        figure, axes = row_panel(table.index, 0.085 * len(standard) + 0.06, units)
         offsets = np.linspace(-0.5, 0.5, len(standard) + 2)[1:-1] * 1.05
         for offset, (label, (centre, lower, upper)) in zip(offsets, standard.items(), strict=True):
             y = np.arange(len(table)) + offset
@@ -239,7 +250,7 @@ def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Fl
     """A ridge too thin to see is sheared flat, by taking its line out of the second parameter."""
     first, (across, up) = next(iter(clouds.values())), map(short, table.index)
     shear, centre = np.eye(2), np.array([first[:, 0].mean(), 0.0])
-    if abs(np.corrcoef(first.T)[0, 1]) > _RIDGE:
+    if abs(_correlation(first)) > _RIDGE:
         shear[0, 1] = -np.polyfit(first[:, 0] - centre[0], first[:, 1], 1)[0]
         up = f"{up}, detrended"
 
@@ -259,6 +270,10 @@ def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Fl
     axes.set(xlim=limits[0], ylim=limits[1], xlabel=across, ylabel=up)
 
 
+def _correlation(cloud: Floats) -> float:
+    return float(np.atleast_2d(np.corrcoef(cloud.T))[0, 1])
+
+
 def _dependent_pairs(cloud: Floats) -> list[tuple[int, int, float]]:
     """Leaves out a pair in which one is a monotone function of the other."""
     frame = pd.DataFrame(cloud[:4000])
@@ -276,7 +291,7 @@ def _contours(axes: Axes, cloud: Floats, label: str, dashes: str) -> None:
     from arviz_stats.base import array_stats
 
     cloud = cloud[np.isfinite(cloud).all(axis=1)]
-    if len(cloud) < 20 or abs(np.corrcoef(cloud.T)[0, 1]) > 1 - 1e-12:
+    if len(cloud) < 20 or abs(_correlation(cloud)) > 1 - 1e-12:
         return
     centre, root = cloud.mean(axis=0), np.linalg.cholesky(np.cov(cloud.T))
     white = np.linalg.solve(root, (cloud - centre).T)
