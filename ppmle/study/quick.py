@@ -25,7 +25,9 @@ def quick_study(
     size = fit.density.quantities.labels.size
     # Diagnosing a wall or an edge takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == "ok" and not fit.prepared.roles.random else _LEAST_REPS
-    for tests in (size if size <= 2 * _MOST_TESTS else 0, 0):
+    space = fit.density.space
+    tangled = fit.status != "ok" and not all(map(space.is_entrywise, space.labels.shapes))
+    for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
         reps = min(most, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
         if reps >= _LEAST_REPS:
             return simulate(
