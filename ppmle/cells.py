@@ -83,8 +83,10 @@ def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
     if cells.dtype == object:
         return None
     written = pa.array(cells)
+    if pc.any(empty := pc.equal(written, "")).as_py():
+        written = pc.if_else(empty, None, written)
     try:
-        values = pc.if_else(pc.equal(written, ""), None, written).cast(pa.float64())
+        values = written.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     values = values.to_numpy(zero_copy_only=False)

@@ -135,7 +135,7 @@ def _without_rows(
     if len(absent := skipped.difference(grid.index)):
         raise DataError(f"skip_rows has {listing(absent)}, but {name} has rows 1 to {len(grid)}.")
     notes = [f"Left out as asked: {layout.rows_named(skipped)}."] if len(skipped) else []
-    return grid.drop(skipped), notes
+    return grid.drop(skipped) if len(skipped) else grid, notes
 
 
 def _table_in_grid(
@@ -146,7 +146,7 @@ def _table_in_grid(
         header_row = layout.find_header(grid, name=name)
     body, notes = layout.below_header(grid, header_row, name=name)
     if header_row <= len(widths):
-        beyond = grid.loc[body.index].iloc[:, widths[header_row - 1] :]
+        beyond = grid.iloc[:, widths[header_row - 1] :].loc[body.index]
         if not beyond.empty and (long := layout.filled_cells(beyond).any(axis=1)).any():
             raise DataError(
                 f"Row {long.idxmax()} of {name} has more cells than the header in row "

@@ -18,7 +18,8 @@ def filled_cells(grid: pd.DataFrame) -> pd.DataFrame:
     """Which cells hold more than spaces."""
     # Stacked into one column, so that the cost does not grow with the number of columns.
     cells = pd.concat([cells for _, cells in grid.items()], ignore_index=True)
-    filled = (cells.notna() & (cells.astype(str).str.strip() != "")).to_numpy(bool)
+    text = cells.astype(str)
+    filled = (cells.notna() & (text != "") & ~text.str.isspace()).to_numpy(bool)
     return pd.DataFrame(filled.reshape(grid.shape[::-1]).T, index=grid.index, columns=grid.columns)
 
 
@@ -75,7 +76,10 @@ def below_header(
     last = grid.index[used].to_numpy().max(initial=0)
     if len(empty := grid.index[under & ~used & (grid.index < last)]):
         notes.append(f"Left out as empty: {rows_named(empty)}.")
-    body = grid.loc[under & used, filled[grid.index >= header_row].any(axis=0)]
+    rows = np.flatnonzero(under & used)
+    # A slice copies nothing.
+    run = slice(rows[0], rows[-1] + 1) if len(rows) and not len(empty) else rows
+    body = grid.iloc[run].loc[:, filled[grid.index >= header_row].any(axis=0)]
     names = [
         " ".join(str(grid.at[header_row, column]).split())
         if filled.at[header_row, column]

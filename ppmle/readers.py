@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from ppmle.cells import looks_numeric, tidy
 from ppmle.errors import DataError
@@ -48,18 +51,45 @@ def read_delimited(
     text = _decode(path, encoding)
     separator = separator or _separator(text, decimal)
     widths = [len(row) for row in _first_rows(text, separator)]
-    check_size(path, rows=text.count("\n"), columns=max(widths))
-    grid = pd.read_csv(
-        io.BytesIO(text.encode()),
-        sep=separator,
-        header=None,
-        names=range(max(widths)),
-        dtype=str,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
+    raw, lines = text.encode(), text.count("\n") + (not text.endswith("\n"))
+    check_size(path, rows=lines, columns=max(widths))
+    grid = _rectangle(raw, separator, max(widths), lines)
+    if grid is None:
+        grid = pd.read_csv(
+            io.BytesIO(raw),
+            sep=separator,
+            header=None,
+            names=range(max(widths)),
+            dtype=str,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
     return _numbered(grid), widths, separator
+
+
+def _rectangle(raw: bytes, separator: str, width: int, lines: int) -> pd.DataFrame | None:
+    """The same grid without a Python string for each cell, if every line is one full row."""
+    spaced = b" " in raw
+    # Arrow would not see a quote after a space, and would accept one that the file never closes.
+    unclosed = raw[raw.rfind(b"\n", 0, -1) + 1 :].count(b'"') % 2
+    if unclosed or separator == " " or not separator.isascii() or (spaced and b' "' in raw):
+        return None
+    names = [str(column) for column in range(width)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(raw),
+            arrow_csv.ReadOptions(column_names=names),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != lines:
+        return None
+    if spaced:
+        table = pa.table([pc.utf8_ltrim(cells, " ") for cells in table.columns], names)
+    return table.to_pandas().set_axis(range(width), axis=1)
 
 
 def _decode(path: Path, encoding: str) -> str:
@@ -85,7 +115,8 @@ def _not_text(path: Path, encoding: str, reason: str) -> str:
 
 
 def _first_rows(text: str, separator: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text[:10_000_000]), delimiter=separator, skipinitialspace=True)
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # lazily: the text may be huge
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return list(islice(reader, ROWS_SEARCHED))
 
 

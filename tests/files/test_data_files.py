@@ -219,3 +219,32 @@ def test_limits_are_checked_before_parsing(tmp_path, read, monkeypatch):
         archive.writestr("sheet.xml", " " * 20_000)
     with pytest.raises(DataError, match="20,000 bytes"):
         read_table(tmp_path / "a.xlsx")
+
+
+def test_the_quick_route_gives_the_same_grid_or_declines(tmp_path, monkeypatch):
+    cells = ["1", "-2.5", "", " 3", "4 ", " ", "NA", "a b", '"a,b"', '"say ""x"""', 'a"b', "年"]
+    cells += [' "a,b"', '"two\nlines"', '"open', '"a"b', "007"]
+    rng, path, quick = np.random.default_rng(0), tmp_path / "data.csv", readers._rectangle
+    taken, odds = [], np.r_[np.full(12, 0.9 / 12), np.full(5, 0.02)]
+
+    def grid(route):
+        monkeypatch.setattr(readers, "_rectangle", route)
+        try:
+            found = readers.read_delimited(path, encoding="utf-8", separator=",", decimal=None)[0]
+        except pd.errors.ParserError:
+            return None
+        return found.fillna("").to_numpy().tolist()
+
+    def watched(*arguments):
+        taken.append(result := quick(*arguments))
+        return result
+
+    for _ in range(300):
+        width = rng.integers(1, 4)
+        lengths = [width, *rng.choice([width, 0, 2], 3, p=[0.8, 0.1, 0.1])]
+        rows = ["x," * width + "y"] + [
+            ",".join(rng.choice(cells, n + bool(n), p=odds)) for n in lengths
+        ]
+        path.write_text("\n".join(rows) + rng.choice(["", "\n"]), "utf-8")
+        assert grid(watched) == grid(lambda *_: None), rows
+    assert sum(x is not None for x in taken) > 30
