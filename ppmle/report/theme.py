@@ -14,7 +14,7 @@ INK = "#1c2430"
 MUTED = "#5a6472"
 RULE = "#e3e7ec"
 
-# Okabe and Ito's palette, extended from Paul Tol's. Eleven hues cannot all be told apart by every
+# Okabe and Ito's palette, extended from Paul Tol's. So many hues cannot all be told apart by every
 # reader, so those that share a figure are the furthest apart, and each has its own marker too.
 _METHODS = {
     "mle": ("#0072B2", "o"),
@@ -27,6 +27,12 @@ _METHODS = {
     "bootstrap": ("#999933", "p"),
     "james stein": ("#CC79A7", "P"),
     "empirical bayes": ("#663300", "h"),
+    "point normal bayes": ("#999933", "*"),
+    "npmle bayes": ("#44AA99", "X"),
+    "soft threshold": ("#117733", "v"),
+    "hard threshold": ("#EE8866", "d"),
+    "linear ledoit wolf": ("#CC79A7", "P"),
+    "non linear ledoit wolf": ("#117733", "v"),
     "truth": ("#000000", "x"),
 }
 _SYNONYMS = {"known answer": "truth", "likelihood ratio": "profile", "lr": "profile"}

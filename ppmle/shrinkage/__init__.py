@@ -1,6 +1,8 @@
 """Shrinkage estimators and their risk. Nothing here imports PyMC, and only `sure` imports JAX."""
 
 from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.comparison import ShrinkageComparison, compare
+from ppmle.shrinkage.covariance_comparison import CovarianceComparison, compare_covariances
 from ppmle.shrinkage.covariances import (
     Covariance,
     covariance,
@@ -12,6 +14,13 @@ from ppmle.shrinkage.covariances import (
 from ppmle.shrinkage.curves import james_stein_bound, risk_curve, soft_threshold_bound
 from ppmle.shrinkage.linear_rules import linear, minimax_linear
 from ppmle.shrinkage.own_sure import sure
+from ppmle.shrinkage.plots import (
+    plot_covariance_loss,
+    plot_risk,
+    plot_risk_by_dimension,
+    plot_rules,
+    plot_sure,
+)
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Risk, risk
 from ppmle.shrinkage.rules import hard_rule, linear_rule, soft_rule
@@ -21,9 +30,13 @@ from ppmle.shrinkage.threshold import hard_threshold, soft_threshold
 
 __all__ = [
     "Covariance",
+    "CovarianceComparison",
     "EmpiricalBayes",
     "Risk",
     "Shrinkage",
+    "ShrinkageComparison",
+    "compare",
+    "compare_covariances",
     "covariance",
     "covariance_loss",
     "covariance_loss_curve",
@@ -37,6 +50,11 @@ __all__ = [
     "marchenko_pastur",
     "marchenko_pastur_edges",
     "minimax_linear",
+    "plot_covariance_loss",
+    "plot_risk",
+    "plot_risk_by_dimension",
+    "plot_rules",
+    "plot_sure",
     "ridge",
     "risk",
     "risk_curve",

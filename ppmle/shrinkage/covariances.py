@@ -56,7 +56,7 @@ def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) 
         assume_centred: the mean is known to be zero.
     """
     choose("method", method, _METHODS)
-    data = _read_rows(x)
+    data = read_rows(x)
     (n, p), dof = data.shape, len(data) - (not assume_centred)
     data = data if assume_centred else data - data.mean(axis=0)
     if not data.any():
@@ -93,7 +93,8 @@ def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) 
     )
 
 
-def _read_rows(x: Any) -> np.ndarray:
+def read_rows(x: Any) -> np.ndarray:
+    """Checked (n, p) data."""
     data = as_floats(x, "x")
     if data.ndim != 2 or len(data) < 2 or not data.size:
         raise DataError(f"x must have shape (n, p) with n at least 2, not {data.shape}.")

@@ -81,6 +81,11 @@ class Labels:
         names = self.template.dims if _is_xarray(self.template) else [axis.name for axis in axes]
         return pd.MultiIndex.from_product([axis.to_flat_index() for axis in axes], names=names)
 
+    def names(self, positions: np.ndarray) -> list[str]:
+        """How tables and figures name the entries at these flat positions."""
+        labels = self.index()[positions]
+        return [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in labels]
+
     def entry(self, position: int) -> str:
         """How a message names the entry at a flat position."""
         if self.template is not None:

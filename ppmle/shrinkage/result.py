@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,9 @@ from ppmle.shrinkage.noise import Loss, Problem, check_loss
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
+
+    from ppmle.shrinkage.comparison import ShrinkageComparison
 
 _LOSS_NAMES = {"squared": "total squared error", "mahalanobis": "Mahalanobis loss"}
 
@@ -24,6 +29,7 @@ class Shrinkage:
         tuning: the constants that were given or chosen.
         sure: Stein's unbiased estimate of the risk, allowing for any tuning that was chosen from
             the data. Being unbiased, it can be negative. NaN where it is withheld.
+        rescored: SURE in total squared error, where `loss` is another and the rule gives both.
         sure_withheld: why `sure` is NaN; otherwise None.
         guarantee: what theory promises of this rule; None if nothing.
         findings: sentences that a reader of the numbers needs.
@@ -37,6 +43,7 @@ class Shrinkage:
     loss: Loss
     sure: float
     tuning: Mapping[str, Any] = field(default_factory=dict)
+    rescored: float = np.nan
     sure_withheld: str | None = None
     guarantee: str | None = None
     findings: tuple[str, ...] = ()
@@ -62,6 +69,14 @@ class Shrinkage:
         """The exact risk of the raw estimates, to set beside `sure`."""
         return self.problem.noise.mle_risk(self.loss)
 
+    @property
+    def squared_sure(self) -> float:
+        """SURE in total squared error, whatever `loss` is. NaN where it is not known."""
+        if self.loss == "squared":
+            return self.sure
+        noise = self.problem.noise
+        return self.sure * float(noise.se[0]) ** 2 if noise.equal else self.rescored
+
     def realised_loss(self, truth: Any, *, loss: Loss | None = None) -> float:
         """The loss against known true values; in this result's own loss unless one is given."""
         check_loss(loss := loss or self.loss)
@@ -76,6 +91,23 @@ class Shrinkage:
 
         columns = {"y": self.problem.y, "se": self.problem.noise.se, "estimate": self.values}
         return pd.DataFrame(columns, index=self.problem.labels.index())
+
+    def plot(self, *, truth: Any = None) -> "Figure":
+        """A line from each raw estimate to its shrunken value."""
+        return self._alone(truth).plot()
+
+    def plot_rule(self) -> "Figure":
+        """The shrunken estimates against the raw ones."""
+        return self._alone(None).plot_rules()
+
+    def save(self, path: str | PathLike, *, truth: Any = None, title: str | None = None) -> Path:
+        """Write one self-contained .html page, or the estimates as .csv, .md or .tex."""
+        return self._alone(truth).save(path, title=title)
+
+    def _alone(self, truth: Any) -> "ShrinkageComparison":
+        from ppmle.shrinkage.comparison import alone
+
+        return alone(self, truth)
 
     def _labelled(self, flat: np.ndarray) -> Any:
         # A copy, so that the caller can edit it without changing this result.

@@ -57,12 +57,19 @@ def james_stein(
         )
     unit = noise.weights(loss)[0] if noise.equal else 1.0
     factor = 1 - pull
+    rescored = np.nan
+    if loss == "mahalanobis" and not noise.equal:
+        # The pull falls as 1/size until it is capped, and that adds to the divergence.
+        bend = 0.0 if pull == cap else 4 * pull / size
+        rescored = noise.mle_risk("squared") - 2 * pull * aim.residual_risk(noise, "squared")
+        rescored += (pull**2 + bend) * float(residual @ residual)
     return Shrinkage(
         problem=problem,
         values=problem.y - pull * direction if berger else centre + factor * residual,
         method=("Positive-part " if positive_part else "") + "James-Stein" + " (Berger)" * berger,
         loss=loss,
         sure=float(noise.mle_risk(loss) - unit * gain),
+        rescored=rescored,
         tuning={"target": aim.name, "centre": _tidy(centre, problem)}
         | ({"pull": pull} if berger else {"factor": factor}),
         guarantee=_DOMINATES,

@@ -1,30 +1,27 @@
-"""Shrinkage against its peers: python tests/benchmarks/bench_shrinkage.py [PART ...].
+"""Shrinkage against its peers: python tests/benchmarks/bench_shrinkage.py.
 
-The NPMLE rows need R with mixsqp (Debian: r-cran-mixsqp).
+The NPMLE rows need R with mixsqp (Debian: r-cran-mixsqp). With the argument `coverage` or
+`optimism`, this prints those tables of docs/shrinkage.md instead.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from harness import Row, show, timed
 
 from ppmle import shrinkage
 from ppmle.shrinkage.npmle_prior import default_grid
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return min(timed(work)[0] for _ in range(repeats))
 
 
 def peak_bytes(work: Callable[[], object]) -> int:
@@ -57,65 +54,80 @@ def numpy_sure_threshold(y: np.ndarray) -> np.ndarray:
     return np.sign(y) * np.maximum(np.abs(y) - np.sqrt(squares[sure.argmin()]), 0)
 
 
-def scale() -> None:
-    header("Work", "p", "ppmle", "ns / (p log2 p)", "Peak / size of y", "Bare NumPy, estimate only")
+def scale():
     rng = np.random.default_rng(0)
     for name, ours, peer in (
         ("James-Stein", shrinkage.james_stein, numpy_james_stein),
         ("SURE-tuned soft threshold", shrinkage.soft_threshold, numpy_sure_threshold),
     ):
-        for p in (10**5, 10**6, 10**7):
+        for p in (10**5, 10**7):
             y = rng.normal(0, 4, p) * (rng.random(p) < 0.2) + rng.normal(size=p)
             work = partial(ours, y, 1.0)
             np.testing.assert_allclose(work().estimate, peer(y), atol=1e-9)
             took, bare = seconds(work), seconds(partial(peer, y))
             rate, peak = 1e9 * took / (p * np.log2(p)), peak_bytes(work) / y.nbytes
-            cells = f"{1e3 * took:.1f} ms", f"{rate:.2f}", f"{peak:.1f}", f"{1e3 * bare:.1f} ms"
-            row(name, f"{p:,}", *cells)
+            yield Row(
+                f"{name}, p = {p:,} ({rate:.2g} ns per p log2 p; memory {peak:.0f} times y)",
+                took,
+                "bare NumPy: no checks, no risk",
+                bare,
+                "time near p log p, memory near p",
+            )
 
 
-def mixsqp(**columns: np.ndarray) -> tuple[float, float, str]:
+def mixsqp(**columns: np.ndarray) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in columns.items():
             values.tofile(Path(folder) / name)
         command = ["Rscript", str(Path(__file__).with_suffix(".R")), folder]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    took, loglik, blas = output.split()[-3:]
-    return float(took), float(loglik), blas
+    took, loglik, _ = output.split()[-3:]
+    return float(took), float(loglik)
 
 
-def npmle() -> None:
+def npmle():
     """ppmle's time is the whole call; mixsqp's leaves out building the likelihood matrix."""
-    header("NPMLE, p = 100,000", "Grid", "ppmle", "mixsqp", "Ratio", "Gain in loglik", "R's BLAS")
     rng, p = np.random.default_rng(0), 100_000
     sparse = rng.normal(0, 3, p) * (rng.random(p) < 0.2)
     for name, mean, se, size in (
-        ("sparse means, equal SEs, even grid", sparse, np.ones(p), 100),
-        ("normal means, unequal SEs, default grid", rng.normal(0, 1, p), rng.uniform(1, 2, p), 0),
+        ("sparse means", sparse, np.ones(p), 100),
+        ("unequal SEs", rng.normal(0, 1, p), rng.uniform(1, 2, p), 0),
     ):
         y = mean + se * rng.normal(size=p)
         grid = np.linspace(y.min(), y.max(), size) if size else default_grid(y, se)
         work = partial(shrinkage.empirical_bayes, y, se, prior="npmle", grid=grid)
-        took, (theirs, loglik, blas) = seconds(work), mixsqp(y=y, se=se, grid=grid)
+        took, title = seconds(work), f"NPMLE, p = {p:,}, {name}, grid of {grid.size}"
+        if not shutil.which("Rscript"):
+            yield Row(title, took)
+            continue
+        theirs, loglik = mixsqp(y=y, se=se, grid=grid)
         gain = work().loglik - loglik
         assert -1e-5 <= gain <= 1e-3 * p, f"the log-likelihoods differ by {gain}"
-        times = f"{took:.2f} s", f"{theirs:.2f} s", f"{theirs / took:.1f}x"
-        row(name, grid.size, *times, f"{gain:+.3f}", blas)
+        yield Row(f"{title} (log-likelihood {gain:+.2f})", took, "R's mixsqp", theirs, "2x")
 
 
-def small() -> None:
-    header("One call, p = 18", "Time")
+def small():
     y = np.random.default_rng(0).normal(0, 2.5, 18)
-    calls = {
-        "James-Stein": shrinkage.james_stein,
-        "ridge": shrinkage.ridge,
-        "hard threshold": shrinkage.hard_threshold,
-        "SURE-tuned soft threshold": shrinkage.soft_threshold,
-    }
-    for prior in ("normal", "point_normal", "npmle"):
-        calls[f"empirical Bayes, {prior}"] = partial(shrinkage.empirical_bayes, prior=prior)
-    for name, call in calls.items():
-        row(name, f"{1e3 * seconds(partial(call, y, 1.0), 50):.2f} ms")
+    yield Row("James-Stein, p = 18", seconds(partial(shrinkage.james_stein, y, 1.0), 50))
+    yield Row("`shrinkage.compare`, p = 18", seconds(partial(shrinkage.compare, y, 1.0), 20))
+
+
+def reading():
+    import pandas as pd
+
+    from ppmle.data import read_table
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, values = Path(folder, "large.csv"), np.random.default_rng(0).normal(size=(10**6, 10))
+        pd.DataFrame(values.round(6)).add_prefix("x").to_csv(path, index=False)
+        np.testing.assert_allclose(read_table(path), pd.read_csv(path), rtol=1e-12)
+        ours, theirs = (seconds(partial(read, path)) for read in (read_table, pd.read_csv))
+    yield Row("Read a 1,000,000 x 10 CSV", ours, "pandas: no checks", theirs)
+
+
+def rows():
+    for part in (scale, npmle, small, reading):
+        yield from part()
 
 
 def coverage() -> None:
@@ -146,6 +158,7 @@ def optimism() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scale, npmle, small, coverage, optimism)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    for table in sys.argv[1:]:
+        {"coverage": coverage, "optimism": optimism}[table]()
+    if not sys.argv[1:]:
+        show(rows())

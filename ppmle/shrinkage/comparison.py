@@ -1,0 +1,277 @@
+"""Several estimators on the same estimates, scored in one loss."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmle.errors import ModelError, PpmleError
+from ppmle.formatting import format_estimate, format_number, format_percent
+from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.noise import Problem, choose, read
+from ppmle.shrinkage.result import Shrinkage
+from ppmle.shrinkage.stein import james_stein, ridge
+from ppmle.shrinkage.threshold import hard_threshold, soft_threshold
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+LABELS = {
+    "james_stein": "James-Stein",
+    "empirical_bayes": "Empirical Bayes",
+    "point_normal": "Point-normal Bayes",
+    "npmle": "NPMLE Bayes",
+    "soft_threshold": "Soft threshold",
+    "hard_threshold": "Hard threshold",
+    "ridge": "Ridge",
+}
+_FEWEST_FOR_NPMLE, _MOST_FOR_MIXTURES = 50, 100_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ShrinkageComparison:
+    """What `shrinkage.compare` returns. A method that refused has its reason in `omitted`."""
+
+    results: Mapping[str, Shrinkage]
+    truth: np.ndarray | None = None  # flat
+    omitted: Mapping[str, str]
+    ci_prob: float = 0.95
+
+    @property
+    def problem(self) -> Problem:
+        return next(iter(self.results.values())).problem
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each method's flat estimates, and the normal prior's intervals."""
+        columns = {}
+        for key, result in self.results.items():
+            columns[key] = result.values
+            if key == "empirical_bayes" and isinstance(result, EmpiricalBayes):
+                lower, upper = result.interval(ci_prob=self.ci_prob)
+                columns |= {f"{key}_lower": np.ravel(lower), f"{key}_upper": np.ravel(upper)}
+        return columns
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each entry: `y`, `se`, each method's estimate, and `truth` if it is known."""
+        import pandas as pd
+
+        problem = self.problem
+        known = {} if self.truth is None else {"truth": self.truth}
+        columns = {"y": problem.y, "se": problem.noise.se} | self.columns | known
+        return pd.DataFrame(columns, problem.labels.index(), copy=True)
+
+    def risks(self) -> "pd.DataFrame":
+        """A row for each method, the MLE first: `sure`, and `loss` if the truth is known.
+
+        Both are total squared errors, whatever loss a method's own guarantee is for.
+        """
+        import pandas as pd
+
+        problem = self.problem
+        sure = [problem.noise.mle_risk("squared"), *(x.squared_sure for x in self.results.values())]
+        table = pd.DataFrame({"sure": sure}, pd.Index(["mle", *self.results], name="method"))
+        if self.truth is not None:
+            estimates = [problem.y, *(x.values for x in self.results.values())]
+            table["loss"] = [np.sum((x - self.truth) ** 2) for x in estimates]
+        return table
+
+    def label(self, key: str) -> str:
+        """A method's name as tables and figures show it."""
+        return "MLE" if key == "mle" else LABELS.get(key, key)
+
+    @cached_property
+    def verdict(self) -> str:
+        """How far the first method shrinks, and what that is estimated, or known, to gain."""
+        return " ".join(_sentences(self))
+
+    def plot(self) -> "Figure":
+        """A line from each raw estimate to its shrunken value, by the first method."""
+        from ppmle.report.shrinkage_figures import lines
+
+        return lines(self).figure
+
+    def plot_rules(self) -> "Figure":
+        """Each method's estimate against the raw one."""
+        from ppmle.report.shrinkage_figures import rules
+
+        return rules(self).figure
+
+    def to_dict(self, *, entries: bool = True) -> dict[str, Any]:
+        """Plain values for `json.dumps`, with a record for each entry unless told not to."""
+        from ppmle.inference.significance import json_ready
+
+        methods = self.risks().to_dict("index")
+        for key, result in self.results.items():
+            methods[key] |= {
+                "name": result.method,
+                "tuning": {k: x for k, x in result.tuning.items() if not np.ndim(x)},
+                "guarantee": result.guarantee,
+                "guarantee_loss": result.guarantee and result.loss,
+                "sure_withheld": result.sure_withheld,
+                "findings": result.findings,
+            }
+        values = {"verdict": self.verdict, "loss": "squared", "methods": methods}
+        values |= {"omitted": dict(self.omitted), "ci_prob": self.ci_prob}
+        if entries:
+            table = self.summary()
+            table.insert(0, "name", self.problem.labels.names(np.arange(len(table))))
+            values["estimates"] = table.to_dict("records")
+        return json_ready(values)
+
+    def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
+        """Write one self-contained .html page, or the summary as .csv, .md or .tex."""
+        from ppmle.report.shrinkage_page import save
+
+        return save(self, Path(path), title)
+
+    def __repr__(self) -> str:
+        from ppmle.report.shrinkage_tables import shrinkage_text
+
+        return shrinkage_text(self)
+
+
+def compare(
+    y: Any,
+    se: Any = None,
+    *,
+    cov: Any = None,
+    methods: str | Iterable[str] | None = None,
+    target: Any = None,
+    threshold: Any = None,
+    truth: Any = None,
+    ci_prob: float = 0.95,
+) -> ShrinkageComparison:
+    """Shrink `y` in several ways, and line up their estimates and risks.
+
+    Args:
+        methods: keys of `LABELS`. By default, all but ridge that suit these estimates.
+        target: for James-Stein, ridge and the normal prior, as in `james_stein`: the mean by
+            default. The thresholds and the point-normal prior shrink towards zero.
+        threshold: for both thresholds, in place of their own defaults.
+        truth: the true values, for each method's realised loss.
+    """
+    if not 0 < ci_prob < 1:
+        raise ModelError(f"ci_prob must lie between 0 and 1, as 0.95 does, not {ci_prob!r}.")
+    problem = read(y, se, cov)
+    known = None if truth is None else read_truth(problem, truth)
+    keys = _defaults(problem) if methods is None else _chosen(methods)
+    estimators, results, omitted = _estimators(target, threshold), {}, {}
+    for key in keys:
+        try:
+            results[key] = estimators[key](y, se, cov=cov)
+        except PpmleError as error:
+            # The first method leads the verdict, and a bad option must not pass for a refusal.
+            set_by_hand = threshold is not None and key.endswith("threshold")
+            if methods is not None or not results or set_by_hand:
+                raise
+            omitted[LABELS[key]] = str(error)
+    return ShrinkageComparison(results=results, truth=known, omitted=omitted, ci_prob=ci_prob)
+
+
+def alone(result: Shrinkage, truth: Any) -> ShrinkageComparison:
+    """One result beside the MLE, for its figures and its page."""
+    key = "empirical_bayes" if isinstance(result, EmpiricalBayes) else result.method
+    key = "james_stein" if "James-Stein" in key else key
+    known = None if truth is None else read_truth(result.problem, truth)
+    return ShrinkageComparison(results={key: result}, truth=known, omitted={})
+
+
+def read_truth(problem: Problem, truth: Any) -> np.ndarray:
+    """A finite true value for each entry, flat."""
+    values = problem.labels.entries(truth, "truth")
+    problem.labels.require(np.isfinite(values), values, "truth", "it must be finite")
+    return np.broadcast_to(values, problem.y.shape).copy()
+
+
+def _defaults(problem: Problem) -> list[str]:
+    p = problem.y.size
+    mixtures = problem.noise.cov is None and p <= _MOST_FOR_MIXTURES
+    unsuited = {"ridge": True, "point_normal": not mixtures}
+    unsuited["npmle"] = not mixtures or p < _FEWEST_FOR_NPMLE
+    return [key for key in LABELS if not unsuited.get(key)]
+
+
+def _chosen(methods: str | Iterable[str]) -> list[str]:
+    keys = [methods] if isinstance(methods, str) else list(methods)
+    if not keys:
+        raise ModelError("methods is empty. Name one, such as 'james_stein', or leave it out.")
+    for key in keys:
+        choose("Each method", key, tuple(LABELS))
+    return list(dict.fromkeys(keys))
+
+
+def _estimators(target: Any, threshold: Any) -> dict[str, Callable[..., Shrinkage]]:
+    aim = "mean" if target is None else target
+    cut = {} if threshold is None else {"threshold": threshold}
+    # Only the soft threshold can be tuned by SURE.
+    fixed = {} if isinstance(threshold, str) and threshold == "sure" else cut
+    return {
+        "james_stein": partial(james_stein, target=aim),
+        "empirical_bayes": partial(empirical_bayes, target=aim),
+        "point_normal": partial(empirical_bayes, prior="point_normal"),
+        "npmle": partial(empirical_bayes, prior="npmle"),
+        "soft_threshold": partial(soft_threshold, **cut),
+        "hard_threshold": partial(hard_threshold, **fixed),
+        "ridge": partial(ridge, target=aim),
+    }
+
+
+def _sentences(found: ShrinkageComparison) -> Iterator[str]:
+    (key, first), risks = next(iter(found.results.items())), found.risks()
+    name, sure = found.label(key), risks["sure"]
+    yield f"{name} {movement(first)}."
+    against = f"against {loss_text(sure['mle'])} for the MLE"
+    if sure[key] > 0:
+        yield f"Its estimated total squared error (SURE) is {loss_text(sure[key])}, {against}."
+    elif sure[key] <= 0:
+        yield (
+            f"Its total squared error is estimated to be near zero, {against}: SURE, which is "
+            f"unbiased but noisy, is {loss_text(sure[key])}."
+        )
+    if first.loss == "mahalanobis" and first.guarantee:
+        errors = "unequal" if first.problem.noise.cov is None else "correlated"
+        yield (
+            f"The errors are {errors}, so its guarantee is for the Mahalanobis loss, where SURE "
+            f"is {loss_text(first.sure)} against {loss_text(first.mle_risk)}."
+        )
+    if "loss" in risks:
+        loss, best = risks["loss"], str(risks["loss"].idxmin())
+        least = f"; {found.label(best)} has the least, {loss_text(loss[best])}"
+        yield (
+            f"Against the true values, the squared error is {loss_text(loss['mle'])} for the MLE "
+            f"and {loss_text(loss[key])} for {name}{least * (best not in (key, 'mle'))}."
+        )
+    elif (best := str(sure.idxmin())) != key and sure[key] - sure[best] > 0.2 * sure["mle"]:
+        yield (
+            f"{found.label(best)} has a clearly lower SURE, {loss_text(sure[best])}, though "
+            "the least of several is optimistic."
+        )
+
+
+def movement(result: Shrinkage) -> str:
+    """What a result did to the estimates, as the rest of a sentence."""
+    tuning, p = result.tuning, f"{result.values.size:,}"
+    if "target" in tuning and not np.ndim(factor := tuning.get("factor", ())):
+        aim = {"a point": "their targets", "a regression": "the fitted regression"}.get(
+            tuning["target"], "their mean"
+        )
+        if not np.ndim(centre := tuning["centre"]):
+            shown = format_estimate(centre, float(result.problem.noise.se.min()))
+            aim = f"their mean ({shown})" if aim == "their mean" else f"{centre:g}"
+        share = "all" if factor == 0 else format_percent(1 - factor, decimals=0)
+        return f"moves the {p} estimates {share} of the way to {aim}"
+    if "threshold" in tuning:
+        return f"sets {np.count_nonzero(result.values == 0):,} of the {p} estimates to zero"
+    moved = np.mean(np.abs(result.values - result.problem.y) / result.problem.noise.se)
+    return f"moves the {p} estimates by {moved:.2g} standard errors on average"
+
+
+def loss_text(value: float) -> str:
+    """A loss to three digits, or to two decimals if that is more."""
+    return f"{value:,.2f}" if 1 <= abs(value) < 1000 else format_number(value, digits=3)

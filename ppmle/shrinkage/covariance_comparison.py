@@ -1,0 +1,131 @@
+"""The three covariance estimators on the same data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmle.errors import DataError
+from ppmle.formatting import format_number, format_percent
+from ppmle.shrinkage.covariances import Covariance, covariance, covariance_loss, read_rows
+from ppmle.shrinkage.labels import is_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+LABELS = {"mle": "MLE", "linear": "Linear Ledoit-Wolf", "nonlinear": "Non-linear Ledoit-Wolf"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CovarianceComparison:
+    """What `compare_covariances` returns.
+
+    Attributes:
+        estimates: each method's matrix, in the data's units.
+        results: each method's `Covariance` of the columns as they were shrunk: in units of `scale`.
+        scale: each column's sd where they were standardised; otherwise None.
+    """
+
+    estimates: Mapping[str, Any]
+    results: Mapping[str, Covariance]
+    scale: np.ndarray | None
+    truth: np.ndarray | None  # in the data's units and order
+    omitted: Mapping[str, str]
+
+    @property
+    def true_eigenvalues(self) -> np.ndarray | None:
+        """Ascending, in the units of `results`."""
+        if self.truth is None:
+            return None
+        scale = np.ones(len(self.truth)) if self.scale is None else self.scale
+        return np.linalg.eigvalsh(self.truth / np.outer(scale, scale))
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each method: its extreme eigenvalues, and its losses if the truth is known."""
+        import pandas as pd
+
+        rows = {}
+        for key, result in self.results.items():
+            low, high = result.eigenvalues.min(), result.eigenvalues.max()
+            rows[key] = {"least": low, "largest": high, "condition": high / low if low else np.inf}
+            for loss in ("frobenius", "stein") if self.truth is not None else ():
+                rows[key][loss] = covariance_loss(self.estimates[key], self.truth, loss=loss)
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+    @property
+    def verdict(self) -> str:
+        """How much shrinkage these data call for, and what it gained if the truth is known."""
+        linear, table = self.results["linear"], self.summary()
+        what = "zero correlations" if self.scale is not None else "a multiple of the identity"
+        said = (
+            f"With {len(linear.eigenvalues):,} columns and {linear.n:,} rows, linear Ledoit-Wolf "
+            f"moves the MLE {format_percent(linear.intensity or 0.0, decimals=0)} of the way to "
+            f"{what}."
+        )
+        if self.results["mle"].findings:
+            said += " The MLE itself is singular."
+        if "stein" in table:
+            losses = (
+                f"{format_number(x, digits=3)} ({LABELS[k]})" for k, x in table["stein"].items()
+            )
+            said += f" Against the true matrix, Stein's loss is {', '.join(losses)}."
+        return said
+
+    def plot(self) -> "Figure":
+        """Each method's eigenvalues against the Marchenko-Pastur law."""
+        from ppmle.report.covariance_figures import eigenvalues
+
+        return eigenvalues(self).figure
+
+    def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
+        """Write one self-contained .html page."""
+        from ppmle.report.shrinkage_page import save_covariances
+
+        return save_covariances(self, Path(path), title)
+
+    def __repr__(self) -> str:
+        from ppmle.report.shrinkage_tables import covariance_text
+
+        return covariance_text(self)
+
+
+def compare_covariances(
+    x: Any, *, truth: Any = None, standardise: bool = True, assume_centred: bool = False
+) -> CovarianceComparison:
+    """The MLE and both Ledoit-Wolf estimates of the covariance of the rows of `x`.
+
+    Args:
+        truth: the true matrix, for each method's loss.
+        standardise: shrink the correlations, so that the columns' units do not matter. With False,
+            the variances are shrunk towards each other too.
+    """
+    data, scale = read_rows(x), None
+    if standardise:
+        scale = np.sqrt(np.mean((data - (0 if assume_centred else data.mean(axis=0))) ** 2, axis=0))
+        if (flat := scale <= 1e-14 * np.abs(data).max(axis=0)).any():
+            column = x.columns[flat.argmax()] if is_frame(x) else int(flat.argmax())
+            raise DataError(f"Column {column!r} is constant, so it has no correlations. Drop it.")
+    unit = np.ones(data.shape[1]) if scale is None else scale
+    scaled = type(x)(data / unit, columns=x.columns) if is_frame(x) else data / unit
+    results, omitted = {}, {}
+    for key, label in LABELS.items():
+        try:
+            results[key] = covariance(scaled, method=key, assume_centred=assume_centred)
+        except DataError as error:
+            if key != "nonlinear":
+                raise
+            omitted[label] = str(error)
+    if truth is not None:
+        covariance_loss(results["linear"], truth)  # checks its shape, labels and definiteness
+        truth = np.array(truth.loc[x.columns, x.columns] if is_frame(truth) else truth, float)
+    return CovarianceComparison(
+        estimates={key: x.estimate * np.outer(unit, unit) for key, x in results.items()},
+        results=results,
+        scale=scale,
+        truth=truth,
+        omitted=omitted,
+    )
