@@ -31,7 +31,7 @@ def model(data: pd.DataFrame) -> pm.Model:
 
 
 def example_data() -> pd.DataFrame:
-    latent = np.random.default_rng(5).normal(TRUTH["mu"], TRUTH["sigma"], 200)
+    latent = np.random.default_rng(1).normal(TRUTH["mu"], TRUTH["sigma"], 200)
     return pd.DataFrame({"log_income": latent.clip(LOWER, UPPER)})
 
 

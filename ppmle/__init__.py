@@ -15,22 +15,29 @@ from ppmle.errors import (
 if TYPE_CHECKING:
     from ppmle import shrinkage
     from ppmle.bridge.prepared import Prepared, prepare
+    from ppmle.inference.bootstrap import Bootstrap
     from ppmle.inference.comparing import compare
     from ppmle.inference.comparison import Comparison
+    from ppmle.inference.curves import Profile, Region
     from ppmle.inference.fit import Fit
     from ppmle.inference.fitting import fit_map, fit_mle
     from ppmle.inference.posterior import sample
     from ppmle.inference.selection import information_criteria, lr_test
+    from ppmle.inference.significance import Test
     from ppmle.study.divergence import fisher_information, kl_divergence
     from ppmle.study.run import simulate
     from ppmle.study.study import Study
 
 # Loaded on first use: PyMC, JAX and ArviZ take seconds to import.
 _HOMES = {
+    "Bootstrap": "ppmle.inference.bootstrap",
     "Comparison": "ppmle.inference.comparison",
     "Fit": "ppmle.inference.fit",
     "Prepared": "ppmle.bridge.prepared",
+    "Profile": "ppmle.inference.curves",
+    "Region": "ppmle.inference.curves",
     "Study": "ppmle.study.study",
+    "Test": "ppmle.inference.significance",
     "compare": "ppmle.inference.comparing",
     "fisher_information": "ppmle.study.divergence",
     "fit_map": "ppmle.inference.fitting",
@@ -45,6 +52,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Bootstrap",
     "Comparison",
     "ConvergenceError",
     "DataError",
@@ -53,8 +61,11 @@ __all__ = [
     "ModelError",
     "PpmleError",
     "Prepared",
+    "Profile",
+    "Region",
     "SamplingWarning",
     "Study",
+    "Test",
     "compare",
     "fisher_information",
     "fit_map",

@@ -15,7 +15,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from ppmle.bridge.evaluate import evaluate
 from ppmle.errors import ModelError
@@ -30,6 +30,7 @@ class Graphs:
         self.values = {rv: model.rvs_to_values[rv] for rv in model.free_RVs}
         self.observations = {rv: plain(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         everything = model.basic_RVs + model.deterministics + model.potentials
+        _refuse_random_likelihoods(everything + list(self.observations.values()))
         self.shared = [
             v
             for v in graph_inputs(everything + list(self.observations.values()))
@@ -126,6 +127,15 @@ def plain(variable: Variable) -> Variable:
     if isinstance(variable.type, pt.TensorType):
         return variable
     return rewrite_graph(variable.values, include=("lower_xtensor",), clone=True)
+
+
+def _refuse_random_likelihoods(variables: Sequence[Variable]) -> None:
+    """Evaluated once, such a likelihood would give the fit of one arbitrary draw."""
+    kinds = " ".join({type(v.owner.op).__name__ for v in ancestors(variables) if v.owner})
+    if "Minibatch" in kinds:
+        raise ModelError("The model uses pm.Minibatch, which is random. Give it the whole data.")
+    if "Simulator" in kinds:
+        raise ModelError("The model uses pm.Simulator, which has no likelihood to evaluate.")
 
 
 def _transform(model: pm.Model, rv: Variable) -> Any:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from pytensor import scalar
 from pytensor.graph.basic import Apply, Variable
-from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.link.jax.dispatch import jax_funcify, jax_typify
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Reshape
+from scipy.sparse import issparse
 
 from ppmle.bridge import special
 from ppmle.bridge.evaluate import failed_check_value, perform
@@ -47,7 +48,9 @@ def translate(node: Apply, inputs: list[Any], *, guarded: bool = False) -> list[
                 results = _elementwise(node, inputs, guarded)
             else:
                 # JAX arrays can be indexed by traced values and updated; NumPy's cannot.
-                first = jnp.asarray(inputs[0]) if np.ndim(inputs[0]) else inputs[0]
+                inputs = [jax_typify(x) if issparse(x) else x for x in inputs]
+                indexable = isinstance(inputs[0], np.ndarray) and inputs[0].ndim
+                first = jnp.asarray(inputs[0]) if indexable else inputs[0]
                 results = jax_funcify(op, node=node)(first, *inputs[1:])
     except (NotImplementedError, AttributeError):
         return _call_back(node, inputs)
@@ -114,6 +117,16 @@ def _call_back(node: Apply, inputs: list[Any]) -> list[Any]:
             results = [np.full(like.shape, np.nan) for like in shapes]
         return [np.asarray(x, like.dtype) for x, like in zip(results, shapes, strict=True)]
 
-    examples = [np.full(x.shape, 0.5, x.dtype) if isinstance(x, jax.Array) else x for x in inputs]
-    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in run(*examples)]
+    known = [(v.type.shape, v.dtype) for v in node.outputs]
+    if any(None in shape for shape, _ in known):
+        known = [(x.shape, x.dtype) for x in run(*map(_example, inputs))]
+    shapes = [jax.ShapeDtypeStruct(*pair) for pair in known]
     return jax.pure_callback(run_or_nan, shapes, *inputs, vmap_method="sequential")
+
+
+def _example(x: Any) -> Any:
+    """A harmless value like a traced one: between 0 and 1 and, if square, positive definite."""
+    if not isinstance(x, jax.Array):
+        return x
+    square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
+    return (np.full(x.shape, 0.5) + (0.25 * np.eye(x.shape[-1]) if square else 0)).astype(x.dtype)

@@ -84,6 +84,12 @@ def test_data_that_the_model_cannot_have_produced(declare, message):
     ("declare", "message"),
     [
         (lambda: pm.Normal("mu"), "no observed variable"),
+        (
+            lambda: pm.Normal(
+                "y", pm.Flat("m"), observed=pm.Minibatch(Y, batch_size=3), total_size=8
+            ),
+            "pm.Minibatch",
+        ),
         (lambda: pm.Normal("y", 0, 1, observed=Y), "no free parameter"),
         (lambda: pm.Normal("y", pm.Poisson("k", 3), 1, observed=Y), "'k' is a discrete"),
         (

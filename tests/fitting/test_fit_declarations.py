@@ -6,8 +6,10 @@ import pymc.dims as pmd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from pytensor import sparse
 from pytensor.graph.traversal import ancestors
 from scipy import stats
+from scipy.sparse import csr_matrix
 
 import ppmle
 
@@ -203,3 +205,12 @@ def test_gaussian_process_whose_distances_are_clipped_at_a_near_tie():
     left, top, right = (stats.multivariate_normal(cov=cov).logpdf(y) for cov in covs)
     assert fit.status == "ok" and top > max(left, right)
     assert fit.se()["length"] == pytest.approx(1e-3 / np.sqrt(2 * top - left - right), rel=1e-4)
+
+
+def test_a_sparse_design_matrix():
+    x = np.eye(2)[np.arange(6) % 2]
+    with pm.Model() as model:
+        beta = pm.Normal("beta", 0, 1, shape=(2, 1))
+        mean = sparse.dot(sparse.as_sparse_variable(csr_matrix(x)), beta)[:, 0]
+        pm.Normal("y", mean, 1, observed=Y)
+    assert_allclose(ppmle.fit_mle(model).estimate["beta"][:, 0], Y.reshape(3, 2).mean(axis=0))
