@@ -71,6 +71,11 @@ def unit_rows(density: Density) -> Indices | None:
     weights = [w for w in density.data.weights if w is not None]
     if not weights:
         return None
+    if density.rows is None:
+        raise ModelError(
+            "Weighted data can be simulated only if their rows are independent, which those of a "
+            "hierarchy or a series are not. Repeat the rows in place of weighting them."
+        )
     counts = weights[0].ravel()
     by_row = counts.size == density.rows and all(np.array_equal(w.ravel(), counts) for w in weights)
     if not by_row or (counts % 1).any():

@@ -92,9 +92,8 @@ def solve(
         found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
         count = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 10)
-        found = search(
-            held.objective, held.starts[0], held.free[0], observations=count, explore=explore
-        )
+        problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * PIECE_ROWS
+        found = search(*problem, observations=count, explore=explore, costly=costly)
     best = found.best
     if not np.isfinite(best.value[0]):
         raise impossible_data(*density.unintegrated(best.point[0]))

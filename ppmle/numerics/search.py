@@ -25,12 +25,19 @@ class Search:
 
 
 def search(
-    objective: Objective, start: Floats, free: Flags, *, observations: float, explore: bool = True
+    objective: Objective,
+    start: Floats,
+    free: Flags,
+    *,
+    observations: float,
+    explore: bool = True,
+    costly: bool = False,
 ) -> Search:
     """Climb from `start`, then from scattered starts for as long as they find something new.
 
     `observations` sets how far they scatter: a standard error times its square root is the
-    scale of a single observation, which is the scale on which other maxima lie.
+    scale of a single observation, which is the scale on which other maxima lie. A `costly`
+    function gets a third as many.
     """
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
@@ -39,7 +46,7 @@ def search(
         for count in range(6 if explore and free.any() else 0):
             best = _best(known)
             starts = _scatter(objective, best, start, observations, 1 + min(count, 2), rng)
-            starts = np.where(free, starts, start)
+            starts = np.where(free, starts, start)[:: 3 if costly else 1]
             fresh = _new_maxima(objective, starts, free, known)
             known += fresh
             improved = _best(known) is not best
