@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
+from ppmle.command_files import printing
 from ppmle.errors import PpmleError
 from ppmle.options import Exports, Inference, Running, Source, grouped
 
@@ -66,7 +67,7 @@ def report(
     sampling = commands.Sampling(
         prior, posterior or (None if sample else False), draws, chains, tune, target_accept
     )
-    with commands.printing(running) as printed:
+    with printing(running) as printed:
         commands.report(printed, source, exports, asked, running, sampling, study, context.obj)
 
 
@@ -101,7 +102,7 @@ def fit(
     from ppmle import commands
 
     fitting = commands.Fitting(map, fixed, derive, se, interval, check_model, output, plot)
-    with commands.printing(running) as printed:
+    with printing(running) as printed:
         commands.fit(printed, source, asked, running, fitting)
 
 
@@ -127,7 +128,7 @@ def simulate(
     from ppmle import commands
 
     design = commands.Design(n, reps, truth, fixed, var, data_from, ratio, scheduler)
-    with commands.printing(running) as printed:
+    with printing(running) as printed:
         interrupted = commands.simulate(printed, source, exports, running, design)
     if interrupted:
         raise typer.Exit(130)

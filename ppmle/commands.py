@@ -1,17 +1,13 @@
 """What each command does. Cheap checks come first, and PyMC is imported only once they pass."""
 
-import json
 import shlex
-import sys
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ppmle.errors import DataError, FitWarning, ModelError, SamplingWarning
-from ppmle.files import OutputError, check_writable
+from ppmle.command_files import Printed, checked, destinations, load, write
+from ppmle.errors import ModelError
+from ppmle.files import check_writable
 from ppmle.options import (
     Exports,
     Inference,
@@ -24,12 +20,8 @@ from ppmle.options import (
 )
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from ppmle.bridge.prepared import Prepared
     from ppmle.inference.fit import Fit
-    from ppmle.model_file import ModelFile
-    from ppmle.report.page import Page
 
 _DEMONSTRATION = "high_dimensional"
 
@@ -65,37 +57,6 @@ class Design(NamedTuple):
     scheduler: str | None
 
 
-@dataclass
-class Printed:
-    """A command's result, as passages for a reader and as values for a program."""
-
-    passages: list[str] = field(default_factory=list)
-    values: dict[str, Any] = field(default_factory=dict)
-
-    def wrote(self, paths: Sequence[Path]) -> None:
-        self.values["files"] = [str(path) for path in paths]
-        self.passages.append("\n".join(f"Wrote {path}" for path in paths))
-
-
-@contextmanager
-def printing(running: Running) -> Iterator[Printed]:
-    """Standard output gets the result and nothing else, whatever a model file prints."""
-    printed = Printed()
-    with redirect_stdout(sys.stderr), warnings.catch_warnings():
-        # The result says all this.
-        warnings.filterwarnings("ignore", "The (MLE|MAP) has status", FitWarning)
-        warnings.filterwarnings("ignore", category=SamplingWarning)
-        yield printed
-    if running.json:
-        from ppmle.inference.significance import json_ready
-
-        print(json.dumps(json_ready(printed.values), indent=2, allow_nan=False))
-    else:
-        text = "\n\n".join(filter(None, printed.passages))
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
 def report(
     printed: Printed,
     source: Source,
@@ -106,8 +67,8 @@ def report(
     study: bool,
     arguments: Sequence[str],
 ) -> None:
-    paths = _destinations(exports, f"{Path(source.model).stem}-report.html", source.data)
-    loaded = _load(source, asked)
+    paths = destinations(exports, f"{Path(source.model).stem}-report.html", source.data)
+    loaded = load(source, asked)
     from ppmle.inference.comparing import compare
     from ppmle.report.comparison_page import comparison_page
     from ppmle.report.subject import Subject
@@ -140,12 +101,12 @@ def report(
     )
     printed.passages.append(repr(comparison))
     printed.values |= comparison.to_dict() if running.json else {}
-    printed.wrote(_write(paths, exports, comparison.save, lambda: comparison_page(subject)))
+    printed.wrote(write(paths, exports, comparison.save, lambda: comparison_page(subject)))
 
 
 def fit(printed: Printed, source: Source, asked: Inference, running: Running, how: Fitting) -> None:
     method = _check_fitting(source, asked, how)
-    loaded = _load(source, asked)
+    loaded = load(source, asked)
     from ppmle.inference import supplements
     from ppmle.progress import progress
     from ppmle.report import comparison_tables, exports
@@ -205,7 +166,7 @@ def simulate(
     printed: Printed, source: Source, exports: Exports, running: Running, design: Design
 ) -> bool:
     """Returns whether the study was interrupted."""
-    paths = _destinations(exports, f"{Path(source.model).stem}-study.html", source.data)
+    paths = destinations(exports, f"{Path(source.model).stem}-study.html", source.data)
     sizes = None if design.n == "auto" else whole_numbers("--n", design.n)
     how: dict[str, Any] = {
         "executor": design.scheduler,
@@ -253,7 +214,7 @@ def simulate(
             for k in ("summary", "failures", "rivals")
         },
     }
-    printed.wrote(_write(paths, exports, study.save, lambda: study_page(study, exports.title)))
+    printed.wrote(write(paths, exports, study.save, lambda: study_page(study, exports.title)))
     return study.interrupted
 
 
@@ -282,47 +243,8 @@ def _demonstrate(
         "verdict": demo.verdict,
         "summary": demo.summary().reset_index().to_dict("records"),
     }
-    printed.wrote(_write(paths, exports, demo.save, lambda: dimension_page(demo)))
+    printed.wrote(write(paths, exports, demo.save, lambda: dimension_page(demo)))
     return False
-
-
-class _Loaded(NamedTuple):
-    file: "ModelFile"
-    data: "pd.DataFrame"
-    prepared: "Prepared"
-    cluster: Any
-    others: dict[str, "Prepared"]
-
-
-def _load(source: Source, asked: Inference) -> _Loaded:
-    from ppmle.model_file import list_models
-    from ppmle.table import as_table, find_column, numbers, origin_of
-
-    data = source.table(also=[asked.weights, asked.cluster])
-    file = source.file()
-    if data is None and file.example_data is None:
-        file.build()  # says that it needs a table
-    data = as_table(file.example_data() if data is None and file.example_data else data)
-    weights = numbers(data, asked.weights, at_least=0) if asked.weights else None
-    extras = [
-        find_column(x, data.columns, source=origin_of(data).name)
-        for x in (asked.weights, asked.cluster)
-        if x
-    ]
-    from ppmle.bridge.prepared import prepare
-
-    def build(name: str, file: "ModelFile") -> tuple["Prepared", "pd.DataFrame"]:
-        if extras and name in list_models():
-            # Some built-in models read every column, and must not take these for variables.
-            with suppress(DataError):
-                rest = as_table(data.drop(columns=extras), origin=origin_of(data))
-                return prepare(file.build(rest), weights=weights), rest
-        return prepare(file.build(data), weights=weights), data
-
-    prepared, used = build(source.model, file)
-    others = {name: build(name, source.file(name))[0] for name in asked.against or ()}
-    cluster = data.loc[:, extras[-1]].to_numpy() if asked.cluster else None
-    return _Loaded(file, used, prepared, cluster, others)
 
 
 def _check_fitting(source: Source, asked: Inference, how: Fitting) -> str:
@@ -343,7 +265,7 @@ def _check_fitting(source: Source, asked: Inference, how: Fitting) -> str:
 
         for path, suffixes in ((how.output, TABLE_SUFFIXES), (how.plot, FIGURE_SUFFIXES)):
             if path is not None:
-                _checked(path, suffixes, source.data)
+                checked(path, suffixes, source.data)
     return method
 
 
@@ -370,36 +292,3 @@ def _profile_figure(result: "Fit", asked: Inference) -> Any:
     return plot_profiles(
         result.profiles(asked.var or list(varying), ci_prob=asked.ci_prob).values()
     )
-
-
-def _destinations(exports: Exports, default: str, data: Path | None) -> list[Path]:
-    paths = [_checked(path, (".html", ".nc"), data) for path in exports.output or [Path(default)]]
-    if (folder := exports.export) is not None:
-        folder = folder.expanduser()
-        if folder.exists() and not folder.is_dir():
-            raise OutputError(f"Cannot export into {folder}: it is not a folder.")
-        check_writable(folder / f"table.{exports.tables}" if folder.exists() else folder)
-    return paths
-
-
-def _checked(path: Path, suffixes: Sequence[str], data: Path | None) -> Path:
-    path = check_writable(path, suffixes=suffixes)
-    if data is not None and path.resolve() == data.expanduser().resolve():
-        raise OutputError(f"Cannot write {path}: it is the data file.")
-    return path
-
-
-def _write(paths: list[Path], exports: Exports, save: Any, make_page: Any) -> list[Path]:
-    """The .nc files first, so that the draws are safe before anything is drawn."""
-    written = [save(path) for path in paths if path.suffix.lower() == ".nc"]
-    pages = [path for path in paths if path.suffix.lower() != ".nc"]
-    if pages or exports.export:
-        from ppmle.report.render import save_html, save_parts
-
-        page: Page = make_page()
-        written += [save_html(page, path) for path in pages]
-        if exports.export is not None:
-            folder = exports.export.expanduser()
-            folder.mkdir(exist_ok=True)
-            written += save_parts(page, folder, tables=exports.tables, figures=exports.figures)
-    return written

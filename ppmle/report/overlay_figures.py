@@ -33,7 +33,7 @@ def short(label: str) -> str:
 def name_panel(axes: Axes, name: str) -> None:
     """Give a panel its title, and few enough ticks for long numbers not to touch."""
     axes.set_title(name)
-    axes.locator_params(axis="x", nbins=3, steps=[1, 2, 5, 10], min_n_ticks=2)
+    axes.locator_params(axis="x", nbins=4, min_n_ticks=2)
 
 
 def densities(lineup: Lineup, rows: Indices) -> Plot:
