@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from ppmle.command_files import printing
-from ppmle.errors import PpmleError
-from ppmle.options import Exports, Inference, Running, Source, grouped
+from ppmle.errors import ModelError, PpmleError
+from ppmle.options import Exports, Inference, Reading, Running, Source, TableExports, grouped
 
 app = typer.Typer(
     name="ppmle",
@@ -60,6 +60,9 @@ def report(
     tune: Annotated[int | None, Option(min=0, help="Warm-up draws in each chain.")] = None,
     target_accept: Annotated[float | None, Option(help="NUTS's target acceptance rate.")] = None,
     study: Annotated[bool, Option(help="Include a short simulation study.")] = True,
+    shrink: Annotated[list[str] | None, Option(help="An array or entry to shrink.")] = None,
+    no_shrink: Annotated[bool, Option("--no-shrink", help="Shrink nothing.")] = False,
+    truth: Annotated[list[str] | None, Option(help="A true value, as 'mu=[0, 1]'.")] = None,
 ) -> None:
     """Compare the MLE, the MAP, Laplace and the posterior, on one HTML page."""
     from ppmle import commands
@@ -67,8 +70,13 @@ def report(
     sampling = commands.Sampling(
         prior, posterior or (None if sample else False), draws, chains, tune, target_accept
     )
+    if shrink and no_shrink:
+        raise ModelError("Give either --shrink or --no-shrink, not both.")
+    shrunk = False if no_shrink else shrink or None
     with printing(running) as printed:
-        commands.report(printed, source, exports, asked, running, sampling, study, context.obj)
+        commands.report(
+            printed, source, exports, asked, running, sampling, study, shrunk, truth, context.obj
+        )
 
 
 @app.command()
@@ -132,6 +140,40 @@ def simulate(
         interrupted = commands.simulate(printed, source, exports, running, design)
     if interrupted:
         raise typer.Exit(130)
+
+
+@app.command()
+@grouped
+def shrink(
+    context: typer.Context,
+    file: Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or Stata file.")],
+    reading: Reading,
+    exports: TableExports,
+    se: Annotated[float | None, Option(help="One standard error for every row.")] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            help="james_stein, empirical_bayes, point_normal, npmle, soft_threshold, "
+            "hard_threshold or ridge. Repeat it for more."
+        ),
+    ] = None,
+    target: Annotated[str | None, Option(help="A number to shrink towards, or mean.")] = None,
+    covariate: Annotated[
+        list[str] | None, Option(help="Shrink towards a regression on this column.")
+    ] = None,
+    threshold: Annotated[str | None, Option(help="A number, sure, universal or minimax.")] = None,
+    ci_prob: Annotated[float, Option(help="The intervals' probability.")] = 0.95,
+    json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
+) -> None:
+    """Shrink a table of estimates, and set each method's risk beside the MLE's.
+
+    The columns are estimate and se, and optionally name and truth.
+    """
+    from ppmle import shrink_command
+
+    how = shrink_command.Shrinking(se, method, target, covariate, threshold, ci_prob, json)
+    with printing(Running(json=json)) as printed:
+        shrink_command.shrink(printed, file, reading, exports, how, context.obj)
 
 
 @app.command()

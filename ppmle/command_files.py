@@ -97,9 +97,11 @@ def load(source: Source, asked: Inference) -> Loaded:
     return Loaded(file, used, prepared, cluster, others)
 
 
-def destinations(exports: Exports, default: str, data: Path | None) -> list[Path]:
+def destinations(
+    exports: Exports, default: str, data: Path | None, suffixes: Sequence[str] = (".html", ".nc")
+) -> list[Path]:
     """The files to write, once it is known that they and the folder can be."""
-    paths = [checked(path, (".html", ".nc"), data) for path in exports.output or [Path(default)]]
+    paths = [checked(path, suffixes, data) for path in exports.output or [Path(default)]]
     if (folder := exports.export) is not None:
         folder = folder.expanduser()
         if folder.exists() and not folder.is_dir():
@@ -121,9 +123,9 @@ def write(
     save: Callable[[Path], Path],
     make_page: Callable[[], "Page"],
 ) -> list[Path]:
-    """The .nc files first, so that the draws are safe before anything is drawn."""
-    written = [save(path) for path in paths if path.suffix.lower() == ".nc"]
-    pages = [path for path in paths if path.suffix.lower() != ".nc"]
+    """Pages last, so that the numbers are safe before anything is drawn."""
+    written = [save(path) for path in paths if path.suffix.lower() != ".html"]
+    pages = [path for path in paths if path.suffix.lower() == ".html"]
     if pages or exports.export:
         from ppmle.report.render import save_html, save_parts
 

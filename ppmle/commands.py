@@ -65,9 +65,12 @@ def report(
     running: Running,
     sampling: Sampling,
     study: bool,
+    shrink: list[str] | bool | None,
+    truth: list[str] | None,
     arguments: Sequence[str],
 ) -> None:
     paths = destinations(exports, f"{Path(source.model).stem}-report.html", source.data)
+    given = values("--truth", truth)
     loaded = load(source, asked)
     from ppmle.inference.comparing import compare
     from ppmle.report.comparison_page import comparison_page
@@ -77,6 +80,8 @@ def report(
         loaded.prepared,
         **sampling._asdict(),
         var_names=asked.var or None,
+        shrink=shrink,
+        truth=given or (loaded.file.truth if source.data is None else None),
         ci_prob=asked.ci_prob,
         initvals=values("--init", asked.init),
         cluster=loaded.cluster,
@@ -110,8 +115,8 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
     from ppmle.inference import supplements
     from ppmle.progress import progress
     from ppmle.report import comparison_tables, exports
-    from ppmle.report.comparison_text import table_text, wrapped
-    from ppmle.report.fit_text import fit_text
+    from ppmle.report.fit_text import fit_text, wrapped
+    from ppmle.report.plain_tables import table_text
 
     with progress("Fitting", None, not running.quiet):
         result = _fitted(loaded.prepared, asked, how)
@@ -186,7 +191,8 @@ def simulate(
         values("--fixed", design.fixed),
     )
     file = source.file()
-    from ppmle.report.comparison_text import table_text, wrapped
+    from ppmle.report.fit_text import wrapped
+    from ppmle.report.plain_tables import table_text
     from ppmle.report.study_page import study_page, summary_table
     from ppmle.study.run import simulate as run
 
@@ -232,7 +238,8 @@ def _demonstrate(
         )
     for path in paths:
         check_writable(path, suffixes=[".html"])
-    from ppmle.report.comparison_text import table_text, wrapped
+    from ppmle.report.fit_text import wrapped
+    from ppmle.report.plain_tables import table_text
     from ppmle.report.study_dimension import dimension_page, dimension_table
     from ppmle.study.dimension import high_dimensional
 

@@ -43,13 +43,10 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
     return flat
 
 
-@dataclass(frozen=True)
-class Source:
-    """Which model, on which data."""
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a data file."""
 
-    model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]
-    data: Annotated[Path | None, _data(help="A CSV, TSV, Excel, Parquet or Stata file.")] = None
-    example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
     column: Annotated[list[str] | None, _data(help="Which column is which, as x=share.")] = None
     keep: Annotated[str | None, _data(help="The only other columns to read, as y,age.")] = None
     text: Annotated[str | None, _data(help="Columns of labels that look like numbers.")] = None
@@ -63,29 +60,17 @@ class Source:
     encoding: Annotated[str | None, _data(help="If it is not UTF-8, such as cp1252.")] = None
     sheet: Annotated[str | None, _data(help="The sheet of an Excel file.")] = None
 
-    def file(self, name: str | None = None) -> "ModelFile":
-        """The model's file, or another one."""
-        from ppmle.model_file import load_model
-
-        return load_model(name) if name else load_model(self.model, example=self.example)
-
-    def table(self, also: Sequence[str | None] = ()) -> "pd.DataFrame | None":
-        """The data file, if there is one. `also` names columns that --keep must not lose."""
+    def read(
+        self, path: Path, *, also: Sequence[str | None] = (), labels: Sequence[str] = ()
+    ) -> "pd.DataFrame":
+        """`also` names columns that --keep must not lose, and `labels` more that hold text."""
         from ppmle.data import parse_columns, read_table
 
-        if self.data is None:
-            unused = [k for k, x in vars(self).items() if x and k not in ("model", "example")]
-            if unused:
-                flag = unused[0].replace("_", "-")
-                raise DataError(f"--{flag} describes a data file. Give one with --data FILE.")
-            return None
-        if self.example is not None:
-            raise DataError("Give either --data or --example, not both.")
         return read_table(
-            self.data,
+            path,
             columns=parse_columns(self.column or ()),
             keep=None if self.keep is None else [*names(self.keep), *filter(None, also)],
-            text=names(self.text),
+            text=[*names(self.text), *labels],
             drop_missing=self.drop_missing,
             skip_rows=whole_numbers("--skip-rows", self.skip_rows),
             header_row=self.header_row,
@@ -94,6 +79,33 @@ class Source:
             encoding=self.encoding or "utf-8",
             sheet=self.sheet,
         )
+
+
+@dataclass(frozen=True)
+class Source(Reading):
+    """Which model, on which data."""
+
+    model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]
+    data: Annotated[Path | None, _data(help="A CSV, TSV, Excel, Parquet or Stata file.")] = None
+    example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
+
+    def file(self, name: str | None = None) -> "ModelFile":
+        """The model's file, or another one."""
+        from ppmle.model_file import load_model
+
+        return load_model(name) if name else load_model(self.model, example=self.example)
+
+    def table(self, also: Sequence[str | None] = ()) -> "pd.DataFrame | None":
+        """The data file, if there is one. `also` names columns that --keep must not lose."""
+        if self.data is None:
+            unused = [k for k, x in vars(self).items() if x and k not in ("model", "example")]
+            if unused:
+                flag = unused[0].replace("_", "-")
+                raise DataError(f"--{flag} describes a data file. Give one with --data FILE.")
+            return None
+        if self.example is not None:
+            raise DataError("Give either --data or --example, not both.")
+        return self.read(self.data, also=also)
 
 
 @dataclass(frozen=True)
@@ -136,6 +148,16 @@ class Exports:
     tables: Annotated[Literal["csv", "md", "tex"], Option(help="For --export.")] = "csv"
     figures: Annotated[Literal["png", "svg", "pdf"], Option(help="For --export.")] = "png"
     title: Annotated[str | None, Option(help="The page's title.")] = None
+
+
+@dataclass(frozen=True)
+class TableExports(Exports):
+    """Where a page, its parts and a table of estimates go."""
+
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="A .html, .csv, .md or .tex file. Repeat it for more."),
+    ] = None
 
 
 def names(text: str | None) -> list[str]:

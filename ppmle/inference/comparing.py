@@ -29,6 +29,7 @@ from ppmle.inference.mixing import Mixing
 from ppmle.inference.outset import MOST_EXPLORED
 from ppmle.inference.posterior import Settings, judge_tree, make_sampler, posterior_tree
 from ppmle.inference.sampler import Sampler
+from ppmle.inference.shrunk import read_shrink, read_truth, shrink_fit
 from ppmle.inference.solution import solve
 from ppmle.inference.supplements import Request, Supplements, attempt, supplement
 from ppmle.naming import listed
@@ -41,6 +42,8 @@ def compare(
     posterior: Any = None,
     prior: str = "declared",
     var_names: VarNames = None,
+    shrink: Any = None,
+    truth: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     draws: int = 1000,
     chains: int = 4,
@@ -57,7 +60,7 @@ def compare(
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Comparison:
-    """Fit the MLE and the MAP, sample the posterior, and line them up.
+    """Fit the MLE and the MAP, sample the posterior, shrink, and line them up.
 
     A part that cannot be computed is left out, with its reason in `.omitted`.
 
@@ -65,6 +68,9 @@ def compare(
         posterior: draws that you already have (a tree, or a .nc file), or False for none.
         prior, draws, chains, tune, target_accept, initvals: as for `sample`.
         var_names: the variables or entries to compare. By default, all but bulky Deterministics.
+        shrink: the arrays or entries to shrink, a dict from those to keywords of
+            `shrinkage.compare`, or False. By default, arrays of 4 or more comparable entries.
+        truth: true values by variable or entry, for each method's realised loss.
         cluster: a label for each observation, for clustered standard errors and tests.
         tests: hypotheses as `Fit.test` takes them. Each gets all three kinds of test.
         bootstrap: "parametric" or "case", for bootstrap intervals as well.
@@ -95,7 +101,7 @@ def compare(
         initvals=initvals,
         progressbar=progressbar,
     )
-    work = _Work(prepare(model), prior, settings, _seed(random_seed), keywords)
+    work = _Work(prepare(model), prior, settings, _seed(random_seed), keywords, shrink, truth)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         comparison = work.run(posterior, name_list(var_names), request, ci_prob)
     if comparison.mle is not None and comparison.mle.status != "ok":
@@ -115,6 +121,8 @@ class _Work:
     settings: Settings
     seed: int
     keywords: dict[str, str]
+    shrink: Any
+    truth: Mapping[str, Any] | None
     omitted: dict[str, str] = field(default_factory=dict)
 
     def run(
@@ -130,6 +138,8 @@ class _Work:
                 latent_labels(self.prepared.model) if density is None else density.quantities.labels
             )
             entries = np.arange(labels.size) if names is None else np.unique(labels.find(names))
+            asked = read_shrink(self.shrink, labels)
+            truth = read_truth(self.truth, labels, self.prepared.model)
             if density is not None:
                 density.start(settings.initvals)
             tree = (
@@ -146,6 +156,16 @@ class _Work:
         extra = (
             supplement(mle, request, omitted, ci_prob, self.seed, shown) if mle else Supplements()
         )
+        shrunk = shrink_fit(
+            mle,
+            asked,
+            labels=labels,
+            compared=entries,
+            truth=truth,
+            cluster=request.cluster,
+            ci_prob=ci_prob,
+            omitted=omitted,
+        )
         tree, mixing = self._posterior(posterior, tree, sampler)
         if mle is None and mode is None and tree is None:
             raise ModelError(omitted["MLE"])
@@ -157,6 +177,8 @@ class _Work:
             mle_laplace=Laplace(mle.solution, self.seed) if mle and mle.status == "ok" else None,
             laplace=laplace,
             posterior=None if tree is None else tree["posterior"].to_dataset(),
+            shrunk=shrunk,
+            truth=truth,
             ci_prob=ci_prob,
         )
         return Comparison(

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ppmle.bridge.prepared import Prepared
+    from ppmle.shrinkage import CovarianceComparison, ShrinkageComparison
 
 MOST_PANELS = 6
 MOST_ROWS = 30
@@ -70,6 +71,16 @@ class Comparison:
     def laplace(self) -> Laplace | None:
         """The Laplace approximation of the posterior."""
         return self.lineup.laplace
+
+    @property
+    def shrinkage(self) -> Mapping[str, "ShrinkageComparison"]:
+        """By name, each array that was shrunk, with its own verdict, tables and figures."""
+        return self.lineup.shrunk.arrays
+
+    @property
+    def covariances(self) -> Mapping[str, "CovarianceComparison"]:
+        """The covariance estimators, for each observed multivariate normal that leaves it free."""
+        return self.lineup.shrunk.covariances
 
     @property
     def ci_prob(self) -> float:
@@ -121,13 +132,24 @@ class Comparison:
         """The tests that were asked for, and the information-matrix test."""
         return tests_table([*self.supplements.tests, *filter(None, [self.model_test])])
 
+    def risks(self) -> pd.DataFrame:
+        """For each array that was shrunk, each method's estimated total squared error (SURE)."""
+        return self.lineup.shrunk.risks()
+
+    def losses(self) -> pd.DataFrame:
+        """For each variable in `truth=`, each method's realised total squared error."""
+        return self.lineup.losses.copy()
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """All of the above, by name."""
-        names = ("summary", "intervals", "normality", "gaps", "tests")
+        names = ("summary", "intervals", "normality", "gaps", "tests", "risks", "losses")
         return {name: getattr(self, name)() for name in names}
 
-    def draws(self) -> dict[str, xr.DataTree]:
-        """Each method's draws in one shape, as ArviZ's plots take them."""
+    def draws(self, *, points: bool = False) -> dict[str, xr.DataTree]:
+        """Each method's draws in one shape, as ArviZ's plots take them.
+
+        `points` adds James-Stein's estimates as constant draws, which suit a forest but no density.
+        """
         sizes = self.lineup.posterior.sizes if self.lineup.posterior else {"draw": 1000, "chain": 4}
         normals = {"MLE": self.lineup.mle_laplace, "Laplace": self.laplace}
         trees = {
@@ -137,7 +159,9 @@ class Comparison:
             for name, x in normals.items()
             if x is not None
         }
-        return trees | ({} if self.posterior is None else {"posterior": self.posterior})
+        trees |= {} if self.posterior is None else {"posterior": self.posterior}
+        shape, lineup = (sizes["chain"], sizes["draw"]), self.lineup
+        return trees | lineup.shrunk.draws(lineup.labels, shape, self.random_seed, points=points)
 
     def plot_densities(self, var_names: VarNames = None) -> "Figure":
         """The posterior over the Laplace curves, with the MLE and the MAP."""
@@ -190,6 +214,8 @@ class Comparison:
             **{k: getattr(self, k) for k in ("ci_prob", "prior", "random_seed", "pareto_k")},
             "omitted": dict(self.omitted),
             **{name: fit and fit.to_dict(ci_prob=self.ci_prob) for name, fit in fits.items()},
+            "shrinkage": {k: x.to_dict(entries=False) for k, x in self.shrinkage.items()},
+            "covariances": {k: x.summary().to_dict("index") for k, x in self.covariances.items()},
             "sampling": self.mixing
             and {k: x for k, x in vars(self.mixing).items() if k != "table"},
             **{

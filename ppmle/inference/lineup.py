@@ -13,6 +13,7 @@ from ppmle.inference.arguments import critical_z
 from ppmle.inference.fit import Fit
 from ppmle.inference.marginals import Laplace
 from ppmle.inference.mixing import diagnostics
+from ppmle.inference.shrunk import Shrunk
 from ppmle.inference.solution import Solution
 from ppmle.numerics.objective import Floats, Indices
 
@@ -47,6 +48,8 @@ class Lineup:
     mle_laplace: Laplace | None
     laplace: Laplace | None  # of the posterior
     posterior: xr.Dataset | None
+    shrunk: Shrunk
+    truth: Floats | None  # for each of the labels' entries, NaN where it is not known
     ci_prob: float
 
     @cached_property
@@ -88,6 +91,9 @@ class Lineup:
         normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
         pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
         columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
+        more = self.shrunk.columns(self.labels.size)
+        more |= {} if self.truth is None else {"truth": self.truth}
+        columns |= {name: values[self.entries] for name, values in more.items()}
         table = pd.DataFrame(columns, self.index)
         mixing = np.full((len(table), 3), np.nan)
         if self.draws is not None:
@@ -95,6 +101,23 @@ class Lineup:
             mixing[rows] = diagnostics(self.draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = mixing
         return table
+
+    @cached_property
+    def losses(self) -> pd.DataFrame:
+        """Each method's squared error, summed over each variable's rows that have a true value."""
+        if self.truth is None:
+            return pd.DataFrame(index=pd.Index([], name="variable"))
+        table, owners = self.summary, np.array(self.labels.owners)[self.entries]
+        centres = table[["mle", "map", "laplace_mean", "posterior_mean"]]
+        centres = centres.rename(columns=lambda name: name.removesuffix("_mean"))
+        for key in self.shrunk.risks().columns.drop("mle", errors="ignore"):
+            # A method that shrinks part of an array leaves the rest at the MLE.
+            reached = table[key].notna().groupby(owners).transform("any")
+            centres[key] = np.where(table[key].isna() & reached, table["mle"], table[key])
+        known = table["truth"].notna().to_numpy()
+        errors = centres.sub(table["truth"].to_numpy(), axis=0)[known] ** 2
+        grouped = errors.groupby(pd.Index(owners[known], name="variable"), sort=False)
+        return grouped.sum().where(grouped.count().eq(grouped.size(), axis=0))
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
@@ -172,6 +195,7 @@ class Lineup:
         with np.errstate(all="ignore"):
             other = np.where(np.isnan(mean), mode, mean)
             apart = np.nan_to_num(np.abs(other - mle) / se) + np.nan_to_num(np.abs(np.log(sd / se)))
+            apart += np.nan_to_num(np.abs(np.asarray(table.get("james_stein", mle)) - mle) / se)
             # Where the methods agree, the estimates furthest from zero come first.
             apart = np.where(apart > _AGREEING, apart, -1 / (1 + np.abs(mle / se)))
             fitted = self.positions(self.mle.solution) >= 0 if self.mle else np.zeros(len(se), bool)

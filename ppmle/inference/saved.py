@@ -53,6 +53,12 @@ class SavedComparison:
     def tests(self) -> pd.DataFrame:
         return self._table("tests")
 
+    def risks(self) -> pd.DataFrame:
+        return self._table("risks")
+
+    def losses(self) -> pd.DataFrame:
+        return self._table("losses")
+
     def to_datatree(self) -> xr.DataTree:
         return self.tree.copy()
 
@@ -83,6 +89,7 @@ def as_tree(comparison: "Comparison") -> xr.DataTree:
             sentences = {"findings": "\n".join(fit.findings), "ledger": "\n".join(fit.ledger)}
             groups[name] = fit.estimate.assign_attrs(figures | sentences)
             groups[f"{name}_se"] = fit.se().drop_attrs()
+    groups |= comparison.lineup.shrunk.datasets(comparison.lineup.labels)
     omitted = pd.DataFrame({"reason": comparison.omitted}).rename_axis("part")
     for name, table in (comparison.tables() | {"omitted": omitted}).items():
         if len(table):
@@ -103,6 +110,7 @@ def as_tree(comparison: "Comparison") -> xr.DataTree:
 _OWN = (
     *("laplace", "mle_laplace", "mle", "mle_se", "map", "map_se"),
     *("summary", "intervals", "normality", "gaps", "tests", "omitted"),
+    *("shrinkage", "covariances", "risks", "losses"),
 )
 
 

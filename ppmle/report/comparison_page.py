@@ -30,6 +30,8 @@ from ppmle.report.page import (
 )
 from ppmle.report.pooling import pooling_section
 from ppmle.report.render import save_html
+from ppmle.report.shrinkage_section import shrinkage_section
+from ppmle.report.shrunk_tables import loss_table
 from ppmle.report.study_page import study_section
 from ppmle.report.subject import Subject, or_omitted
 from ppmle.table import origin_of
@@ -43,6 +45,7 @@ def verdict_section(subject: Subject) -> Section:
         blocks.append(Callout(" ".join(verdict.posterior), title="The posterior", tone="warning"))
     elif verdict.posterior:
         blocks.append(Paragraph(" ".join(verdict.posterior)))
+    blocks += [Paragraph(f"For {name}, {x.verdict}") for name, x in comparison.shrinkage.items()]
     if len(fitted := comparison.lineup.fitted_rows):
         rows = comparison.quoted_rows(MOST_BARS)
         if len(rows) < len(subject.rows(len(fitted))):
@@ -89,6 +92,7 @@ def estimates_section(subject: Subject) -> Section:
             comparison.mle, subject.file, subject.data, example=not subject.data_name
         )
         blocks += [known] if known else []
+    blocks += [losses] if (losses := loss_table(comparison)) else []
     mle, mode = comparison.mle, comparison.map
     if mode and mode.findings and not (mle and mle.findings and mle.status == mode.status):
         blocks.append(Paragraph(f"On the MAP: {' '.join(mode.findings)}"))
@@ -194,6 +198,7 @@ SECTIONS: tuple[Callable[[Subject], Section], ...] = (
     gap_section,
     tests_section,
     effects_section,
+    shrinkage_section,
     simulation_section,
     methods_section,
     appendix_section,

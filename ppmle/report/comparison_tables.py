@@ -22,6 +22,7 @@ from ppmle.report.page import Table
 if TYPE_CHECKING:
     from ppmle.inference.comparison import Comparison
 
+_LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
 _QUOTES = {"wald": "Wald", "profile": "profile", "sandwich": "sandwich", "none": "none"}
 
 
@@ -37,13 +38,17 @@ def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estim
         "laplace_sd": "Laplace sd",
         "posterior_mean": "Posterior mean",
         "posterior_sd": "Posterior sd",
+        "james_stein": "James-Stein",
+        "empirical_bayes": "Emp. Bayes",
+        "truth": "Truth",
     }
-    present = [name for name in names if frame[name].notna().any()]
+    present = [name for name in names if name in frame and frame[name].notna().any()]
+    if "james_stein" in present:  # to make room; the frame keeps them
+        present = [name for name in present if not name.endswith("_sd")]
     shown = format_frame(frame[present], se=scale).rename(columns=names)
     if "posterior_mean" in present:
-        shown[f"Posterior {level}"] = limits(
-            frame["posterior_lower"], frame["posterior_upper"], scale
-        )
+        interval = limits(frame["posterior_lower"], frame["posterior_upper"], scale)
+        shown.insert(sum(not x.startswith(_LAST) for x in present), f"Posterior {level}", interval)
     notes = {
         "mle_se": "SE is from the observed information.",
         "laplace_mean": "Laplace is the Gaussian at the posterior's unconstrained mode.",

@@ -21,6 +21,7 @@ from ppmle.report.theme import MUTED, RULE, colour, marker, style
 _LABEL_LETTERS = 28
 _MASSES = (0.5, 0.9)
 _MOST_PAIRS = 3
+_OTHERS = {"James-Stein": "james_stein", "Empirical Bayes": "empirical_bayes", "Truth": "truth"}
 _RIDGE = 0.97  # a correlation
 
 
@@ -57,12 +58,20 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
                         "clip_on": False,
                     }
                     axes.plot(x, 0, marker(method), label=method, zorder=5, **look)
+            _mark_others(axes, table.iloc[row])
             axes.set(xlim=_view(table.iloc[row]), ylim=(0, None), yticks=[], ylabel="Density")
             name_panel(axes, table.index[row])
         finish(figure)
     return Plot(
         figure, title="The posterior and its approximations", reading=_spreads(table.iloc[rows])
     )
+
+
+def _mark_others(axes: Axes, row: pd.Series) -> None:
+    for label, column in _OTHERS.items():
+        if np.isfinite(x := row.get(column, np.nan)):
+            look = {"color": colour(label), "markersize": 6, "clip_on": False, "zorder": 6}
+            axes.plot(x, 0, marker(label), label=label, **look)
 
 
 def _posterior_panels(lineup: Lineup, rows: Indices) -> tuple[PanelFigure, list[Axes]]:
@@ -124,7 +133,7 @@ def _marginal(lineup: Lineup, normal: Laplace, row: int) -> tuple[Floats, Floats
 
 def _view(row: pd.Series) -> tuple[float, float]:
     """The intervals and a margin, so that one long tail does not flatten the rest."""
-    ends = row.filter(regex="_(lower|upper)$|^mle$|^map$").to_numpy(float)
+    ends = row.filter(regex="_(lower|upper)$|^(mle|map|james_stein|truth)$").to_numpy(float)
     ends = ends[np.isfinite(ends)]
     return ends.min() - 0.3 * np.ptp(ends), ends.max() + 0.3 * np.ptp(ends)
 
@@ -163,6 +172,10 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
         "Laplace": ("laplace_mean", "laplace_lower", "laplace_upper"),
         "Posterior": ("posterior_mean", "posterior_lower", "posterior_upper"),
     }
+    for label, column in _OTHERS.items():
+        if column in table:
+            limits = (f"{column}_lower", f"{column}_upper")
+            methods[label] = (column, *(limits if limits[0] in table else (column, column)))
     standard = {
         label: (table[list(columns)].to_numpy().T - origin) / unit
         for label, columns in methods.items()
@@ -172,7 +185,7 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
         "Standard errors from the MLE" if regular.any() else "Posterior sds from the posterior mean"
     )
     with style():
-        figure, axes = row_panel(table.index, 0.085 * len(standard) + 0.06, units)
+        figure, axes = row_panel(table.index, min(0.085 * len(standard) + 0.06, 0.52), units)
         offsets = np.linspace(-0.5, 0.5, len(standard) + 2)[1:-1] * 1.05
         for offset, (label, (centre, lower, upper)) in zip(offsets, standard.items(), strict=True):
             y = np.arange(len(table)) + offset

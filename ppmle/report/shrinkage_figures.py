@@ -49,7 +49,7 @@ def _named_rows(
     found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
 ) -> Axes:
     names = [_short(name) for name in found.problem.labels.names(rows)]
-    _, (axes,) = panel_grid(1, size=(5.2, 1.2 + 0.18 * len(rows)), row_labels=names)
+    _, (axes,) = panel_grid(1, size=(4.7, 1.2 + 0.18 * len(rows)), row_labels=names)
     raw, shrunk, height = found.problem.y[rows], result.values[rows], np.arange(len(rows))
     for row in height[::2]:
         axes.axhspan(row - 0.5, row + 0.5, color=RULE, alpha=0.45, linewidth=0, zorder=0)
@@ -67,7 +67,7 @@ def _named_rows(
 def _fan(found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray) -> Axes:
     levels = {"MLE": found.problem.y, label: result.values}
     levels |= {} if found.truth is None else {"Truth": found.truth}
-    _, (axes,) = panel_grid(1, size=(5.2, 1.1 * len(levels) + 0.7), row_labels=levels)
+    _, (axes,) = panel_grid(1, size=(4.7, 1.1 * len(levels) + 0.7), row_labels=levels)
     paths = np.stack([x[rows] for x in levels.values()], axis=1)
     heights = np.broadcast_to(np.arange(len(levels)), paths.shape)
     points = list(np.stack([paths, heights], axis=2))

@@ -10,7 +10,6 @@ from ppmle.files import check_writable
 from ppmle.report import shrinkage_tables as tables
 from ppmle.report.exports import TABLE_SUFFIXES, save_table
 from ppmle.report.page import Block, Bullets, Callout, Code, Omitted, Page, Paragraph, Section
-from ppmle.report.render import MAX_TABLE_ROWS, save_html
 from ppmle.shrinkage.comparison import ShrinkageComparison
 from ppmle.shrinkage.covariance_comparison import CovarianceComparison, compare_covariances
 
@@ -34,6 +33,7 @@ def shrinkage_page(
     command: str = "",
 ) -> Page:
     """`notes` are those of reading the file `source`."""
+    from ppmle.report.render import MAX_TABLE_ROWS
     from ppmle.report.shrinkage_figures import lines
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("ppmle", "numpy", "scipy"))
@@ -80,7 +80,7 @@ def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block
     said = [x for key, result in found.results.items() if key != "mle" for x in result.findings]
     blocks: list[Block] = [
         Paragraph(found.verdict),
-        tables.covariance_table(found, f"Covariance estimators{f' for {name}' * bool(name)}"),
+        tables.covariance_table(found, name),
         *[Bullets(said)] * bool(said),
         *(Omitted(k, x) for k, x in found.omitted.items()),
         eigenvalues(found),
@@ -107,6 +107,8 @@ def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block
 def save(found: ShrinkageComparison, path: Path, title: str | None) -> Path:
     path = check_writable(path, suffixes=SUFFIXES)
     if path.suffix.lower() == ".html":
+        from ppmle.report.render import save_html  # a table needs no matplotlib
+
         return save_html(shrinkage_page(found, title=title), path)
     if path.suffix.lower() == ".csv":
         return save_table(found.summary().rename_axis(_index_names(found)), path)
@@ -119,6 +121,8 @@ def _index_names(found: ShrinkageComparison) -> list[str]:
 
 
 def save_covariances(found: CovarianceComparison, path: Path, title: str | None) -> Path:
+    from ppmle.report.render import save_html
+
     path = check_writable(path, suffixes=(".html",))
     section = Section("Covariance estimators", covariance_blocks(found))
     return save_html(Page(title or "Covariance shrinkage beside the MLE", [section]), path)

@@ -101,7 +101,8 @@ def shrinkage_text(found: ShrinkageComparison) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def covariance_table(found: CovarianceComparison, title: str = "Covariance estimators") -> Table:
+def covariance_table(found: CovarianceComparison, name: str = "") -> Table:
+    title = "Covariance estimators" + f" for {name}" * bool(name)
     frame = found.summary().rename(index=LABELS)
     names = {
         "least": "Least eigenvalue",
