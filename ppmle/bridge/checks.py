@@ -107,7 +107,7 @@ def _limits(density: Density, term: Term) -> list[Variable] | None:
 
 def _origins(variables: list[Variable]) -> list[Variable]:
     """The user's own arrays that these are computed from."""
-    return [v for v in ancestors(variables) if v.owner is None and getattr(v.type, "ndim", 0)]
+    return [v for v in ancestors(variables) if v.owner is None and getattr(v.type, "ndim", 0) > 0]
 
 
 def _failed_check(density: Density, term: Term, point: Floats) -> DataError | None:

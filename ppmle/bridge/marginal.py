@@ -11,10 +11,10 @@ import pandas as pd
 from ppmle.bridge.accuracy import integration_cautions
 from ppmle.bridge.arrangement import group_of_entries
 from ppmle.bridge.density import Density
+from ppmle.bridge.group_pieces import cut
 from ppmle.bridge.integral import Arrangement, MarginalTarget
 from ppmle.bridge.kernel import Data
 from ppmle.bridge.observations import Observations, per_observation
-from ppmle.bridge.pieces import cut
 from ppmle.bridge.roles import is_imputed
 from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed

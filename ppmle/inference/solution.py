@@ -1,5 +1,6 @@
 """One density, maximised: what every method of a `Fit` starts from."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,7 +92,7 @@ def solve(
         )
         found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
-        count = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 10)
+        count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
         problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * PIECE_ROWS
         found = search(*problem, observations=count, explore=explore, costly=costly)
     best = found.best

@@ -7,13 +7,12 @@ from scipy.optimize import minimize
 
 from ppmle.numerics.local import find_entangled, maximise
 from ppmle.numerics.maxima import Maxima
-from ppmle.numerics.newton import newton
+from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.rough import axis_scales
+from ppmle.numerics.starts import possible_start, scatter
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
 _SAME_HEIGHT = 1e-6
-_WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,11 @@ def search(
     """
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        start = _possible_start(objective, start, free, rng)
+        start = possible_start(objective, start, free, rng)
         known = [maximise(objective, start[None], free)]
         for count in range(6 if explore and free.any() else 0):
             best = _best(known)
-            starts = _scatter(objective, best, start, observations, 1 + min(count, 2), rng)
+            starts = scatter(objective, best, start, observations, 1 + min(count, 2), rng)
             starts = np.where(free, starts, start)[:: 3 if costly else 1]
             fresh = _new_maxima(objective, starts, free, known)
             known += fresh
@@ -90,22 +89,6 @@ def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
     return Search(best, tuple(m for m in known if m is not best and m.found[0]))
 
 
-def _possible_start(
-    objective: Objective, start: Floats, free: Flags, rng: np.random.Generator
-) -> Floats:
-    """`start`, or where the function is not finite there, the best of ever wider guesses."""
-    if np.isfinite(objective.value(start[None])[0]):
-        return start
-    for widest in (0.5, 1.0, 2.0, 4.0, 8.0):
-        shape = (96, start.size)
-        moves = rng.choice([-1.0, 1.0], shape) * 10 ** rng.uniform(-1, widest, shape)
-        guesses = start + moves * free * (rng.random(shape) < rng.random((shape[0], 1)) + 0.2)
-        values = objective.value(guesses)
-        if np.isfinite(values).any():
-            return guesses[np.where(np.isfinite(values), values, -np.inf).argmax()]
-    return start
-
-
 def _best(known: list[Maxima]) -> Maxima:
     """The highest, where a spike gives way to any true maximum and ties go to the earliest."""
     found = [m for m in known if m.found[0]]
@@ -132,78 +115,15 @@ def _margin(maxima: Maxima) -> float:
     return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.runoff.any() else _SAME_HEIGHT
 
 
-def _scatter(
-    objective: Objective,
-    best: Maxima,
-    start: Floats,
-    observations: float,
-    repeats: int,
-    rng: np.random.Generator,
-) -> Floats:
-    """Starts around the best point at several widths, and rescaled copies of it and the start."""
-    centre, size = best.point[0], start.size
-    widths = np.tile(_WIDTHS, repeats)[:, None]
-    draws = rng.standard_normal((len(widths), size))
-    shifts = widths * np.sqrt(observations / size) * (draws @ best.root[0].T)
-    if not best.regular[0]:
-        weak = (best.runoff[0] != 0) | ~best.root[0].any(axis=1) | best.flat[0].any(axis=1)
-        weak |= ~best.found[0]
-        centre = np.where(weak & ~best.pinned[0], start, centre)
-        shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
-    factors = np.exp(rng.standard_normal((4 * repeats, size)))
-    jitter = rng.standard_normal((2 * repeats, size))
-    starts = [
-        centre + shifts,
-        centre - shifts[2::2],
-        centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
-        start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
-    ]
-    if best.found[0] and (best.pinned.any() or repeats > 1):
-        starts.append(_peaks_along_axes(objective, best, observations))
-    return np.concatenate(starts)
-
-
-def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
-    """The highest other peaks on a fine scan of each rough coordinate, or of all if few."""
-    point, size = best.point[0], best.point.shape[1]
-    scales = axis_scales(objective, best.point, best.value)[0]
-    grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
-    scanned = np.flatnonzero(best.pinned[0] if best.pinned.any() else np.full(size, size <= 10))
-    peaks = [np.empty((0, size))]
-    for coordinate in scanned[:10]:
-        line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])
-        values = np.nan_to_num(objective.value(line), nan=-np.inf, posinf=-np.inf)
-        changes = np.flatnonzero(np.r_[True, np.abs(np.diff(values)) > 1e-9])
-        rises = np.diff(values[changes]) > 0
-        tops = changes[1:-1][rises[:-1] & ~rises[1:]]
-        tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
-        peaks.append(line[tops[np.argsort(-values[tops])[: max(4, 24 // len(scanned))]]])
-    return np.concatenate(peaks)
-
-
 def _new_maxima(
     objective: Objective, starts: Floats, free: Flags, known: list[Maxima]
 ) -> list[Maxima]:
     """Climb briefly from all starts, and finish only those that lead somewhere new."""
-    starts = starts[np.isfinite(objective.value(starts))]
-    if not len(starts):
+    starts, best = starts[np.isfinite(objective.value(starts))], _best(known)
+    alone = len(known) == 1 and best.regular[0]
+    if not len(starts) or (alone and _looks_concave(objective, starts, best)):
         return []
-    best = _best(known)
-    if len(known) == 1 and best.regular[0] and _looks_concave(objective, starts, best):
-        return []
-    everywhere = np.broadcast_to(free, starts.shape)
-    scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
-    # One that has come this near a known maximum will end on it.
-    if best.regular[0]:
-        offsets = (scouts.point - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
-        home = (
-            ((offsets**2).sum(axis=1) < 0.25) & scouts.concave & (scouts.value < best.value + 1e-6)
-        )
-        starts, scouts, everywhere = starts[~home], scouts[~home], everywhere[~home]
-    if (near := scouts.decrement <= 0.1).any():
-        scouts[near] = newton(
-            objective, scouts.point[near], everywhere[near], tolerance=1e-4, max_steps=20
-        )
+    starts, scouts = _scout(objective, starts, free, best)
     bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
     fresh: list[Maxima] = []
     finished = 0
@@ -232,6 +152,21 @@ def _new_maxima(
         if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
             fresh.append(result)
     return fresh
+
+
+def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> tuple[Floats, Climb]:
+    """Brief climbs with their starts, less those that come so near `best` as to end on it."""
+    everywhere = np.broadcast_to(free, starts.shape)
+    scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
+    if best.regular[0]:
+        offsets = (scouts.point - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
+        below = scouts.concave & (scouts.value < best.value + _SAME_HEIGHT)
+        away = ~(below & ((offsets**2).sum(axis=1) < 0.25))
+        starts, scouts, everywhere = starts[away], scouts[away], everywhere[away]
+    if (near := scouts.decrement <= 0.1).any():
+        points = scouts.point[near]
+        scouts[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
+    return starts, scouts
 
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
