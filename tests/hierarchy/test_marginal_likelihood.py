@@ -15,7 +15,7 @@ from pytensor.tensor import dvector
 from scipy import optimize, stats
 
 import ppmle
-from ppmle.bridge import pieces
+from ppmle.bridge import group_pieces
 from ppmle.inference.scores import unit_scores
 from ppmle.report.page import Plot, Table
 from ppmle.report.pooling import pooling_section
@@ -205,8 +205,8 @@ def test_weights_repeat_rows_within_their_groups():
 
 
 def test_pieces_add_up_to_the_whole(monkeypatch):
-    monkeypatch.setattr(pieces, "_LEAST_ROWS", 30)
-    monkeypatch.setattr(pieces, "_LEAST_GROUPS", 3)
+    monkeypatch.setattr(group_pieces, "_LEAST_ROWS", 30)
+    monkeypatch.setattr(group_pieces, "_LEAST_GROUPS", 3)
     rng = np.random.default_rng(2)
     inner, y = rng.integers(28, size=120), rng.normal(size=120)
     with pm.Model() as model:
