@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppmle.errors import DataError, FitWarning, SamplingWarning
 from ppmle.files import OutputError, check_writable
+from ppmle.formatting import json_ready
 from ppmle.options import (
     Exports,
     Inference,
@@ -48,8 +49,6 @@ def printing(running: Running) -> Iterator[Printed]:
         warnings.filterwarnings("ignore", category=SamplingWarning)
         yield printed
     if running.json:
-        from ppmle.inference.significance import json_ready
-
         print(json.dumps(json_ready(printed.values), indent=2, allow_nan=False))
     else:
         text = "\n\n".join(filter(None, printed.passages))

@@ -122,3 +122,15 @@ def _to_place(value: float, place: int) -> str:
         mantissa, _, power = f"{rounded:.{decimals}e}".partition("e")
         return f"{mantissa}e{int(power)}"
     return f"{value:z,.{max(-place, 0)}f}"
+
+
+def json_ready(value: Any) -> Any:
+    """JSON has no NaN or infinity: NaN becomes None, and infinities "inf" and "-inf"."""
+    if isinstance(value, dict):
+        return {str(key): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    value = value.item() if hasattr(value, "dtype") else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

@@ -14,11 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ppmle import models
 from ppmle.errors import DataError, ModelError, PpmleError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_BUILT_IN = "ppmle.models"
 
 type Values = Mapping[str, Any]
 
@@ -76,7 +77,7 @@ def load_model(name_or_path: str | Path, *, example: str | None = None) -> Model
     """
     if isinstance(name_or_path, str) and name_or_path in _built_in():
         path = _built_in()[name_or_path]
-        module = import_module(f"{models.__name__}.{name_or_path}")
+        module = import_module(f"{_BUILT_IN}.{name_or_path}")
     else:
         path = _existing(name_or_path)
         module = _run(path)
@@ -107,7 +108,7 @@ def load_model(name_or_path: str | Path, *, example: str | None = None) -> Model
 
 
 def _built_in() -> dict[str, Path]:
-    folder = Path(models.__file__).parent
+    folder = Path(import_module(_BUILT_IN).__path__[0])
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 

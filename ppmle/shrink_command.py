@@ -123,7 +123,7 @@ def _compared(
             table["se"]
         except DataError as error:
             raise DataError(f"{error} If all share one error, give it, as in --se 1.") from None
-    target = _number_or_word("--target", how.target, ("mean",))
+    target: Any = _number_or_word("--target", how.target, ("mean",))
     if how.covariate:
         if target is not None:
             raise ModelError("--covariate makes a regression the target: leave --target out.")

@@ -56,13 +56,13 @@ class Mapped:
             if items is None or not any(flags):
                 return data
             picked = (x[items[rows]] if own else x for x, own in zip(arrays, flags, strict=True))
-            return structure.unflatten(picked)
+            return jax.tree.unflatten(structure, picked)
 
         if width == 1:
             calls = [self._single(*(x[i] for x in arguments), data_for(i)) for i in range(count)]
             return np.array([np.asarray(result) for result in calls])
         if flags not in self._wide:
-            axes = structure.unflatten([0 if own else None for own in flags])
+            axes = jax.tree.unflatten(structure, [0 if own else None for own in flags])
             self._wide[flags] = jax.jit(jax.vmap(self._function, (*(0 for _ in arguments), axes)))
         chunks = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
         calls = [self._wide[flags](*(x[r] for x in arguments), data_for(r)) for r in chunks]

@@ -187,7 +187,7 @@ class Density:
             np.prod(s) for s, row in zip(self.term_shapes, self._row_terms, strict=True) if not row
         )
         many = (self.target.graphs.rows or 0) > 2 * PIECE_ROWS
-        return many and sum(rest) < PIECE_ROWS / 4 and self.rows is not None
+        return many and bool(sum(rest) < PIECE_ROWS / 4) and self.rows is not None
 
     def _cut(self, data: Data, rows: int) -> list[Data]:
         axes = [

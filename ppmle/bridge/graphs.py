@@ -44,7 +44,7 @@ class Graphs:
             rv: pt.tensor(
                 rv.name,
                 dtype=self.observations[rv].dtype,
-                shape=[None if i == 0 and n == self.rows > 1 else n for i, n in enumerate(shape)],
+                shape=[None if i == 0 and 1 < n == self.rows else n for i, n in enumerate(shape)],
             )
             for rv, shape in zip(model.observed_RVs, shapes, strict=True)
         }

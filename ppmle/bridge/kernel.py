@@ -47,8 +47,9 @@ class Kernel:
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
 
     def _compile(self, kind: str, guarded: bool) -> Mapped:
-        function = {"value": self.total, "ascent": self._ascent, "derivatives": self._derivatives}
-        return Mapped(partial(function[kind], guarded=guarded))
+        functions: dict[str, Callable[..., jax.Array]]
+        functions = {"value": self.total, "ascent": self._ascent, "derivatives": self._derivatives}
+        return Mapped(partial(functions[kind], guarded=guarded))
 
     def _ascent(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
         value, gradient = jax.value_and_grad(self.total)(point, data, guarded)

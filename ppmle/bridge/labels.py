@@ -24,7 +24,8 @@ class Labels:
     @classmethod
     def of(cls, model: pm.Model, shapes: Mapping[str, tuple[int, ...]]) -> "Labels":
         """The model's dims where they fit the shapes, and ArviZ's default names elsewhere."""
-        dims, coords = {}, {}
+        dims = {}
+        coords: dict[str, Any] = {}
         for name, shape in shapes.items():
             declared = model.named_vars_to_dims.get(name) or ()
             chosen: list[str] = []

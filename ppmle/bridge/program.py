@@ -88,7 +88,8 @@ class Program:
 
 def _data_frontier(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Variable, bool]:
     """The largest subgraphs that depend on no input, and whether each must stay concrete."""
-    live, shapes = set(inputs), set()
+    live = set(inputs)
+    shapes: set[Variable] = set()
     order = list(toposort(outputs, blockers=inputs))
     for node in order:
         if any(v in live for v in node.inputs):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ppmle.errors import PpmleError
 from ppmle.inference.arguments import critical_z
-from ppmle.inference.calibrated import USUAL_REPS, Plan, calibrated_limits
+from ppmle.inference.calibrated import SIMULATED, USUAL_REPS, Plan, calibrated_limits
 from ppmle.inference.fit import Fit
 from ppmle.inference.quadratic import MOST_BEND, Shape, profiled_shape, screened_shape
 from ppmle.inference.reading import State
@@ -120,7 +120,7 @@ def _table(
         "profiled": profiled,
         "sandwich_se": sandwich,
     }
-    later = ("shift", "cutoff", "coverage_wald", "coverage_profile")
+    later = ("shift", "cutoff", *SIMULATED)
     return pd.DataFrame(columns | dict.fromkeys(later, np.nan))
 
 

@@ -18,6 +18,7 @@ from ppmle.inference.solution import Solution
 from ppmle.numerics.objective import Floats, Indices
 
 USUAL_REPS = 999
+SIMULATED = ("coverage_wald", "coverage_profile", "without_wald")  # shares of all the data sets
 _MOST_SIMULATED = 6
 _LEAST_SHIFT, _LEAST_STRETCH = 0.25, 0.05  # a smaller one costs under a point of coverage
 
@@ -48,12 +49,14 @@ def calibrated_limits(
     shift = np.where(regular & (np.abs(shape.shift) > _LEAST_SHIFT), shape.shift, 0.0)
     reach = np.sqrt(plan.level.cutoffs(solution, entries[:, None]))
     reach += np.where(regular & (shape.stretch > _LEAST_STRETCH), shape.stretch, 0.0)
-    coverages, used = np.full((2, len(entries)), np.nan), 0
+    coverages, used = np.full((3, len(entries)), np.nan), 0
     some = min(len(entries), _MOST_SIMULATED)
     reps = min(plan.budget // (1 + some), USUAL_REPS) if plan.reps is None else plan.reps
     if regular and reps * (1 - ci_prob) >= 10:
         with suppress(PpmleError):  # a model that cannot draw data keeps the cutoffs above
-            roots, coverages[0, :some] = _simulate(solution, entries[:some], z, reps, plan.seed)
+            roots, wald = _simulate(solution, entries[:some], reps, plan.seed)
+            coverages[0, :some] = np.mean(wald <= z, axis=1)
+            coverages[2, :some] = np.mean(np.isnan(wald), axis=1)
             coverages[1, :some], used = np.mean(np.abs(roots) <= z, axis=1), reps
             misses = np.abs(roots - shift[:some, None])
             covered = np.mean(misses <= reach[:some, None], axis=1)
@@ -63,7 +66,7 @@ def calibrated_limits(
             reach[:some] = np.where(short & np.isfinite(needed), needed, reach[:some])
     lower, upper = _at_signed_roots(solution, entries, shift - reach, shift + reach)
     columns = {"lower": lower, "upper": upper, "shift": shift, "cutoff": reach**2}
-    simulated = {"coverage_wald": coverages[0], "coverage_profile": coverages[1]}
+    simulated = dict(zip(SIMULATED, coverages, strict=True))
     return pd.DataFrame(columns | simulated), used
 
 
@@ -76,15 +79,13 @@ def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Fl
     return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
 
 
-def _simulate(
-    solution: Solution, entries: Indices, z: float, reps: int, seed: int
-) -> tuple[Floats, Floats]:
-    """In data drawn from the fit: each entry's signed roots at the truth, and Wald's coverage.
+def _simulate(solution: Solution, entries: Indices, reps: int, seed: int) -> tuple[Floats, Floats]:
+    """In data drawn from the fit: each entry's signed roots at the truth, and its |Wald z|.
 
-    A data set that gives no interval counts as a miss.
+    That is NaN where a data set gives no Wald interval.
     """
     density, point, truth = solution.density, solution.point, solution.reading.estimate[0]
-    roots, covered = [], []
+    roots, wald = [], []
     for batch in simulated_batches(density, point, reps, np.random.default_rng(seed)):
         best = refit(solution, batch)
         held = [
@@ -95,5 +96,6 @@ def _simulate(
         errors = (truth - reading.estimate)[:, entries]
         sizes = np.sqrt(2 * np.maximum(best.supremum - held, 0))
         roots.append(np.where(np.isnan(sizes), np.inf, np.copysign(sizes, errors.T)))
-        covered.append(np.abs(errors) <= z * reading.se[:, entries])
-    return np.concatenate(roots, axis=1), np.concatenate(covered).mean(axis=0)
+        with np.errstate(all="ignore"):
+            wald.append((np.abs(errors) / reading.se[:, entries]).T)
+    return np.concatenate(roots, axis=1), np.concatenate(wald, axis=1)

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.files import check_writable
+from ppmle.formatting import json_ready
 from ppmle.inference import curves, saved
 from ppmle.inference.advice import Advice, advise, affordable_refits
 from ppmle.inference.calibrated import Plan
@@ -21,7 +22,7 @@ from ppmle.inference.laplace import laplace_tree
 from ppmle.inference.lineup import Lineup
 from ppmle.inference.marginals import Importance, Laplace
 from ppmle.inference.mixing import Mixing
-from ppmle.inference.significance import Test, json_ready
+from ppmle.inference.significance import Test
 from ppmle.inference.supplements import Request, Supplements, tests_table
 from ppmle.inference.verdict import Verdict, reach_verdict
 from ppmle.naming import unknown_name

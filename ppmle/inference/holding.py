@@ -25,7 +25,8 @@ class Fixed:
         cls, density: Density, fixed: Mapping[str, Any] | None, argument: str = "fixed"
     ) -> "Fixed":
         """From names of variables or of entries, as in `{"sigma": 1.0, "beta[1]": 0.0}`."""
-        labels, held = density.quantities.labels, {}
+        labels = density.quantities.labels
+        held: dict[int, float] = {}
         for name, value in (fixed or {}).items():
             entries = labels.find(getattr(name, "name", name), argument=argument)
             shape = labels.shapes.get(name, ())
@@ -39,7 +40,7 @@ class Fixed:
                     f"{shape}."
                 )
             held |= dict(zip(entries, values, strict=True))
-        return cls(np.array(list(held), int), np.array(list(held.values()), float))
+        return cls(np.array(list(held), np.intp), np.array(list(held.values()), np.float64))
 
     def beside(self, entries: Indices, values: Floats) -> tuple[Indices, Floats]:
         """These, followed by further entries and values that differ from problem to problem."""

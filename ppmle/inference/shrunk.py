@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,8 @@ def read_shrink(shrink: Any, labels: Labels) -> dict[str, Asked] | None:
     if shrink is False or (isinstance(shrink, list | tuple | dict) and not shrink):
         return {}
     asked: dict[str, Asked] = {}
-    for names, options in shrink.items() if isinstance(shrink, Mapping) else [(shrink, {})]:
+    pairs: Any = shrink.items() if isinstance(shrink, Mapping) else [(shrink, {})]
+    for names, options in pairs:
         if not isinstance(options, Mapping) or set(options) - set(_OPTIONS):
             raise ModelError(
                 f"shrink gives {options!r} for {names}. Give a dict with any of the keys "
@@ -170,7 +171,7 @@ def shrink_fit(
         whole = np.array_equal(one.entries, labels.find(name))
         names = name if whole else [labels.entries[i] for i in one.entries]
         try:
-            y, errors = fit.shrink(names, _as_given, cluster=cluster)  # type: ignore[misc]
+            y, errors = cast(Any, fit.shrink(names, _as_given, cluster=cluster))
         except ModelError as error:
             omitted[f"the shrinkage of {name}"] = str(error)
             continue

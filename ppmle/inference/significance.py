@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from ppmle.errors import ConvergenceError
-from ppmle.formatting import format_number, format_p
+from ppmle.formatting import format_number, format_p, json_ready
 from ppmle.numerics.objective import Floats
 
 if TYPE_CHECKING:
@@ -89,15 +89,3 @@ class Test:
         else:
             outcome = f"{statistic}, {p} (chi-square, {self.df} df)"
         return "\n".join([f"{self.name} of {self.hypothesis}: statistic {outcome}", *self.notes])
-
-
-def json_ready(value: Any) -> Any:
-    """JSON has no NaN or infinity: NaN becomes None, and infinities "inf" and "-inf"."""
-    if isinstance(value, dict):
-        return {str(key): json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and not np.isfinite(value):
-        return None if np.isnan(value) else str(value)
-    return value

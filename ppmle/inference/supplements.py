@@ -176,7 +176,7 @@ def zero_tests(fit: Fit, entries: Indices) -> pd.DataFrame:
     ratio = profile_at(solution, entries[:, None], zeros, False) if entries.size else z
     columns = {"z": z, "p_wald": chi2.sf(z**2, 1), "lr": ratio, "p_lr": chi2.sf(ratio, 1)}
     table = pd.DataFrame(columns, pd.Index([labels.entries[i] for i in entries], name="parameter"))
-    return table[np.isfinite(ratio)]
+    return table[np.isfinite(z)]
 
 
 def tests_table(tests: Sequence[Test]) -> pd.DataFrame:

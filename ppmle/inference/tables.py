@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.errors import ModelError
+from ppmle.formatting import json_ready
 from ppmle.inference import curves
 from ppmle.inference.arguments import check_choice, critical_z
 from ppmle.inference.information import Covariance
 from ppmle.inference.labelling import entry_index, find_entries, limits_dataset
 from ppmle.inference.reading import State
-from ppmle.inference.significance import json_ready
 from ppmle.inference.solution import Solution
 from ppmle.numerics.objective import Floats, Indices
 

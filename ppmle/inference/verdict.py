@@ -1,5 +1,6 @@
 """A few plain sentences on what holds and what to quote."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ MOST_PARETO_K = 0.7
 MOST_DISTANCE = 0.05
 NOTABLE_GAP = 0.25  # standard errors
 _MOST_QUOTED = 3
+# A fit's findings may end on what to quote, which the verdict goes on to say with the limits.
+_GENERAL_ADVICE = re.compile(r"[.;] [Qq]uote the [a-z -]+\.$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +75,8 @@ def _headline(table: pd.DataFrame, rejected: bool) -> str:
 
 def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     assert comparison.mle is not None
-    yield from comparison.mle.findings
+    for finding in comparison.mle.findings:
+        yield _GENERAL_ADVICE.sub(".", finding)
     test = comparison.model_test
     if test is not None and test.p_value <= advice.WRONG_MODEL_P:
         yield (
@@ -99,7 +103,9 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str
             "leaves the Wald interval too narrow or off centre."
         )
     if len(beside := table[table["reason"] == advice.BESIDE_EDGE]):
-        yield f"Intervals for {_names(beside)} may be too short if the truth is off that edge."
+        yield (
+            f"For {_names(beside)}, Wald's interval may be too short if the truth is off that edge."
+        )
     if len(profiled := table[table["quote"] == "profile"]):
         yield _quoting(profiled, "profile", ci_prob)
         yield from _on_coverage(profiled, ci_prob)
@@ -118,8 +124,14 @@ def _on_coverage(profiled: pd.DataFrame, ci_prob: float) -> Iterator[str]:
             f"{_span(simulated['coverage_wald'])} of the time and ordinary profile intervals "
             f"{_span(simulated['coverage_profile'])}."
         )
+        lacking = simulated["without_wald"]
+        if 0.005 <= lacking.max() < 1:
+            yield (
+                f"That counts as misses the {_span(lacking)} of data sets with no Wald interval; "
+                f"in the others it covered {_span(simulated['coverage_wald'] / (1 - lacking))}."
+            )
     if len(changed := profiled[is_calibrated(profiled, ci_prob)]):
-        yield f"The limits for {_names(changed)} are calibrated to cover {_level(ci_prob)}."
+        yield f"The quoted limits for {_names(changed)} are calibrated to cover {_level(ci_prob)}."
 
 
 def is_calibrated(intervals: pd.DataFrame, ci_prob: float) -> pd.Series:
@@ -145,7 +157,9 @@ def laplace_sentence(comparison: "Comparison") -> str:
     table, importance = comparison.lineup.distances.dropna(), comparison.importance
     far = table[table["distance"] > np.maximum(MOST_DISTANCE, table["distance_by_chance"] + 0.02)]
     far = far.sort_values("distance", ascending=False)
-    evidence = [f"largest distance {table['distance'].max():.3f}"] if len(table) else []
+    evidence = []
+    if len(table):
+        evidence.append(f"probabilities differ by up to {table['distance'].max():.3f}")
     if importance is not None and np.isfinite(importance.pareto_k):
         evidence.append(f"Pareto k {importance.pareto_k:.2f}")
     detail = f" ({', '.join(evidence)})" if evidence else ""
@@ -182,7 +196,7 @@ def gap_sentence(gaps: pd.DataFrame) -> str:
     where = f"The posterior mean of {name} is {abs(gap):.2f} SE {side} its MLE"
     if np.isnan(pull):
         return f"{where}."
-    return f"{where}: {pull:+z.2f} from the prior's pull and {skew:+z.2f} from skew."
+    return f"{where}: the prior moves it by {pull:+z.2f} SE and skew by {skew:+z.2f} SE."
 
 
 def _quoting(rows: pd.DataFrame, kind: str, ci_prob: float) -> str:

@@ -79,8 +79,9 @@ def _attempt(
             objective.take(outside), starts[outside], scales, until_finite=True
         )
     if (items := np.flatnonzero(~maxima.found & np.isfinite(climb.value))).size:
-        paths = np.stack([np.stack(step)[:, items] for step in trail], axis=2)
-        maxima[items] = _diagnose(objective.take(items), climb[items], *paths, free[items])
+        paths, stiffnesses = np.stack([np.stack(step)[:, items] for step in trail], axis=2)
+        rest = objective.take(items)
+        maxima[items] = _diagnose(rest, climb[items], paths, stiffnesses, free[items])
     return maxima
 
 

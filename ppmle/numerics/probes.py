@@ -81,9 +81,8 @@ def walk(
     changed = np.abs(values - value[:, None]) > threshold[:, None]
     high = ladder[np.arange(len(points)), changed.argmax(axis=1)]
     count = len(points)
-    result = Walk(
-        np.full(count, np.inf), *np.zeros((2, count), bool), np.zeros(count), points.copy()
-    )
+    unset = np.zeros(count, bool)
+    result = Walk(np.full(count, np.inf), unset, unset.copy(), np.zeros(count), points.copy())
 
     items = np.flatnonzero(changed.any(axis=1))
     if not items.size:

@@ -60,7 +60,11 @@ def _by_rank(axes: Axes, found: CovarianceComparison, edges: tuple[float, float]
     every = max(1, len(ranks) // 10)
     axes.axhspan(*edges, color=RULE, linewidth=0, label="Marchenko-Pastur range")
     for key, result in found.results.items():
-        look = {"color": colour(LABELS[key]), "marker": marker(LABELS[key]), "markevery": every}
+        look: dict[str, Any] = {
+            "color": colour(LABELS[key]),
+            "marker": marker(LABELS[key]),
+            "markevery": every,
+        }
         axes.plot(ranks, result.eigenvalues[::-1], label=LABELS[key], markersize=4, **look)
     if (truth := found.true_eigenvalues) is not None:
         axes.plot(ranks, truth[::-1], "--", color=colour("truth"), linewidth=1.1, label="Truth")
@@ -72,7 +76,7 @@ def _by_rank(axes: Axes, found: CovarianceComparison, edges: tuple[float, float]
     else:
         axes.set_ylim(0, None)
     axes.set(xlabel="Rank of the MLE's eigenvalue", ylabel="Eigenvalue")
-    axes.set_title("Correlation matrix" if found.scale is not None else "Covariance matrix")
+    axes.set_title("Standardised columns" if found.scale is not None else "Covariance matrix")
 
 
 def _histogram(axes: Axes, sample: np.ndarray, ratio: float, edges: tuple[float, float]) -> None:

@@ -34,15 +34,19 @@ def known_table(fit: Fit, file: ModelFile, data: pd.DataFrame, *, example: bool)
     frame = frame[frame.drop(columns=["MLE", "SE"]).notna().any(axis=1)]
     if frame.empty:
         return None
-    gap = (frame["MLE"] - frame["Known answer"]).abs().max()
-    note = (
-        ""
-        if np.isnan(gap)
-        else f"The MLE differs from the known answer by at most {format_number(gap, digits=2)}."
-    )
+    note = _agreement(frame["MLE"], frame["Known answer"])
     scale, frame = frame["SE"] / 10, frame.dropna(how="all", axis=1)
     title = "Beside the known answer" if "Known answer" in frame else "Beside other values"
     return Table(frame, title=title, note=note, shown=format_frame(frame, se=scale))
+
+
+def _agreement(found: pd.Series, known: pd.Series) -> str:
+    gap = (found - known).abs().max()
+    if np.isnan(gap):
+        return ""
+    if gap <= 1e-12 * known[np.isfinite(known)].abs().max():
+        return "The MLE equals the known answer, to rounding error."
+    return f"The MLE differs from the known answer by at most {format_number(gap, digits=2)}."
 
 
 def _by_entry(fit: Fit, values: Mapping[str, Any]) -> np.ndarray:

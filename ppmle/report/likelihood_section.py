@@ -49,8 +49,8 @@ def _tests(subject: Subject, fit: Fit, entries: Indices) -> Iterator[Block]:
     zeros = zero_tests(fit, entries[: max(affordable_refits(fit), 6)])
     if len(zeros):
         shown = format_frame(zeros, p_values=["p_wald", "p_lr"])
-        shown = shown.set_axis(["Wald z", "Wald p", "Likelihood ratio", "Its p"], axis=1)
-        note = "Both take the model to be right, and the sample to be large."
+        shown = shown.set_axis(["Wald z", "Wald p", "LR statistic", "LR p"], axis=1)
+        note = "The Wald and likelihood-ratio (LR) tests both assume a right model and a large n."
         yield Table(zeros, title="Is each parameter zero?", note=note, shown=shown)
     if tests := [*comparison.supplements.tests, *filter(None, [comparison.model_test])]:
         yield tables.test_results(tests)
@@ -70,7 +70,7 @@ def _standard_errors(subject: Subject, fit: Fit, entries: Indices) -> Iterator[B
         note = [
             "They agree in large samples if the model is right; the sandwich holds if it is not."
         ]
-        note += [f"{_KINDS.get(kind, kind)}: {reason}" for kind, reason in refused.items()]
+        note += [f'"{_KINDS.get(kind, kind)}" is left out. {why}' for kind, why in refused.items()]
         shown = format_frame(frame, se=frame.iloc[:, 0]).rename(
             columns=_KINDS | {"clustered": "Clustered"}
         )
@@ -106,7 +106,7 @@ def _requested(subject: Subject, fit: Fit, entries: Indices) -> Iterator[Block]:
         )
     if (region := extra.region) is not None:
         inside = region.statistic <= region.cutoff
-        spans = [region.x[inside.any(axis=0)], region.y[inside.any(axis=1)]]
+        spans = [region.x[inside], region.y[inside]]
         reach = " and ".join(
             f"about {format_interval(x.min(), x.max())} in {name}"
             for name, x in zip(region.names, spans, strict=True)

@@ -10,7 +10,7 @@ from ppmle.inference.arguments import critical_z
 from ppmle.inference.curves import Profile
 from ppmle.inference.lineup import Lineup
 from ppmle.inference.quadratic import MOST_BEND
-from ppmle.inference.verdict import gap_sentence
+from ppmle.inference.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.report.overlay_figures import name_panel, row_panel
@@ -35,7 +35,10 @@ def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
     bends = comparison.normality()["bend"].iloc[rows].dropna()
     lineless = [profile.name for profile in profiles if not profile.se > 0]
     if lineless:
-        reading = f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line."
+        reading = (
+            f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line; the "
+            "profile interval is where the curve lies in the shaded band."
+        )
     elif bends.empty:
         reading = "The profile could not be followed as far as the Wald limits."
     elif np.isinf(bends.max()):
@@ -43,9 +46,9 @@ def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
     else:
         size = "more than" if bends.max() > MOST_BEND else "within"
         reading = (
-            f"At the Wald limits, the profile of {bends.index[int(bends.argmax())]} is "
-            f"{bends.max():.2f} from the line, {size} the {MOST_BEND} allowed"
-            + ("; no other is further." if len(bends) > 1 else ".")
+            "A quadratic log-likelihood would follow the dashed line; at the Wald limits, "
+            f"{bends.index[int(bends.argmax())]} strays{' furthest,' * (len(bends) > 1)} by "
+            f"{bends.max():.2f}, which is {size} the {MOST_BEND} allowed."
         )
     return Plot(figure, title="The profile likelihood against the Wald line", reading=reading)
 
@@ -64,7 +67,7 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
         )
     if np.isfinite(profile.estimate):
         axes.plot(profile.estimate, 0, marker("mle"), color=colour("mle"), label="MLE")
-    axes.set(ylim=(-1.6 * reach, 1.6 * reach), ylabel="Signed root")
+    axes.set(ylim=(-1.6 * reach, 1.6 * reach), ylabel="Signed root of LR")
     name_panel(axes, profile.name)
 
 
@@ -72,7 +75,8 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
     """Quantiles of the draws against the Laplace approximation's."""
     found = {lineup.index[row]: x for row in rows if (x := lineup.quantiles(row)) is not None}
     if not found:
-        raise ModelError("A Q-Q plot needs both posterior draws and a Laplace approximation.")
+        lacking = "are no posterior draws" if lineup.draws is None else "is no approximation"
+        raise ModelError(f"They set the draws against a normal approximation, and there {lacking}.")
     whose = "Laplace" if lineup.laplace else "MLE"
     with style():
         figure, panels = panel_grid(len(found))
@@ -89,9 +93,10 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
     reading = "The draws stay inside the band, so they cannot be told from the approximation."
     if outside:
         gap = lineup.distances["distance"].iloc[rows].max()
+        but = "but only slightly" if gap <= MOST_DISTANCE else "so they differ from it"
         reading = (
-            f"The draws of {listed(outside, most=3)} leave the band, which allows for "
-            f"autocorrelation; probabilities from the approximation are off by up to {gap:.3f}."
+            f"The draws of {listed(outside, most=3)} leave the band that chance allows around the "
+            f"approximation, {but}: probabilities differ by up to {gap:.3f}."
         )
     return Plot(figure, title="Posterior draws against the Laplace approximation", reading=reading)
 
@@ -100,7 +105,10 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
     """From the MLE by the prior's pull to the MAP, and on by skew to the posterior mean."""
     gaps = lineup.gaps.iloc[rows].dropna(subset="gap")
     if gaps.empty:
-        raise ModelError("The gap is measured in standard errors, and needs those and a posterior.")
+        raise ModelError(
+            "The gap is measured in the MLE's standard errors, and "
+            + ("there is no posterior." if lineup.draws is None else "this fit has none.")
+        )
     y = np.arange(len(gaps), dtype=float)
     with style():
         figure, axes = row_panel(gaps.index, 0.36, "Standard errors from the MLE")
@@ -111,7 +119,7 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
             y += 0.25
         reach = 2 * gaps["mc_error"]
         axes.hlines(y, gaps["gap"] - reach, gaps["gap"] + reach, color=INK, linewidth=1)
-        axes.plot([], [], color=INK, linewidth=1, label="Two Monte Carlo errors")
+        axes.plot([], [], color=INK, linewidth=1, label="±2 Monte Carlo errors")
         axes.plot(
             gaps["gap"], y, marker("posterior"), color=colour("posterior"), label="Posterior mean"
         )
@@ -119,4 +127,5 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.1) * 1.05, max(high, 0.1) * 1.05)
         finish(figure)
-    return Plot(figure, title="From the MLE to the posterior mean", reading=gap_sentence(gaps))
+    reading = gap_sentence(lineup.gaps.iloc[rows])
+    return Plot(figure, title="From the MLE to the posterior mean", reading=reading)

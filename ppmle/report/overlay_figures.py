@@ -70,7 +70,13 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
 def _mark_others(axes: Axes, row: pd.Series) -> None:
     for label, column in _OTHERS.items():
         if np.isfinite(x := row.get(column, np.nan)):
-            look = {"color": colour(label), "markersize": 6, "clip_on": False, "zorder": 6}
+            size = 9 if label == "James-Stein" else 5.5  # so that both show where they agree
+            look: dict[str, Any] = {
+                "color": colour(label),
+                "markersize": size,
+                "clip_on": False,
+                "zorder": 6,
+            }
             axes.plot(x, 0, marker(label), label=label, **look)
 
 

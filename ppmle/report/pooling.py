@@ -135,9 +135,9 @@ def _reading(table: pd.DataFrame) -> str:
         if method in known and known[method].notna().sum() > 1
     }
     shares = listed(
-        f"{_named(m)} {format_percent(round(x, 2), decimals=0)}" for m, x in kept.items()
+        f"{format_percent(round(x, 2), decimals=0)} under {_named(m)}" for m, x in kept.items()
     )
-    sentence = f"The spread between groups, as a share of that with no pooling, is: {shares}"
+    sentence = f"Of the spread between the unpooled estimates, what remains is {shares}"
     if kept["empirical Bayes"] < 1e-3:
         return f"{sentence}; the fitted group sd is zero, so empirical Bayes pools completely."
     if infinite := int(np.isinf(table["no pooling"]).sum()):

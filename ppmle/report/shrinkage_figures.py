@@ -1,12 +1,14 @@
 """What shrinkage did to these estimates: where each went, by which rule, and at what threshold."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ppmle.formatting import format_number
 from ppmle.report.page import Plot
-from ppmle.report.panels import finish, panel_grid
+from ppmle.report.panels import PanelFigure, finish, panel_grid
 from ppmle.report.theme import INK, MUTED, RULE, colour, marker, style
 from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text, movement
 from ppmle.shrinkage.result import Shrinkage
@@ -29,13 +31,13 @@ def lines(found: ShrinkageComparison) -> Plot:
     label, rows = found.label(key), spread_out(problem.y, _MOST_DRAWN)
     with style():
         draw = _named_rows if len(rows) <= _MOST_NAMED else _fan
-        axes = draw(found, result, label, rows)
+        figure, axes = draw(found, result, label, rows)
         if not np.ndim(
             centre := result.tuning.get("centre", 0.0 if "threshold" in result.tuning else ())
         ):
             axes.axvline(centre, color=MUTED, linewidth=0.8, linestyle=":", label="Target")
         axes.set_xlabel("Estimate")
-        figure = finish(axes.get_figure(root=True))
+        finish(figure)
     reading = f"{label} {movement(result)}"
     if found.truth is not None:
         nearer = np.abs(result.values - found.truth) < np.abs(problem.y - found.truth)
@@ -47,9 +49,9 @@ def lines(found: ShrinkageComparison) -> Plot:
 
 def _named_rows(
     found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
-) -> Axes:
+) -> tuple[PanelFigure, Axes]:
     names = [_short(name) for name in found.problem.labels.names(rows)]
-    _, (axes,) = panel_grid(1, size=(4.7, 1.2 + 0.18 * len(rows)), row_labels=names)
+    figure, (axes,) = panel_grid(1, size=(4.7, 1.2 + 0.18 * len(rows)), row_labels=names)
     raw, shrunk, height = found.problem.y[rows], result.values[rows], np.arange(len(rows))
     for row in height[::2]:
         axes.axhspan(row - 0.5, row + 0.5, color=RULE, alpha=0.45, linewidth=0, zorder=0)
@@ -61,13 +63,15 @@ def _named_rows(
     axes.set_yticks(height, names)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
-    return axes
+    return figure, axes
 
 
-def _fan(found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray) -> Axes:
+def _fan(
+    found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
+) -> tuple[PanelFigure, Axes]:
     levels = {"MLE": found.problem.y, label: result.values}
     levels |= {} if found.truth is None else {"Truth": found.truth}
-    _, (axes,) = panel_grid(1, size=(4.7, 1.1 * len(levels) + 0.7), row_labels=levels)
+    figure, (axes,) = panel_grid(1, size=(4.7, 1.1 * len(levels) + 0.7), row_labels=levels)
     paths = np.stack([x[rows] for x in levels.values()], axis=1)
     heights = np.broadcast_to(np.arange(len(levels)), paths.shape)
     points = list(np.stack([paths, heights], axis=2))
@@ -77,7 +81,7 @@ def _fan(found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.nda
     axes.set_yticks(range(len(levels)), list(levels))
     axes.set_ylim(len(levels) - 0.8, -0.2)
     axes.tick_params(axis="y", length=0)
-    return axes
+    return figure, axes
 
 
 def _short(name: str) -> str:
@@ -139,7 +143,12 @@ def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
             axes.plot(grid[::6], loss, "--", color=colour("truth"), lw=1.2, label="Realised loss")
         axes.axvline(universal, color=MUTED, linewidth=1, linestyle=":", label="Universal")
         if chosen is not None:
-            look = {"color": shade, "markeredgecolor": INK, "markersize": 7, "clip_on": False}
+            look: dict[str, Any] = {
+                "color": shade,
+                "markeredgecolor": INK,
+                "markersize": 7,
+                "clip_on": False,
+            }
             axes.plot(chosen, result.squared_sure, "o", label="Chosen", zorder=5, **look)
         axes.set(xlim=(0, grid[-1]), xlabel="Threshold, in standard errors")
         axes.set_ylabel("Total squared error")

@@ -37,8 +37,13 @@ def shrinkage_page(
     from ppmle.report.shrinkage_figures import lines
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("ppmle", "numpy", "scipy"))
-    read = [Paragraph("In reading the data:"), Bullets(notes)] if notes else []
-    verdict = [Callout(found.verdict), Paragraph(ABOUT), tables.risk_table(found), *remarks(found)]
+    read: list[Block] = [Paragraph("In reading the data:"), Bullets(notes)] if notes else []
+    verdict: list[Block] = [
+        Callout(found.verdict),
+        Paragraph(ABOUT),
+        tables.risk_table(found),
+        *remarks(found),
+    ]
     sections = [
         Section("Verdict", [*verdict, *read]),
         Section("Estimates", [lines(found), tables.estimates_table(found, tables.MOST_SHOWN)]),

@@ -1,6 +1,7 @@
 """Shrinkage's tables as readers see them, on a page or in a terminal."""
 
 from collections.abc import Mapping
+from html import escape
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from ppmle.formatting import MISSING, format_frame, format_interval, format_number
 from ppmle.report.fit_text import wrapped
 from ppmle.report.page import Table
-from ppmle.report.plain_tables import table_text
+from ppmle.report.plain_tables import table_html, table_text
 from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text
 from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
 from ppmle.shrinkage.result import Shrinkage
@@ -95,10 +96,23 @@ def findings(found: ShrinkageComparison) -> list[str]:
 
 def shrinkage_text(found: ShrinkageComparison) -> str:
     """The verdict, the risks, the estimates and the notes."""
-    notes = findings(found) + [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
-    tables = risk_table(found), estimates_table(found, MOST_SHOWN)
+    tables, notes = _printed(found)
     parts = [wrapped([found.verdict]), *map(table_text, tables), wrapped(notes)]
     return "\n\n".join(filter(None, parts))
+
+
+def shrinkage_html(found: ShrinkageComparison) -> str:
+    """The same for a notebook. The classes keep MathJax away from a label's dollar signs."""
+    tables, notes = _printed(found)
+    parts = [f"<p>{escape(found.verdict)}</p>"]
+    parts += [f"{table_html(table)}<p>{escape(table.note)}</p>" for table in tables]
+    parts += [f"<p>{escape(note)}</p>" for note in notes]
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _printed(found: ShrinkageComparison) -> tuple[list[Table], list[str]]:
+    notes = findings(found) + [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
+    return [risk_table(found), estimates_table(found, MOST_SHOWN)], notes
 
 
 def covariance_table(found: CovarianceComparison, name: str = "") -> Table:

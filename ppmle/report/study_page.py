@@ -124,12 +124,17 @@ def study_section(
     counts = study.failures().sum(axis=1)
     said = (
         f"{counts.iloc[0]:,} data sets of n = {counts.index[0]:,} were drawn from the fitted model "
-        "and refitted. ppmle simulate runs more of them, and at other sizes."
+        "and refitted."
     )
-    blocks: list[Block] = [_callout(study), Paragraph(" ".join([said, *study.findings]))]
+    scope = (
+        "This check is of the estimates' whole distribution, where the verdict judges intervals, "
+        'so the two can differ. The command "ppmle simulate" runs more data sets, and other sizes.'
+    )
+    blocks: list[Block] = [_callout(study), Paragraph(" ".join([said, *study.findings, scope]))]
     blocks += _plots(study, "normality")
     doubt = (
-        f"Its Monte Carlo error is about {100 * (0.95 * 0.05 / counts.iloc[0]) ** 0.5:.1f} points."
+        "A coverage near 95% has a Monte Carlo error of "
+        f"{100 * (0.95 * 0.05 / counts.iloc[0]) ** 0.5:.1f} points."
     )
     note = " ".join([table.note, doubt, *_selection(study, names)])
     blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
@@ -199,7 +204,7 @@ def _method(study: Study) -> str:
     return (
         f"Each data set was drawn from {source}, with any random effects drawn afresh and any "
         "predictors taken from the rows of the data, and refitted by maximum likelihood from a "
-        "start at the truth. Wald intervals use the observed information, and likelihood-ratio "
-        "intervals the chi-square cutoff. Bars and ± show two Monte Carlo errors. "
-        f"random_seed={study.random_seed} gives the same study again."
+        "start at the truth. Wald intervals use the observed information, and profile "
+        "(likelihood-ratio) intervals the chi-square cutoff. Bars and ± show two Monte Carlo "
+        f"errors. random_seed={study.random_seed} gives the same study again."
     )

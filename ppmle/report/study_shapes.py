@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from scipy import special, stats
 
 from ppmle.errors import ModelError
-from ppmle.formatting import format_number
 from ppmle.formatting import format_percent as percent
 from ppmle.naming import listed
 from ppmle.report.page import Plot
@@ -145,11 +144,11 @@ def _scale_label(cell: Cell) -> str:
 
 def _normal_reading(cells: list[Cell]) -> str:
     ends = {cell.n: cell.errors().distance[0] for cell in (cells[0], cells[-1])}
-    gaps = listed(f"{format_number(100 * x, digits=2)} at n = {n:,}" for n, x in ends.items())
-    chance = 100 * stats.kstwobign.mean() / np.sqrt(cells[-1].status.size)
+    gaps = listed(f"{x:.3f} at n = {n:,}" for n, x in ends.items())
+    chance = stats.kstwobign.mean() / np.sqrt(cells[-1].status.size)
     return (
-        f"In percentage points, the largest gap between the distribution of {cells[0].name} and "
-        f"the normal is {gaps}, where chance alone gives about {chance:.2g}."
+        f"Probabilities from the normal curve for {cells[0].name} are off by up to {gaps}; chance "
+        f"alone would give about {chance:.3f}."
     )
 
 
@@ -159,6 +158,6 @@ def _wall_reading(cells: list[Cell]) -> str:
     gap = kolmogorov(-np.expm1(-np.sort(last.errors().finite * last.n / scale)))
     return (
         f"The MLE of {last.name} is always {'below' if scale < 0 else 'above'} the truth and is "
-        f"not normal: at n = {last.n:,}, n times its error is within {100 * gap:.2g} percentage "
-        f"points of an exponential with mean {abs(scale):.3g}."
+        f"not normal: at n = {last.n:,}, n times its error follows an exponential with mean "
+        f"{abs(scale):.3g}, to within {gap:.3f} in probability."
     )

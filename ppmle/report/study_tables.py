@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from ppmle.formatting import MISSING, format_number, format_percent
 from ppmle.report.page import Table
 from ppmle.study.study import Study
+from ppmle.study.tables import cells
 
 _SHARES = ("coverage_wald", "coverage_sandwich", "coverage_lr", "failed")
 _HEADINGS = {
@@ -18,18 +20,22 @@ _HEADINGS = {
     "rmse": "RMSE",
     "cramer_rao_sd": "Cramer-Rao sd",
     "efficiency": "efficiency",
-    "coverage_wald": "Wald",
-    "coverage_sandwich": "sandwich",
-    "coverage_lr": "LR",
-    "normal_distance": "from normal",
-    "failed": "not ok",
+    "coverage_wald": "Wald covers",
+    "coverage_sandwich": "sandwich covers",
+    "coverage_lr": "profile covers",
+    "normal_distance": "distance from normal",
+    "failed": "irregular fits",
 }
 _ACCURACY = ("truth", "bias", "sd", "mean_se", "rmse", "cramer_rao_sd", "efficiency")
 _INTERVALS = ("coverage_wald", "coverage_sandwich", "coverage_lr", "normal_distance", "failed")
-_BRACKETS = "Monte Carlo errors are in brackets."
+_BRACKETS = "Monte Carlo standard errors are in brackets."
 _COUNTING = (
-    "Bias and sd are of the finite estimates. Coverage is the share of all replicates whose 95% "
-    "interval holds the truth: one with no interval counts as a miss."
+    "Coverage is the share of all replicates whose 95% interval holds the truth: one with no "
+    "interval counts as a miss. An irregular fit is one whose status is not ok."
+)
+_EFFICIENCY = (
+    "Efficiency is the Cramer-Rao variance over the mean squared error; bias or chance can take it "
+    "above 100%."
 )
 
 
@@ -40,12 +46,32 @@ def shown_summary(study: Study) -> pd.DataFrame:
 
 
 def summary_table(study: Study) -> Table:
-    return Table(study.summary(), title="Summary", note=_COUNTING, shown=shown_summary(study))
+    frame = study.summary()
+    note = ["Bias and sd are of the finite estimates."]
+    note += [_EFFICIENCY] * bool(frame["efficiency"].notna().any())
+    note += [_COUNTING, *_where_wald_exists(study)]
+    return Table(frame, title="Summary", note=" ".join(note), shown=shown_summary(study))
+
+
+def _where_wald_exists(study: Study) -> list[str]:
+    """Wald's coverage among the replicates that have an interval, at the n where fewest do."""
+    summary, having = study.summary(), {}
+    for cell in cells(study.replicates):
+        if np.isfinite(se := cell.values("se")).any():
+            having[cell.n, cell.name] = np.isfinite(se).mean()
+    if min(having.values(), default=1) > 0.995:
+        return []
+    n, name = worst = min(having, key=having.__getitem__)
+    covered = summary["coverage_wald"][worst] / having[worst]
+    return [
+        f"At n = {n:,}, {format_percent(having[worst])} of the replicates have a Wald interval for "
+        f"{name}, and {format_percent(covered)} of those cover."
+    ]
 
 
 def accuracy_table(study: Study, names: list[str]) -> Table:
     headings = {key: _HEADINGS[key] for key in _ACCURACY}
-    note = "Efficiency is the Cramer-Rao variance over the mean squared error."
+    note = _EFFICIENCY if study.summary()["efficiency"].notna().any() else ""
     if study.misspecified:
         headings |= {"truth": "pseudo-true", "limit_sd": "sandwich sd"}
         note = "The sandwich sd is the limit that theory gives for a wrong model."
@@ -54,11 +80,8 @@ def accuracy_table(study: Study, names: list[str]) -> Table:
 
 
 def interval_table(study: Study, names: list[str]) -> Table:
-    note = (
-        "Coverage is the share of all replicates whose 95% interval holds the truth: one with no "
-        "interval counts as a miss. The distance from normal is the largest gap between the two "
-        f"distribution functions. {_BRACKETS}"
-    )
+    distance = "The distance from normal is the largest gap between the distribution functions."
+    note = " ".join([_COUNTING, *_where_wald_exists(study), distance, _BRACKETS])
     headings = {key: _HEADINGS[key] for key in _INTERVALS}
     return _table(study.summary(), names, headings, "Coverage and normality", note)
 
@@ -72,9 +95,10 @@ def rival_table(study: Study, names: list[str]) -> Table:
 def risk_table(study: Study) -> Table:
     frame, headings = (
         study.risk(),
-        {"risk": "total squared error", "ratio_to_mle": "over the MLE's"},
+        {"risk": "mean squared error", "ratio_to_mle": "ratio to the MLE's"},
     )
-    return Table(frame, title="Risk", note=_BRACKETS, shown=shown(frame, headings))
+    note = f"The squared errors of an array's entries are added up. {_BRACKETS}"
+    return Table(frame, title="Risk of each estimator", note=note, shown=shown(frame, headings))
 
 
 def shown(frame: pd.DataFrame, headings: Mapping[str, str], *, errors: bool = True) -> pd.DataFrame:

@@ -33,7 +33,7 @@ def consistency(study: Study, columns: Sequence[int]) -> Plot:
             axes.plot(x, _drawable(average), color=shade, linewidth=1.3, label=f"n = {n:,}")
         axes.plot(x, expected, "--", color=INK, linewidth=1.3, label="expectation")
         axes.axvline(cell.truth, color=MUTED, linewidth=0.8, label="truth")
-        axes.set(xlabel=cell.name, ylabel="log-likelihood a row, less truth's", xlim=x[[0, -1]])
+        axes.set(xlabel=cell.name, ylabel="log-likelihood per row (0 at truth)", xlim=x[[0, -1]])
         readings.append(_consistency_reading(curves, cell.name))
     return Plot(finish(figure), title="Consistency", reading=readings[0])
 
@@ -64,13 +64,15 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
         found = theory.information(theory.Line.through(plan, column))
         x, amounts = found.values, found.information
         left.plot(x, amounts, color=INK, linewidth=1.2)
-        left.set(xlabel=f"true {name}", ylabel="information in a row", title="Fisher's information")
+        left.set(xlabel=f"true {name}", ylabel="information per row", title="Fisher's information")
         left.set_ylim(0, 1.1 * amounts.max())
         for shade, (truth, curve) in zip(size_colours(3), found.curves.items(), strict=True):
             label = f"true {name} = {truth:.3g}"
             left.plot(truth, np.interp(truth, x, amounts), "o", color=shade)
             right.plot(curve[0], _drawable(curve[1]), color=shade, label=label)
-        right.set(xlabel=name, ylabel="less its maximum", title="Expected log-likelihood of a row")
+        right.set(
+            xlabel=name, ylabel="relative to its maximum", title="Expected log-likelihood of a row"
+        )
         least, most = amounts.argmin(), amounts.argmax()
         said = f"{amounts[most]:.3g} whatever its value, so the log-likelihood keeps its shape"
         if amounts[most] > 1.02 * amounts[least]:

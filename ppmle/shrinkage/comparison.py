@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppmle.errors import ModelError, PpmleError
-from ppmle.formatting import format_estimate, format_number, format_percent
+from ppmle.formatting import format_estimate, format_number, format_percent, json_ready
 from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
 from ppmle.shrinkage.noise import Problem, choose, read
 from ppmle.shrinkage.result import Shrinkage
@@ -104,8 +104,6 @@ class ShrinkageComparison:
 
     def to_dict(self, *, entries: bool = True) -> dict[str, Any]:
         """Plain values for `json.dumps`, with a record for each entry unless told not to."""
-        from ppmle.inference.significance import json_ready
-
         methods = self.risks().to_dict("index")
         for key, result in self.results.items():
             methods[key] |= {
@@ -134,6 +132,11 @@ class ShrinkageComparison:
         from ppmle.report.shrinkage_tables import shrinkage_text
 
         return shrinkage_text(self)
+
+    def _repr_html_(self) -> str:
+        from ppmle.report.shrinkage_tables import shrinkage_html
+
+        return shrinkage_html(self)
 
 
 def compare(

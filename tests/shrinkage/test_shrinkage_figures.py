@@ -76,6 +76,12 @@ def test_bad_options_raise(options, error, message):
         shrinkage.compare(Y, SE, **options)
 
 
+def test_a_notebook_gets_labels_as_text():
+    html = shrinkage.compare(Y.rename({"a": "<b>x</b>"}), 1.0)._repr_html_()
+    assert "&lt;b&gt;x" in html
+    assert "<b>" not in html
+
+
 def test_lines_join_each_label_to_its_own_values():
     result = shrinkage.james_stein(Y, SE)
     (axes,) = result.plot(truth=TRUTH).axes

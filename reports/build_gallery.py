@@ -1,0 +1,87 @@
+"""Writes this folder: a page for each built-in model, with its best few figures.
+
+uv run python reports/build_gallery.py [MODEL ...]
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import ppmle
+from ppmle.model_file import list_models, load_model
+from ppmle.report.comparison_page import comparison_page
+from ppmle.report.exports import escape_markdown, save_figure, to_markdown
+from ppmle.report.page import Plot, Table
+from ppmle.report.study_page import study_plot
+from ppmle.report.subject import Subject
+
+HERE = Path(__file__).parent
+SEED = 1
+
+# For each model: words from the titles of its report's figures, and the figures of its study.
+CHOSEN = {
+    "baseball": (["shrunk", "risk"], []),
+    "bernoulli": (["approximations"], ["information", "coverage"]),
+    "beta": (["approximations"], ["efficiency", "joint"]),
+    "censored_income": (["approximations"], ["rivals", "consistency"]),
+    "challenger": (["approximations", "Wald line"], ["normality"]),
+    "conditional_normal": (["approximations"], ["efficiency", "score"]),
+    "eight_schools": (["approximations", "pooling"], []),
+    "linear_regression": (["standard units", "Pairs"], ["coverage"]),
+    "multivariate_normal": (["standard units", "eigenvalues"], []),
+    "normal": (["approximations"], ["qq", "posterior"]),
+    "normal_means": (["shrunk", "risk"], []),
+    "uniform": (["approximations"], ["normality", "rate"]),
+}
+
+
+def first(blocks, kind, words):
+    for block in blocks:
+        if isinstance(block, kind) and words.casefold() in block.title.casefold():
+            return block
+    titles = [block.title for block in blocks if isinstance(block, kind)]
+    sys.exit(f"No title has {words!r}. There are: {titles}")
+
+
+def write_page(name):
+    file, (titles, kinds) = load_model(name), CHOSEN[name]
+    data = file.example_data()
+    comparison = ppmle.compare(file.build(data), random_seed=SEED)
+    page = comparison_page(Subject(comparison=comparison, file=file, data=data, study=False))
+    blocks = [block for section in page.sections for block in section.blocks]
+    plots = [first(blocks, Plot, words) for words in titles]
+    if kinds:
+        study = ppmle.simulate(file, n="auto", random_seed=SEED)
+        plots += [study_plot(study, kind) for kind in kinds]
+
+    table = first(blocks, Table, "known answer")
+    parts = [
+        f"# {file.title}",
+        file.description,
+        f"> {escape_markdown(comparison.verdict)}",
+        to_markdown(table.frame if table.shown is None else table.shown).strip(),
+    ]
+    for old in HERE.glob(f"figures/{name}-*.png"):
+        old.unlink()
+    for number, plot in enumerate(plots, 1):
+        path = f"figures/{name}-{number}.png"
+        save_figure(plot.figure, HERE / path, dpi=110)
+        parts += [f"## {plot.title}", escape_markdown(plot.reading), f"![{plot.title}]({path})"]
+    commands = [f"report {name}", *[f"simulate {name}"] * bool(kinds)]
+    lines = "\n".join(f"uv run ppmle {command} --seed {SEED}" for command in commands)
+    parts += ["## The whole report", f"```sh\n{lines}\n```"]
+    (HERE / f"{name}.md").write_text("\n\n".join(parts) + "\n")
+
+
+def write_index():
+    rows = [f"| [{name}]({name}.md) | {title} |" for name, title in list_models().items()]
+    head = "# Gallery\n\nWritten by `uv run python reports/build_gallery.py`.\n"
+    (HERE / "README.md").write_text("\n".join([head, "| Model | About |\n|---|---|", *rows, ""]))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ppmle.FitWarning)
+    (HERE / "figures").mkdir(exist_ok=True)
+    for model in sys.argv[1:] or list_models():
+        write_page(model)
+    write_index()
