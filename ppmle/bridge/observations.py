@@ -10,6 +10,7 @@ from pytensor import scalar
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from ppmle.bridge.cancellation import scalar_op
 from ppmle.bridge.evaluate import evaluate
 from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.target import LIKELIHOOD_KINDS, Target, Term
@@ -140,7 +141,7 @@ def _lists_observations(target: Target, term: Term) -> bool:
         return False
     while graph.owner and len(graph.owner.inputs) == 1:
         graph = graph.owner.inputs[0]
-    if not graph.owner or not isinstance(getattr(graph.owner.op, "scalar_op", None), scalar.Mul):
+    if not isinstance(scalar_op(graph), scalar.Mul):
         return True
     parameters = set(target.graphs.inputs.values())
     return all(

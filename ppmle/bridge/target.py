@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from ppmle.bridge.gamma_ratios import with_stable_ratios
 from ppmle.bridge.graphs import Graphs
 from ppmle.bridge.kernel import Data, Kernel
 from ppmle.bridge.program import Program
@@ -37,7 +38,8 @@ class Target:
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs = space.graphs
         inputs = [*space.inputs, *self.graphs.responses.values()]
-        self.program = Program([term.graph for term in terms], inputs, rows=self.graphs.rows)
+        stable = [with_stable_ratios(term.graph, space.inputs) for term in terms]
+        self.program = Program(stable, inputs, rows=self.graphs.rows)
         self.kernel = Kernel(self.evaluate_terms, self._violation)
 
     @cached_property

@@ -96,16 +96,16 @@ def solve(
         problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * PIECE_ROWS
         found = search(*problem, observations=count, explore=explore, costly=costly)
     best = found.best
-    if not np.isfinite(best.value[0]):
-        raise impossible_data(*density.unintegrated(best.point[0]))
     if not best.found[0]:
+        if not np.isfinite(height := held.objective.value(best.point)[0]):
+            raise impossible_data(*density.unintegrated(best.point[0]))
         values = density.quantities.values(best.point)[0]
         where = listed(
             f"{entries[i]} = {values[i]:.5g}" for i in np.flatnonzero(density.parameters)
         )
         raise ConvergenceError(
             f"The search did not reach a maximum. It was still climbing at {where}, with a log "
-            f"density of {best.value[0]:.6g}. Pass initvals nearer the answer, or check whether "
+            f"density of {height:.6g}. Pass initvals nearer the answer, or check whether "
             "the model has more parameters than the data can determine."
         )
     return Solution(density, fixed, held.free[0], found)

@@ -44,7 +44,7 @@ def test_histograms_hold_the_standardised_estimates(study):
     heights, edges, _ = figure.axes[1].patches[0].get_data()
     z = (study.estimates["rate"].values[1, :, 1] - 8) / np.sqrt(8 / 200)
     np.testing.assert_allclose(heights, np.histogram(z, edges, density=True)[0], atol=0.03)
-    assert f"{100 * stats.kstest(z, 'norm').statistic:.2g} at n = 200" in figure.get_label()
+    assert f"{stats.kstest(z, 'norm').statistic:.3f} at n = 200" in figure.get_label()
     with pytest.raises(ppmle.ModelError, match="no such studied entry"):
         study.plot_qq(var_names="mu")
 

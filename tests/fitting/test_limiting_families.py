@@ -1,0 +1,90 @@
+"""Families that reach a simpler one as a shape goes to infinity, on data that ask for it."""
+
+import math
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import ppmle
+
+N = 20_000
+
+
+def negative_binomial(shape, rng, mean=50):
+    y = rng.binomial(2 * mean, 0.5, N)
+    pm.NegativeBinomial("y", mu=pm.HalfFlat("mu"), alpha=shape, observed=y)
+    return stats.poisson.logpmf(y, y.mean()).sum(), y.mean(), np.sqrt(y.mean() / N)
+
+
+def negative_binomial_of_large_counts(shape, rng):
+    return negative_binomial(shape, rng, mean=2000)
+
+
+def student_t(shape, rng):
+    y = rng.uniform(size=N)
+    pm.StudentT("y", nu=shape, mu=pm.Flat("mu"), sigma=pm.HalfFlat("sigma"), observed=y)
+    return stats.norm.logpdf(y, y.mean(), y.std()).sum(), y.mean(), y.std() / np.sqrt(N)
+
+
+def beta_binomial(shape, rng):
+    y, mu = rng.binomial(10, 0.5, N) + 10, pm.Uniform("mu")
+    pm.BetaBinomial("y", n=40, alpha=mu * shape, beta=(1 - mu) * shape, observed=y)
+    return binomial_fit(y)
+
+
+def binomial_fit(y):
+    p = y.mean() / 40
+    return stats.binom.logpmf(y, 40, p).sum(), p, np.sqrt(p * (1 - p) / (40 * N))
+
+
+def dirichlet_multinomial(shape, rng):
+    y, mu = rng.multinomial(10, [0.5, 0.5], N) + [10, 20], pm.Uniform("mu")
+    pm.DirichletMultinomial("y", n=40, a=shape * pm.math.stack([mu, 1 - mu]), observed=y)
+    return binomial_fit(y[:, 0])
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        negative_binomial,
+        negative_binomial_of_large_counts,
+        student_t,
+        beta_binomial,
+        dirichlet_multinomial,
+    ],
+)
+def test_the_limit_is_reached_on_large_data(family):
+    with pm.Model(), pytest.warns(ppmle.FitWarning, match="shape goes to infinity"):
+        loglik, mean, se = family(pm.HalfFlat("shape"), np.random.default_rng(0))
+        fit = ppmle.fit_mle()
+    assert fit.status == "no_finite_maximum" and fit.estimate["shape"] == np.inf
+    assert fit.loglik == pytest.approx(loglik, abs=1e-4)
+    assert fit.estimate["mu"] == pytest.approx(mean, abs=1e-4 * se)
+    assert fit.se()["mu"] == pytest.approx(se, rel=1e-4)
+
+
+def test_the_density_keeps_its_digits_at_every_shape():
+    y = np.array([0, 3, 17])
+    with pm.Model():
+        pm.NegativeBinomial("y", mu=5.0, alpha=pm.HalfFlat("alpha"), observed=y)
+        objective = ppmle.prepare().likelihood().objective()
+    for alpha in (0.01, 999.0, 1001.0, 1e6, 9e9):
+        rising = math.fsum(math.log((alpha + k) / (alpha + 5)) for n in y for k in range(n))
+        rest = sum(n * math.log(5) - math.lgamma(n + 1) - alpha * math.log1p(5 / alpha) for n in y)
+        assert objective.value(np.log([[alpha]]))[0] == pytest.approx(rising + rest, abs=1e-11)
+
+
+@pytest.mark.parametrize("shape", [2.5, 4000.0])
+def test_vectors_have_scipys_density(shape):
+    counts, shares = np.array([[3, 0, 7], [4, 4, 2]]), np.array([0.2, 0.3, 0.5])
+    points = np.array([[0.3, -1.0], [2.0, 0.5], [0.0, 0.1]])
+    with pm.Model():
+        free = pm.HalfFlat("shape")
+        pm.DirichletMultinomial("counts", n=10, a=free * shares, observed=counts)
+        pm.MvStudentT("points", nu=free, mu=np.zeros(2), scale=np.eye(2), observed=points)
+        objective = ppmle.prepare().likelihood().objective()
+    expected = stats.dirichlet_multinomial.logpmf(counts, shape * shares, 10).sum()
+    expected += stats.multivariate_t.logpdf(points, np.zeros(2), df=shape).sum()
+    assert objective.value(np.log([[shape]]))[0] == pytest.approx(expected, abs=1e-9)
