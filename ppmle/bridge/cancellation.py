@@ -29,8 +29,13 @@ def undefined_where_vast(term: Variable) -> Variable:
     for v, x in shapes:
         if not _adds_a_count(x):
             value = limited[v] if v in limited else v.owner.op(*v.owner.inputs)
-            limited[v] = value + pt.switch(x < largest, 0.0, np.nan)
+            limited[v] = value + undefined_from(x, largest)
     return graph_replace(term, limited) if limited else term
+
+
+def undefined_from(shape: Variable, largest: float) -> Variable:
+    """Zero, or NaN where the shape has reached its limit."""
+    return pt.switch(shape < largest, 0.0, np.nan)
 
 
 def _adds_a_count(variable: Variable) -> bool:

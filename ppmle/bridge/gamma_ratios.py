@@ -11,11 +11,11 @@ from itertools import permutations
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
 
-from ppmle.bridge.cancellation import scalar_op
+from ppmle.bridge.cancellation import LARGEST_SHAPE, scalar_op, undefined_from
 
 type Sum = dict[Variable | None, float]  # each part's coefficient; None stands for the number 1
 
@@ -51,14 +51,25 @@ def _paired(
     whole: Sum, gammas: set[Variable], sums: dict[Variable, Sum], moving: set[Variable]
 ) -> Sum:
     rest = dict(whole)
-    for top, bottom in permutations([v for v in whole if v in gammas], 2):
+    for top, bottom in permutations([v for v in whole if v is not None and v in gammas], 2):
         if rest.get(top, 0) > 0 and rest.get(bottom) == -rest[top]:
             above, below = (_parts(v.owner.inputs[0], sums) for v in (top, bottom))
-            gap = _combined((1.0, above), (-1.0, below))
+            gap = _combined(*((c, {_twin(v, below): 1.0}) for v, c in above.items()), (-1.0, below))
             if moving.isdisjoint(gap):
                 del rest[bottom]
-                rest[_log_ratio(_built(below), _built(gap), top - bottom)] = rest.pop(top)
+                ratio = _log_ratio(x := _built(below), _built(gap), top - bottom)
+                # Terms such as `x * log(x / (x + mu))` still lose their digits beside the pair.
+                if any(isinstance(scalar_op(v), scalar.Log) for v in moving):
+                    ratio += undefined_from(x, LARGEST_SHAPE)
+                rest[ratio] = rest.pop(top)
     return rest
+
+
+def _twin(part: Variable | None, others: Sum) -> Variable | None:
+    """An expression that is typed twice, as `1 / a` often is, makes two variables."""
+    if part is None or part in others:
+        return part
+    return next((v for v in others if v is not None and equal_computations([v], [part])), part)
 
 
 def _log_ratio(x: Variable, gap: Variable, as_written: Variable) -> Variable:

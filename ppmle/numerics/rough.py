@@ -90,7 +90,20 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
         broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
     blind = ~np.isfinite(ahead) & ~slope_ahead.any(1) | ~np.isfinite(behind) & ~slope_behind.any(1)
     undefined = np.isnan(ahead + behind).reshape(batch, size).any(axis=1)
+    broken &= undefined[:, None] | ~_level_until_undefined(objective, points)
     return broken, undefined | blind.reshape(batch, size).any(axis=1) & (broken.sum(axis=1) > 1)
+
+
+def _level_until_undefined(objective: Objective, points: Floats) -> Flags:
+    """Coordinates along which NaN comes before any real fall: their kinks are only rounding."""
+    value, level = objective.value(points)[:, None], np.zeros(points.shape, bool)
+    for sign in (1, -1):
+        going = np.ones(points.shape, bool)
+        for share in (1e-3, 1e-2, 1e-1):
+            there = objective.values_around(points, diagonal(sign * share * (1 + np.abs(points))))
+            level |= going & np.isnan(there)
+            going &= np.abs(there - value) < 1e-2
+    return level
 
 
 def _unit(vectors: Floats) -> Floats:

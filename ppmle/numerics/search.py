@@ -9,6 +9,7 @@ from ppmle.numerics.local import find_entangled, maximise
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.probes import rounding_noise
 from ppmle.numerics.starts import possible_start, scatter
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
@@ -85,8 +86,17 @@ def _approach(objective: Objective, point: Floats, root: Floats) -> Floats:
 
 def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
     best = _best(known)
+    if best.found[0] and not best.regular[0] and not best.unbounded[0]:
+        # A climb that was lost in rounding has no height of its own, yet may be plainly higher.
+        height = best.value[0] + 1 + _margin(best)
+        lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
+        best = next((m for m in lost if _noise(objective, m.point) < 1e-2), best)
     best.entangled = find_entangled(objective, best, free)
     return Search(best, tuple(m for m in known if m is not best and m.found[0]))
+
+
+def _noise(objective: Objective, point: Floats) -> float:
+    return float(rounding_noise(objective, point, 1 / (1 + np.abs(point)))[0])
 
 
 def _best(known: list[Maxima]) -> Maxima:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
@@ -40,7 +41,7 @@ def binomial_fit(y):
 
 
 def dirichlet_multinomial(shape, rng):
-    y, mu = rng.multinomial(10, [0.5, 0.5], N) + [10, 20], pm.Uniform("mu")
+    y, mu = rng.multinomial(10, [0.5, 0.5], N) + np.array([10, 20]), pm.Uniform("mu")
     pm.DirichletMultinomial("y", n=40, a=shape * pm.math.stack([mu, 1 - mu]), observed=y)
     return binomial_fit(y[:, 0])
 
@@ -65,12 +66,41 @@ def test_the_limit_is_reached_on_large_data(family):
     assert fit.se()["mu"] == pytest.approx(se, rel=1e-4)
 
 
+def as_shares(y, mu, a):
+    rising = pt.gammaln(y + a) - pt.gammaln(a) - pt.gammaln(y + 1)
+    return rising + a * pt.log(a / (a + mu)) + y * pt.log(mu / (a + mu))
+
+
+def as_logs(y, mu, a):
+    rising = pt.gammaln(y + a) - pt.gammaln(a) - pt.gammaln(y + 1)
+    return rising + a * pt.log(a) + y * pt.log(mu) - (a + y) * pt.log(a + mu)
+
+
+def fit_by_hand(logp, y):
+    with pm.Model():
+        pm.CustomDist("y", pm.HalfFlat("mu"), pm.HalfFlat("a"), logp=logp, observed=y)
+        return ppmle.fit_mle()
+
+
+@pytest.mark.parametrize("logp", [as_shares, as_logs])
+def test_rounding_in_a_hand_written_density_fakes_no_maximum(logp):
+    rng = np.random.default_rng(0)
+    spread, tight = rng.negative_binomial(5, 0.1, 500), rng.binomial(6, 0.5, 500)
+    fit = fit_by_hand(logp, spread)
+    a, mu = float(fit.estimate["a"]), spread.mean()
+    assert fit.status == "ok" and fit.estimate["mu"] == pytest.approx(mu)
+    assert fit.loglik == pytest.approx(stats.nbinom.logpmf(spread, a, a / (a + mu)).sum())
+    with pytest.warns(ppmle.FitWarning, match="a goes to infinity"):
+        fit = fit_by_hand(logp, tight)
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(tight, tight.mean()).sum(), abs=1e-3)
+
+
 def test_the_density_keeps_its_digits_at_every_shape():
     y = np.array([0, 3, 17])
     with pm.Model():
         pm.NegativeBinomial("y", mu=5.0, alpha=pm.HalfFlat("alpha"), observed=y)
         objective = ppmle.prepare().likelihood().objective()
-    for alpha in (0.01, 999.0, 1001.0, 1e6, 9e9):
+    for alpha in (0.01, 999.0, 1001.0, 1e6, 9e7):
         rising = math.fsum(math.log((alpha + k) / (alpha + 5)) for n in y for k in range(n))
         rest = sum(n * math.log(5) - math.lgamma(n + 1) - alpha * math.log1p(5 / alpha) for n in y)
         assert objective.value(np.log([[alpha]]))[0] == pytest.approx(rising + rest, abs=1e-11)
