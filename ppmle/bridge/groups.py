@@ -1,6 +1,7 @@
 """The groups of an ArviZ tree that come from the model, and PyMC's own sampler."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -18,7 +19,7 @@ from ppmle.bridge.density import Density
 from ppmle.bridge.evaluate import evaluate
 from ppmle.bridge.graphs import Graphs, plain
 from ppmle.bridge.labels import Labels
-from ppmle.bridge.roles import detached_variables
+from ppmle.bridge.roles import detached_variables, readable
 from ppmle.errors import ModelError
 from ppmle.numerics.objective import Floats
 
@@ -40,8 +41,9 @@ def latent_labels(model: pm.Model) -> Labels:
 
 
 def model_text(model: pm.Model, most_lines: int = 30) -> str:
-    """The model as PyMC prints it, cut short if it is long."""
-    lines = [line.strip()[:200] for line in model.str_repr().splitlines()]
+    """The model as PyMC prints it, less its data, and cut short if it is long."""
+    text = re.sub("<(shared|constant)>", "[…]", readable(model.str_repr()))
+    lines = [line.strip()[:200] for line in text.splitlines() if not line.endswith("= Data([…])")]
     more = [f"... and {len(lines) - most_lines:,} more"] * (len(lines) > most_lines)
     return "\n".join(lines[:most_lines] + more)
 

@@ -123,7 +123,12 @@ def is_imputed(model: pm.Model, rv: Variable) -> bool:
 def prior_name(rv: Variable) -> str:
     """The distribution's name as PyMC prints it."""
     name = getattr(rv.owner.op, "_print_name", (type(rv.owner.op).__name__,))[0]
-    return str(name).lstrip("_").removesuffix("RV")
+    return readable(str(name)).lstrip("_").removesuffix("RV")
+
+
+def readable(printed: str) -> str:
+    """PyMC's text, with the public name of the one distribution that it prints by a private one."""
+    return printed.replace("_lkjcholeskycov", "LKJCholeskyCov")
 
 
 def _with_prior(rv: Variable) -> str:

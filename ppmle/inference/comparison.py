@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 MOST_PANELS = 6
 MOST_ROWS = 30
 MOST_BARS = 12
+PARTS = ("MLE", "MAP", "Laplace approximation", "posterior")
 SAVED_SUFFIXES = (".html", ".nc")
 
 

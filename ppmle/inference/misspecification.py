@@ -43,7 +43,10 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
             "information-matrix test needs more observations than parameters."
         )
     low, high = np.sqrt(np.maximum([own.min(), own.max()], 0))
-    note = f"Sandwich standard errors are {low:.2f} to {high:.2f} times the model's own."
+    note = (
+        "Over all combinations of the parameters, sandwich standard errors are "
+        f"{low:.2f} to {high:.2f} times the model's own."
+    )
     simulated = simulation.run(solution, replicated)
     return Test.from_simulation(
         "Information-matrix test", "the model", _size(own)[0], None, simulated, (note,)

@@ -127,8 +127,8 @@ def _on_coverage(profiled: pd.DataFrame, ci_prob: float) -> Iterator[str]:
         lacking = simulated["without_wald"]
         if 0.005 <= lacking.max() < 1:
             yield (
-                f"That counts as misses the {_span(lacking)} of data sets with no Wald interval; "
-                f"in the others it covered {_span(simulated['coverage_wald'] / (1 - lacking))}."
+                f"In {_span(lacking)} of the data sets there was no Wald interval, counted as a "
+                f"miss; in the rest it covered {_span(simulated['coverage_wald'] / (1 - lacking))}."
             )
     if len(changed := profiled[is_calibrated(profiled, ci_prob)]):
         yield f"The quoted limits for {_names(changed)} are calibrated to cover {_level(ci_prob)}."

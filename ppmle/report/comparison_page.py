@@ -9,8 +9,9 @@ import numpy as np
 from ppmle.bridge.groups import model_text
 from ppmle.formatting import format_number, format_percent
 from ppmle.inference.advice import affordable_refits
-from ppmle.inference.comparison import MOST_BARS, MOST_PANELS, MOST_ROWS, Comparison
+from ppmle.inference.comparison import MOST_BARS, MOST_PANELS, MOST_ROWS, PARTS, Comparison
 from ppmle.inference.verdict import MOST_PARETO_K
+from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.report import comparison_tables as tables
 from ppmle.report import normality_figures, overlay_figures
@@ -50,9 +51,10 @@ def verdict_section(subject: Subject) -> Section:
         rows = comparison.quoted_rows(MOST_BARS)
         if len(rows) < len(subject.rows(len(fitted))):
             said = (
-                f"Of {len(fitted):,} estimates, these {len(rows)} are the least normal or largest."
+                f"The table shows {len(rows)} of the {len(fitted):,} estimates: the least normal, "
+                "then those furthest from zero. The last section has them all."
             )
-            blocks.append(Paragraph(f"{said} The last section has them all."))
+            blocks.append(Paragraph(said))
         blocks.append(tables.quote_table(comparison, rows))
     return Section("Verdict", blocks)
 
@@ -104,8 +106,7 @@ def estimates_section(subject: Subject) -> Section:
             "Least tail ESS": f"{mixing.table['ess_tail'].min():,.0f}",
         } | ({} if mixing.divergences is None else {"Divergences": f"{mixing.divergences:,}"})
         blocks.append(Facts(facts))
-    parts = ("MLE", "MAP", "Laplace approximation", "posterior")
-    blocks += [Omitted(f"the {x}", comparison.omitted[x]) for x in parts if x in comparison.omitted]
+    blocks += [Omitted(f"the {x}", comparison.omitted[x]) for x in PARTS if x in comparison.omitted]
     return Section("Estimates", blocks)
 
 
@@ -114,6 +115,7 @@ def overlays_section(subject: Subject) -> Section:
     blocks = [
         *subject.selection(MOST_PANELS, "The panels show"),
         or_omitted("the densities", lambda: overlay_figures.densities(lineup, few)),
+        *subject.selection(MOST_BARS, "The next figure shows", briefly=True),
         or_omitted("the forest", lambda: overlay_figures.forest(lineup, subject.rows(MOST_BARS))),
     ]
     if len(few) > 1 and not isinstance(
@@ -128,7 +130,7 @@ def normality_section(subject: Subject) -> Section:
     cheap = comparison.mle is None or affordable_refits(comparison.mle) > 50
     profiled = comparison.quoted_rows(MOST_PANELS if cheap else 2)
     blocks = [
-        *subject.selection(MOST_PANELS, "The panels show"),
+        *subject.selection(MOST_PANELS, "The panels show", briefly=True),
         or_omitted(
             "the profiles",
             lambda: normality_figures.signed_roots(comparison, profiled),
@@ -160,10 +162,12 @@ def gap_section(subject: Subject) -> Section:
     figure = or_omitted(
         "the split of the gap", lambda: normality_figures.gap_bars(comparison.lineup, rows)
     )
-    blocks = (
-        [figure] if isinstance(figure, Omitted) else [figure, tables.gaps_table(comparison, rows)]
+    if isinstance(figure, Omitted):
+        return Section("Why the posterior differs", [figure])
+    some = subject.selection(MOST_BARS, "This section shows", briefly=True)
+    return Section(
+        "Why the posterior differs", [*some, figure, tables.gaps_table(comparison, rows)]
     )
-    return Section("Why the posterior differs", blocks)
 
 
 def effects_section(subject: Subject) -> Section:
@@ -215,12 +219,16 @@ def comparison_page(subject: Subject) -> Page:
             sections.append(section(subject))
             advance(1)
     file = subject.file
-    source = f"Model {file.name}, data {subject.data_name or 'from its example'}. " if file else ""
-    return Page(
-        subject.title or (file.title if file else "Likelihood and posterior compared"),
-        sections,
-        subtitle=f"{source}The MLE, the MAP, their Laplace approximations and the posterior.",
-    )
+    title = subject.title or (file.title if file else "Likelihood and posterior compared")
+    return Page(title, sections, subtitle=_subtitle(subject))
+
+
+def _subtitle(subject: Subject) -> str:
+    parts = listed(f"the {x}" for x in PARTS if x not in subject.comparison.omitted)
+    if subject.file is None:
+        return f"This page shows {parts}."
+    data = subject.data_name or "its example data"
+    return f"The model {subject.file.name}, on {data}: {parts}."
 
 
 def save_page(comparison: Comparison, path: Path, title: str | None) -> Path:

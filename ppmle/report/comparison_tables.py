@@ -93,7 +93,7 @@ def normality_table(comparison: "Comparison", rows: Indices) -> Table:
     frame = frame.iloc[rows].dropna(how="all").dropna(how="all", axis=1)
     columns = {
         "bend": (
-            "Bend",
+            "Profile bend",
             lambda x: _fixed(x, 2),
             "the gap between the profile's signed root and the Wald line, at the Wald limits",
         ),
@@ -118,7 +118,7 @@ def normality_table(comparison: "Comparison", rows: Indices) -> Table:
             "the largest gap between the draws' distribution function and the Laplace one",
         ),
         "distance_by_chance": (
-            "By chance",
+            "Chance distance",
             lambda x: _fixed(x, 3),
             "the distance that Monte Carlo error alone exceeds one time in twenty",
         ),

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppmle.formatting import format_frame, format_interval
 from ppmle.inference.advice import affordable_refits
+from ppmle.inference.comparison import PARTS
 from ppmle.inference.fit import Fit
 from ppmle.inference.supplements import standard_errors, zero_tests
 from ppmle.numerics.objective import Indices
@@ -20,7 +21,6 @@ _KINDS = {
     "opg": "Outer product",
     "sandwich": "Sandwich",
 }
-_MAIN_PARTS = ("MLE", "MAP", "Laplace approximation", "posterior")
 
 
 def tests_section(subject: Subject) -> Section:
@@ -29,7 +29,7 @@ def tests_section(subject: Subject) -> Section:
         return Section("Tests", [])
     entries = comparison.lineup.positions(fit.solution)[subject.rows(_MOST_ROWS)]
     entries = entries[entries >= 0]
-    refused = [Omitted(k, x) for k, x in comparison.omitted.items() if k not in _MAIN_PARTS]
+    refused = [Omitted(k, x) for k, x in comparison.omitted.items() if k not in PARTS]
     blocks = [
         *_tests(subject, fit, entries),
         *_standard_errors(subject, fit, entries),
@@ -40,7 +40,7 @@ def tests_section(subject: Subject) -> Section:
         any(isinstance(block, Table) for block in blocks)
         and len(comparison.lineup.fitted_rows) > _MOST_ROWS
     ):
-        blocks = [*subject.selection(_MOST_ROWS, "These tables show"), *blocks]
+        blocks = [*subject.selection(_MOST_ROWS, "These tables show", briefly=True), *blocks]
     return Section("Tests and other standard errors", blocks)
 
 

@@ -36,10 +36,13 @@ def _methods(comparison: Comparison, level: str) -> Iterator[str]:
         effects = ", and random effects integrated out" * bool(comparison.prepared.roles.random)
         yield (
             "Maximum-likelihood estimates were found by Newton's method from several starts, with "
-            f"the priors dropped and their supports kept{effects}. Standard errors are from the "
-            f"observed information. Each {level} Wald interval was checked against the profile "
-            "likelihood."
+            f"the priors dropped and their supports kept{effects}."
         )
+        if (comparison.summary()["mle_se"] > 0).any():
+            yield (
+                f"Standard errors are from the observed information. Each {level} Wald interval "
+                "was checked against the profile likelihood."
+            )
         if comparison.advice.reps:
             reps = comparison.advice.reps
             yield f"Profile intervals were checked on {reps:,} data sets simulated at the MLE."

@@ -43,6 +43,8 @@ def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
         reading = "The profile could not be followed as far as the Wald limits."
     elif np.isinf(bends.max()):
         reading = f"A Wald limit of {bends.idxmax()} is not even a possible value."
+    elif bends.max() < 0.005:
+        reading = "The profile lies on the dashed line, so the log-likelihood is quadratic."
     else:
         size = "more than" if bends.max() > MOST_BEND else "within"
         reading = (

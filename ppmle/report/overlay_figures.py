@@ -156,10 +156,12 @@ def _spreads(table: pd.DataFrame) -> str:
     centres = table["posterior_mean"].fillna(table["laplace_mean"])
     shifts = ((centres - table["mle"]).abs() / table["mle_se"].where(table["mle_se"] > 0)).dropna()
     worst = int((np.abs(np.log(ratios.to_numpy())) + shifts.to_numpy()).argmax())
+    name = ratios.index[worst]
+    subject = f"The methods differ most on {name}, whose {whose}"
     return (
-        f"The {whose} of {ratios.index[worst]} is centred {shifts.iloc[worst]:.2f} standard errors "
-        f"from the MLE, and its sd is {ratios.iloc[worst]:.2f} times the standard error"
-        + ("; no other here differs more." if len(ratios) > 1 else ".")
+        f"{subject if len(ratios) > 1 else f'The {whose} of {name}'} is centred "
+        f"{shifts.iloc[worst]:.2f} standard errors from the MLE, with an sd "
+        f"{ratios.iloc[worst]:.2f} times the standard error."
     )
 
 
@@ -268,7 +270,8 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
 def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Floats]) -> None:
     """A ridge too thin to see is sheared flat, by taking its line out of the second parameter."""
     first, (across, up) = next(iter(clouds.values())), map(short, table.index)
-    shear, centre = np.eye(2), np.array([first[:, 0].mean(), 0.0])
+    pivot = table["mle"].iloc[0]  # so that the MLE keeps its own value
+    shear, centre = np.eye(2), np.array([pivot if np.isfinite(pivot) else first[:, 0].mean(), 0.0])
     if abs(_correlation(first)) > _RIDGE:
         shear[0, 1] = -np.polyfit(first[:, 0] - centre[0], first[:, 1], 1)[0]
         up = f"{up}, detrended"

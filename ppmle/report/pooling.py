@@ -87,10 +87,11 @@ def _blocks(effects: Effects, name: str, posterior: "xr.DataTree | None") -> lis
             f"{len(shown)} of {len(table):,} entries, evenly spaced from the lowest to the "
             "highest. fit.effects.pooling has them all."
         )
-    scale = shown["no pooling se"].fillna(shown["empirical Bayes sd"])
+    scale = [shown["no pooling se"].fillna(shown["empirical Bayes sd"]).median()] * len(shown)
+    text = format_frame(shown, se=scale).rename(columns=_heading)
     return [
         Plot(pooling_figure(table, name), title=f"Pooling of {name}", reading=_reading(table)),
-        Table(shown, title=f"Estimates of {name}", note=note, shown=format_frame(shown, se=scale)),
+        Table(shown, title=f"Estimates of {name}", note=note, shown=text),
     ]
 
 
@@ -143,6 +144,10 @@ def _reading(table: pd.DataFrame) -> str:
     if infinite := int(np.isinf(table["no pooling"]).sum()):
         return f"{sentence}; {infinite:,} of the groups have no finite estimate of their own."
     return f"{sentence}."
+
+
+def _heading(column: str) -> str:
+    return column[0].upper() + column[1:].replace(" se", " SE")
 
 
 def _named(method: str) -> str:

@@ -24,7 +24,7 @@ _SHORT = {
 }
 _TUNING = {
     "factor": "factor {}",
-    "null_share": "share at zero {}",
+    "null_share": "null share {}",
     "tau": "prior sd {}",
     "threshold_in_se": "threshold {} SE",
 }

@@ -35,13 +35,14 @@ class Subject:
         """The rows of the summary that matter most."""
         return self.comparison.rows(None, most)
 
-    def selection(self, most: int, what: str) -> list[Block]:
+    def selection(self, most: int, what: str, *, briefly: bool = False) -> list[Block]:
         """A sentence that says so, if `most` rows are not all."""
         total = len(self.rows(len(self.comparison.lineup.index)))
-        text = (
-            f"{what} {most} of the {total:,} quantities: those on which the methods differ "
-            "most, and then those furthest from zero, with at least one of each variable."
+        how = (
+            ": those on which the methods differ most, then those furthest from zero, with at "
+            "least one of each variable"
         )
+        text = f"{what} {most} of the {total:,} quantities{'' if briefly else how}."
         return [Paragraph(text)] if total > most else []
 
 

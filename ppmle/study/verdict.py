@@ -103,9 +103,13 @@ def failure_findings(failures: pd.DataFrame) -> list[str]:
         return [f"All {totals.sum():,} replicates are {_STATUS_WORDS[str(totals.idxmax())]}."]
     said = []
     for n, counts in failures.iterrows():
-        parts = [f"{counts[key]:,} {words}" for key, words in _STATUS_WORDS.items() if counts[key]]
+        parts = [
+            f"{counts[key]:,} {'is' if counts[key] == 1 else 'are'} {words}"
+            for key, words in _STATUS_WORDS.items()
+            if counts[key]
+        ]
         if parts:
-            said.append(f"At n = {n:,}, of {counts.sum():,} replicates: {listed(parts)}.")
+            said.append(f"Of the {counts.sum():,} replicates at n = {n:,}, {listed(parts)}.")
     return said
 
 
