@@ -19,20 +19,21 @@ def cut(data: Data, row_axes: Data, row_terms: Sequence[int], rows: int) -> list
     """
     firsts = range(0, rows, PIECE_ROWS)
     whole = Data(*(tuple(map(_placed, *pair)) for pair in zip(data, row_axes, strict=True)))
-    pieces = []
+    pieces, every = [], np.ones(PIECE_ROWS)
     for first in firsts:
         begin = min(first, rows - PIECE_ROWS)
         responses, leaves, weights = (
             tuple(_rows_of(x, axis, begin) for x, axis in zip(*pair, strict=True))
             for pair in zip(whole, row_axes, strict=True)
         )
-        counted = (np.arange(begin, begin + PIECE_ROWS) >= first).astype(float)
+        counted = every if begin == first else every * (np.arange(PIECE_ROWS) >= first - begin)
         shares = (
             counted.reshape(-1, *(1,) * (axes - 1)) if axes else np.array(1 / len(firsts))
             for axes in row_terms
         )
         weights = tuple(s if w is None else s * w for s, w in zip(shares, weights, strict=True))
-        pieces.append(jax.device_put(Data(responses, leaves, weights)))
+        # Left as views: a second copy of large data costs more than a fit's few passes save.
+        pieces.append(Data(responses, leaves, weights))
     return pieces
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ppmle.bridge.checks import impossible_data
 from ppmle.bridge.density import Density
@@ -87,10 +88,11 @@ def solve(
     held = _hold_fixed(density, density.objective(), start, fixed)
     if scout := density.scout():
         part = _hold_fixed(density, scout.objective(), start, fixed)
-        rough = search(
-            part.objective, part.starts[0], part.free[0], observations=PIECE_ROWS, explore=explore
-        )
-        found = refine(held.objective, rough, held.starts[0], held.free[0])
+        problem = part.objective, part.starts[0], part.free[0]
+        # BLAS threads spin after each small product, on the cores that the pieces need.
+        with threadpool_limits(1, "blas"):
+            rough = search(*problem, observations=PIECE_ROWS, explore=explore)
+            found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
         count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
         problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * PIECE_ROWS

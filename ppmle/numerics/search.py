@@ -9,10 +9,9 @@ from ppmle.numerics.local import find_entangled, maximise
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.probes import rounding_noise
+from ppmle.numerics.probes import MANY, rounding_noise
 from ppmle.numerics.starts import possible_start, scatter
 
-_MANY = 40  # parameters, beyond which Hessians are what a search costs
 _SAME_HEIGHT = 1e-6
 
 
@@ -64,9 +63,9 @@ def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> S
             # What the part could not determine, the whole may: that begins afresh.
             weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
             point = np.where(weak, start, guess.point[0])
-            if guess.regular[0] and free.sum() > _MANY:
+            if approached := guess.regular[0] and free.sum() > MANY:
                 point = _approach(objective, point, guess.root[0] * free[:, None])
-            result = maximise(objective, point[None], free, tolerance=1e-11)
+            result = maximise(objective, point[None], free, tolerance=1e-8 if approached else 1e-11)
             if not any(_same_place(result.point[0], result.value[0], m) for m in known):
                 known.append(result)
         return _conclude(objective, known, free)
@@ -79,7 +78,7 @@ def _approach(objective: Objective, point: Floats, root: Floats) -> Floats:
         value, gradient = objective.ascent((point + root @ offset)[None])
         return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ root
 
-    options = {"maxfun": 25, "gtol": 1e-5, "ftol": 1e-15}
+    options = {"maxfun": 25, "gtol": 3e-6, "ftol": 1e-15}
     found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
     return point + root @ found.x
 
@@ -181,7 +180,7 @@ def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> t
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
     """Whether the function curves down at all these far-flung points, leaving one maximum."""
-    points = points[:: 4 if points.shape[1] > _MANY else 1]
+    points = points[:: 4 if points.shape[1] > MANY else 1]
     basis = np.broadcast_to(best.root, (*points.shape, points.shape[1]))
     value, _, hessian = objective.derivatives(points, basis)
     if not np.isfinite(hessian).all() or (value > best.value).any():
