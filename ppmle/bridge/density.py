@@ -193,7 +193,7 @@ class Density:
         axes = [
             len(s) * by_row for s, by_row in zip(self.term_shapes, self._row_terms, strict=True)
         ]
-        return cut(data, self.row_axes, axes, rows)
+        return cut(data, self.row_axes, axes, rows, self.space.size)
 
     @cached_property
     def _pieces(self) -> list[Data]:
