@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ppmle.errors import DataError, FitWarning, SamplingWarning
+from ppmle.errors import DataError, FitWarning, ModelError, SamplingWarning
 from ppmle.files import OutputError, check_writable
 from ppmle.formatting import json_ready
 from ppmle.options import (
@@ -91,9 +91,25 @@ def load(source: Source, asked: Inference) -> Loaded:
         return prepare(file.build(data), weights=weights), data
 
     prepared, used = build(source.model, file)
+    _blame_gaps(prepared, used)
     others = {name: build(name, source.file(name))[0] for name in asked.against or ()}
     cluster = data.loc[:, extras[-1]].to_numpy() if asked.cluster else None
     return Loaded(file, used, prepared, cluster, others)
+
+
+def _blame_gaps(prepared: "Prepared", data: "pd.DataFrame") -> None:
+    """A model's arrays have lost the names of their columns, which its errors then lack."""
+    from ppmle.table import gap_counts, origin_of
+
+    if gaps := gap_counts(data):
+        try:
+            with suppress(ModelError):  # the command decides what to make of these
+                prepared.likelihood()
+        except DataError as error:
+            raise DataError(
+                f"{error} In {origin_of(data).name}, values are missing from {gaps}. "
+                "--drop-missing leaves such rows out, and --keep a,b says which columns count."
+            ) from error
 
 
 def destinations(

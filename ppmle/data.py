@@ -11,7 +11,7 @@ import pandas as pd
 from ppmle import layout, readers
 from ppmle.cells import typed_columns
 from ppmle.errors import DataError
-from ppmle.table import Origin, Table, as_table, find_column, listing, option
+from ppmle.table import Origin, Table, as_table, find_column, gap_counts, listing, option
 
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ""), "CSV"),
@@ -71,7 +71,12 @@ def read_table(
         body, name=path.name, decimal=decimal, point_is_usual=point_is_usual, text=labels
     )
     if drop_missing and len(gaps := body.index[body.isna().any(axis=1)]):
-        notes.append(f"Left out for a missing value: {layout.rows_named(gaps)}.")
+        notes.append(
+            f"Left out for a missing value in {gap_counts(body)}: {layout.rows_named(gaps)}."
+        )
+        if body.isna().any().sum() > 1:
+            choice = option("keep", ["a", "b"], typed="a,b")
+            notes[-1] += f" To count only the columns that the model uses, name them with {choice}."
         body = body.drop(gaps)
     if body.empty:
         raise DataError(" ".join([f"{path.name} has no rows of data.", *notes]))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.errors import DataError
+from ppmle.naming import listed
 
 _MOST_LISTED = 30
 
@@ -108,6 +109,12 @@ def listing(items: Iterable[object]) -> str:
     shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
     more = len(shown) - _MOST_LISTED
     return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def gap_counts(frame: pd.DataFrame) -> str:
+    """The columns that have missing values, each with their number. Empty if none has."""
+    counts = [f"{name!r} ({count:,})" for name, count in frame.isna().sum().items() if count]
+    return listed(counts, most=_MOST_LISTED) if counts else ""
 
 
 def _key(name: object) -> str:

@@ -15,7 +15,7 @@ from ppmle.bridge.compiled import Mapped, chunk_width
 from ppmle.bridge.labels import Labels
 from ppmle.bridge.program import Program
 from ppmle.bridge.space import Space
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Flags, Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
 
@@ -31,6 +31,18 @@ class Readout:
         self.labels = Labels.of(space.graphs.model, {name: shapes[name] for name in expressions})
         self.values = Mapped(self.function)
         self.slopes = Mapped(self._slopes)
+        self._constants: Floats | None = None
+
+    def constants(self, leaves: Any) -> Floats:
+        """Entries that only rounding moves, such as a correlation matrix's diagonal; else NaN."""
+        if self._constants is None:
+            self._constants = np.full(self.labels.size, np.nan)
+            if not all(map(self.space.is_entrywise, self.labels.shapes)):
+                points = np.random.default_rng(0).standard_normal((5, self.space.size))
+                values = self.values([points], leaves)
+                middle = np.median(values, axis=0)
+                self._constants = np.where(_same(values, middle).all(axis=0), middle, np.nan)
+        return self._constants
 
     def function(self, point: Any, leaves: Any) -> jax.Array:
         """All entries, as a function that JAX can trace."""
@@ -66,7 +78,9 @@ class Quantities:
         if not len(points):
             return np.empty((0, self.labels.size))
         width = chunk_width(len(points), self.labels.size)
-        return self.readout.values([points], self.leaves, width=width)
+        values = self.readout.values([points], self.leaves, width=width)
+        constants = self.readout.constants(self.leaves)
+        return np.where(_same(values, constants), constants, values)
 
     def slopes(self, points: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
         """The entries, and their derivatives along each column of `basis` (default: the axes)."""
@@ -79,6 +93,10 @@ class Quantities:
             packed = self.readout.slopes([points, basis], self.leaves, width=width)
         except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
             return self.values(points), self._differenced(points, basis)
+        constants = self.readout.constants(self.leaves)
+        if (still := _same(packed[:, :, 0], constants)).any():
+            packed[still] = 0.0
+            packed[:, :, 0] += np.where(still, constants, 0.0)
         return packed[:, :, 0], packed[:, :, 1:]
 
     def _differenced(self, points: Floats, basis: Floats) -> Floats:
@@ -119,6 +137,12 @@ def readouts(space: Space) -> tuple[Readout, Readout]:
         Readout(space, {k: v for k, v in expressions.items() if k not in bulky}, shapes),
         Readout(space, {k: v for k, v in expressions.items() if k in bulky}, shapes),
     )
+
+
+def _same(values: Floats, constants: Floats) -> Flags:
+    """Whether they differ by rounding alone. Never at zero, which gives no scale to judge by."""
+    with np.errstate(invalid="ignore"):
+        return np.abs(values - constants) < 1e-14 * np.abs(constants)
 
 
 def _is_random(variable: Variable) -> bool:

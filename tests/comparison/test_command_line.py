@@ -138,3 +138,16 @@ def test_an_error_is_one_message_and_a_failing_exit(run, tmp_path, line, said):
     assert err.startswith("Error: ")
     assert said in err
     assert "did not expect" not in err
+
+
+def test_gaps_are_named_by_column_and_only_kept_columns_cost_rows(run, tmp_path):
+    (tmp_path / "d.csv").write_text("y,x,unused\n1,1,\n2,,1\n2,3,\n5,4,1\n4,5,1\n7,6,1\n")
+    (tmp_path / "m.py").write_text(
+        "import pymc as pm\ndef model(data):\n    with pm.Model() as m:\n"
+        "        pm.Normal('y', pm.Flat('b') * data.x.values, 1, observed=data.y)\n    return m\n"
+    )
+    code, _, err = run("fit m.py --data d.csv")
+    assert code == 1 and "missing from 'x' (1) and 'unused' (2)" in " ".join(err.split())
+    _, out, err = run("fit m.py --data d.csv --drop-missing")
+    assert "n = 3," in out and "--keep" in err
+    assert "n = 5," in run("fit m.py --data d.csv --drop-missing --keep x,y")[1]

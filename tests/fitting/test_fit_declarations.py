@@ -214,3 +214,16 @@ def test_a_sparse_design_matrix():
         mean = sparse.dot(sparse.as_sparse_variable(csr_matrix(x)), beta)[:, 0]
         pm.Normal("y", mean, 1, observed=Y)
     assert_allclose(ppmle.fit_mle(model).estimate["beta"][:, 0], Y.reshape(3, 2).mean(axis=0))
+
+
+def test_an_entry_that_only_rounding_moves_has_no_spread():
+    rows = np.random.default_rng(0).normal(size=(40, 4)) @ np.triu(np.full((4, 4), 0.7))
+    with pm.Model() as model:
+        chol, _, _ = pm.LKJCholeskyCov("L", n=4, eta=2, sd_dist=pm.HalfNormal.dist(2))
+        pm.MvNormal("y", pm.Flat("mu", shape=4), chol=chol, observed=rows)
+    fit, correlation = ppmle.fit_mle(model), np.corrcoef(rows.T)
+    assert_allclose(fit.estimate["L_corr"], correlation)
+    expected = (1 - correlation**2) / np.sqrt(40) * (1 - np.eye(4))
+    assert_allclose(fit.se()["L_corr"], expected, rtol=1e-6, atol=0)
+    draws = fit.laplace(draws=50, chains=1)["posterior"]["L_corr"].values[0]
+    assert not np.ptp(draws, axis=0).diagonal().any()
