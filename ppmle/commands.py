@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ppmle.command_files import Loaded, Printed, checked, destinations, load, write
+from ppmle.command_files import Printed, checked, destinations, load, write
 from ppmle.errors import ModelError
 from ppmle.files import check_writable
 from ppmle.options import (
@@ -81,7 +81,7 @@ def report(
         **sampling._asdict(),
         var_names=asked.var or None,
         shrink=shrink,
-        truth=given or (_example_truth(loaded) if source.data is None else None),
+        truth=given or (None if source.data else loaded.file.truth_in(loaded.prepared.model)),
         ci_prob=asked.ci_prob,
         initvals=values("--init", asked.init),
         cluster=loaded.cluster,
@@ -252,12 +252,6 @@ def _demonstrate(
     }
     printed.wrote(write(paths, exports, demo.save, lambda: dimension_page(demo)))
     return False
-
-
-def _example_truth(loaded: Loaded) -> dict[str, Any]:
-    """A file's TRUTH may also hold constants that only its `example_data` uses."""
-    variables = loaded.prepared.model.named_vars
-    return {k: x for k, x in loaded.file.truth.items() if k.partition("[")[0] in variables}
 
 
 def _check_fitting(source: Source, asked: Inference, how: Fitting) -> str:

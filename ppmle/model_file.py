@@ -43,6 +43,10 @@ class ModelFile:
     known_se: Callable[["pd.DataFrame"], Values] | None
     rivals: Mapping[str, Callable[[Values], Values]]
 
+    def truth_in(self, model: Any) -> dict[str, Any]:
+        """`truth`, less any constants that only `example_data` uses."""
+        return {k: x for k, x in self.truth.items() if k.partition("[")[0] in model.named_vars}
+
     def build(self, data: "pd.DataFrame | None" = None) -> Any:
         """The `pm.Model`, or prepared model, for `data`; by default for the example data."""
         import pymc as pm

@@ -28,7 +28,7 @@ CHOSEN = {
     "conditional_normal": (["approximations"], ["efficiency", "score"]),
     "eight_schools": (["approximations", "pooling"], []),
     "linear_regression": (["standard units", "Pairs"], ["coverage"]),
-    "multivariate_normal": (["standard units", "eigenvalues"], []),
+    "multivariate_normal": (["standard units", "Simulated eigenvalues", "Loss against"], []),
     "normal": (["approximations"], ["qq", "posterior"]),
     "normal_means": (["shrunk", "risk"], []),
     "uniform": (["approximations"], ["normality", "rate"]),
@@ -46,7 +46,8 @@ def first(blocks, kind, words):
 def write_page(name):
     file, (titles, kinds) = load_model(name), CHOSEN[name]
     data = file.example_data()
-    comparison = ppmle.compare(file.build(data), random_seed=SEED)
+    prepared = ppmle.prepare(file.build(data))
+    comparison = ppmle.compare(prepared, truth=file.truth_in(prepared.model), random_seed=SEED)
     page = comparison_page(Subject(comparison=comparison, file=file, data=data, study=False))
     blocks = [block for section in page.sections for block in section.blocks]
     plots = [first(blocks, Plot, words) for words in titles]

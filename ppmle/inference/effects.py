@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -101,6 +102,19 @@ class Effects:
             draws = _draws(posterior, name, labels.shapes[name])
             columns |= {"posterior": draws.mean(axis=0), "posterior sd": draws.std(axis=0, ddof=1)}
         return self._frame(columns, entries)
+
+    def kinds(self, name: str) -> dict[str, np.ndarray]:
+        """The rows of `pooling` for each kind of entry, such as `u[:, slope]`."""
+        labels = self._conditional.labels
+        shape = labels.shapes[name]
+        if len(shape) < 2:
+            return {name: np.arange(np.prod(shape, dtype=int))}
+        coords = [labels.coords[dim] for dim in labels.dims[name]]
+        coords[np.argmax(shape)] = [":"]
+        return {
+            f"{name}[{', '.join(map(str, index))}]": np.flatnonzero(_kinds(shape) == kind)
+            for kind, index in enumerate(product(*coords))
+        }
 
     def plot(self, name: str | None = None, *, posterior: xr.DataTree | None = None) -> "Figure":
         """The estimates of `pooling`, group by group."""

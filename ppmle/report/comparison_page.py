@@ -224,7 +224,9 @@ def comparison_page(subject: Subject) -> Page:
 
 
 def _subtitle(subject: Subject) -> str:
-    parts = listed(f"the {x}" for x in PARTS if x not in subject.comparison.omitted)
+    comparison = subject.comparison
+    held = comparison.mle, comparison.map, comparison.lineup.reference, comparison.posterior
+    parts = listed(f"the {x}" for x, part in zip(PARTS, held, strict=True) if part is not None)
     if subject.file is None:
         return f"This page shows {parts}."
     data = subject.data_name or "its example data"

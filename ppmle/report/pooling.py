@@ -42,8 +42,7 @@ def pooling_section(fit: "Fit", posterior: "xr.DataTree | None" = None) -> Secti
         blocks.append(Paragraph(_ABOUT))
         for name in names[:_MOST_EFFECTS]:
             blocks += _blocks(fit.effects, name, posterior)
-        if rest := names[_MOST_EFFECTS:]:
-            blocks.append(Paragraph(f"fit.effects.pooling gives the same for {listed(rest)}."))
+        blocks += _elsewhere(names[_MOST_EFFECTS:])
     return Section("Group effects", blocks)
 
 
@@ -81,6 +80,18 @@ def _blocks(effects: Effects, name: str, posterior: "xr.DataTree | None") -> lis
         return [Omitted(f"the estimates of {name}", str(error))]
     if not np.isfinite(table["empirical Bayes"]).any():
         return [Omitted(f"the estimates of {name}", "The fit does not determine them.")]
+    # Intercepts and slopes are in different units, so each kind has an axis of its own.
+    kinds = list(effects.kinds(name).items())
+    blocks = [x for kind, rows in kinds[:_MOST_EFFECTS] for x in _lined_up(table.iloc[rows], kind)]
+    rest = [kind for kind, _ in kinds[_MOST_EFFECTS:]]
+    return blocks + _elsewhere(rest)
+
+
+def _elsewhere(names: list[str]) -> list[Block]:
+    return [Paragraph(f"fit.effects.pooling gives the same for {listed(names)}.")] if names else []
+
+
+def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
     shown, note = _chosen(table), ""
     if len(shown) < len(table):
         note = (
@@ -155,5 +166,5 @@ def _named(method: str) -> str:
 
 
 def _short(label: str, name: str) -> str:
-    text = label.removeprefix(f"{name}[").removesuffix("]")
+    text = label.removeprefix(f"{name.partition('[')[0]}[").removesuffix("]")
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"

@@ -108,7 +108,7 @@ class Records:
         if untested := int((question.varying & (question.tested < 0)).sum()):
             notes.append(
                 f"Likelihood-ratio coverage is left out for {untested:,} of the entries, as each "
-                "costs a further fit of every replicate. Raise lr_tests, or choose var_names."
+                "costs a further fit of every replicate; simulate's lr_tests sets how many have it."
             )
         first: dict[str, str] = {}
         for (_, name), error in sorted(self._errors.items()):

@@ -138,6 +138,19 @@ def test_effects_are_the_shrinkage_estimates():
         fit.effects.pooling("contrast")
 
 
+def test_intercepts_and_slopes_are_drawn_apart():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(6), 8)
+    x, effects = rng.normal(size=48), rng.normal(size=(6, 2)) * [100, 3]
+    with pm.Model(coords={"group": range(6), "part": ["level", "slope"]}):
+        u = pm.Normal("u", 0, pm.HalfNormal("sd", 50, dims="part"), dims=("group", "part"))
+        y = effects[group, 0] + effects[group, 1] * x + rng.normal(size=48)
+        pm.Normal("y", u[group, 0] + u[group, 1] * x, 1, observed=y)
+        fit = ppmle.fit_mle()
+    _, levels, _, slopes, table = pooling_section(fit).blocks
+    assert (levels.title, slopes.title) == ("Pooling of u[:, level]", "Pooling of u[:, slope]")
+    assert_allclose(np.sort(table.frame["empirical Bayes"]), np.sort(fit.effects.mode["u"][:, 1]))
+
+
 def test_the_report_lines_up_all_four_estimates():
     fit = ppmle.fit_mle(on(SPREAD))
     draws = np.random.default_rng(0).normal(1000 + np.arange(9), 0.1, (2, 50, 9))

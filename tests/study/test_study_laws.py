@@ -101,7 +101,7 @@ def test_replicates_on_the_boundary_are_kept_and_count_as_wald_misses():
     assert row["coverage_wald"] == covered.mean()
     ratio = 2 * (stats.binom.logpmf(successes, 20, share) - stats.binom.logpmf(successes, 20, 0.1))
     assert row["coverage_lr"] == np.mean(ratio <= Z**2)
-    assert f"{np.sum(successes == 0)} on the boundary" in study.findings[0]
+    assert f"{np.sum(successes == 0)} are on the boundary" in study.findings[0]
 
 
 def test_separated_replicates_are_counted_and_leave_the_summary_finite():
