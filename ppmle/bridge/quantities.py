@@ -12,10 +12,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from ppmle.bridge.compiled import Mapped, chunk_width
+from ppmle.bridge.constants import Constants, find_constants
 from ppmle.bridge.labels import Labels
 from ppmle.bridge.program import Program
 from ppmle.bridge.space import Space
-from ppmle.numerics.objective import Flags, Floats
+from ppmle.numerics.objective import Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
 
@@ -31,17 +32,17 @@ class Readout:
         self.labels = Labels.of(space.graphs.model, {name: shapes[name] for name in expressions})
         self.values = Mapped(self.function)
         self.slopes = Mapped(self._slopes)
-        self._constants: Floats | None = None
+        self._constants: Constants | None = None
 
-    def constants(self, leaves: Any) -> Floats:
-        """Entries that only rounding moves, such as a correlation matrix's diagonal; else NaN."""
+    def constants(self, leaves: Any) -> Constants:
+        """The entries that only rounding moves, found on the first data that ask."""
         if self._constants is None:
-            self._constants = np.full(self.labels.size, np.nan)
-            if not all(map(self.space.is_entrywise, self.labels.shapes)):
-                points = np.random.default_rng(0).standard_normal((5, self.space.size))
-                values = self.values([points], leaves)
-                middle = np.median(values, axis=0)
-                self._constants = np.where(_same(values, middle).all(axis=0), middle, np.nan)
+            plain = all(map(self.space.is_entrywise, self.labels.shapes))
+            self._constants = (
+                Constants()
+                if plain
+                else find_constants(lambda x: self.values([x], leaves), self.space.size)
+            )
         return self._constants
 
     def function(self, point: Any, leaves: Any) -> jax.Array:
@@ -80,7 +81,7 @@ class Quantities:
         width = chunk_width(len(points), self.labels.size)
         values = self.readout.values([points], self.leaves, width=width)
         constants = self.readout.constants(self.leaves)
-        return np.where(_same(values, constants), constants, values)
+        return np.where(constants.match(values), constants.value, values)
 
     def slopes(self, points: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
         """The entries, and their derivatives along each column of `basis` (default: the axes)."""
@@ -94,9 +95,9 @@ class Quantities:
         except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
             return self.values(points), self._differenced(points, basis)
         constants = self.readout.constants(self.leaves)
-        if (still := _same(packed[:, :, 0], constants)).any():
+        if (still := constants.match(packed[:, :, 0])).any():
             packed[still] = 0.0
-            packed[:, :, 0] += np.where(still, constants, 0.0)
+            packed[:, :, 0] += np.where(still, constants.value, 0.0)
         return packed[:, :, 0], packed[:, :, 1:]
 
     def _differenced(self, points: Floats, basis: Floats) -> Floats:
@@ -137,12 +138,6 @@ def readouts(space: Space) -> tuple[Readout, Readout]:
         Readout(space, {k: v for k, v in expressions.items() if k not in bulky}, shapes),
         Readout(space, {k: v for k, v in expressions.items() if k in bulky}, shapes),
     )
-
-
-def _same(values: Floats, constants: Floats) -> Flags:
-    """Whether they differ by rounding alone. Never at zero, which gives no scale to judge by."""
-    with np.errstate(invalid="ignore"):
-        return np.abs(values - constants) < 1e-14 * np.abs(constants)
 
 
 def _is_random(variable: Variable) -> bool:

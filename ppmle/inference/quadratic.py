@@ -63,7 +63,9 @@ def profiled_shape(
         roots = np.where(ends.found | np.isinf(roots), roots, np.nan).reshape(limits.shape)
         rank = int(solution.root.any(axis=0).sum()) - 1
         growth = _log_volume(ends.root, rank).reshape(limits.shape) - volume[:, :, None]
-        return _shape(roots, np.where(np.isfinite(growth), growth, 0.0), z)
+        # Along a run to infinity the room is boundless, and its growth means nothing.
+        measured = np.isfinite(growth) & ~maxima.runoff.any(axis=1)[:, None, None]
+        return _shape(roots, np.where(measured, growth, 0.0), z)
 
 
 def screened_shape(solution: Solution, entries: Indices, z: float) -> Shape:

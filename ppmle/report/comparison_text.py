@@ -1,25 +1,17 @@
-"""Sentences and tables for a terminal, and a comparison for a terminal or a notebook."""
+"""A comparison for a terminal or a notebook."""
 
-from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
 from ppmle.report.comparison_tables import estimates_table, quote_table
-from ppmle.report.exports import text_table
-from ppmle.report.fit_text import aligned, wrapped
+from ppmle.report.fit_text import wrapped
 from ppmle.report.page import Table
+from ppmle.report.plain_tables import table_html, table_text
 
 if TYPE_CHECKING:
     from ppmle.inference.comparison import Comparison
 
 _MOST_ROWS = 15
-
-
-def table_text(table: Table) -> str:
-    """The title, the cells and the note."""
-    text = text_table(table.frame if table.shown is None else table.shown)
-    lines = aligned([text.header, *text.rows], [not numeric for numeric in text.numeric])
-    return "\n".join(filter(None, [wrapped([table.title]), lines, wrapped([table.note])]))
 
 
 def comparison_text(comparison: "Comparison") -> str:
@@ -36,29 +28,11 @@ def comparison_html(comparison: "Comparison") -> str:
         f"<p><strong>{escape(verdict.headline)}</strong></p>",
         f"<p>{escape(' '.join(verdict.likelihood))}</p>",
         f"<p>{escape(' '.join(verdict.posterior))}</p>",
-        *map(_table_html, _tables(comparison)),
+        *map(table_html, _tables(comparison)),
         *(f"<p>{escape(remark)}</p>" for remark in _remarks(comparison)),
     ]
     # The classes keep MathJax from reading a label's dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-def _table_html(table: Table) -> str:
-    text = text_table(table.frame if table.shown is None else table.shown)
-
-    def line(cells: Iterable[str], tag: str) -> str:
-        return "<tr>{}</tr>".format(
-            "".join(
-                f'<{tag} style="text-align:{"right" if numeric else "left"}">{escape(cell)}</{tag}>'
-                for cell, numeric in zip(cells, text.numeric, strict=True)
-            )
-        )
-
-    body = "".join(line(row, "td") for row in text.rows)
-    return (
-        f'<p><strong>{escape(table.title)}</strong></p><table style="font-variant-numeric:'
-        f'tabular-nums"><thead>{line(text.header, "th")}</thead><tbody>{body}</tbody></table>'
-    )
 
 
 def _tables(comparison: "Comparison") -> list[Table]:

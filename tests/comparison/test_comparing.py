@@ -171,3 +171,14 @@ def test_a_misspelt_name_is_refused():
         ppmle.compare(challenger().prepared, tests="slop = 0", progressbar=False)
     with pytest.raises(ModelError, match="slope"):
         ppmle.compare(challenger().prepared, var_names="slop", progressbar=False)
+
+
+def test_a_separated_coefficient_leaves_the_verdict_on_the_others_alone():
+    rng, sure = np.random.default_rng(1), np.arange(300) < 30
+    x = rng.normal(size=300)
+    with pm.Model() as model, pytest.warns(ppmle.FitWarning):
+        eta = pm.Normal("a") + pm.Normal("b") * x + pm.Normal("c") * sure
+        pm.Bernoulli("y", logit_p=eta, observed=(x + rng.logistic(size=300) > 0) | sure)
+        table = ppmle.compare(model, posterior=False, random_seed=1).intervals()
+    assert table["quote"].to_dict() == {"a": "wald", "b": "wald", "c": "profile"}
+    np.testing.assert_allclose(table["implied_coverage"][:2], 0.95, atol=0.005)

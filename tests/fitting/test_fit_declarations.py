@@ -216,6 +216,17 @@ def test_a_sparse_design_matrix():
     assert_allclose(ppmle.fit_mle(model).estimate["beta"][:, 0], Y.reshape(3, 2).mean(axis=0))
 
 
+def test_a_sum_that_is_zero_by_construction_is_told_from_a_tiny_quantity():
+    with pm.Model() as model:
+        effects = pm.ZeroSumNormal("effects", shape=6)
+        pm.Deterministic("total", effects.sum())
+        pm.Deterministic("tiny", 1e-20 * effects[0])
+        pm.Normal("y", effects, 1, observed=1000 * Y)
+    fit = ppmle.fit_mle(model)
+    assert fit.estimate["total"] == 0 and fit.se()["total"] == 0
+    assert_allclose(fit.se()["tiny"], 1e-20 * np.sqrt(5 / 6))
+
+
 def test_an_entry_that_only_rounding_moves_has_no_spread():
     rows = np.random.default_rng(0).normal(size=(40, 4)) @ np.triu(np.full((4, 4), 0.7))
     with pm.Model() as model:
