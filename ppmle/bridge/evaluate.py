@@ -20,6 +20,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -65,6 +66,9 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
         variable = [not isinstance(v, Constant) for v in node.inputs]
         with _INTERPRETER:
             return _interpreted(node)(*compress(inputs, variable))
+    if isinstance(node.op, Elemwise) and node.outputs[0].dtype.startswith("float"):
+        # NumPy gives 0 for the reciprocal of an integer, and three digits for the log of a byte.
+        inputs = [np.asarray(x, float) if np.asarray(x).dtype.kind in "biu" else x for x in inputs]
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
