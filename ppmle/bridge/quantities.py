@@ -89,7 +89,9 @@ class Quantities:
         basis = np.broadcast_to(np.eye(size), (batch, size, size)) if basis is None else basis
         if not batch:
             return self.values(points), np.empty((0, self.labels.size, basis.shape[2]))
-        width = chunk_width(batch, self.labels.size * size)
+        width = chunk_width(batch, cost := self.labels.size * size)
+        if width == 1 and batch >= 8 and cost <= 1024:  # the calls cost far more than the work
+            width = 32
         try:
             packed = self.readout.slopes([points, basis], self.leaves, width=width)
         except (NotImplementedError, ValueError):  # how JAX says that it has no derivative

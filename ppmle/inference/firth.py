@@ -114,6 +114,13 @@ class Penalised(Density):
         return _Penalty(self, _Rules())
 
 
+def is_customary(density: Density) -> bool:
+    """Whether the outcomes are binary or the link canonical. Elsewhere it is slow, and doubtful."""
+    if all(np.unique(y).size <= 2 for y in density.data.responses):
+        return True
+    return not Penalised.of(density, start := density.start()).cautions(start)
+
+
 @dataclass(frozen=True)
 class _Sum(Objective):
     first: Objective

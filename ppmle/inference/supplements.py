@@ -13,6 +13,7 @@ from scipy.stats import chi2
 from ppmle.errors import DataError, FitWarning, ModelError, PpmleError
 from ppmle.inference.bootstrap import Bootstrap
 from ppmle.inference.curves import Region
+from ppmle.inference.firth import is_customary
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle
 from ppmle.inference.profile import profile_at
@@ -98,7 +99,7 @@ def supplement(
             omitted, "bootstrap", lambda: fit.bootstrap(request.bootstrap, cluster=cluster, **how)
         )
     separated = fit.status == "no_finite_maximum" and not fit.solution.maxima.unbounded[0]
-    if request.penalty or separated:
+    if request.penalty or (separated and attempt({}, "", lambda: is_customary(fit.density))):
         noted = omitted if request.penalty else {}
         firth = attempt(noted, "Firth's estimates", lambda: fit_mle(fit.prepared, penalty="firth"))
     return Supplements(

@@ -98,7 +98,9 @@ class Restricted(Objective):
                     break
                 size = (np.abs(step) / (4 * (1 + np.abs(points)))).max(axis=1, keepdims=True)
                 trial = points + np.nan_to_num(damping * step / np.maximum(size, 1))
-                new_values, new_jacobian = self._evaluate(trial)
+                new_values, new_jacobian = values.copy(), jacobian.copy()
+                labels = np.broadcast_to(self.labels, len(points))[going]
+                new_values[going], new_jacobian[going] = self.restrictions(trial[going], labels)
                 left = np.abs(apply(lift, self.targets - new_values)).sum(axis=1)
                 closer = going & (left < np.abs(step).sum(axis=1))
                 points[closer], values[closer] = trial[closer], new_values[closer]

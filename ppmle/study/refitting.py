@@ -209,7 +209,10 @@ def _restricted(
         starts = np.where(pinned, truth.point, held.starts)
     else:
         # The first start chooses the coordinate to solve for, so it is the truth.
-        both = question.fixed.beside(entries[None, :1], truth.values[entries[None, :1]])
+        values = truth.values[None]
+        if truth.on_edge:  # which no point reaches, so the one that stands for it is used
+            values = density.quantities.values(truth.point[None])
+        both = question.fixed.beside(entries[None, :1], values[:, entries[:1]])
         padded = objective.take(np.r_[0, np.arange(len(guesses))])
         held = hold(density, padded, np.vstack([truth.start, guesses]), *both)
         problems = held.objective.take(np.arange(1, len(guesses) + 1))

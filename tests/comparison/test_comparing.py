@@ -182,3 +182,18 @@ def test_a_separated_coefficient_leaves_the_verdict_on_the_others_alone():
         table = ppmle.compare(model, posterior=False, random_seed=1).intervals()
     assert table["quote"].to_dict() == {"a": "wald", "b": "wald", "c": "profile"}
     np.testing.assert_allclose(table["implied_coverage"][:2], 0.95, atol=0.005)
+
+
+@pytest.mark.parametrize("outcome", ["binary", "counts"])
+def test_firth_is_offered_for_separation_but_not_for_a_limiting_family(outcome):
+    x = np.linspace(-1, 1, 20)
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pm.Normal("b") * x
+        if outcome == "binary":
+            pm.Bernoulli("y", pm.math.invprobit(eta), observed=x > 0)
+        else:
+            counts = 4 + np.arange(20) % 3
+            pm.NegativeBinomial("y", mu=np.exp(eta), alpha=pm.HalfNormal("k"), observed=counts)
+    comparison = quietly(model, posterior=False)
+    assert comparison.mle.status == "no_finite_maximum"
+    assert (comparison.supplements.firth is not None) == (outcome == "binary")

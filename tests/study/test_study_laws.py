@@ -196,3 +196,10 @@ def test_the_logistic_mle_stays_inflated_when_p_grows_with_n(tmp_path):
     assert "Marchenko-Pastur" in page and f"{growing['inflation']:.2f} times the truth" in page
     with pytest.raises(ppmle.ModelError, match="separated"):
         high_dimensional(ratio=0.6)
+
+
+def test_a_true_share_of_zero_is_covered_by_the_likelihood_ratio():
+    with pm.Model() as model:
+        pm.Multinomial("y", 60, pm.Dirichlet("p", np.ones(3)), observed=[40, 20, 0])
+    row = ppmle.simulate(model, reps=10, var_names="p[2]", random_seed=1).summary().iloc[0]
+    assert row["coverage_lr"] == 1
