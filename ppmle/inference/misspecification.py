@@ -42,6 +42,11 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
             "Every observation's score is zero, because the model fits each one exactly. The "
             "information-matrix test needs more observations than parameters."
         )
+    if np.allclose(own, 1, rtol=0, atol=1e-7):
+        raise ModelError(
+            "The model can match the outcomes' whole distribution, as a single probability can. "
+            "The information matrices then agree on any data, and there is nothing to test."
+        )
     low, high = np.sqrt(np.maximum([own.min(), own.max()], 0))
     note = (
         "Over all combinations of the parameters, sandwich standard errors are "

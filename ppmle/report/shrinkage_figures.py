@@ -112,7 +112,7 @@ def rules(found: ShrinkageComparison) -> Plot:
     ends = sorted((x.values[far], found.label(key)) for key, x in found.results.items())
     low, high = (f"{format_number(x, digits=3)} ({name})" for x, name in (ends[0], ends[-1]))
     reading = (
-        f"The most outlying estimate, {format_number(y[far], digits=3)}, becomes "
+        f"The estimate furthest out, in SEs, {format_number(y[far], digits=3)}, becomes "
         + (f"anything from {low} to {high}" if len(ends) > 1 else low)
         + ("." if found.problem.noise.equal else "; the errors differ, so entries share no curve.")
     )

@@ -64,8 +64,8 @@ def verdict(summary: pd.DataFrame, failures: pd.DataFrame, rates: pd.DataFrame) 
     if start == min(found):
         where = f"at n = {start:,}" if len(found) == 1 else f"at every n tried, from {start:,}"
         return (
-            f"The normal theory holds {where}: as far as {reps:,} replicates can tell, the "
-            "estimates follow their limit and Wald intervals keep their level."
+            f"The normal theory holds {where}: in {reps:,} replicates, the estimates come near "
+            "their limit and Wald intervals near their level."
         )
     before = max(n for n in found if n < start)
     return (

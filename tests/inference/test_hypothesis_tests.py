@@ -214,3 +214,10 @@ def test_the_information_matrix_test_rejects_the_affairs_tobit():
         pm.Censored("y", latent, lower=0, upper=None, observed=data["affairs"].to_numpy(float))
 
     assert fitted(declare).information_matrix_test(reps=300, random_seed=1).p_value < 0.02
+
+
+def test_a_model_that_cannot_be_wrong_has_no_information_matrix_test():
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Uniform("p"), observed=np.arange(30) % 3 == 0)
+    with pytest.raises(ppmle.ModelError, match="nothing to test"):
+        ppmle.fit_mle(model).information_matrix_test()
