@@ -111,6 +111,10 @@ class Density:
             pieces=self._cut(data._replace(weights=tuple(shares)), count),
         )
 
+    def in_pieces(self) -> list[Data]:
+        """The data, or where they are large, pieces whose weighted sums add up to theirs."""
+        return self._pieces if self._is_large else [self.data]
+
     def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
         """The density whose terms are the user's own rows, and the matching point."""
         return self, point

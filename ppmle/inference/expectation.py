@@ -61,18 +61,22 @@ def expected_information(
     basis = np.eye(point.size) if basis is None else basis
     if by_row and density.rows is None:
         raise ModelError("The observations are not independent rows, so no row has information.")
-    blocks = find_blocks(density, point)
-    if blocks is None:
-        return (_simulated_by_row if by_row else _simulated_information)(density, point, basis)
     total: Any = 0.0
-    for block in blocks:
-        products = _block_information(density, block, point, basis, by_row)
-        if by_row and len(products) % (rows := density.rows or 1) == 0:
-            products = products.reshape(rows, -1, *products.shape[1:]).sum(axis=1)
-        elif by_row:
-            continue  # a variable that does not follow the rows
-        total = total + products
-    return Expected(total, np.zeros_like(total), _method(blocks))
+    exact, simulated = True, _simulated_by_row if by_row else _simulated_information
+    if not _has_plain_numbers(density):
+        return simulated(density, point, basis)
+    for data in [density.data] if by_row else density.in_pieces():
+        if (blocks := _all_blocks(density.kernel, point, data)) is None:
+            return simulated(density, point, basis)
+        exact &= _method(blocks) == "exact"
+        for block in blocks:
+            products = _block_information(density, block, point, basis, by_row)
+            if by_row and len(products) % (rows := density.rows or 1) == 0:
+                products = products.reshape(rows, -1, *products.shape[1:]).sum(axis=1)
+            elif by_row:
+                continue  # a variable that does not follow the rows
+            total = total + products
+    return Expected(total, np.zeros_like(total), "exact" if exact else "quadrature")
 
 
 def expected_loglik(
@@ -100,14 +104,20 @@ def expected_loglik(
 
 def find_blocks(density: Density, point: Floats) -> list[Block] | None:
     """Rules that cover all possible data, or None where the observations are not plain numbers."""
+    return _all_blocks(density.kernel, point, density.data) if _has_plain_numbers(density) else None
+
+
+def _has_plain_numbers(density: Density) -> bool:
     kinds = [term.kind for term in density.target.terms]
     responses, shapes = density.data.responses, density.term_shapes
     entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
     if "potential" in kinds or isinstance(density, MarginalDensity) or not entrywise:
-        return None
-    if limited_by_outcome(density):
-        return None
-    blocks = list(_blocks_from(density.kernel, point, density.data, 0, None))
+        return False
+    return not limited_by_outcome(density)
+
+
+def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[Block] | None:
+    blocks = list(_blocks_from(kernel, point, data, 0, None))
     return None if any(block is None for block in blocks) else [b for b in blocks if b]
 
 

@@ -71,14 +71,14 @@ def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> S
         return _conclude(objective, known, free)
 
 
-def _approach(objective: Objective, point: Floats, root: Floats) -> Floats:
+def _approach(objective: Objective, point: Floats, root: Floats, calls: int = 25) -> Floats:
     """Get close on gradients alone, which cost far less than Hessians when there are many."""
 
     def loss(offset: Floats) -> tuple[float, Floats]:
         value, gradient = objective.ascent((point + root @ offset)[None])
         return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ root
 
-    options = {"maxfun": 25, "gtol": 3e-6, "ftol": 1e-15}
+    options = {"maxfun": calls, "gtol": 3e-6, "ftol": 1e-15}
     found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
     return point + root @ found.x
 
@@ -165,17 +165,25 @@ def _new_maxima(
 
 def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> tuple[Floats, Climb]:
     """Brief climbs with their starts, less those that come so near `best` as to end on it."""
+    if best.regular[0] and free.sum() > MANY:
+        ends = np.array([_approach(objective, x, best.root[0], calls=150) for x in starts])
+        away = ~_is_close(ends, objective.value(ends), best)
+        starts = starts[away]
     everywhere = np.broadcast_to(free, starts.shape)
     scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
     if best.regular[0]:
-        offsets = (scouts.point - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
-        below = scouts.concave & (scouts.value < best.value + _SAME_HEIGHT)
-        away = ~(below & ((offsets**2).sum(axis=1) < 0.25))
+        away = ~(scouts.concave & _is_close(scouts.point, scouts.value, best))
         starts, scouts, everywhere = starts[away], scouts[away], everywhere[away]
     if (near := scouts.decrement <= 0.1).any():
         points = scouts.point[near]
         scouts[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
     return starts, scouts
+
+
+def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
+    """Whether each point is below `best`, and within half a standard error of it."""
+    offsets = (points - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
+    return (values < best.value + _SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
 
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:

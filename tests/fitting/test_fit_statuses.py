@@ -177,3 +177,15 @@ def test_a_steady_rise_that_ends_at_a_distant_kink_is_not_unbounded():
     with pm.Model():
         pm.Laplace("y", real("mu"), 1, observed=y)
         assert flagged("nonregular", "mu").estimate["mu"] == pytest.approx(np.median(y), rel=1e-12)
+
+
+def test_a_higher_maximum_is_found_among_many_parameters():
+    rng = np.random.default_rng(0)
+    points = np.r_[rng.normal(0, 0.1, 4), rng.normal(8, 0.1, 5)]
+    with pm.Model():
+        pm.Cauchy("y", pm.Flat("centre"), 1, observed=points)
+        pm.Normal("z", pm.Flat("means", shape=45), 1, observed=rng.normal(size=(100, 45)))
+        fit = ppmle.fit_mle()
+    grid = np.linspace(-2, 10, 12001)
+    best = grid[np.log1p((points - grid[:, None]) ** 2).sum(axis=1).argmin()]
+    assert fit.estimate["centre"] == pytest.approx(best, abs=1e-3)

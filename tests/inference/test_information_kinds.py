@@ -184,3 +184,14 @@ def test_divergences_match_closed_forms():
     )
     with pytest.raises(ppmle.ModelError, match="score of bound does not have mean zero"):
         expected_information(density, points[0])
+
+
+def test_expected_information_adds_up_over_pieces_of_large_data():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=20_000), rng.integers(3, size=20_000)
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.math.invprobit(pm.Flat("b") * x), observed=x > rng.normal(size=20_000))
+    fit = ppmle.fit_mle(ppmle.prepare(model, weights=weights))
+    eta = float(fit.estimate["b"]) * x
+    each = stats.norm.pdf(eta) ** 2 / (stats.norm.cdf(eta) * stats.norm.sf(eta))
+    assert fit.se("expected")["b"] == pytest.approx((weights * each @ x**2) ** -0.5, rel=1e-8)
