@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace, vectorize_graph
@@ -127,7 +128,21 @@ class _Step:
 
     @cached_property
     def _expanded(self) -> Variable | None:
+        # Resized, such a one goes back to its first arguments, and so draws them from the prior.
+        if _holds_custom_dist(self.graphs):
+            return None
         try:
             return change_dist_size(self.graphs[0], self.count, expand=True)
         except (NotImplementedError, TypeError, ValueError):
             return None
+
+
+def _holds_custom_dist(graphs: Sequence[Variable]) -> bool:
+    """Whether a `CustomDist` with a `dist` function takes part, even inside another."""
+    ops = (node.op for node in toposort(graphs))
+    return any(
+        isinstance(op, CustomSymbolicDistRV)
+        or isinstance(getattr(op, "base_rv_op", None), CustomSymbolicDistRV)
+        or _holds_custom_dist(getattr(op, "inner_outputs", ()))
+        for op in ops
+    )

@@ -239,7 +239,8 @@ def _check_mean_score(density: Density, biased: Any, basis: Floats) -> None:
         culprit = density.space.labels.owners[np.abs(basis[:, biased.argmax()]).argmax()]
         raise ModelError(
             f"The model has no Fisher information: the score of {culprit} does not have mean "
-            "zero, as when the support of the data depends on it. Use the profile interval."
+            "zero, as when the support of the data depends on it, or a sampler does not match its "
+            "density. Use the profile interval."
         )
 
 

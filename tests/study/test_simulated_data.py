@@ -193,3 +193,27 @@ def test_models_that_cannot_be_drawn_from_say_why():
         pm.Normal("y", 0, pm.Normal("sd", 1), observed=X)
     with pytest.raises(ppmle.ModelError, match="values that its distribution allows"):
         draw(negative, {"sd": -1.0})
+
+
+def shifted(mu, size):
+    return 2 * pm.Normal.dist(mu, 0.5, size=size)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda mu, y: pm.CustomDist("y", mu, dist=shifted, observed=y),
+        lambda mu, y: pm.Censored("y", pm.CustomDist.dist(mu, dist=shifted), -99, 99, observed=y),
+        lambda mu, y: pm.Truncated("y", pm.CustomDist.dist(mu, dist=shifted), -99, 99, observed=y),
+        lambda mu, y: pm.Mixture(
+            "y", [0.5, 0.5], [pm.CustomDist.dist(mu, dist=shifted) for _ in "ab"], observed=y
+        ),
+    ],
+)
+def test_a_custom_distribution_is_drawn_at_the_truth_and_not_from_the_prior(declare):
+    x = np.linspace(1, 2, 50)
+    with pm.Model() as model:
+        declare(pm.Normal("b", -5, 1) * pm.Data("x", x), 6 * x)
+    study = ppmle.simulate(model.copy(), truth={"b": 3.0}, reps=200, lr_tests=0, random_seed=1)
+    row, sd = study.summary().iloc[0], 0.5 / np.linalg.norm(x)
+    assert abs(row["bias"]) < 0.3 * sd and row["sd"] == pytest.approx(sd, rel=0.2)
