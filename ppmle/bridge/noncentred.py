@@ -81,12 +81,16 @@ def _factors(
         divided = isinstance(op, scalar.TrueDiv) and node.inputs[0] is variable
         if divided or isinstance(op, scalar.Mul | Dot):
             yield from (x for x in node.inputs if x is not variable)
-        # A sum is followed only while it is made of the array itself, as a zero-sum transform's is.
-        own = isinstance(op, scalar.Add | scalar.Sub) and all(
-            free.intersection(ancestors([x])) == {z} for x in node.inputs
-        )
+        own = isinstance(op, scalar.Add | scalar.Sub) and _is_one_effect(z, node, free)
         if (divided or own or isinstance(op, _LINEAR)) and _is_smooth(node.outputs[0]):
             yield from _factors(z, node.outputs[0], users, free)
+
+
+def _is_one_effect(z: Variable, total: Apply, free: set[Variable]) -> bool:
+    """A sum of the array's own entries, as in a zero-sum transform, or `r * z + root(r) * w`."""
+    parts = [free.intersection(ancestors([x])) for x in total.inputs]
+    mixed = all(len(part) > 1 for part in parts) and bool(set.intersection(*parts) - {z})
+    return mixed or all(part == {z} for part in parts)
 
 
 def _positive_inputs(graphs: Graphs, factor: Variable) -> set[Variable]:

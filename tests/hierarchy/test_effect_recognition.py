@@ -45,7 +45,14 @@ def shares_of_variance():
     return sd() * (pt.sqrt(share) * z()[g] + pt.sqrt(1 - share) * z("w", 4)[h])
 
 
+def cholesky_by_hand():
+    first, rho = z(), pm.Uniform("rho", -1, 1)
+    second = rho * first + pt.sqrt(1 - rho**2) * z("w")
+    return sd() * first[g] + sd("tau2") * second[g] * x
+
+
 EFFECTS = {
+    "cholesky_by_hand": (cholesky_by_hand, "z w"),
     "centred": (lambda: pm.Normal("u", pm.Normal("mu"), sd(), shape=GROUPS)[g], "u"),
     "centred_mean_only": (lambda: pm.Normal("u", pm.Normal("mu"), 2, shape=GROUPS)[g], "u"),
     "scaled_then_indexed": (lambda: (sd() * z())[g], "z"),
