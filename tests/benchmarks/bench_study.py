@@ -83,12 +83,14 @@ def rows():
 
     theirs, estimates = fresh(find_map_loop, responses[:10])
     np.testing.assert_allclose(answers[:10, 0], estimates, atol=1e-3)
-    yield Row("the same", seconds, "find_MAP loop, estimates alone", theirs, "1,000x")
+    peer, looped = "find_MAP loop, estimates alone", theirs
+    yield Row("the same", seconds, peer, looped, "1,000x")
 
     seconds, responses, answers = fresh(logit_study, 0)
     theirs, their_answers = fresh(statsmodels_loop, responses, False)
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     yield Row(f"{work}, lr_tests=0", seconds, "statsmodels loop", theirs)
+    yield Row("the same", seconds, peer, looped, "1,000x")
 
     seconds, row, megabytes = fresh(million_normals)
     assert abs(row["bias"] + 4 / 40) < 4 * row["bias_mcse"]
