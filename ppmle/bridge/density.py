@@ -90,10 +90,10 @@ class Density:
         """Sentences on how far the density itself, if it is approximate, can be trusted here."""
         return ()
 
-    def scout(self) -> "Density | None":
-        """A cheap stand-in with nearly the same maxima, where the data are large."""
-        count = PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
-        if not self._is_large or self.rows is None or self.rows < 2 * count:
+    def scout(self, times: int = 1) -> "Density | None":
+        """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
+        count = times * PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
+        if not self._is_large or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
             return None
         picked = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
         data = self.take_rows(picked)

@@ -59,9 +59,9 @@ class MarginalDensity(Density):
     def cautions(self, point: Floats) -> tuple[str, ...]:
         return integration_cautions(self.target, self, point)
 
-    def scout(self) -> "MarginalDensity | None":
+    def scout(self, times: int = 1) -> "MarginalDensity | None":
         """One piece of the groups."""
-        if len(pieces := self._pieces) == 1:
+        if len(pieces := self._pieces) == 1 or times > 1:
             return None
         shapes = (pieces[0].weights[0].shape, *self.term_shapes[1:])
         return replace(self, data=pieces[0], term_shapes=shapes, whole=False)

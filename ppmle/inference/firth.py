@@ -72,7 +72,7 @@ class Penalised(Density):
             penalty = replace(penalty, weights=data.weights, items=np.arange(count))
         return _Sum(self.unpenalised.replicates(count, data, batched), penalty)
 
-    def scout(self) -> None:
+    def scout(self, times: int = 1) -> None:
         return None
 
     def cautions(self, point: Floats) -> tuple[str, ...]:

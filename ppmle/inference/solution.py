@@ -18,6 +18,8 @@ from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.search import Search, refine, search
 
+_LARGER_PART = 14  # times the first; near enough for three steps on millions of rows
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -92,6 +94,10 @@ def solve(
         # BLAS threads spin after each small product, on the cores that the pieces need.
         with threadpool_limits(1, "blas"):
             rough = search(*problem, observations=PIECE_ROWS, explore=explore)
+            # A larger part, on the way, spares the whole data a step.
+            if rough.best.regular[0] and (scout := density.scout(_LARGER_PART)):
+                part = _hold_fixed(density, scout.objective(), start, fixed)
+                rough = refine(part.objective, rough, part.starts[0], part.free[0])
             found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
         count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)

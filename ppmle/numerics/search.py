@@ -63,9 +63,10 @@ def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> S
             # What the part could not determine, the whole may: that begins afresh.
             weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
             point = np.where(weak, start, guess.point[0])
-            if approached := guess.regular[0] and free.sum() > MANY:
+            if guess.regular[0] and free.sum() > MANY:
                 point = _approach(objective, point, guess.root[0] * free[:, None])
-            result = maximise(objective, point[None], free, tolerance=1e-8 if approached else 1e-11)
+            # The last step is taken without being checked, and leaves far less than this.
+            result = maximise(objective, point[None], free, tolerance=1e-8)
             if not any(_same_place(result.point[0], result.value[0], m) for m in known):
                 known.append(result)
         return _conclude(objective, known, free)

@@ -140,3 +140,12 @@ def test_a_negative_binomial_has_a_maximum_just_when_the_counts_are_overdisperse
         fit = ppmle.fit_mle(prepared)
         assert fit.status == ("ok" if y.var() > y.mean() else "no_finite_maximum"), seed
         assert fit.estimate["mu"] == pytest.approx(y.mean(), rel=1e-5)
+
+
+def test_a_million_sorted_rows_keep_every_digit():
+    y = np.sort(np.random.default_rng(0).gamma(2, size=1_000_000))
+    with pm.Model():
+        pm.Exponential("y", pm.HalfFlat("rate"), observed=y)
+        fit = ppmle.fit_mle()
+    assert fit.estimate["rate"] == pytest.approx(1 / y.mean(), rel=1e-10)
+    assert fit.se()["rate"] == pytest.approx(1e-3 / y.mean(), rel=1e-6)
