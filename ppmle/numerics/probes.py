@@ -8,7 +8,6 @@ from ppmle.numerics.batch import Batch
 from ppmle.numerics.newton import Climb, collapsed, newton
 from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
 
-MANY = 40  # parameters, beyond which Hessians are what a search costs
 _LADDER = 4.0 ** np.arange(-14, 6)
 
 
@@ -24,13 +23,10 @@ def is_regular(objective: Objective, climb: Climb) -> Flags:
         near = climb[items]
         sliver = np.clip(30 * np.sqrt(near.decrement), 1e-6, 0.1)[:, None]
         probe = near.point + apply(near.root, sliver * generic)
+        _, gradient, hessian = objective.take(items).derivatives(probe, near.root)
         moving = near.root.any(axis=1)
-        if generic.size > MANY:
-            gradient = apply(near.root.transpose(0, 2, 1), objective.take(items).ascent(probe)[1])
-        else:
-            _, gradient, hessian = objective.take(items).derivatives(probe, near.root)
-            regular[items] = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
-        regular[items] &= (np.abs(gradient / sliver + generic * moving) < 0.4).all(axis=1)
+        bends_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
+        regular[items] = bends_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
 
     # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
     if (items := np.flatnonzero(regular & ~climb.steady & (climb.decrement > 1e-12))).size:

@@ -9,9 +9,10 @@ from ppmle.numerics.local import find_entangled, maximise
 from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.newton import Climb, newton
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.probes import MANY, rounding_noise
+from ppmle.numerics.probes import rounding_noise
 from ppmle.numerics.starts import possible_start, scatter
 
+_MANY = 40  # parameters, beyond which Hessians are what a search costs
 _SAME_HEIGHT = 1e-6
 
 
@@ -63,7 +64,7 @@ def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> S
             # What the part could not determine, the whole may: that begins afresh.
             weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
             point = np.where(weak, start, guess.point[0])
-            if guess.regular[0] and free.sum() > MANY:
+            if guess.regular[0] and free.sum() > _MANY:
                 point = _approach(objective, point, guess.root[0] * free[:, None])
             # The last step is taken without being checked, and leaves far less than this.
             result = maximise(objective, point[None], free, tolerance=1e-8)
@@ -166,7 +167,7 @@ def _new_maxima(
 
 def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> tuple[Floats, Climb]:
     """Brief climbs with their starts, less those that come so near `best` as to end on it."""
-    if best.regular[0] and free.sum() > MANY:
+    if best.regular[0] and free.sum() > _MANY:
         ends = np.array([_approach(objective, x, best.root[0], calls=150) for x in starts])
         away = ~_is_close(ends, objective.value(ends), best)
         starts = starts[away]
@@ -189,7 +190,7 @@ def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
     """Whether the function curves down at all these far-flung points, leaving one maximum."""
-    points = points[:: 4 if points.shape[1] > MANY else 1]
+    points = points[:: 4 if points.shape[1] > _MANY else 1]
     basis = np.broadcast_to(best.root, (*points.shape, points.shape[1]))
     value, _, hessian = objective.derivatives(points, basis)
     if not np.isfinite(hessian).all() or (value > best.value).any():
