@@ -76,7 +76,7 @@ class Penalised(Density):
         return None
 
     def cautions(self, point: Floats) -> tuple[str, ...]:
-        if self._is_canonical(point):
+        if self.is_canonical(point):
             return ()
         return (
             "The parameters are not those of a canonical link, such as the logit, so this penalty "
@@ -87,9 +87,9 @@ class Penalised(Density):
     def is_worth_exploring(self, point: Floats) -> bool:
         """With a canonical link, a second maximum needs a penalty that rivals the likelihood."""
         small = (self.observations.count or 0) < 30 * point.size
-        return small or not self._is_canonical(point)
+        return small or not self.is_canonical(point)
 
-    def _is_canonical(self, point: Floats) -> bool:
+    def is_canonical(self, point: Floats) -> bool:
         """Whether the log-odds of any two outcomes are linear in the declared parameters."""
         rng = np.random.default_rng(0)
         points = point + 0.3 * rng.standard_normal((point.size + 4, point.size)) @ self.basis.T
@@ -118,7 +118,8 @@ def is_customary(density: Density) -> bool:
     """Whether the outcomes are binary or the link canonical. Elsewhere it is slow, and doubtful."""
     if all(np.unique(y).size <= 2 for y in density.data.responses):
         return True
-    return not Penalised.of(density, start := density.start()).cautions(start)
+    start = density.start()
+    return Penalised.of(density, start).is_canonical(start)
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,8 @@ def _level_until_undefined(objective: Objective, points: Floats) -> Flags:
             there = objective.values_around(points, diagonal(sign * share * (1 + np.abs(points))))
             level |= going & np.isnan(there)
             going &= np.abs(there - value) < 1e-2
+            if not going.any():
+                break
     return level
 
 

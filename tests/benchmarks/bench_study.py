@@ -81,9 +81,9 @@ def rows():
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     yield Row(f"{work}, with 5 LR tests each", seconds, "statsmodels loop", theirs, "10x")
 
-    theirs, estimates = fresh(find_map_loop, responses[:10])
+    looped, estimates = fresh(find_map_loop, responses[:10])
     np.testing.assert_allclose(answers[:10, 0], estimates, atol=1e-3)
-    peer, looped = "find_MAP loop, estimates alone", theirs
+    peer = "find_MAP loop, estimates alone"
     yield Row("the same", seconds, peer, looped, "1,000x")
 
     seconds, responses, answers = fresh(logit_study, 0)
