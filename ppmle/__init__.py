@@ -15,30 +15,30 @@ from ppmle.errors import (
 if TYPE_CHECKING:
     from ppmle import shrinkage
     from ppmle.bridge.prepared import Prepared, prepare
-    from ppmle.inference.bootstrap import Bootstrap
-    from ppmle.inference.comparing import compare
-    from ppmle.inference.comparison import Comparison
-    from ppmle.inference.curves import Profile, Region
+    from ppmle.comparison.result import Comparison
+    from ppmle.comparison.run import compare
     from ppmle.inference.fit import Fit
     from ppmle.inference.fitting import fit_map, fit_mle
-    from ppmle.inference.posterior import sample
+    from ppmle.inference.hypotheses.result import Test
+    from ppmle.inference.intervals.bootstrap import Bootstrap
+    from ppmle.inference.intervals.profile import Profile, Region
     from ppmle.inference.selection import information_criteria, lr_test
-    from ppmle.inference.significance import Test
+    from ppmle.posterior.run import sample
     from ppmle.study.divergence import fisher_information, kl_divergence
+    from ppmle.study.result import Study
     from ppmle.study.run import simulate
-    from ppmle.study.study import Study
 
 # Loaded on first use: PyMC, JAX and ArviZ take seconds to import.
 _HOMES = {
-    "Bootstrap": "ppmle.inference.bootstrap",
-    "Comparison": "ppmle.inference.comparison",
+    "Bootstrap": "ppmle.inference.intervals.bootstrap",
+    "Comparison": "ppmle.comparison.result",
     "Fit": "ppmle.inference.fit",
     "Prepared": "ppmle.bridge.prepared",
-    "Profile": "ppmle.inference.curves",
-    "Region": "ppmle.inference.curves",
-    "Study": "ppmle.study.study",
-    "Test": "ppmle.inference.significance",
-    "compare": "ppmle.inference.comparing",
+    "Profile": "ppmle.inference.intervals.profile",
+    "Region": "ppmle.inference.intervals.profile",
+    "Study": "ppmle.study.result",
+    "Test": "ppmle.inference.hypotheses.result",
+    "compare": "ppmle.comparison.run",
     "fisher_information": "ppmle.study.divergence",
     "fit_map": "ppmle.inference.fitting",
     "fit_mle": "ppmle.inference.fitting",
@@ -46,7 +46,7 @@ _HOMES = {
     "kl_divergence": "ppmle.study.divergence",
     "lr_test": "ppmle.inference.selection",
     "prepare": "ppmle.bridge.prepared",
-    "sample": "ppmle.inference.posterior",
+    "sample": "ppmle.posterior.run",
     "shrinkage": "ppmle.shrinkage",
     "simulate": "ppmle.study.run",
 }

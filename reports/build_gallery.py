@@ -9,11 +9,11 @@ from pathlib import Path
 
 import ppmle
 from ppmle.model_file import list_models, load_model
-from ppmle.report.comparison_page import comparison_page
+from ppmle.report.comparison.page import comparison_page
+from ppmle.report.comparison.subject import Subject
 from ppmle.report.exports import escape_markdown, save_figure, to_markdown
-from ppmle.report.page import Plot, Table
-from ppmle.report.study_page import study_plot
-from ppmle.report.subject import Subject
+from ppmle.report.page.blocks import Plot, Table
+from ppmle.report.study.page import study_plot
 
 HERE = Path(__file__).parent
 SEED = 1

@@ -7,17 +7,17 @@ import jax
 import numpy as np
 import pymc as pm
 
-from ppmle.bridge.arrangement import arrange_effects
-from ppmle.bridge.checks import check_predictors, check_responses
-from ppmle.bridge.density import Density
-from ppmle.bridge.evaluate import evaluate
-from ppmle.bridge.graphs import Graphs
-from ppmle.bridge.integral import JointTarget, MarginalTarget
-from ppmle.bridge.kernel import Data
-from ppmle.bridge.marginal import MarginalDensity, marginal_density
-from ppmle.bridge.observations import term_weights
-from ppmle.bridge.roles import Roles, check_declarations, settle_roles
-from ppmle.bridge.target import Target, likelihood_target, posterior_target
+from ppmle.bridge.density.checks import check_predictors, check_responses
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data
+from ppmle.bridge.density.observations import term_weights
+from ppmle.bridge.density.target import Target, likelihood_target, posterior_target
+from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
+from ppmle.bridge.effects.structure import arrange_effects
+from ppmle.bridge.effects.target import JointTarget, MarginalTarget
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.graphs import Graphs
+from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
 from ppmle.errors import DataError, ModelError
 
 

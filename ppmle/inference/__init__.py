@@ -1,1 +1,1 @@
-"""Fits, intervals, tests, the posterior and their comparison."""
+"""Likelihood inference: fits, standard errors, intervals and tests."""

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.bridge.conditional import Conditional, Moments
-from ppmle.bridge.marginal import MarginalDensity
+from ppmle.bridge.effects.conditional import Conditional, Moments
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import ModelError
-from ppmle.inference.solution import Solution
+from ppmle.inference.solution.solve import Solution
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
-from ppmle.shrinkage.stein import james_stein
+from ppmle.shrinkage.estimators.stein import james_stein
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,7 +118,7 @@ class Effects:
 
     def plot(self, name: str | None = None, *, posterior: xr.DataTree | None = None) -> "Figure":
         """The estimates of `pooling`, group by group."""
-        from ppmle.report.pooling import pooling_figure
+        from ppmle.report.fit.pooling import pooling_figure
 
         return pooling_figure(self.pooling(name, posterior=posterior), name or self.names[0])
 

@@ -9,24 +9,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.bridge.density import Density
+from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError
-from ppmle.inference import curves, tables
-from ppmle.inference.bootstrap import Bootstrap, bootstrap
-from ppmle.inference.calibration import constant
-from ppmle.inference.curves import Calibration, Profile, Region, restarting
-from ppmle.inference.derived import with_bulk
-from ppmle.inference.findings import describe
-from ppmle.inference.firth import Penalised
-from ppmle.inference.hypotheses import Hypothesis, Null, names_bulk, with_expressions
-from ppmle.inference.information import Covariance, covariance, settle_kind
-from ppmle.inference.labelling import VarNames, entry_index, find_entries, name_list
-from ppmle.inference.laplace import laplace_tree, posterior_mode
-from ppmle.inference.misspecification import information_matrix_test
-from ppmle.inference.significance import Test
-from ppmle.inference.solution import Solution
-from ppmle.inference.testing import Simulation, run_test
+from ppmle.inference import summaries as tables
+from ppmle.inference.hypotheses.classical import Simulation, run_test
+from ppmle.inference.hypotheses.information_matrix import information_matrix_test
+from ppmle.inference.hypotheses.null import Hypothesis, Null, names_bulk, with_expressions
+from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.covariance import Covariance, covariance, settle_kind
+from ppmle.inference.information.firth import Penalised
+from ppmle.inference.intervals import profile as curves
+from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
+from ppmle.inference.intervals.profile import Calibration, Profile, Region, restarting
+from ppmle.inference.resampling.refit import constant
+from ppmle.inference.solution.derived import with_bulk
+from ppmle.inference.solution.findings import describe
+from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
+from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
+from ppmle.inference.solution.solve import Solution
 
 if TYPE_CHECKING:
     from ppmle.inference.effects import Effects
@@ -286,7 +287,7 @@ class Fit:
 
         `method` is an estimator of `ppmle.shrinkage` or its name, and `tuning` goes to it.
         """
-        from ppmle.inference.shrinking import shrink
+        from ppmle.inference.shrink import shrink
 
         return shrink(self, name_list(name, "name"), method, self.covariance(kind, cluster), tuning)
 
@@ -312,12 +313,12 @@ class Fit:
         return tables.plain_values(self, ci_prob)
 
     def __repr__(self) -> str:
-        from ppmle.report.fit_text import fit_text
+        from ppmle.report.fit.text import fit_text
 
         return fit_text(self)
 
     def _repr_html_(self) -> str:
-        from ppmle.report.fit_text import fit_html
+        from ppmle.report.fit.text import fit_html
 
         return fit_html(self)
 

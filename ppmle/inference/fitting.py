@@ -6,14 +6,14 @@ from typing import Any
 
 import pymc as pm
 
+from ppmle.arguments import check_choice
+from ppmle.bridge.density.target import check_size
 from ppmle.bridge.prepared import Prepared, prepare
-from ppmle.bridge.target import check_size
 from ppmle.errors import FitWarning
-from ppmle.inference.arguments import check_choice
-from ppmle.inference.firth import Penalised
 from ppmle.inference.fit import Fit
-from ppmle.inference.holding import Fixed
-from ppmle.inference.solution import solve
+from ppmle.inference.information.firth import Penalised
+from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.solve import solve
 
 
 def fit_mle(

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ppmle.errors import DataError, ModelError
-from ppmle.inference.calibration import refit
 from ppmle.inference.fit import Fit
-from ppmle.inference.replicates import Replicates, simulated_batches
-from ppmle.inference.scores import likelihood_positions
-from ppmle.inference.significance import Test
-from ppmle.inference.testing import Simulation, highest
+from ppmle.inference.hypotheses.classical import Simulation, highest
+from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.scores import likelihood_positions
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.replicates import Replicates, simulated_batches
 from ppmle.numerics.objective import Floats
 
 _NAME = "Likelihood-ratio test"

@@ -104,8 +104,8 @@ def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
 
 def save_figure(figure: "Figure", path: str | Path, *, dpi: int = 200) -> Path:
     """Write `figure` as .png, .svg or .pdf, by the ending of `path`."""
-    from ppmle.report.lettering import settle_text
-    from ppmle.report.theme import style
+    from ppmle.report.drawing.fonts import settle_text
+    from ppmle.report.drawing.theme import style
 
     path = check_writable(path, suffixes=FIGURE_SUFFIXES)
     kind = path.suffix.lower()[1:]

@@ -1,6 +1,6 @@
 """Shrinkage estimators and their risk. Nothing here imports PyMC, and only `sure` imports JAX."""
 
-from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.bayes.estimator import EmpiricalBayes, empirical_bayes
 from ppmle.shrinkage.comparison import ShrinkageComparison, compare
 from ppmle.shrinkage.covariance_comparison import CovarianceComparison, compare_covariances
 from ppmle.shrinkage.covariances import (
@@ -12,7 +12,11 @@ from ppmle.shrinkage.covariances import (
     marchenko_pastur_edges,
 )
 from ppmle.shrinkage.curves import james_stein_bound, risk_curve, soft_threshold_bound
-from ppmle.shrinkage.linear_rules import linear, minimax_linear
+from ppmle.shrinkage.estimators.linear_rules import linear, minimax_linear
+from ppmle.shrinkage.estimators.rules import hard_rule, linear_rule, soft_rule
+from ppmle.shrinkage.estimators.stein import james_stein, ridge
+from ppmle.shrinkage.estimators.sure_shrink import sure_path
+from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
 from ppmle.shrinkage.own_sure import sure
 from ppmle.shrinkage.plots import (
     plot_covariance_loss,
@@ -23,10 +27,6 @@ from ppmle.shrinkage.plots import (
 )
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Risk, risk
-from ppmle.shrinkage.rules import hard_rule, linear_rule, soft_rule
-from ppmle.shrinkage.stein import james_stein, ridge
-from ppmle.shrinkage.sure_shrink import sure_path
-from ppmle.shrinkage.threshold import hard_threshold, soft_threshold
 
 __all__ = [
     "Covariance",

@@ -11,11 +11,11 @@ import numpy as np
 
 from ppmle.errors import ModelError, PpmleError
 from ppmle.formatting import format_estimate, format_number, format_percent, json_ready
-from ppmle.shrinkage.bayes import EmpiricalBayes, empirical_bayes
-from ppmle.shrinkage.noise import Problem, choose, read
+from ppmle.shrinkage.bayes.estimator import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.estimators.stein import james_stein, ridge
+from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
+from ppmle.shrinkage.problem import Problem, choose, read
 from ppmle.shrinkage.result import Shrinkage
-from ppmle.shrinkage.stein import james_stein, ridge
-from ppmle.shrinkage.threshold import hard_threshold, soft_threshold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,13 +92,13 @@ class ShrinkageComparison:
 
     def plot(self) -> "Figure":
         """A line from each raw estimate to its shrunken value, by the first method."""
-        from ppmle.report.shrinkage_figures import lines
+        from ppmle.report.shrinkage.figures import lines
 
         return lines(self).figure
 
     def plot_rules(self) -> "Figure":
         """Each method's estimate against the raw one."""
-        from ppmle.report.shrinkage_figures import rules
+        from ppmle.report.shrinkage.figures import rules
 
         return rules(self).figure
 
@@ -124,17 +124,17 @@ class ShrinkageComparison:
 
     def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
         """Write one self-contained .html page, or the summary as .csv, .md or .tex."""
-        from ppmle.report.shrinkage_page import save
+        from ppmle.report.shrinkage.page import save
 
         return save(self, Path(path), title)
 
     def __repr__(self) -> str:
-        from ppmle.report.shrinkage_tables import shrinkage_text
+        from ppmle.report.shrinkage.tables import shrinkage_text
 
         return shrinkage_text(self)
 
     def _repr_html_(self) -> str:
-        from ppmle.report.shrinkage_tables import shrinkage_html
+        from ppmle.report.shrinkage.tables import shrinkage_html
 
         return shrinkage_html(self)
 

@@ -77,18 +77,18 @@ class CovarianceComparison:
 
     def plot(self) -> "Figure":
         """Each method's eigenvalues against the Marchenko-Pastur law."""
-        from ppmle.report.covariance_figures import eigenvalues
+        from ppmle.report.shrinkage.covariance import eigenvalues
 
         return eigenvalues(self).figure
 
     def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
         """Write one self-contained .html page."""
-        from ppmle.report.shrinkage_page import save_covariances
+        from ppmle.report.shrinkage.page import save_covariances
 
         return save_covariances(self, Path(path), title)
 
     def __repr__(self) -> str:
-        from ppmle.report.shrinkage_tables import covariance_text
+        from ppmle.report.shrinkage.tables import covariance_text
 
         return covariance_text(self)
 

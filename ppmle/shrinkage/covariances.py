@@ -9,7 +9,7 @@ from scipy import linalg
 
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.labels import Labels, as_floats, is_frame
-from ppmle.shrinkage.noise import check_count, choose, read
+from ppmle.shrinkage.problem import check_count, choose, read
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppmle.errors import ModelError
-from ppmle.shrinkage.noise import check_count, read
+from ppmle.shrinkage.estimators.target import read_target
+from ppmle.shrinkage.problem import check_count, read
 from ppmle.shrinkage.risks import Estimator, risk
-from ppmle.shrinkage.target import read_target
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.shrinkage.noise import Loss, Problem, check_count, check_loss, read
+from ppmle.shrinkage.problem import Loss, Problem, check_count, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Estimator, bind, plain_se, unwrap
 

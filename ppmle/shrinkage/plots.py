@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ppmle.shrinkage.noise import read
+from ppmle.shrinkage.problem import read
 from ppmle.shrinkage.risks import Estimator
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def plot_risk(
     The mean is dense in one panel, and has `nonzero` entries (a twentieth) in the other.
     `estimators`, by label, replace James-Stein and the universal thresholds.
     """
-    from ppmle.report.risk_figures import risk_by_length
+    from ppmle.report.shrinkage.risk import risk_by_length
 
     return risk_by_length(p, nonzero=nonzero, estimators=estimators, seed=random_seed).figure
 
@@ -35,23 +35,23 @@ def plot_risk_by_dimension(
     random_seed: Any = 0,
 ) -> "Figure":
     """Risk against p, up to `most`, where the means' root mean square is `signal` SEs."""
-    from ppmle.report.risk_figures import risk_by_dimension
+    from ppmle.report.shrinkage.risk import risk_by_dimension
 
     return risk_by_dimension(most, signal=signal, estimators=estimators, seed=random_seed).figure
 
 
 def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> "Figure":
     """The linear, soft and hard rules at these constants, beside the MLE's."""
-    from ppmle.report.risk_figures import plain_rules
+    from ppmle.report.shrinkage.risk import plain_rules
 
     return plain_rules(threshold, factor).figure
 
 
 def plot_sure(y: Any, se: Any = None, *, cov: Any = None, truth: Any = None) -> "Figure":
     """SURE against the soft threshold, with the realised loss if the `truth` is given."""
-    from ppmle.report.shrinkage_figures import sure_curve
+    from ppmle.report.shrinkage.figures import sure_curve
     from ppmle.shrinkage.comparison import read_truth
-    from ppmle.shrinkage.threshold import soft_threshold
+    from ppmle.shrinkage.estimators.threshold import soft_threshold
 
     known = None if truth is None else read_truth(read(y, se, cov), truth)
     return sure_curve(soft_threshold(y, se, cov=cov), known).figure
@@ -66,6 +66,6 @@ def plot_covariance_loss(
     random_seed: Any = 0,
 ) -> "Figure":
     """Each covariance estimator's mean loss against p/n, on normal samples from `truth`."""
-    from ppmle.report.covariance_figures import loss_curve
+    from ppmle.report.shrinkage.covariance import loss_curve
 
     return loss_curve(truth, ratios, loss=loss, reps=reps, seed=random_seed).figure

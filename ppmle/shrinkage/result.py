@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppmle.shrinkage.noise import Loss, Problem, check_loss
+from ppmle.shrinkage.problem import Loss, Problem, check_loss
 
 if TYPE_CHECKING:
     import pandas as pd

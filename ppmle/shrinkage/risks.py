@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ppmle.errors import ModelError
-from ppmle.shrinkage import linear_rules, stein, threshold
-from ppmle.shrinkage.bayes import empirical_bayes
+from ppmle.shrinkage.bayes.estimator import empirical_bayes
+from ppmle.shrinkage.estimators import linear_rules, stein, threshold
 from ppmle.shrinkage.labels import as_floats
-from ppmle.shrinkage.noise import Loss, Problem, check_count, check_loss, read
+from ppmle.shrinkage.problem import Loss, Problem, check_count, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 
 Estimator = Callable[..., Any]

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from ppmle.arguments import check_count, critical_z
 from ppmle.errors import ModelError
 from ppmle.files import check_writable
 from ppmle.formatting import format_percent as percent
-from ppmle.inference.arguments import check_count, critical_z
 from ppmle.numerics.objective import Floats
-from ppmle.study.measures import mean, share
-from ppmle.study.plan import stream
+from ppmle.study.result import Study
 from ppmle.study.run import settle_seed, simulate
-from ppmle.study.study import Study
+from ppmle.study.setup.plan import stream
+from ppmle.study.summaries.measures import mean, share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,13 +62,13 @@ class HighDimensional:
 
     def plot(self) -> "Figure":
         """Inflation and coverage against n, in both regimes."""
-        from ppmle.report.study_dimension import captioned_trend
+        from ppmle.report.study.dimension import captioned_trend
 
         return captioned_trend(self)
 
     def save(self, path: str | Path) -> Path:
         """Write the page (.html)."""
-        from ppmle.report.study_dimension import save_dimension
+        from ppmle.report.study.dimension import save_dimension
 
         return save_dimension(self, check_writable(path, suffixes=[".html"]))
 

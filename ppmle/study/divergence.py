@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppmle.arguments import check_count
 from ppmle.errors import ModelError
-from ppmle.inference.arguments import check_count
-from ppmle.inference.expectation import expected_information, expected_loglik
+from ppmle.inference.information.expected import expected_information, expected_loglik
 from ppmle.naming import listed
-from ppmle.study.design import Source, row_count
-from ppmle.study.subject import Subject
-from ppmle.study.truth import Truth, settle_truth
+from ppmle.study.setup.design import Source, row_count
+from ppmle.study.setup.inputs import Subject
+from ppmle.study.setup.truth import Truth, settle_truth
 
 
 class Divergence(float):

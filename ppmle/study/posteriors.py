@@ -6,15 +6,15 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtr, softmax
 
-from ppmle.bridge.density import Density
-from ppmle.bridge.simulation import with_responses
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.simulation.responses import with_responses
 from ppmle.errors import ModelError
-from ppmle.numerics.local import maximise
 from ppmle.numerics.objective import Floats, Objective
-from ppmle.study.design import Design
-from ppmle.study.plan import Plan
-from ppmle.study.tables import Cell
-from ppmle.study.theory import samples
+from ppmle.numerics.optimise.local import maximise
+from ppmle.study.curves import samples
+from ppmle.study.setup.design import Design
+from ppmle.study.setup.plan import Plan
+from ppmle.study.summaries.tables import Cell
 
 EDGES = np.linspace(-5, 5, 41)  # in standard errors from the MLE
 _SETS, _NODES, _LEAST_NODES = 5, 2048, 200

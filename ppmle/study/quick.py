@@ -5,10 +5,10 @@ from typing import Any
 
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
-from ppmle.study.design import Design, Source
-from ppmle.study.plan import replicate_work
+from ppmle.study.result import Study
 from ppmle.study.run import simulate
-from ppmle.study.study import Study
+from ppmle.study.setup.design import Design, Source
+from ppmle.study.setup.plan import replicate_work
 
 # Sized by counting operations, not by the clock, so that one seed gives one report.
 _WORK = 4e7

@@ -7,11 +7,11 @@ from importlib.metadata import version
 import numpy as np
 import xarray as xr
 
-from ppmle.bridge.labels import Labels
+from ppmle.bridge.model.labels import Labels
 from ppmle.numerics.objective import Floats
-from ppmle.study.limits import Limit
-from ppmle.study.plan import Chunk, Plan
 from ppmle.study.refitting import STATUSES, Outcome
+from ppmle.study.setup.asymptotics import Limit
+from ppmle.study.setup.plan import Chunk, Plan
 
 _NOT_RUN = STATUSES.index("not_run")
 

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppmle.bridge.density import Density
-from ppmle.inference.holding import Fixed, Holding, hold, own_coordinates
-from ppmle.inference.reading import Reading, read, statuses
-from ppmle.inference.scores import sandwich_roots
+from ppmle.bridge.density.density import Density
+from ppmle.inference.information.scores import sandwich_roots
+from ppmle.inference.solution.constraints import Fixed, Holding, hold, own_coordinates
+from ppmle.inference.solution.estimates import Reading, read, statuses
 from ppmle.numerics.batch import Batch
-from ppmle.numerics.local import maximise
-from ppmle.numerics.maxima import Maxima
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply
-from ppmle.study.design import Sample
-from ppmle.study.truth import Truth
+from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.study.setup.design import Sample
+from ppmle.study.setup.truth import Truth
 
 STATUSES = (
     "ok",

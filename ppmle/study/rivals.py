@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.bridge.labels import Labels
-from ppmle.bridge.simulation import named_data
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.simulation.responses import named_data
 from ppmle.errors import ModelError
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.study.design import Sample
+from ppmle.study.setup.design import Sample
 
 type Rival = Callable[[dict[str, Any]], Mapping[str, Any]] | Shrunk
 

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.bridge.simulation import has_predictors
+from ppmle.arguments import check_count
+from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import FitWarning, ModelError
-from ppmle.inference.arguments import check_count
-from ppmle.inference.replicates import limited_by_outcome
+from ppmle.inference.resampling.replicates import limited_by_outcome
 from ppmle.naming import listed
 from ppmle.progress import progress
-from ppmle.study.design import Design
 from ppmle.study.dispatch import check_executor, dispatch
-from ppmle.study.limits import Limit, information_limit, pseudo_truth
-from ppmle.study.plan import Chunk, Plan, largest_batch, stream
 from ppmle.study.records import Records
 from ppmle.study.refitting import Outcome, ask
+from ppmle.study.result import Study
 from ppmle.study.rivals import apply_rivals, settle_rivals
-from ppmle.study.study import Study
-from ppmle.study.subject import Subject
+from ppmle.study.setup.asymptotics import Limit, information_limit, pseudo_truth
+from ppmle.study.setup.design import Design
+from ppmle.study.setup.inputs import Subject
+from ppmle.study.setup.plan import Chunk, Plan, largest_batch, stream
 
 
 def simulate(

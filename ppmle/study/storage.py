@@ -5,8 +5,8 @@ from pathlib import Path
 
 import xarray as xr
 
+from ppmle.comparison.storage import read_format
 from ppmle.files import atomic_write
-from ppmle.inference.saved import read_format
 
 FORMAT_VERSION = 1  # raised only for a change that an older reader would misread
 

@@ -17,7 +17,7 @@ import numpy as np
 from harness import Row, show, timed
 
 from ppmle import shrinkage
-from ppmle.shrinkage.npmle_prior import default_grid
+from ppmle.shrinkage.bayes.npmle_prior import default_grid
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:

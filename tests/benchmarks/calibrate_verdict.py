@@ -14,12 +14,12 @@ import pandas as pd
 import pymc as pm
 
 import ppmle
-from ppmle.inference.advice import advise
-from ppmle.inference.calibration import refit
-from ppmle.inference.quadratic import profiled_shape
-from ppmle.inference.reading import read
-from ppmle.inference.replicates import simulated_batches
-from ppmle.inference.solution import solve
+from ppmle.comparison.interval_choice import advise
+from ppmle.inference.intervals.signed_root import profiled_shape
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.replicates import simulated_batches
+from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.solve import solve
 from ppmle.model_file import load_model
 
 Z = 1.959964

@@ -22,8 +22,8 @@ from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import ppmle
-from ppmle.inference.expectation import expected_information, expected_loglik
-from ppmle.inference.quadrature import find_rule
+from ppmle.inference.information.expected import expected_information, expected_loglik
+from ppmle.numerics.quadrature import find_rule
 
 GROUPS = np.arange(40) % 7
 

@@ -25,8 +25,9 @@ from ppmle.models import challenger
 from scipy import optimize, special, stats
 
 import ppmle
-from ppmle.inference import contour, profile
-from ppmle.inference.solution import solve
+from ppmle.inference.intervals import limits as profile
+from ppmle.inference.intervals import venzon_moolgavkar as contour
+from ppmle.inference.solution.solve import solve
 
 
 def roots(statistic, low, middle, high):

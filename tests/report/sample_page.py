@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from ppmle.formatting import format_frame
-from ppmle.report import page, theme
-from ppmle.report.panels import finish, panel_grid
+from ppmle.report.drawing import theme
+from ppmle.report.drawing.panels import finish, panel_grid
+from ppmle.report.page import blocks as page
 
 LABELS = ["slope", "<b>x</b>", "$a_b", "$x^$", "=1+1", "温度"]
 

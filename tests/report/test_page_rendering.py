@@ -2,8 +2,8 @@ import browser
 import pandas as pd
 from sample_page import LABELS, overlays, sample_page
 
-from ppmle.report import render
-from ppmle.report.page import Page, Paragraph, Plot, Section, Table
+from ppmle.report.page import html as render
+from ppmle.report.page.blocks import Page, Paragraph, Plot, Section, Table
 
 
 def test_the_page_in_a_browser(tmp_path):

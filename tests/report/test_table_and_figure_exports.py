@@ -10,8 +10,9 @@ from matplotlib import font_manager
 from sample_page import LABELS, estimates, overlays, rates_and_cloud
 
 from ppmle.files import OutputError
-from ppmle.report import exports, svg, theme
-from ppmle.report.panels import PanelFigure, arrange, finish, panel_grid
+from ppmle.report import exports
+from ppmle.report.drawing import svg, theme
+from ppmle.report.drawing.panels import PanelFigure, arrange, finish, panel_grid
 
 
 def svg_texts(path):

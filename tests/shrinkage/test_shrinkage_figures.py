@@ -10,7 +10,9 @@ import pytest
 from scipy import integrate, stats
 
 from ppmle import DataError, ModelError, shrinkage
-from ppmle.report import covariance_figures, risk_figures, shrinkage_figures
+from ppmle.report.shrinkage import covariance as covariance_figures
+from ppmle.report.shrinkage import figures as shrinkage_figures
+from ppmle.report.shrinkage import risk as risk_figures
 
 RNG = np.random.default_rng(3)
 TRUTH = pd.Series(RNG.normal(0, 1.5, 12), list("abcdefghijkl"))

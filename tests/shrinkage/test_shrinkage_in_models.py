@@ -14,9 +14,9 @@ from browser import visit
 import ppmle
 from ppmle import DataError, ModelError, shrinkage
 from ppmle.model_file import load_model
-from ppmle.report.page import Paragraph, Plot
-from ppmle.report.shrinkage_section import shrinkage_section
-from ppmle.report.subject import Subject
+from ppmle.report.comparison.shrinkage_section import shrinkage_section
+from ppmle.report.comparison.subject import Subject
+from ppmle.report.page.blocks import Paragraph, Plot
 
 RNG = np.random.default_rng(0)
 X = np.c_[np.ones(40), RNG.normal(size=(40, 4)) * [1, 10, 100, 0.1]]

@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 import ppmle
-from ppmle.bridge import simulation
-from ppmle.bridge.simulation import draw_responses, simulate_data
+from ppmle.bridge.simulation import responses as simulation
+from ppmle.bridge.simulation.responses import draw_responses, simulate_data
 
 X = np.linspace(-1, 1, 12)
 ROW_CHOICES = {

@@ -11,13 +11,13 @@ from browser import visit
 from scipy import stats
 
 import ppmle
-from ppmle.report.page import Omitted, Plot, Table
-from ppmle.report.study_layout import histogram
-from ppmle.report.study_page import study_section
-from ppmle.report.study_shapes import simultaneous_band
-from ppmle.study import theory
+from ppmle.report.page.blocks import Omitted, Plot, Table
+from ppmle.report.study.layout import histogram
+from ppmle.report.study.page import study_section
+from ppmle.report.study.shapes import simultaneous_band
+from ppmle.study import curves as theory
 from ppmle.study.posteriors import EDGES, posterior_closeness
-from ppmle.study.tables import Cell
+from ppmle.study.summaries.tables import Cell
 
 LABEL = "<b>$x_1</b>"
 

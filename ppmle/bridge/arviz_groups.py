@@ -1,0 +1,172 @@
+"""The groups of an ArviZ tree that come from the model, and PyMC's own sampler."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorType
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.graph.batching import Mapped, chunk_width
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.graphs import Graphs, plain
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.roles import detached_variables, readable
+from ppmle.errors import ModelError
+from ppmle.numerics.objective import Floats
+
+
+def discrete_latents(model: pm.Model) -> list[str]:
+    """Unobserved discrete variables on which the data depend."""
+    detached = detached_variables(model)
+    return [
+        rv.name for rv in model.free_RVs if not rv.dtype.startswith("float") and rv not in detached
+    ]
+
+
+def latent_labels(model: pm.Model) -> Labels:
+    """The free variables, for a model that has no density of ppmle's to ask."""
+    graphs, detached = Graphs(model), detached_variables(model)
+    variables = [rv for rv in model.free_RVs if rv not in detached]
+    values = graphs.at_start(graphs.declared(variables, on_data=True))
+    return Labels.of(model, {rv.name: x.shape for rv, x in zip(variables, values, strict=True)})
+
+
+def model_text(model: pm.Model, most_lines: int = 30) -> str:
+    """The model as PyMC prints it, less its data, and cut short if it is long."""
+    text = re.sub("<(shared|constant)>", "[…]", readable(model.str_repr()))
+    lines = [line.strip()[:200] for line in text.splitlines() if not line.endswith("= Data([…])")]
+    more = [f"... and {len(lines) - most_lines:,} more"] * (len(lines) > most_lines)
+    return "\n".join(lines[:most_lines] + more)
+
+
+def data_groups(density: Density) -> dict[str, xr.Dataset]:
+    """`observed_data` and `constant_data`, where the model has any."""
+    graphs = density.target.graphs
+    observed = dict(zip((rv.name for rv in graphs.responses), density.data.responses, strict=True))
+    sources = set(ancestors(list(graphs.observations.values())))
+    inputs = set(ancestors(graphs.model.basic_RVs + graphs.model.potentials))
+    data = [v for v in graphs.model.data_vars if v in inputs or v not in sources]
+    constant = dict(zip((v.name for v in data), evaluate(data, density.shared), strict=True))
+    groups = {"observed_data": observed, "constant_data": constant}
+    return {name: _labelled(graphs.model, arrays) for name, arrays in groups.items() if arrays}
+
+
+def observed_size(model: pm.Model) -> int:
+    """The number of observed values."""
+    return sum(
+        map(np.size, evaluate([plain(model.rvs_to_values[rv]) for rv in model.observed_RVs]))
+    )
+
+
+def pointwise_log_likelihood(density: Density, points: Floats) -> xr.Dataset:
+    """Each observation's term, times its weight, at points of shape (chain, draw, coordinates)."""
+    terms = density.target.terms
+    observed = [i for i, term in enumerate(terms) if term.kind == "observed"]
+    labels = Labels.of(
+        density.target.graphs.model, {terms[i].name: density.term_shapes[i] for i in observed}
+    )
+
+    def entries(point: Any, data: Any) -> Any:
+        values, weights = density.kernel.terms(point, data, False), data.weights
+        return jnp.concatenate(
+            [
+                jnp.ravel(x if w is None else jnp.where(w > 0, w * x, 0.0))
+                for x, w in ((values[i], weights[i]) for i in observed)
+            ]
+        )
+
+    rows = points.reshape(-1, points.shape[-1])
+    values = Mapped(entries)([rows], density.data, width=chunk_width(len(rows), labels.size))
+    return labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
+
+
+def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+    """For each draw, the imputed and predicted variables and the Deterministics made from them."""
+    graphs, variables = density.target.graphs, density.space.variables
+    model = graphs.model
+    detached = [rv for rv in model.free_RVs if rv not in variables]
+    wanted = detached + [v for v in model.deterministics if set(ancestors([v])) & set(detached)]
+    if not wanted:
+        return xr.Dataset()
+    if not all(isinstance(v.type, TensorType) for v in model.basic_RVs + wanted):
+        predict = partial(pm.sample_posterior_predictive, progressbar=False, random_seed=rng)
+        with _quiet_pymc():
+            tree = predict(draws, model, var_names=[v.name for v in wanted])
+        return tree["posterior_predictive"].to_dataset()
+    given = dict(density.shared) | dict(zip(graphs.responses, density.data.responses, strict=True))
+    values = {rv: draws[rv.name].to_numpy() for rv in variables}
+    shape = draws.sizes["chain"], draws.sizes["draw"]
+    try:
+        results = [
+            evaluate(wanted, given | {rv: np.asarray(x[at]) for rv, x in values.items()}, rng=rng)
+            for at in np.ndindex(shape)
+        ]
+    except NotImplementedError as error:
+        raise ModelError(
+            f"Nothing observed depends on {detached[0].name}, and its distribution has no "
+            "sampler, so it cannot be drawn. Remove it, or give it a `dist` or `random` function."
+        ) from error
+    stacks = (np.stack(column) for column in zip(*results, strict=True))
+    arrays = {v.name: x.reshape(shape + x.shape[1:]) for v, x in zip(wanted, stacks, strict=True)}
+    return _labelled(model, arrays, ("chain", "draw"))
+
+
+def sample_with_pymc(
+    model: pm.Model,
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    initvals: Mapping[str, Any] | None,
+    target_accept: float | None,
+    log_likelihood: bool,
+    rng: np.random.Generator,
+    progressbar: bool,
+) -> xr.DataTree:
+    """PyMC's compound steps, for discrete latents. In one process: JAX does not survive a fork."""
+    continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+    with model, _quiet_pymc():
+        tuned = target_accept is not None and continuous
+        tree = pm.sample(
+            draws,
+            tune=tune,
+            chains=chains,
+            cores=1,
+            step=pm.NUTS(continuous, target_accept=target_accept) if tuned else None,
+            initvals=initvals and dict(initvals),
+            random_seed=rng,
+            progressbar=progressbar,
+            compute_convergence_checks=False,
+        )
+        if log_likelihood:
+            pm.stats.compute_log_likelihood(tree, progressbar=False)
+    return tree
+
+
+@contextmanager
+def _quiet_pymc() -> Iterator[None]:
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _labelled(
+    model: pm.Model, arrays: Mapping[str, Any], leading: tuple[str, ...] = ()
+) -> xr.Dataset:
+    """Unlike `Labels.dataset`, this keeps each array's type."""
+    labels = Labels.of(model, {name: np.shape(x)[len(leading) :] for name, x in arrays.items()})
+    variables = {name: ((*leading, *labels.dims[name]), np.array(x)) for name, x in arrays.items()}
+    return xr.Dataset(variables, labels.dataset(np.zeros(labels.size)).coords)

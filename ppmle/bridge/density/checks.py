@@ -1,0 +1,154 @@
+"""Finds what is wrong with a model's data, and says where."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.math import All
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.target import Term
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.graphs import Graphs
+from ppmle.bridge.model.roles import prior_name
+from ppmle.errors import DataError, ModelError
+from ppmle.numerics.objective import Floats
+
+
+def check_responses(graphs: Graphs, responses: list[np.ndarray]) -> None:
+    """Refuse observed data that are empty, not finite, or were cut down to whole numbers."""
+    for rv, values in zip(graphs.responses, responses, strict=True):
+        if values.size == 0 and not any(x.size for x in responses):
+            name = rv.name.removesuffix("_observed")
+            raise DataError(f"{name} has no observed values, so there is nothing to fit.")
+        source = graphs.observations[rv]
+        if source.owner is not None and len(source.owner.inputs) == 1:
+            values = np.asarray(evaluate(source.owner.inputs)[0])  # before a cast to integers
+        if (place := _first(~np.isfinite(values))) is not None:
+            raise DataError(
+                f"{rv.name} has the value {values[place]} in {_row(place)}. Observed values must "
+                "be finite. To mark one as missing, pass NaN in a plain array, not in pm.Data."
+            )
+        if not rv.dtype.startswith("float") and (place := _first(values % 1 != 0)) is not None:
+            raise DataError(
+                f"{rv.name} has the value {values[place]} in {_row(place)}, but its "
+                f"{prior_name(rv)} distribution takes whole numbers only."
+            )
+
+
+def impossible_data(density: Density, point: Floats) -> DataError | ModelError:
+    """Why the density is not finite at `point`, the best that a search could find."""
+    target, rng = density.target, np.random.default_rng(0)
+    points = [point, *(point + rng.standard_normal(point.size) for _ in range(3))]
+    trials = [target.evaluate_terms(x, density.data) for x in points]
+    for position, term in enumerate(target.terms):
+        weight = density.data.weights[position]
+        bad = np.all([~np.isfinite(trial[position]) for trial in trials], axis=0)
+        if (place := _first(bad if weight is None else bad & (weight > 0))) is None:
+            continue
+        if error := _failed_check(density, term, point):
+            return error
+        if term.kind == "observed":
+            rv = target.graphs.model[term.name]
+            value = density.data.responses[position][place]
+            seen = f"the value {value} in {_row(place)}" if place else "values"
+            return DataError(
+                f"{term.name} has {seen}, which its {prior_name(rv)} distribution cannot produce "
+                "at any parameter value that was tried. Correct the data, choose a distribution "
+                "whose support includes it, or pass initvals at which it is possible."
+            )
+        where = f" in {_row(place)}" if place else ""
+        return ModelError(
+            f"The term {term.name} is {np.asarray(trials[0][position])[place]}{where} at every "
+            "parameter value that was tried. Check its data, or pass initvals that suit them."
+        )
+    return ModelError("The likelihood is zero at every point that was tried. Pass initvals.")
+
+
+def check_predictors(density: Density) -> None:
+    """Refuse NaN and infinite predictors, even where a comparison or a sigmoid would hide them.
+
+    Infinite limits are fine: those of censoring and truncation, and any in a user's own density.
+    """
+    sources = zip(density.target.program.sources, density.data.leaves, strict=True)
+    suspects = [s for s, leaf in sources if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum())]
+    for term in density.target.terms if suspects else ():
+        graph = set(ancestors([term.graph]))
+        limits = _limits(density, term)
+        for origin in _origins([source for source in suspects if source in graph]):
+            values = np.asarray(evaluate([origin], density.shared)[0], float)
+            may_be_infinite = limits is None or origin in limits
+            if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
+                what = f"The predictor {origin.name}" if origin.name else "A predictor"
+                raise DataError(
+                    f"{what} of {term.name} has the value {values[place]} in {_row(place)}. "
+                    "Correct it or remove that row."
+                )
+
+
+def _limits(density: Density, term: Term) -> list[Variable] | None:
+    """The arrays that bound an observed variable, or None if any of its data might."""
+    model = density.target.graphs.model
+    if term.kind != "observed":
+        return None
+    bounds = []
+    for variable in ancestors([model[term.name]], blockers=model.free_RVs):
+        kind = type(variable.owner.op).__name__ if variable.owner else ""
+        if "CustomDist" in kind:
+            return None
+        if "Censored" in kind or "Truncated" in kind:
+            bounds += variable.owner.inputs[-2:]
+    return _origins(bounds)
+
+
+def _origins(variables: list[Variable]) -> list[Variable]:
+    """The user's own arrays that these are computed from."""
+    return [v for v in ancestors(variables) if v.owner is None and getattr(v.type, "ndim", 0) > 0]
+
+
+def _failed_check(density: Density, term: Term, point: Floats) -> DataError | None:
+    """A condition on the distribution's parameters that fails, such as `sigma > 0`."""
+    graphs = density.target.graphs
+    given: dict[Variable, Any] = dict(density.shared)
+    given |= zip(density.space.inputs, density.space.split(point), strict=True)
+    given |= zip(graphs.responses.values(), density.data.responses, strict=True)
+    for variable in ancestors([term.graph]):
+        if variable.owner is None or not isinstance(variable.owner.op, CheckAndRaise):
+            continue
+        conditions = [c for x in variable.owner.inputs[1:] for c in _elementwise_conditions(x)]
+        for holds in evaluate(conditions, given):
+            if (place := _first(~np.asarray(holds, bool))) is not None:
+                where = f" in {_row(place)}" if np.size(holds) > 1 else ""
+                return DataError(
+                    f"The distribution of {term.name} needs {variable.owner.op.msg}, which fails"
+                    f"{where} at every parameter value that was tried. Check the data that enter "
+                    "it, or pass initvals at which it holds."
+                )
+    return None
+
+
+def _elementwise_conditions(condition: Variable) -> Iterator[Variable]:
+    if not isinstance(condition, Constant) and isinstance(
+        condition.owner.op, All | MakeVector | ScalarFromTensor
+    ):
+        for part in condition.owner.inputs:
+            yield from _elementwise_conditions(part)
+    else:
+        yield condition
+
+
+def _first(flags: np.ndarray) -> tuple[int, ...] | None:
+    if not np.any(flags):
+        return None
+    return tuple(int(i) for i in np.unravel_index(np.argmax(flags), np.shape(flags)))
+
+
+def _row(place: tuple[int, ...]) -> str:
+    if not place:
+        return "its only entry"
+    column = f", column {', '.join(map(str, place[1:]))}" if len(place) > 1 else ""
+    return f"row {place[0]}{column} (counting from 0)"

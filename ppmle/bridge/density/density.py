@@ -1,0 +1,216 @@
+"""A log-density on one state of the model's data. Later `pm.set_data` calls do not reach it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from ppmle.bridge.density.chunks import PIECE_ROWS, cut
+from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
+from ppmle.bridge.density.observations import Observations, count_observations
+from ppmle.bridge.density.quantities import Quantities
+from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
+from ppmle.bridge.graph.batching import chunk_width
+from ppmle.bridge.model.space import Space
+from ppmle.numerics.objective import Flags, Floats, Indices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Density:
+    """All that the solvers and the inference need of a model."""
+
+    target: Target
+    kernel: Kernel
+    data: Data
+    shared: Mapping[Variable, Any]  # the values of the model's pm.Data
+    term_shapes: tuple[tuple[int, ...], ...]
+    ledger: tuple[str, ...]
+
+    @property
+    def space(self) -> Space:
+        return self.target.space
+
+    @cached_property
+    def quantities(self) -> Quantities:
+        """The free variables and all Deterministics but the bulky ones."""
+        readout = self.target.readouts[0]
+        return Quantities(readout, readout.program.load(self.shared))
+
+    @cached_property
+    def parameters(self) -> Flags:
+        """True for each of the quantities that is an entry of a free variable."""
+        return np.isin(self.quantities.labels.owners, list(self.space.labels.shapes))
+
+    @cached_property
+    def bulk(self) -> Quantities:
+        """Deterministics with an entry for each row, or with very many."""
+        readout = self.target.readouts[1]
+        return Quantities(readout, readout.program.load(self.shared))
+
+    @cached_property
+    def observations(self) -> Observations:
+        data = self.data
+        return count_observations(self.target, self.term_shapes, data.responses, data.weights)
+
+    def start(
+        self, initvals: Mapping[str, Any] | None = None, argument: str = "initvals"
+    ) -> Floats:
+        """The unconstrained point with these declared values, and PyMC's defaults for the rest."""
+        return self.space.start(initvals, self.shared, argument=argument)
+
+    def objective(self) -> CompiledObjective:
+        """The density of the data at hand, for any number of points."""
+        return CompiledObjective(self.kernel, self._pieces)
+
+    def replicates(self, count: int, data: Data, batched: Data) -> CompiledObjective:
+        """A batch of `count` problems. `batched` is true for each array with a leading axis."""
+        entries = sum(np.size(x) for x in data.responses) // count
+        placed = jax.tree.map(lambda x, own: x if own else jax.device_put(x), data, batched)
+        return CompiledObjective(
+            self.kernel,
+            [placed],
+            batched=batched,
+            items=np.arange(count),
+            width=chunk_width(count, max(entries, self.rows or 1) * self.space.size),
+        )
+
+    def likelihood_part(self, point: Floats) -> float:
+        """The sum of the likelihood's terms alone. NaN if a Potential's role was never given."""
+        kinds = [term.kind for term in self.target.terms]
+        values = self.target.evaluate_terms(point, self.data)
+        parts = zip(kinds, values, self.data.weights, strict=True)
+        total = sum(weighted_sum(x, w, np) for kind, x, w in parts if kind in LIKELIHOOD_KINDS)
+        return np.nan if "unsettled" in kinds else float(total)
+
+    def cautions(self, point: Floats) -> tuple[str, ...]:
+        """Sentences on how far the density itself, if it is approximate, can be trusted here."""
+        return ()
+
+    def scout(self, times: int = 1) -> "Density | None":
+        """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
+        count = times * PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
+        if not self._is_large or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
+            return None
+        picked = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
+        data = self.take_rows(picked)
+        shares = [
+            weight if by_row else count / self.rows * (1.0 if weight is None else weight)
+            for weight, by_row in zip(data.weights, self._row_terms, strict=True)
+        ]
+        return _Subsample(
+            target=self.target,
+            kernel=self.kernel,
+            data=data,
+            shared=self.shared,
+            term_shapes=self.term_shapes,
+            ledger=self.ledger,
+            pieces=self._cut(data._replace(weights=tuple(shares)), count),
+        )
+
+    def in_pieces(self) -> list[Data]:
+        """The data, or where they are large, pieces whose weighted sums add up to theirs."""
+        return self._pieces if self._is_large else [self.data]
+
+    def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
+        """The density whose terms are the user's own rows, and the matching point."""
+        return self, point
+
+    def with_jacobian(self) -> "Density":
+        """A posterior as a density over the unconstrained point, which is what samplers need."""
+        weights = [
+            np.ones(()) if term.kind == "jacobian" else weight
+            for term, weight in zip(self.target.terms, self.data.weights, strict=True)
+        ]
+        return replace(self, data=self.data._replace(weights=tuple(weights)))
+
+    @cached_property
+    def rows(self) -> int | None:
+        """The number of rows, if each row's terms depend on that row of the data alone."""
+        rows = self.target.graphs.rows
+        if rows is None or rows < 2 or not any(self._row_terms):
+            return None
+        rng = np.random.default_rng(0)
+        first = rng.integers(rows, size=7 + (rows == 7))
+        second = np.concatenate([rng.integers(rows, size=6), first[::-1]])
+        point = self.start() + 0.01 * rng.standard_normal(self.space.size)
+        try:
+            few, more = (
+                self.target.evaluate_terms(point, self.take_rows(r)) for r in (first, second)
+            )
+        except (AssertionError, IndexError, TypeError, ValueError):  # shapes tied to all the rows
+            return None
+        for a, b, by_row in zip(few, more, self._row_terms, strict=True):
+            if by_row and (np.shape(a)[:1], np.shape(b)[:1]) != (first.shape, second.shape):
+                return None
+            if not np.allclose(a, b[:5:-1] if by_row else b, rtol=1e-9, atol=0, equal_nan=True):
+                return None
+        return rows
+
+    def take_rows(self, rows: Indices) -> Data:
+        """The data of these rows. A matrix of rows batches the arrays that follow them."""
+
+        def take(array: Any, axis: int | None) -> Any:
+            if axis is None:
+                return array
+            taken = np.take(array, rows, axis=axis)
+            return np.moveaxis(taken, axis, 0) if rows.ndim == 2 else taken
+
+        return Data(
+            *(tuple(map(take, *pair)) for pair in zip(self.data, self.row_axes, strict=True))
+        )
+
+    @cached_property
+    def row_axes(self) -> Data:
+        """For each array of the data, the axis that runs over the rows, or None."""
+        rows = self.target.graphs.rows
+
+        def leading(array: Any) -> int | None:
+            return 0 if array is not None and np.shape(array)[:1] == (rows,) else None
+
+        return Data(
+            responses=tuple(map(leading, self.data.responses)),
+            leaves=tuple(self.target.program.row_axes),
+            weights=tuple(map(leading, self.data.weights)),
+        )
+
+    @cached_property
+    def _row_terms(self) -> list[bool]:
+        return [
+            shape[:1] == (self.target.graphs.rows,) and term.kind in LIKELIHOOD_KINDS
+            for term, shape in zip(self.target.terms, self.term_shapes, strict=True)
+        ]
+
+    @cached_property
+    def _is_large(self) -> bool:
+        """Whether to work in pieces. Every piece repeats the terms that have no rows."""
+        rest = (
+            np.prod(s) for s, row in zip(self.term_shapes, self._row_terms, strict=True) if not row
+        )
+        many = (self.target.graphs.rows or 0) > 2 * PIECE_ROWS
+        return many and bool(sum(rest) < PIECE_ROWS / 4) and self.rows is not None
+
+    def _cut(self, data: Data, rows: int) -> list[Data]:
+        axes = [
+            len(s) * by_row for s, by_row in zip(self.term_shapes, self._row_terms, strict=True)
+        ]
+        return cut(data, self.row_axes, axes, rows, self.space.size)
+
+    @cached_property
+    def _pieces(self) -> list[Data]:
+        if self._is_large and self.rows:
+            return self._cut(self.data, self.rows)
+        return [jax.device_put(self.data)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Subsample(Density):
+    """Some rows of a density, for use as an objective alone."""
+
+    pieces: list[Data]
+
+    def objective(self) -> CompiledObjective:
+        return CompiledObjective(self.kernel, self.pieces)

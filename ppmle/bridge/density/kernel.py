@@ -1,0 +1,150 @@
+"""A log-density as a JAX function, and as an objective for the solvers."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppmle.bridge.graph.batching import Mapped
+from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
+from ppmle.numerics.objective import Floats, Indices, Objective
+
+
+class Data(NamedTuple):
+    """Everything but the parameters that a log-density is a function of."""
+
+    responses: tuple[Any, ...]  # one for each observed variable
+    leaves: tuple[Any, ...]  # predictors and other constants
+    weights: tuple[Any, ...]  # one for each term, broadcasting against it, or None
+
+
+def weighted_sum(term: Any, weight: Any, arrays: Any = jnp) -> Any:
+    """An entry of weight zero is absent, even if it is impossible. `arrays` is NumPy or JAX's."""
+    return arrays.sum(term if weight is None else weight * arrays.where(weight > 0, term, 0.0))
+
+
+class Kernel:
+    """Compiles what is asked of `terms(point, data, guarded)`, a list of elementwise terms."""
+
+    def __init__(
+        self,
+        terms: Callable[[Any, Data, bool], list[Any]],
+        violation: Callable[[Any, Data], Any],
+    ) -> None:
+        self.terms, self._violation = terms, violation
+        self.differentiable = True
+        self.compiled = cache(self._compile)
+
+    def total(self, point: Any, data: Data, guarded: bool = False) -> jax.Array:
+        """The weighted sum of all terms."""
+        terms = zip(self.terms(point, data, guarded), data.weights, strict=True)
+        return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
+
+    def _compile(self, kind: str, guarded: bool) -> Mapped:
+        functions: dict[str, Callable[..., jax.Array]]
+        functions = {"value": self.total, "ascent": self._ascent, "derivatives": self._derivatives}
+        return Mapped(partial(functions[kind], guarded=guarded))
+
+    def _ascent(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
+        value, gradient = jax.value_and_grad(self.total)(point, data, guarded)
+        back = -jax.grad(lambda x: jnp.asarray(self._violation(x, data), float))(point)
+        return jnp.concatenate([value[None], gradient, back])
+
+    def _derivatives(
+        self, point: jax.Array, basis: jax.Array, data: Data, guarded: bool
+    ) -> jax.Array:
+        both = jax.value_and_grad(lambda x: self.total(x, data, guarded))
+        along = jax.vmap(lambda d: jax.jvp(both, (point,), (d,)), 1, (None, 0))
+        (value, gradient), (_, bends) = along(basis)
+        return jnp.concatenate([value[None], (jnp.vstack([gradient, bends]) @ basis).ravel()])
+
+
+@dataclass
+class _Route:
+    """Shared by an objective and all that is taken from it."""
+
+    guarded: bool = False
+    rescues: int = 0
+
+
+@dataclass(frozen=True)
+class CompiledObjective(Objective):
+    """The sum of a kernel over `pieces` of data, with exact derivatives wherever they exist.
+
+    A derivative that comes out NaN at a finite value is taken by differences. If that keeps
+    happening, the kernel is compiled again with guards against infinite intermediate values.
+    """
+
+    kernel: Kernel
+    pieces: Sequence[Data]
+    batched: Data | None = None  # true for each array whose first axis runs over the problems
+    items: Indices | None = None
+    width: int = 1
+    route: _Route = field(default_factory=_Route)
+
+    def take(self, items: Indices) -> "CompiledObjective":
+        return self if self.items is None else replace(self, items=self.items[items])
+
+    def value(self, points: Floats) -> Floats:
+        return self._run("value", points) if len(points) else np.empty(0)
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        size = points.shape[1]
+        packed = self._exactly("derivatives", 1 + size + size**2, points, basis)
+        value, gradient = packed[:, 0], packed[:, 1 : size + 1]
+        hessian = packed[:, size + 1 :].reshape(-1, size, size)
+        if (bad := _spoiled(packed)).size:
+            rescued = differenced_derivatives(self.take(bad), points[bad], basis[bad])
+            _, gradient[bad], hessian[bad] = rescued
+        return value, gradient, (hessian + hessian.transpose(0, 2, 1)) / 2
+
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        size = points.shape[1]
+        packed = self._exactly("ascent", 1 + size, points)
+        value, gradient = packed[:, 0], packed[:, 1 : size + 1]
+        if (bad := _spoiled(packed[:, : size + 1])).size:
+            gradient[bad] = differenced_gradient(self.take(bad), points[bad])
+        back = packed[:, size + 1 :] if packed.shape[1] > size + 1 else 0.0
+        ascent = np.where(np.isfinite(value)[:, None], gradient, back)
+        return value, np.where(np.isfinite(ascent), ascent, 0.0)
+
+    def _exactly(self, kind: str, length: int, points: Floats, *rest: Floats) -> Floats:
+        """The value and exact derivatives in `length` columns, with NaN for any not to be had."""
+        if not len(points):
+            return np.empty((0, length))
+        if self.kernel.differentiable:
+            try:
+                packed = self._run(kind, points, *rest)
+            except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+                self.kernel.differentiable = False
+            else:
+                if _spoiled(packed[:, :length]).size and not self.route.guarded:
+                    self.route.rescues += len(points[0]) ** 2
+                    if self.route.rescues > 150 or self.width > 1:
+                        self.route.guarded = True
+                        packed = self._run(kind, points, *rest)
+                return packed
+        return np.column_stack([self.value(points), np.full((len(points), length - 1), np.nan)])
+
+    def _run(self, kind: str, *arguments: Floats) -> Floats:
+        function = self.kernel.compiled(kind, self.route.guarded and kind != "value")
+        run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
+        # The first piece goes alone, because it may have to compile.
+        first = run(self.pieces[0])
+        return sum(_threads().map(run, self.pieces[1:]), first) if len(self.pieces) > 1 else first
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "ppmle")
+
+
+def _spoiled(packed: Floats) -> Indices:
+    """Rows with a finite value and a NaN among its derivatives."""
+    return np.flatnonzero(np.isfinite(packed[:, 0]) & np.isnan(packed).any(axis=1))

@@ -1,0 +1,158 @@
+"""Which entries of a likelihood's terms are its observations, and what each one weighs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor import scalar
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
+from ppmle.bridge.graph.cancellation import scalar_op
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.graphs import Graphs
+from ppmle.errors import DataError, ModelError
+from ppmle.naming import listed, unknown_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    """How the likelihood divides into independent observations."""
+
+    count: float | None  # with weights; None where a Potential hides it
+    paired: bool  # the observed variables describe the same rows, so a row is one observation
+    inseparable: str | None  # why the terms' entries are not the observations, if they are not
+
+
+def count_observations(
+    target: Target,
+    shapes: Sequence[tuple[int, ...]],
+    responses: Sequence[np.ndarray],
+    weights: Sequence[Any],
+) -> Observations:
+    """`shapes` and `weights` run over the terms, and `responses` over the observed variables."""
+    counts: list[float] = []
+    inseparable, hidden = None, False
+    for position, (term, shape) in enumerate(zip(target.terms, shapes, strict=True)):
+        if term.kind not in LIKELIHOOD_KINDS:
+            continue
+        weight = weights[position]
+        counts.append(math.prod(shape) if weight is None else np.broadcast_to(weight, shape).sum())
+        if term.kind == "potential" and weight is None and not _lists_observations(target, term):
+            inseparable = f"the Potential {term.name} does not list its observations one by one"
+            hidden = True
+        elif term.kind == "observed" and not shape and responses[position].ndim:
+            inseparable = f"the values of {term.name} enter the likelihood as one joint term"
+            counts[-1] *= len(responses[position])
+    hidden |= not counts
+    paired = len(set(shapes[: len(counts)])) == 1 and _describe_the_same_rows(target.graphs)
+    count = None if hidden else float(counts[0] if paired else sum(counts))
+    return Observations(count=count, paired=paired, inseparable=inseparable)
+
+
+def term_weights(target: Target, shapes: Sequence[tuple[int, ...]], weights: Any) -> list[Any]:
+    """An array or None for each term, from one array of weights or a dict of them by name."""
+    names = [term.name for term in target.terms if term.kind in LIKELIHOOD_KINDS]
+    if weights is None:
+        return [None] * len(shapes)
+    if not isinstance(weights, Mapping):
+        weights = dict.fromkeys(names, weights)
+    given = {f"{k}_observed" if f"{k}_observed" in names else k: x for k, x in weights.items()}
+    for name in given:
+        if name not in names:
+            raise unknown_name("weights", name, names, "observed variable")
+    aligned = [
+        per_observation(target.graphs, term, shape, _valid(given[term.name]), "weights")
+        if term.name in given and term.kind in LIKELIHOOD_KINDS
+        else None
+        for term, shape in zip(target.terms, shapes, strict=True)
+    ]
+    if len(given) == len(names) and not any(x.any() for x in aligned if x is not None):
+        raise DataError(f"Every weight of {listed(names)} is zero, so there are no data to fit.")
+    return aligned
+
+
+def per_observation(
+    graphs: Graphs, term: Term, shape: tuple[int, ...], values: np.ndarray, argument: str
+) -> np.ndarray:
+    """Values given for each row or entry of the user's data, shaped to broadcast against a term.
+
+    Those for missing responses are dropped, as the responses were.
+    """
+    seen = _seen_entries(graphs, term.name)
+    if seen is not None and values.shape != shape and values.shape == seen.shape[: values.ndim]:
+        spread = np.broadcast_to(values.T, seen.shape[::-1]).T
+        values = spread[seen] if seen.sum() == np.prod(shape) else values[seen.all(axis=-1)]
+    if values.shape != shape[: values.ndim] or not values.ndim:
+        raise ModelError(
+            f"{argument} has shape {values.shape}, but the observations of {term.name} have shape "
+            f"{shape}. Give one value for each observation, or a dict of them by variable name."
+        )
+    return values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
+
+
+def row_numbers(target: Target, shapes: Sequence[tuple[int, ...]]) -> np.ndarray | None:
+    """Where several observed variables describe the same rows, the row of each entry of them."""
+    if not _describe_the_same_rows(target.graphs):
+        return None
+    numbers, lengths = [], set()
+    for term, shape in zip(target.terms, shapes, strict=True):
+        if term.kind not in LIKELIHOOD_KINDS:
+            continue
+        seen = _seen_entries(target.graphs, term.name)
+        lengths.add(shape[:1] if seen is None else seen.shape[:1])
+        if len(lengths) > 1 or not shape:
+            return None
+        rows = per_observation(target.graphs, term, shape, np.arange(*min(lengths)), "rows")
+        numbers.append(np.broadcast_to(rows, shape).ravel())
+    return np.concatenate(numbers)
+
+
+def _valid(weights: Any) -> np.ndarray:
+    try:
+        values = np.array(weights, float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"weights must be numbers: {error}.") from None
+    if (bad := np.argwhere(np.atleast_1d(~(values >= 0) | np.isinf(values)))).size:
+        seen = np.atleast_1d(values)[tuple(bad[0])]
+        raise DataError(
+            f"weights has {seen} in row {bad[0][0]} (counting from 0). A frequency weight is a "
+            "finite number, zero or more."
+        )
+    return values
+
+
+def _seen_entries(graphs: Graphs, name: str) -> np.ndarray | None:
+    """For a variable that PyMC split at its missing values, true where one was observed."""
+    model, stem = graphs.model, name.removesuffix("_observed")
+    if f"{stem}_unobserved" not in model.named_vars:
+        return None
+    parts = {model[name]: np.array(1), model[f"{stem}_unobserved"]: np.array(0)}
+    return np.asarray(evaluate([model[stem]], parts)[0]) == 1
+
+
+def _lists_observations(target: Target, term: Term) -> bool:
+    """An array of log-densities does, unless it is scaled by data: those may be counts."""
+    graph: Variable = term.graph
+    if not graph.ndim:
+        return False
+    while graph.owner and len(graph.owner.inputs) == 1:
+        graph = graph.owner.inputs[0]
+    if not isinstance(scalar_op(graph), scalar.Mul):
+        return True
+    parameters = set(target.graphs.inputs.values())
+    return all(
+        all(x.type.broadcastable) or parameters & set(ancestors([x])) for x in graph.owner.inputs
+    )
+
+
+def _describe_the_same_rows(graphs: Graphs) -> bool:
+    observed = list(graphs.responses)
+    if len(observed) < 2:
+        return False
+    dims = {graphs.model.named_vars_to_dims.get(rv.name, (None,))[0] for rv in observed}
+    feeding = any(set(ancestors(rv.owner.inputs)) & set(observed) for rv in observed)
+    return feeding or (len(dims) == 1 and None not in dims)

@@ -1,0 +1,146 @@
+"""What users see: free variables and Deterministics as functions of the unconstrained point."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from ppmle.bridge.density.constant_entries import Constants, find_constants
+from ppmle.bridge.graph.batching import Mapped, chunk_width
+from ppmle.bridge.graph.program import Program
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import Space
+from ppmle.numerics.objective import Floats
+
+_MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
+
+
+class Readout:
+    """Compiled functions for a set of named expressions."""
+
+    def __init__(
+        self, space: Space, expressions: Mapping[str, Variable], shapes: Mapping[str, tuple]
+    ) -> None:
+        self.space = space
+        self.program = Program(list(expressions.values()), space.inputs)
+        self.labels = Labels.of(space.graphs.model, {name: shapes[name] for name in expressions})
+        self.values = Mapped(self.function)
+        self.slopes = Mapped(self._slopes)
+        self._constants: Constants | None = None
+
+    def constants(self, leaves: Any) -> Constants:
+        """The entries that only rounding moves, found on the first data that ask."""
+        if self._constants is None:
+            plain = all(map(self.space.is_entrywise, self.labels.shapes))
+            self._constants = (
+                Constants()
+                if plain
+                else find_constants(lambda x: self.values([x], leaves), self.space.size)
+            )
+        return self._constants
+
+    def function(self, point: Any, leaves: Any) -> jax.Array:
+        """All entries, as a function that JAX can trace."""
+        outputs = self.program(self.space.split(point), leaves, guarded=True)
+        return jnp.concatenate([jnp.ravel(x).astype(float) for x in outputs] or [jnp.empty(0)])
+
+    def _slopes(self, point: jax.Array, basis: jax.Array, leaves: Any) -> jax.Array:
+        def along(direction: jax.Array) -> Any:
+            return jax.jvp(lambda x: self.function(x, leaves), (point,), (direction,))
+
+        values, slopes = jax.vmap(along, 1, (None, 1))(basis)
+        return jnp.column_stack([values, slopes])
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """A readout on one state of the model's data."""
+
+    readout: Readout
+    leaves: tuple[np.ndarray, ...]
+
+    @property
+    def labels(self) -> Labels:
+        return self.readout.labels
+
+    @property
+    def traced(self) -> Callable[[Any], jax.Array]:
+        """The entries at one point, for use inside other JAX functions."""
+        return lambda point: self.readout.function(point, self.leaves)
+
+    def values(self, points: Floats) -> Floats:
+        """The entries at each point, of shape (batch, entries)."""
+        if not len(points):
+            return np.empty((0, self.labels.size))
+        width = chunk_width(len(points), self.labels.size)
+        values = self.readout.values([points], self.leaves, width=width)
+        constants = self.readout.constants(self.leaves)
+        return np.where(constants.match(values), constants.value, values)
+
+    def slopes(self, points: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
+        """The entries, and their derivatives along each column of `basis` (default: the axes)."""
+        batch, size = points.shape
+        basis = np.broadcast_to(np.eye(size), (batch, size, size)) if basis is None else basis
+        if not batch:
+            return self.values(points), np.empty((0, self.labels.size, basis.shape[2]))
+        width = chunk_width(batch, cost := self.labels.size * size)
+        if width == 1 and batch >= 8 and cost <= 1024:  # the calls cost far more than the work
+            width = 32
+        try:
+            packed = self.readout.slopes([points, basis], self.leaves, width=width)
+        except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+            return self.values(points), self._differenced(points, basis)
+        constants = self.readout.constants(self.leaves)
+        if (still := constants.match(packed[:, :, 0])).any():
+            packed[still] = 0.0
+            packed[:, :, 0] += np.where(still, constants.value, 0.0)
+        return packed[:, :, 0], packed[:, :, 1:]
+
+    def _differenced(self, points: Floats, basis: Floats) -> Floats:
+        relative = (np.abs(basis) / (1e-2 + np.abs(points))[:, :, None]).max(axis=1)
+        lengths = 1e-5 / np.where(relative > 0, relative, 1.0)
+        steps = (basis * lengths[:, None]).transpose(2, 0, 1)
+        changes = [self.values(points + step) - self.values(points - step) for step in steps]
+        return np.stack(changes, axis=2) / (2 * lengths[:, None])
+
+
+def declared_expressions(space: Space) -> dict[str, Variable]:
+    """The variables, and the Deterministics that are functions of them and the data alone."""
+    graphs, model = space.graphs, space.graphs.model
+    others = set(graphs.inputs.values()) - set(space.inputs)
+    variables = [*space.variables, *model.deterministics]
+    return {
+        variable.name: expression
+        for variable, expression in zip(
+            variables, graphs.declared(variables, on_data=True), strict=True
+        )
+        if not any(v in others or _is_random(v) for v in ancestors([expression]))
+    }
+
+
+def readouts(space: Space) -> tuple[Readout, Readout]:
+    """The variables with their small Deterministics, and the Deterministics that are bulky."""
+    graphs, expressions = space.graphs, declared_expressions(space)
+    values = graphs.at_start(list(expressions.values()))
+    shapes = {name: x.shape for name, x in zip(expressions, values, strict=True)}
+    largest = max(int(np.prod(shapes[rv.name])) for rv in space.variables)
+    bulky = {
+        name
+        for name, shape in shapes.items()
+        if np.prod(shape) > max(_MOST_ENTRIES, 3 * largest)
+        or (graphs.rows in shape and (graphs.rows or 0) > max(2 * largest, 3))
+    }
+    return (
+        Readout(space, {k: v for k, v in expressions.items() if k not in bulky}, shapes),
+        Readout(space, {k: v for k, v in expressions.items() if k in bulky}, shapes),
+    )
+
+
+def _is_random(variable: Variable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)

@@ -1,0 +1,144 @@
+"""Assembles the terms of a likelihood or a posterior, once for each shape of the data."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from ppmle.bridge.density.kernel import Data, Kernel
+from ppmle.bridge.density.quantities import Readout, readouts
+from ppmle.bridge.graph.program import Program
+from ppmle.bridge.graph.stable_gamma import with_stable_ratios
+from ppmle.bridge.graph.support import violation
+from ppmle.bridge.model.graphs import Graphs
+from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles
+from ppmle.bridge.model.space import Space
+from ppmle.errors import ModelError
+
+MOST_PARAMETERS = 2000
+LIKELIHOOD_KINDS = ("observed", "potential")
+
+
+class Term(NamedTuple):
+    """One summand of a log-density, before it is summed over its entries."""
+
+    name: str
+    kind: Literal["observed", "potential", "prior", "jacobian", "unsettled"]
+    graph: Variable
+
+
+class Target:
+    """A log-density's graphs and compiled functions, apart from the values of the data."""
+
+    def __init__(self, space: Space, terms: Sequence[Term], ledger: Sequence[str]) -> None:
+        self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
+        self.graphs = space.graphs
+        inputs = [*space.inputs, *self.graphs.responses.values()]
+        stable = [with_stable_ratios(term.graph, space.inputs) for term in terms]
+        self.program = Program(stable, inputs, rows=self.graphs.rows)
+        self.kernel = Kernel(self.evaluate_terms, self._violation)
+
+    @cached_property
+    def readouts(self) -> tuple[Readout, Readout]:
+        """The variables with their small Deterministics, and the bulky Deterministics."""
+        return readouts(self.space)
+
+    def serves(self, leaves: Sequence[np.ndarray]) -> bool:
+        """Whether this still describes the model, now that its data have these values."""
+        same_shapes = [leaf.shape for leaf in leaves] == self.program.shapes
+        built = vars(self).get("readouts", ())
+        programs = [self.program, *(readout.program for readout in built)]
+        return same_shapes and all(program.is_current() for program in programs)
+
+    def evaluate_terms(self, point: Any, data: Data, guarded: bool = False) -> list[Any]:
+        """Each term's entries, in NumPy or, given a traced point, in JAX."""
+        inputs = [*self.space.split(point), *data.responses]
+        return self.program(inputs, data.leaves, guarded=guarded)
+
+    def _violation(self, point: Any, data: Data) -> Any:
+        inputs = [*self.space.split(point), *data.responses]
+        walls = [violation(term) for term in self.program.outputs]
+        return sum(self.program(inputs, data.leaves, outputs=walls))
+
+
+def likelihood_target(graphs: Graphs, roles: Roles) -> Target:
+    """The likelihood of a model with no random effects."""
+    space = parameter_space(graphs, roles.parameters)
+    terms = data_terms(graphs, roles.likelihood_potentials) + supports(graphs, roles)
+    return Target(space, terms, roles.ledger)
+
+
+def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles | None) -> Target:
+    """The posterior under the declared priors or, given the roles, under flat ones."""
+    model = graphs.model
+    detached = flat.detached if flat else detached_variables(model)
+    variables = [rv for rv in model.free_RVs if rv not in detached]
+    for rv in variables:
+        if not rv.dtype.startswith("float"):
+            raise ModelError(
+                f"{rv.name!r} is a discrete unobserved variable, so the posterior has no smooth "
+                "mode. Sum it out, with pm.Mixture or a zero-inflated distribution."
+            )
+    if not variables:
+        raise ModelError("The model has no free parameter to estimate.")
+    roles = potential_roles(model, potentials)
+    terms = data_terms(graphs, [p for p in model.potentials if roles.get(p.name) == "likelihood"])
+    others = [p for p in model.potentials if not flat and roles.get(p.name) != "likelihood"]
+    for potential, graph in zip(others, graphs.declared(others), strict=True):
+        terms.append(
+            Term(potential.name, "prior" if potential.name in roles else "unsettled", graph)
+        )
+    kept = flat.random if flat else variables
+    terms += [Term(rv.name, "prior", graphs.log_densities[rv]) for rv in kept]
+    terms += supports(graphs, flat) if flat else []
+    terms.append(Term("Jacobian", "jacobian", graphs.log_jacobian(variables)))
+    if flat:
+        return Target(Space(graphs, variables), terms, flat.ledger)
+    ledger = ["The priors are as declared."]
+    ledger += [f"Nothing observed depends on {rv.name}, so it is left out." for rv in detached]
+    return Target(Space(graphs, variables), terms, ledger)
+
+
+def check_size(space: Space) -> None:
+    """Refuse a search whose dense Hessian would take too long."""
+    if space.size > MOST_PARAMETERS:
+        largest = max(space.labels.shapes, key=lambda name: np.prod(space.labels.shapes[name]))
+        raise ModelError(
+            f"The model has {space.size:,} parameters, most of them in {largest!r}, and ppmle "
+            f"maximises over at most {MOST_PARAMETERS:,}. If they are group effects, give them a "
+            "distribution with an unknown scale, and they will be integrated out."
+        )
+
+
+def parameter_space(graphs: Graphs, variables: Sequence[Variable]) -> Space:
+    """The space of a search, which must not be too large."""
+    space = Space(graphs, variables)
+    check_size(space)
+    return space
+
+
+def data_terms(graphs: Graphs, potentials: Sequence[Variable]) -> list[Term]:
+    """The observed variables' terms, and then these Potentials."""
+    terms = [Term(rv.name, "observed", graphs.log_densities[rv]) for rv in graphs.responses]
+    values = zip(potentials, graphs.declared(potentials), strict=True)
+    return terms + [Term(potential.name, "potential", graph) for potential, graph in values]
+
+
+def supports(graphs: Graphs, roles: Roles) -> list[Term]:
+    """Walls for the bounds that dropped priors set and that no transform keeps."""
+    untransformed = [rv for rv in roles.parameters if graphs.transforms[rv] is None]
+    priors = [(rv.name, graphs.log_densities[rv], [graphs.inputs[rv]]) for rv in untransformed]
+    inputs = [graphs.inputs[rv] for rv in roles.parameters]
+    potentials = zip(roles.prior_potentials, graphs.declared(roles.prior_potentials), strict=True)
+    priors += [(potential.name, graph, inputs) for potential, graph in potentials]
+    walls = []
+    for name, graph, own in priors:
+        beyond = violation(graph)
+        involved = set(ancestors([beyond])) & set(graphs.inputs.values())
+        if involved & set(own) and involved <= set(inputs):
+            walls.append(Term(name, "prior", pt.switch(beyond > 0, -np.inf, 0.0)))
+    return walls

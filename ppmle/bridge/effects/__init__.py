@@ -1,0 +1,1 @@
+"""The marginal likelihood, with random effects integrated out."""

@@ -1,0 +1,1 @@
+"""PyTensor graphs as such: evaluated, rewritten, analysed and translated to JAX."""

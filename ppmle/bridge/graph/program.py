@@ -1,0 +1,126 @@
+"""A graph turned into a function of parameters and data, with the data as arguments."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import Split
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
+
+from ppmle.bridge.graph.cancellation import undefined_where_vast
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.to_jax import translate
+
+
+class Program:
+    """Whatever depends on no input is computed once, outside, and passed in as a leaf.
+
+    That keeps data out of the compiled code, lets `pm.set_data` take effect without compiling
+    again, and gives a derived predictor such as `x - x.mean()` rows of its own. A leaf's axis of
+    length `rows` may have any length when the program runs.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Variable], inputs: Sequence[Variable], *, rows: int | None = None
+    ) -> None:
+        self.sources: list[Variable] = []
+        self.shapes: list[tuple[int, ...]] = []
+        self.row_axes: list[int | None] = []
+        self._leaves: list[Variable] = []
+        self._folded: dict[Variable, np.ndarray] = {}
+        self._inputs = [variable.type() for variable in inputs]
+        replacements = dict(zip(inputs, self._inputs, strict=True))
+
+        frontier = _data_frontier(outputs, inputs)
+        for (source, sets_shapes), value in zip(
+            frontier.items(), evaluate(list(frontier)), strict=True
+        ):
+            value = np.asarray(value)
+            axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
+            mutable = any(isinstance(v, SharedVariable) for v in ancestors([source]))
+            small = not mutable and value.size <= 16 and axis is None
+            if small or sets_shapes or (value.size == 1 and value.dtype.kind != "f"):
+                if mutable:
+                    self._folded[source] = value
+                if not isinstance(source, Constant):
+                    replacements[source] = pt.constant(value, dtype=source.dtype)
+                continue
+            shape = tuple(None if i == axis else n for i, n in enumerate(value.shape))
+            replacements[source] = pt.tensor(dtype=source.dtype, shape=shape)
+            self.sources.append(source)
+            self.shapes.append(value.shape)
+            self.row_axes.append(axis)
+            self._leaves.append(replacements[source])
+        rebuilt = clone_replace(list(outputs), replacements, rebuild_strict=False)
+        stable = rewrite_pregrad(rebuilt) if rebuilt else []
+        self.outputs = [undefined_where_vast(output) for output in stable]
+
+    def load(self, shared: Mapping[Variable, Any] | None = None) -> tuple[np.ndarray, ...]:
+        """The leaves, from these values of the shared variables or else their current ones."""
+        values = (np.asarray(value) for value in evaluate(self.sources, shared))
+        return tuple(x.astype(float, copy=False) if x.dtype.kind == "f" else x for x in values)
+
+    def is_current(self) -> bool:
+        """Whether what was built into the program still holds for the model's current data."""
+        return all(map(np.array_equal, evaluate(list(self._folded)), self._folded.values()))
+
+    def __call__(
+        self,
+        inputs: Sequence[Any],
+        leaves: Sequence[Any],
+        *,
+        guarded: bool = False,
+        outputs: Sequence[Variable] | None = None,
+    ) -> list[Any]:
+        """Evaluate on NumPy or traced values. `outputs` may be built from the program's own."""
+        given = dict(zip(self._inputs + self._leaves, [*inputs, *leaves], strict=True))
+        wanted = self.outputs if outputs is None else outputs
+        return evaluate(wanted, given, traced=partial(translate, guarded=guarded))
+
+
+def _data_frontier(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Variable, bool]:
+    """The largest subgraphs that depend on no input, and whether each must stay concrete."""
+    live = set(inputs)
+    shapes: set[Variable] = set()
+    order = list(toposort(outputs, blockers=inputs))
+    for node in order:
+        if any(v in live for v in node.inputs):
+            live.update(node.outputs)
+        elif isinstance(node.op, Shape | Shape_i) or _is_shape_arithmetic(node, shapes):
+            shapes.update(node.outputs)
+
+    # Shapes of data are worked out as the program runs, so that they follow the rows.
+    needed, frontier = set(outputs), {v: False for v in outputs if v not in live | shapes}
+    for node in reversed(order):
+        if any(v in needed and (v in live or v in shapes) for v in node.outputs):
+            needed.update(node.inputs)
+            for variable, concrete in _arguments(node):
+                if variable not in live and variable not in shapes:
+                    frontier[variable] = frontier.get(variable, False) or concrete
+    return frontier
+
+
+def _is_shape_arithmetic(node: Any, shapes: set[Variable]) -> bool:
+    def trivial(v: Variable) -> bool:
+        return isinstance(v, Constant | SharedVariable) and getattr(v.type, "ndim", 0) == 0
+
+    integer = all(getattr(v.type, "dtype", "").startswith(("int", "bool")) for v in node.outputs)
+    from_shapes = all(v in shapes or trivial(v) for v in node.inputs)
+    return integer and from_shapes and any(v in shapes for v in node.inputs)
+
+
+def _arguments(node: Any) -> Iterator[tuple[Variable, bool]]:
+    """A node's array inputs, each with whether its values decide the shape of the result."""
+    indexes = isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor)
+    for position, variable in enumerate(node.inputs):
+        if isinstance(variable.type, pt.TensorType):
+            shapes = isinstance(node.op, Reshape | Split) or (indexes and variable.dtype == "bool")
+            yield variable, shapes and position > 0

@@ -1,0 +1,1 @@
+"""What a PyMC model declares: its variables, their roles, labels and transforms."""

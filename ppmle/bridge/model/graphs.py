@@ -1,0 +1,148 @@
+"""The symbolic pieces of a model: its terms, transforms and initial point."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
+
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.errors import ModelError
+
+
+class Graphs:
+    """Graphs over unconstrained parameters and symbolic responses. The model is only read."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model
+        self.transforms = {rv: _transform(model, rv) for rv in model.free_RVs}
+        self.values = {rv: model.rvs_to_values[rv] for rv in model.free_RVs}
+        self.observations = {rv: plain(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        everything = model.basic_RVs + model.deterministics + model.potentials
+        _refuse_random_likelihoods(everything + list(self.observations.values()))
+        self.shared = [
+            v
+            for v in graph_inputs(everything + list(self.observations.values()))
+            if isinstance(v, SharedVariable) and hasattr(v.type, "ndim")
+        ]
+        shapes = [np.shape(x) for x in evaluate(list(self.observations.values()))]
+        lengths = [shape[0] for shape in shapes if shape]
+        # The length that counts as "rows": data with an axis this long are taken to follow them.
+        self.rows = max(lengths) if lengths else None
+        self.responses = {
+            rv: pt.tensor(
+                rv.name,
+                dtype=self.observations[rv].dtype,
+                shape=[None if i == 0 and 1 < n == self.rows else n for i, n in enumerate(shape)],
+            )
+            for rv, shape in zip(model.observed_RVs, shapes, strict=True)
+        }
+        self.inputs = {rv: plain(value).type(value.name) for rv, value in self.values.items()}
+
+    @cached_property
+    def log_densities(self) -> dict[Variable, Variable]:
+        """Each variable's elementwise log-density given its parents, with no Jacobian."""
+        rvs = self.model.basic_RVs
+        try:
+            terms = transformed_conditional_logp(
+                rvs,
+                rvs_to_values=self._bound(self.responses),
+                rvs_to_transforms=self.transforms,
+                jacobian=False,
+            )
+        except (NotImplementedError, RuntimeError, ValueError) as error:
+            raise ModelError(f"PyMC cannot derive this model's log-density: {error}") from error
+        return dict(zip(rvs, map(plain, terms), strict=True))
+
+    def declared(self, expressions: Sequence[Variable], *, on_data: bool = False) -> list[Variable]:
+        """The expressions with each random variable replaced by its value."""
+        values = self._bound(self.observations if on_data else self.responses)
+        replaced = replace_rvs_by_values(
+            list(expressions), rvs_to_values=values, rvs_to_transforms=self.transforms
+        )
+        return [plain(expression) for expression in replaced]
+
+    def log_jacobian(self, rvs: Sequence[Variable]) -> Variable:
+        """What the density of these variables gains on the unconstrained scale."""
+        values = self._bound({})
+        terms = [
+            transform.log_jac_det(values[rv], *rv.owner.inputs).sum()
+            for rv in rvs
+            if (transform := self.transforms[rv]) is not None
+        ]
+        return sum(self.declared(terms), pt.constant(0.0, dtype="float64"))
+
+    def initial_point(
+        self, initvals: Mapping[Variable, Any], shared: Mapping[Variable, Any] | None = None
+    ) -> dict[Variable, np.ndarray]:
+        """PyMC's own starting values, on the unconstrained scale."""
+        expressions = self._initial_graph(initvals) if initvals else self._default_initial_graph
+        values = evaluate(expressions, shared, rng=np.random.default_rng(0))
+        return {rv: np.asarray(x, float) for rv, x in zip(self.values, values, strict=True)}
+
+    def at_start(
+        self, expressions: Sequence[Variable], shared: Mapping[Variable, Any] | None = None
+    ) -> list[np.ndarray]:
+        """The values of declared expressions at the initial point."""
+        start = {self.inputs[rv]: x for rv, x in self.initial_point({}, shared).items()}
+        return [np.asarray(x) for x in evaluate(expressions, {**(shared or {}), **start})]
+
+    @cached_property
+    def _default_initial_graph(self) -> list[Variable]:
+        return self._initial_graph({})
+
+    def _initial_graph(self, initvals: Mapping[Variable, Any]) -> list[Variable]:
+        with warnings.catch_warnings(action="ignore"):
+            expressions = make_initial_point_expression(
+                free_rvs=self.model.free_RVs,
+                rvs_to_transforms=self.transforms,
+                initval_strategies={**self.model.rvs_to_initial_values, **initvals},
+                return_transformed=True,
+            )
+        return [plain(expression) for expression in expressions]
+
+    def _bound(self, responses: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
+        """Plain arrays standing for the variables, with dims where `pymc.dims` expects them."""
+        bound = {}
+        for rv, array in {**self.inputs, **responses}.items():
+            like = self.model.rvs_to_values[rv].type
+            labelled = not isinstance(like, pt.TensorType)
+            bound[rv] = like.filter_variable(array) if labelled else array
+        return bound
+
+
+def plain(variable: Variable) -> Variable:
+    """The variable as an ordinary tensor, if it is one of `pymc.dims`."""
+    if isinstance(variable.type, pt.TensorType):
+        return variable
+    return rewrite_graph(variable.values, include=("lower_xtensor",), clone=True)
+
+
+def _refuse_random_likelihoods(variables: Sequence[Variable]) -> None:
+    """Evaluated once, such a likelihood would give the fit of one arbitrary draw."""
+    kinds = " ".join({type(v.owner.op).__name__ for v in ancestors(variables) if v.owner})
+    if "Minibatch" in kinds:
+        raise ModelError("The model uses pm.Minibatch, which is random. Give it the whole data.")
+    if "Simulator" in kinds:
+        raise ModelError("The model uses pm.Simulator, which has no likelihood to evaluate.")
+
+
+def _transform(model: pm.Model, rv: Variable) -> Any:
+    """The declared transform or, where the user switched it off, the one that keeps the support."""
+    transform = model.rvs_to_transforms.get(rv)
+    if transform is None and isinstance(rv.type, pt.TensorType):
+        default = _default_transform(rv.owner.op, rv)
+        if default is not None and default.forward(rv, *rv.owner.inputs).type == rv.type:
+            return default
+    return transform

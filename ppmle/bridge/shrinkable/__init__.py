@@ -1,0 +1,1 @@
+"""Which parts of a model a shrinkage estimator may be applied to."""

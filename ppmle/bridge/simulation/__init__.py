@@ -1,0 +1,1 @@
+"""New data, drawn from the model itself."""

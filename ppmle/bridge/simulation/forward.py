@@ -1,0 +1,148 @@
+"""Draws many whole data sets at once, one variable of the model after another."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.graphs import plain
+from ppmle.errors import ModelError
+
+type Values = Mapping[Variable, Any]
+
+
+class Sampler:
+    """The model's observed variables given its `parameters`.
+
+    Any other free variable that they depend on, such as a random effect, is drawn afresh for each
+    data set.
+    """
+
+    def __init__(self, model: pm.Model, parameters: Sequence[Variable]) -> None:
+        self._observed, self._parameters = list(model.observed_RVs), list(parameters)
+        self._slots = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.basic_RVs}
+        self._steps = [
+            _Step(drawn, self._slots, self._parameters)
+            for node in toposort(self._observed, blockers=self._parameters)
+            if (drawn := [rv for rv in node.outputs if rv in self._slots])
+        ]
+
+    def draw(
+        self, shared: Values, values: Sequence[Any], count: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """For each observed variable, `count` draws along a new first axis."""
+        pairs = zip(self._parameters, values, strict=True)
+        given = {**shared, **{self._slots[rv]: value for rv, value in pairs}}
+        drawn: dict[Variable, np.ndarray] = {}
+        for step in self._steps:
+            drawn |= zip(step.slots, step.draw(given, drawn, count, rng), strict=True)
+        return [drawn[self._slots[rv]] for rv in self._observed]
+
+
+class _Step:
+    """The variables of one node, as a function of plain arrays that stand for their parents."""
+
+    def __init__(
+        self, rvs: list[Variable], slots: Mapping[Variable, Variable], parameters: list[Variable]
+    ) -> None:
+        self.name, self.slots = rvs[0].name, [slots[rv] for rv in rvs]
+        parents = [v for v in ancestors(rvs[0].owner.inputs, blockers=list(slots)) if v in slots]
+        replacements = {rv: rv.type.filter_variable(slots[rv]) for rv in parents}
+        self.graphs = [plain(graph) for graph in clone_replace(rvs, replacements)]
+        self.feeders = [slots[rv] for rv in parents if rv not in parameters]
+        self.count = pt.lscalar("count")
+
+    def draw(
+        self, given: Values, drawn: Values, count: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        def one(index: int) -> list[np.ndarray]:
+            own = {slot: drawn[slot][index] for slot in self.feeders}
+            return evaluate(self.graphs, {**given, **own}, rng=rng)
+
+        try:
+            first = one(0)
+            many = self._at_once({**given, **drawn}, (count, *np.shape(first[0])), rng)
+            if many is not None:
+                return [many]
+            sets = [first, *map(one, range(1, count))]
+        except NotImplementedError as error:
+            raise ModelError(
+                f"The distribution of {self.name} has a density but no sampler, so data cannot be "
+                "simulated. If it is a pm.CustomDist, give it a `dist` or a `random` function."
+            ) from error
+        except ValueError as error:
+            raise ModelError(
+                f"{self.name} cannot be drawn at these values of the parameters ({error}). Choose "
+                "values that its distribution allows."
+            ) from error
+        return [np.stack(draws) for draws in zip(*sets, strict=True)]
+
+    def _at_once(
+        self, given: Values, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """All the draws in one call, or None where the distribution cannot take a batch."""
+        if len(self.graphs) > 1:
+            return None
+        node = self.graphs[0].owner
+        try:
+            if isinstance(node.op, RandomVariable):
+                arguments, batches = self._arguments
+                values = evaluate(arguments, {**given, **{b: given[s] for s, b in batches.items()}})
+                size = np.array(shape[: len(shape) - node.op.ndim_supp])
+                many = evaluate([self._detached], self._inputs(size, values), rng=rng)[0]
+            elif self.feeders or self._expanded is None:
+                return None
+            else:
+                many = evaluate([self._expanded], {**given, self.count: shape[0]}, rng=rng)[0]
+        except (AssertionError, IndexError, LookupError, TypeError, ValueError):
+            return None  # a user's `random` function, for one, need not broadcast
+        return many if np.shape(many) == shape else None
+
+    @cached_property
+    def _arguments(self) -> tuple[list[Variable], dict[Variable, Variable]]:
+        """The distribution's arguments, with a leading axis wherever a feeder reaches them."""
+        node = self.graphs[0].owner
+        batches = {s: pt.tensor(dtype=s.dtype, shape=(None, *s.type.shape)) for s in self.feeders}
+        arguments = list(node.op.dist_params(node))
+        return (vectorize_graph(arguments, batches) if batches else arguments), batches
+
+    @cached_property
+    def _detached(self) -> Variable:
+        """The node with inputs of its own, which may be given values with one more axis."""
+        node = self.graphs[0].owner
+        inputs = [node.inputs[0], *(variable.type() for variable in node.inputs[1:])]
+        return node.clone_with_new_inputs(inputs).outputs[1]
+
+    def _inputs(self, size: np.ndarray, values: list[Any]) -> Values:
+        return dict(zip(self._detached.owner.inputs[1:], [size, *values], strict=True))
+
+    @cached_property
+    def _expanded(self) -> Variable | None:
+        # Resized, such a one goes back to its first arguments, and so draws them from the prior.
+        if _holds_custom_dist(self.graphs):
+            return None
+        try:
+            return change_dist_size(self.graphs[0], self.count, expand=True)
+        except (NotImplementedError, TypeError, ValueError):
+            return None
+
+
+def _holds_custom_dist(graphs: Sequence[Variable]) -> bool:
+    """Whether a `CustomDist` with a `dist` function takes part, even inside another."""
+    ops = (node.op for node in toposort(graphs))
+    return any(
+        isinstance(op, CustomSymbolicDistRV)
+        or isinstance(getattr(op, "base_rv_op", None), CustomSymbolicDistRV)
+        or _holds_custom_dist(getattr(op, "inner_outputs", ()))
+        for op in ops
+    )

@@ -1,0 +1,187 @@
+"""Draws new responses from the model itself, at given values of its parameters."""
+
+import threading
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data
+from ppmle.bridge.density.target import Target
+from ppmle.bridge.simulation.forward import Sampler
+from ppmle.errors import ModelError
+from ppmle.numerics.objective import Floats, Indices
+
+_POOL_ENTRIES = 2**22  # the most numbers to draw at a time and choose rows from
+_SAMPLERS: WeakKeyDictionary[Target, Sampler] = WeakKeyDictionary()
+# PyTensor's loops keep their state in shared storage, and a user's sampler may too.
+_DRAWING = threading.Lock()
+
+
+def simulate_data(
+    density: Density,
+    point: Floats,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    rows: Indices | None = None,
+) -> tuple[Data, Data]:
+    """`count` data sets and which of their arrays are batched, as `Density.replicates` takes.
+
+    `rows` picks the rows of predictors, each one observation: one vector for all the data sets,
+    or a matrix with a vector for each. By default each row is repeated as its weight says.
+    """
+    rows = unit_rows(density) if rows is None else rows
+    return with_responses(density, draw_responses(density, point, count, rng, rows=rows), rows)
+
+
+def with_responses(
+    density: Density, responses: tuple[np.ndarray, ...], rows: Indices | None
+) -> tuple[Data, Data]:
+    """Batched responses beside the predictors of these rows, as `simulate_data` returns them."""
+    data = density.data if rows is None else density.take_rows(rows)
+    by_set = rows is not None and rows.ndim == 2
+    leaves = tuple(by_set and axis is not None for axis in density.row_axes.leaves)
+    unweighted = (None,) * len(data.weights)
+    batched = Data((True,) * len(responses), leaves, unweighted)
+    return Data(responses, data.leaves, unweighted), batched
+
+
+def named_data(
+    density: Density, responses: Sequence[np.ndarray], rows: Indices | None
+) -> dict[str, np.ndarray]:
+    """One data set by name: the observed variables, and the `pm.Data` at these rows."""
+    graphs, named = density.target.graphs, {}
+    for variable, value in density.shared.items():
+        if variable in graphs.model.data_vars:
+            by_row = rows is not None and np.shape(value)[:1] == (density.rows,)
+            named[variable.name] = value[rows] if by_row else value
+    for (rv, observation), response in zip(graphs.observations.items(), responses, strict=True):
+        while observation.owner and len(observation.owner.inputs) == 1:  # a cast
+            observation = observation.owner.inputs[0]
+        if observation.name in named:
+            named[observation.name] = response
+        named[rv.name] = named[rv.name.removesuffix("_observed")] = response
+    return named
+
+
+def unit_rows(density: Density) -> Indices | None:
+    """Each row, repeated as often as its frequency weight says. None if there are no weights."""
+    weights = [w for w in density.data.weights if w is not None]
+    if not weights:
+        return None
+    if density.rows is None:
+        raise ModelError(
+            "Weighted data can be simulated only if their rows are independent, which those of a "
+            "hierarchy or a series are not. Repeat the rows in place of weighting them."
+        )
+    counts = weights[0].ravel()
+    by_row = counts.size == density.rows and all(np.array_equal(w.ravel(), counts) for w in weights)
+    if not by_row or (counts % 1).any():
+        raise ModelError(
+            "Data can be simulated with weights only if each row has one weight, a whole number."
+        )
+    return np.repeat(np.arange(counts.size), counts.astype(int))
+
+
+def has_predictors(density: Density) -> bool:
+    """Whether anything but the responses differs from one row to the next."""
+    return any(axis is not None for axis in density.row_axes.leaves)
+
+
+def draw_responses(
+    density: Density,
+    point: Floats,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    rows: Indices | None = None,
+) -> tuple[np.ndarray, ...]:
+    """For each observed variable, `count` draws along a new first axis, ignoring any weights.
+
+    A variable that feeds another is drawn first, and so is a random effect.
+    """
+    if rows is not None and density.rows is None:
+        raise ModelError(
+            "The observations are not independent rows, so they can be simulated only as they are."
+        )
+    draw = _whole_sets(density, point, rng)
+    if rows is None:
+        return tuple(draw(count))
+    responses, axes = density.data.responses, density.row_axes.responses
+    whole = draw(count) if None in axes else responses
+    chosen = _draw_rows(density, draw, rows, count)
+    return tuple(chosen.get(position, x) for position, x in enumerate(whole))
+
+
+def _whole_sets(
+    density: Density, point: Floats, rng: np.random.Generator
+) -> Callable[[int], list[np.ndarray]]:
+    """A function that draws any number of data sets shaped like the model's own."""
+    target, space = density.target, density.space
+    for term in target.terms:
+        if term.kind == "potential":
+            raise ModelError(
+                f"The Potential {term.name} is part of the likelihood and has no sampler, so data "
+                "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
+            )
+    with _DRAWING:
+        if target not in _SAMPLERS:
+            _SAMPLERS[target] = Sampler(target.graphs.model, space.variables)
+    labels = density.quantities.labels
+    declared = labels.split(density.quantities.values(point[None])[0])
+    values = [declared[rv.name] for rv in space.variables]
+
+    def draw(count: int) -> list[np.ndarray]:
+        with _DRAWING:
+            draws = _SAMPLERS[target].draw(density.shared, values, count, rng)
+        for rv, x in zip(target.graphs.responses, draws, strict=True):
+            if not np.isfinite(x).all():
+                raise ModelError(
+                    f"Drawing {rv.name} at these values of the parameters gave "
+                    f"{x[~np.isfinite(x)][0]}. Choose values that its distribution allows."
+                )
+        pairs = zip(draws, density.data.responses, strict=True)
+        return [np.asarray(x, like.dtype) for x, like in pairs]
+
+    return draw
+
+
+def _draw_rows(
+    density: Density, draw: Callable[[int], list[np.ndarray]], rows: Indices, count: int
+) -> dict[int, np.ndarray]:
+    """The j-th use of a row is taken from the j-th of many whole data sets."""
+    length, shape = density.rows or 1, (count, rows.shape[-1])
+    if not has_predictors(density):  # any row will do, so none is drawn in vain
+        places = np.arange(np.prod(shape))
+    elif rows.ndim == 1:
+        uses = _uses(rows)
+        places = (((uses.max() + 1) * np.arange(count)[:, None] + uses) * length + rows).ravel()
+    else:
+        places = _uses(rows.ravel()) * length + rows.ravel()
+
+    responses, axes = density.data.responses, density.row_axes.responses
+    chosen = {
+        position: np.empty((places.size, *x.shape[1:]), x.dtype)
+        for position, x in enumerate(responses)
+        if axes[position] is not None
+    }
+    sets = int(places.max()) // length + 1
+    block = max(1, _POOL_ENTRIES // int(sum(x.size for x in responses)))
+    for first in range(0, sets, block):
+        pool, offsets = draw(min(block, sets - first)), places - first * length
+        inside = slice(None) if sets <= block else (offsets >= 0) & (offsets < block * length)
+        for position, x in chosen.items():
+            x[inside] = pool[position].reshape(-1, *x.shape[1:])[offsets[inside]]
+    return {position: x.reshape(shape + x.shape[1:]) for position, x in chosen.items()}
+
+
+def _uses(rows: Indices) -> Indices:
+    """For each entry, how many earlier ones name the same row."""
+    # NumPy sorts narrow integers by radix, which is several times faster.
+    order = np.argsort(rows.astype(np.min_scalar_type(rows.max())), kind="stable")
+    counts = np.bincount(rows)
+    uses = np.empty(rows.size, int)
+    uses[order] = np.arange(rows.size) - np.repeat(counts.cumsum() - counts, counts)
+    return uses

@@ -1,0 +1,150 @@
+"""`ppmle shrink`: from a table of estimates and standard errors to a report. It needs no PyMC."""
+
+import math
+import shlex
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ppmle.cli.inputs import Printed, destinations, write
+from ppmle.cli.options import Exports, Reading
+from ppmle.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ppmle.shrinkage import ShrinkageComparison
+
+# Each role's column is found under its own name, or else under what other programs call it.
+_ALIASES = {
+    "estimate": ("y", "est", "coef", "coefficient", "effect", "beta", "betahat", "mle", "mean"),
+    "se": ("sigma", "std_error", "std.error", "std. error", "std_err", "standard_error", "s.e."),
+    "name": ("label", "parameter", "term"),
+    "truth": (),
+}
+
+
+class Shrinking(NamedTuple):
+    se: float | None
+    method: list[str] | None
+    target: str | None
+    covariate: list[str] | None
+    threshold: str | None
+    ci_prob: float
+    json: bool
+
+
+def shrink(
+    printed: Printed,
+    path: Path,
+    reading: Reading,
+    exports: Exports,
+    how: Shrinking,
+    arguments: Sequence[str],
+) -> None:
+    from ppmle.report.fit.text import wrapped
+    from ppmle.report.shrinkage import page as shrinkage_page
+    from ppmle.table import origin_of
+
+    paths = destinations(exports, f"{path.stem}-shrinkage.html", path, shrinkage_page.SUFFIXES)
+    table, columns = _read(path, reading, how)
+    found = _compared(table, columns, how)
+    used = ", ".join(f"{column!r} as {role}" for role, column in columns.items())
+    notes = [*origin_of(table).notes, f"Read {used}."]
+    printed.passages += [wrapped(notes), repr(found)]
+    printed.values |= found.to_dict() | {"columns": columns, "notes": notes} if how.json else {}
+
+    def page() -> Any:
+        command = shlex.join(["ppmle", *arguments])
+        return shrinkage_page.shrinkage_page(
+            found, title=exports.title, source=path.name, notes=notes, command=command
+        )
+
+    printed.wrote(write(paths, exports, found.save, page))
+
+
+def _read(path: Path, reading: Reading, how: Shrinking) -> tuple["pd.DataFrame", dict[str, str]]:
+    """The table, and the column that plays each role."""
+    from ppmle.data import DataWarning
+
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the result has the notes
+        table = reading.read(path, also=how.covariate or ())
+        columns = {role: name for role in _ALIASES if (name := _column(table, role))}
+        if "name" in columns and table.dtypes[columns["name"]].kind in "iuf":
+            table = reading.read(path, also=how.covariate or (), labels=[columns["name"]])
+    if how.se is not None and "se" in columns:
+        raise ModelError(f"--se is for a file with no errors, and this has {columns['se']!r}.")
+    if "name" not in columns and (name := _labelling_column(table)):
+        columns["name"] = name
+    return table, columns
+
+
+def _column(table: "pd.DataFrame", role: str) -> str | None:
+    from ppmle.table import find_column, listing, origin_of
+
+    source = origin_of(table).name
+    present = [role] if role in table else [x for x in _ALIASES[role] if x in table]
+    found = list(dict.fromkeys(find_column(x, table.columns, source=source) for x in present))
+    if len(found) > 1:
+        raise DataError(
+            f"Any of {listing(found)} in {source} could be the {role}. Say which, as in "
+            f"--column {shlex.quote(f'{role}={found[0]}')}."
+        )
+    return found[0] if found else None
+
+
+def _labelling_column(table: "pd.DataFrame") -> str | None:
+    """The first column of words that differ in every row."""
+    from ppmle.table import origin_of
+
+    for name, cells in table.items():
+        words = cells.dtype.kind == "O" and name not in origin_of(table).faults
+        if words and cells.notna().all() and cells.is_unique:
+            return str(name)
+    return None
+
+
+def _compared(
+    table: "pd.DataFrame", columns: dict[str, str], how: Shrinking
+) -> "ShrinkageComparison":
+    import numpy as np
+    import pandas as pd
+
+    from ppmle import shrinkage
+    from ppmle.table import numbers, origin_of, row_labels
+
+    index = pd.Index(origin_of(table).rows, name="row")
+    if "name" in columns:
+        index = pd.Index(row_labels(table, columns["name"]), name=columns["name"])
+    y = pd.Series(numbers(table, columns.get("estimate", "estimate")), index)
+    if how.se is None and "se" not in columns:
+        try:
+            table["se"]
+        except DataError as error:
+            raise DataError(f"{error} If all share one error, give it, as in --se 1.") from None
+    target: Any = _number_or_word("--target", how.target, ("mean",))
+    if how.covariate:
+        if target is not None:
+            raise ModelError("--covariate makes a regression the target: leave --target out.")
+        target = np.column_stack([np.ones(len(y)), *(numbers(table, x) for x in how.covariate)])
+    return shrinkage.compare(
+        y,
+        numbers(table, columns["se"], above=0) if how.se is None else how.se,
+        methods=how.method or None,
+        target=target,
+        threshold=_number_or_word("--threshold", how.threshold, ("sure", "universal", "minimax")),
+        truth=numbers(table, columns["truth"]) if "truth" in columns else None,
+        ci_prob=how.ci_prob,
+    )
+
+
+def _number_or_word(flag: str, text: str | None, words: Sequence[str]) -> float | str | None:
+    if text is None or text in words:
+        return text
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise ModelError(f"{flag} takes a number or {', '.join(words)}, not {text!r}.")

@@ -1,0 +1,1 @@
+"""The MLE, the MAP, their approximations and the posterior, lined up and judged."""

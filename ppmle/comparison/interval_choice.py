@@ -1,0 +1,180 @@
+"""For each parameter of an MLE: whether its Wald interval holds, and which interval to quote."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arguments import critical_z
+from ppmle.errors import PpmleError
+from ppmle.inference.fit import Fit
+from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.intervals.adjusted import SIMULATED, USUAL_REPS, Plan, calibrated_limits
+from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
+from ppmle.inference.solution.estimates import State
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Flags, Floats, Indices
+
+WRONG_MODEL_P = 0.01
+_SAME_SE = -0.15, 0.05  # a sandwich this little below or above the model's SE changes nothing
+_LEAST_REPS = 199
+
+IRREGULAR = {
+    State.ENTANGLED: "depends on a non-regular parameter",
+    State.ROUGH: "non-regular",
+    State.EDGE: "on the boundary",
+    State.INFINITE: "no finite maximum",
+    State.UNDETERMINED: "not identified",
+}
+BENT, BIASED, RIVALLED = "likelihood not quadratic", "too narrow or biased", "several maxima"
+BESIDE_EDGE = "another is on the boundary"
+MISFIT, CLUSTERED, CONSTANT = "model in doubt", "clustered data", "constant"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Advice:
+    """`table` has a row for each of the entries that were asked about."""
+
+    table: pd.DataFrame
+    model_test: Test | None  # the information-matrix test
+    untested: str  # why there is none
+    reps: int  # behind the simulated coverages
+
+
+def affordable_refits(fit: Fit) -> int:
+    """How many refits take a few seconds. It counts work, not time, so results are repeatable."""
+    density = fit.density
+    values = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 50)
+    values = min(values, max(density.rows or np.inf, 50))  # weights stand in for no work
+    factor = 30 if fit.prepared.roles.random else 1
+    factor *= 1 if density.kernel.differentiable else 1000
+    return int(4e8 / (factor * values * (density.space.size**2 + 10)))
+
+
+def advise(
+    fit: Fit,
+    entries: Indices,
+    *,
+    ci_prob: float,
+    cluster: Any,
+    reps: int | None,
+    seed: int,
+) -> Advice:
+    """`reps` data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
+    solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit)
+    estimate, se = solution.reading.estimate[0, entries], solution.reading.se[0, entries]
+    shape, profiled = _shapes(solution, entries, z, budget)
+    count = min(budget, USUAL_REPS) if reps is None else reps
+    test, untested = _model_test(fit, count, seed)
+    sandwich = _sandwich(fit, cluster)[entries]
+    cases = {
+        **{why: solution.reading.state[0, entries] == state for state, why in IRREGULAR.items()},
+        CONSTANT: se == 0,
+        CLUSTERED: np.isfinite(sandwich) & (cluster is not None),
+        MISFIT: _misfit(fit, sandwich, se, test),
+        RIVALLED: _rivalled(solution, entries, z),
+        BESIDE_EDGE: np.full(len(entries), fit.status == "boundary"),
+        BENT: ~(shape.bend <= MOST_BEND),
+        BIASED: ~shape.holds(ci_prob),
+    }
+    reason = np.select(list(cases.values()), list(cases), "")
+    hopeless = np.isin(reason, (CONSTANT, IRREGULAR[State.UNDETERMINED], RIVALLED))
+    quote = np.select(
+        [reason == "", np.isin(reason, (CLUSTERED, MISFIT)), hopeless | solution.maxima.unbounded],
+        ["wald", "sandwich", "none"],
+        "profile",
+    )
+    spread = np.select([quote == "wald", quote == "sandwich"], [se, sandwich], np.nan)
+    table = _table(estimate, spread, z, reason, quote, shape, profiled, sandwich)
+    worst_first = np.argsort(np.nan_to_num(shape.coverage, nan=0.0), kind="stable")
+    rows = worst_first[quote[worst_first] == "profile"][: max(budget // 10, 8)]
+    simulated = 0
+    if rows.size:
+        plan = Plan(ci_prob=ci_prob, reps=reps, budget=budget, seed=seed)
+        found, simulated = calibrated_limits(solution, entries[rows], shape[rows], plan)
+        table.loc[rows, list(found)] = found.to_numpy()
+    return Advice(table=table, model_test=test, untested=untested, reps=simulated)
+
+
+def _table(
+    estimate: Floats,
+    spread: Floats,
+    z: float,
+    reason: np.ndarray,
+    quote: np.ndarray,
+    shape: Shape,
+    profiled: Flags,
+    sandwich: Floats,
+) -> pd.DataFrame:
+    columns = {
+        "estimate": estimate,
+        "approved": reason == "",
+        "quote": quote,
+        "lower": estimate - z * spread,
+        "upper": estimate + z * spread,
+        "reason": reason,
+        "bend": shape.bend,
+        "implied_coverage": shape.coverage,
+        "profiled": profiled,
+        "sandwich_se": sandwich,
+    }
+    later = ("shift", "cutoff", *SIMULATED)
+    return pd.DataFrame(columns | dict.fromkeys(later, np.nan))
+
+
+def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tuple[Shape, Flags]:
+    """As many as is cheap are profiled, the most suspect first. The rest are only screened."""
+    shape, profiled = Shape(*np.full((4, len(entries)), np.nan)), np.zeros(len(entries), bool)
+    rows = regular = np.flatnonzero(solution.reading.se[0, entries] > 0)
+    most = int(np.clip(min(budget // 2, 2e7 // solution.point.size**2), 6, 400))
+    if len(regular) > most:
+        shape[regular] = screened_shape(solution, entries[regular], z).only
+        rows = regular[np.argsort(-np.nan_to_num(shape.bend[regular], nan=np.inf))[:most]]
+    if rows.size:
+        objective, screened = solution.density.objective(), shape.coverage[rows]
+        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z).only
+        # The screen cannot see the other parameters, so it borrows their usual effect.
+        shape.coverage[regular] -= np.median(np.nan_to_num(screened - full.coverage))
+        shape.stretch[regular] = np.median(full.stretch)
+        shape[rows], profiled[rows] = full, True
+    return shape, profiled
+
+
+def _model_test(fit: Fit, reps: int, seed: int) -> tuple[Test | None, str]:
+    if reps < _LEAST_REPS:
+        return None, (
+            f"It needs at least {_LEAST_REPS} simulated refits, which this model would make slow. "
+            "Ask for them with reps=999, or --reps 999."
+        )
+    try:
+        return fit.information_matrix_test(reps=reps, random_seed=seed, progressbar=False), ""
+    except PpmleError as error:
+        return None, str(error)
+
+
+def _sandwich(fit: Fit, cluster: Any) -> Floats:
+    with suppress(PpmleError):
+        return fit.covariance("sandwich", cluster).errors(fit.solution)
+    return np.full(fit.density.quantities.labels.size, np.nan)
+
+
+def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
+    """Whether the sandwich differs by more than chance, and by enough to matter."""
+    with np.errstate(all="ignore"):
+        excess = sandwich / se - 1
+    if test is not None:
+        return (test.p_value <= WRONG_MODEL_P) & ((excess < _SAME_SE[0]) | (excess > _SAME_SE[1]))
+    units = max(map(np.prod, fit.density.term_shapes)) if fit.prepared.roles.random else fit.n_obs
+    return excess > max(0.12, 5 / np.sqrt(units))
+
+
+def _rivalled(solution: Solution, entries: Indices, z: float) -> Flags:
+    """Whether another maximum, high enough to belong in the interval, lies outside it."""
+    reading, outside = solution.reading, np.zeros(len(entries), bool)
+    for rival in solution.search.rivals:
+        if rival.regular[0] and 2 * (solution.maxima.value[0] - rival.value[0]) < z**2:
+            values = solution.density.quantities.values(rival.point)[0]
+            outside |= (np.abs(values - reading.estimate[0]) > z * reading.se[0])[entries]
+    return outside

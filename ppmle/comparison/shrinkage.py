@@ -1,0 +1,247 @@
+"""What a comparison shrinks: the arrays that were named or are comparable, and covariances."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from ppmle import shrinkage
+from ppmle.arguments import critical_z
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.shrinkable.comparable import why_not_comparable
+from ppmle.bridge.shrinkable.covariances import Multivariate, free_covariances
+from ppmle.errors import DataError, ModelError, PpmleError
+from ppmle.inference.fit import Fit
+from ppmle.inference.solution.names import name_list
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.shrinkage.labels import Labels as ArrayLabels
+
+FEWEST_ENTRIES = 4
+_METHOD = "shrinkage_method"  # a dim of a saved group, where a model may have its own "method"
+_OPTIONS = ("methods", "target", "threshold")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Shrunk:
+    """By variable. `entries` places each array's estimates among the comparison's labels."""
+
+    arrays: Mapping[str, shrinkage.ShrinkageComparison] = field(default_factory=dict)
+    entries: Mapping[str, Indices] = field(default_factory=dict)
+    covariances: Mapping[str, shrinkage.CovarianceComparison] = field(default_factory=dict)
+    unlike: Mapping[str, str] = field(default_factory=dict)  # why an array was not shrunk unasked
+
+    def columns(self, size: int) -> dict[str, Floats]:
+        """Each method's values over all `size` entries, with NaN for those not shrunk."""
+        columns: dict[str, Floats] = {}
+        for name, found in self.arrays.items():
+            for key, values in found.columns.items():
+                columns.setdefault(key, np.full(size, np.nan))[self.entries[name]] = values
+        return columns
+
+    def risks(self) -> pd.DataFrame:
+        """SURE in total squared error: a row for each array, and a column for each method."""
+        rows = {name: found.risks()["sure"] for name, found in self.arrays.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
+
+    def draws(
+        self, labels: Labels, shape: tuple[int, int], seed: int, *, points: bool
+    ) -> dict[str, xr.DataTree]:
+        """Normals with empirical Bayes's intervals, and James-Stein's estimates if `points`."""
+        columns, values = self.columns(labels.size), {}
+        if "empirical_bayes" in columns:
+            ci_prob = next(iter(self.arrays.values())).ci_prob
+            centre = columns["empirical_bayes"]
+            sd = (columns["empirical_bayes_upper"] - centre) / critical_z(ci_prob)
+            noise = np.random.default_rng(seed).standard_normal((*shape, labels.size))
+            values["Empirical Bayes"] = centre + sd * noise
+        if points and "james_stein" in columns:
+            values["James-Stein"] = np.tile(columns["james_stein"], (*shape, 1))
+        index = {"chain": range(shape[0]), "draw": range(shape[1])}
+        sets = {k: labels.dataset(x, list(index))[list(self.arrays)] for k, x in values.items()}
+        return {
+            k: xr.DataTree.from_dict({"posterior": x.assign_coords(index)}) for k, x in sets.items()
+        }
+
+    def datasets(self, labels: Labels) -> dict[str, xr.Dataset]:
+        """The groups `shrinkage` and `covariances` of a saved comparison, where there are any."""
+        groups, columns = {}, self.columns(labels.size)
+        if self.arrays:
+            methods = list(self.risks().columns.drop("mle"))
+            stacked = labels.dataset(np.stack([columns[key] for key in methods]), [_METHOD])
+            groups["shrinkage"] = stacked[list(self.arrays)].assign_coords({_METHOD: methods})
+            for name, found in self.arrays.items():
+                groups["shrinkage"][name].attrs["verdict"] = found.verdict
+        if self.covariances:
+            matrices = [_matrices(name, found) for name, found in self.covariances.items()]
+            groups["covariances"] = xr.merge(matrices, join="outer", combine_attrs="drop_conflicts")
+        return groups
+
+
+def _matrices(name: str, found: shrinkage.CovarianceComparison) -> xr.Dataset:
+    columns = [str(x) for x in found.estimates["mle"].columns]
+    coords = {_METHOD: list(found.estimates), f"{name}_row": columns, f"{name}_column": columns}
+    values = np.stack(list(found.estimates.values()))
+    return xr.Dataset({name: (list(coords), values, {"verdict": found.verdict})}, coords)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Some entries of one variable, and the keywords of `shrinkage.compare` for them."""
+
+    entries: Indices
+    options: Mapping[str, Any]
+
+
+def read_shrink(shrink: Any, labels: Labels) -> dict[str, Asked] | None:
+    """The `shrink=` of `compare`, by variable. None leaves the choice to `shrink_fit`."""
+    if shrink is None or shrink is True:
+        return None
+    if shrink is False or (isinstance(shrink, list | tuple | dict) and not shrink):
+        return {}
+    asked: dict[str, Asked] = {}
+    pairs: Any = shrink.items() if isinstance(shrink, Mapping) else [(shrink, {})]
+    for names, options in pairs:
+        if not isinstance(options, Mapping) or set(options) - set(_OPTIONS):
+            raise ModelError(
+                f"shrink gives {options!r} for {names}. Give a dict with any of the keys "
+                f"{', '.join(_OPTIONS)}, such as {{'target': 0.0}}."
+            )
+        entries = pd.unique(labels.find(name_list(names, "shrink") or (), argument="shrink"))
+        owners = np.array(labels.owners)[entries]
+        for name in map(str, pd.unique(owners)):
+            if name in asked:
+                raise ModelError(f"shrink names {name} twice. Give its entries as one tuple.")
+            asked[name] = Asked(entries[owners == name], options)
+    return asked
+
+
+def read_truth(truth: Any, labels: Labels, model: pm.Model) -> Floats | None:
+    """A value for each of the labels' entries, NaN where none is given."""
+    if truth is None:
+        return None
+    if not isinstance(truth, Mapping):
+        raise ModelError(
+            f"truth is a {type(truth).__name__}. Give a dict of values by name, such as "
+            f"{{{labels.entries[0]!r}: 1.0}}."
+        )
+    values, like = np.full(labels.size, np.nan), labels.dataset(np.zeros(labels.size))
+    for key, value in truth.items():
+        name = str(getattr(key, "name", key))
+        if name in model.named_vars and name not in labels.shapes:
+            continue  # a bulky Deterministic, as a model file's TRUTH may hold
+        entries = labels.find(name, argument="truth")
+        template = like[name] if name in labels.shapes else xr.DataArray(0.0)
+        own = ArrayLabels.of(template, template.shape, name)
+        given = own.entries(value, f"truth[{name!r}]")
+        own.require(np.isfinite(given), given, f"truth[{name!r}]", "it must be finite")
+        values[entries] = given
+    return values if np.isfinite(values).any() else None
+
+
+def shrink_fit(
+    fit: Fit | None,
+    asked: Mapping[str, Asked] | None,
+    *,
+    labels: Labels,
+    compared: Indices,
+    truth: Floats | None,
+    cluster: Any,
+    ci_prob: float,
+    omitted: dict[str, str],
+) -> Shrunk:
+    """An option that cannot be meant raises. An array that the fit rules out is omitted."""
+    if fit is None:
+        omitted |= {
+            f"the shrinkage of {name}": "There is no MLE to shrink." for name in asked or ()
+        }
+        return Shrunk()
+    chosen, unlike = (asked, {}) if asked is not None else _comparable(fit, labels, compared)
+    arrays = {}
+    for name, one in chosen.items():
+        if name not in fit.density.quantities.labels.shapes:
+            omitted[f"the shrinkage of {name}"] = (
+                "It is a random effect, or made from one, so the model pools it already. "
+                "fit.effects.pooling sets that beside James-Stein."
+            )
+            continue
+        whole = np.array_equal(one.entries, labels.find(name))
+        names = name if whole else [labels.entries[i] for i in one.entries]
+        try:
+            y, errors = cast(Any, fit.shrink(names, _as_given, cluster=cluster))
+        except ModelError as error:
+            omitted[f"the shrinkage of {name}"] = str(error)
+            continue
+        known = None if truth is None else truth[one.entries].reshape(y.shape)
+        known = known if known is not None and np.isfinite(known).all() else None
+        try:
+            arrays[name] = shrinkage.compare(
+                y, **errors, **one.options, truth=known, ci_prob=ci_prob
+            )
+        except PpmleError as error:
+            if asked is not None:
+                raise type(error)(f"Cannot shrink {name}. {error}") from None
+            omitted[f"the shrinkage of {name}"] = str(error)
+    return Shrunk(
+        arrays=arrays,
+        entries={name: chosen[name].entries for name in arrays},
+        covariances={} if asked == {} else _covariances(fit, labels, truth, omitted),
+        unlike=unlike,
+    )
+
+
+def _as_given(y: Any, se: Any = None, *, cov: Any = None) -> tuple[Any, dict[str, Any]]:
+    return y, {"se": se, "cov": cov}
+
+
+def _comparable(
+    fit: Fit, labels: Labels, compared: Indices
+) -> tuple[dict[str, Asked], dict[str, str]]:
+    """The parameters to shrink unasked, and why other arrays as large are left alone."""
+    chosen, unlike = {}, {}
+    for name in fit.density.space.labels.shapes.keys() & labels.shapes.keys():
+        entries = labels.find(name)
+        if len(entries) < FEWEST_ENTRIES or not np.isin(entries, compared).any():
+            continue
+        if reason := why_not_comparable(fit.density, name):
+            unlike[name] = reason
+        else:
+            chosen[name] = Asked(entries, {})
+    return (
+        {name: chosen[name] for name in labels.shapes if name in chosen},
+        {name: unlike[name] for name in labels.shapes if name in unlike},
+    )
+
+
+def _covariances(
+    fit: Fit, labels: Labels, truth: Floats | None, omitted: dict[str, str]
+) -> dict[str, shrinkage.CovarianceComparison]:
+    estimate = fit.density.quantities.labels.split(fit.solution.reading.estimate[0])
+    known, found = {} if truth is None else labels.split(truth), {}
+    for one in free_covariances(fit.density, estimate):
+        try:
+            found[one.name] = shrinkage.compare_covariances(
+                pd.DataFrame(one.rows, columns=one.columns),
+                truth=_true_covariance(one, estimate, known),
+                assume_centred=one.centred,
+            )
+        except DataError as error:
+            omitted[f"the covariance estimators for {one.name}"] = str(error)
+    return found
+
+
+def _true_covariance(
+    one: Multivariate, estimate: Mapping[str, Floats], known: Mapping[str, Floats]
+) -> Floats | None:
+    """From a Deterministic that is this covariance, or else from the parameters behind it."""
+    if not known:
+        return None
+    if (fitted := one.covariance_at(estimate)) is not None:
+        for name, value in estimate.items():
+            same = value.shape == fitted.shape and np.allclose(value, fitted, rtol=1e-9, atol=0)
+            if same and np.isfinite(known.get(name, np.nan)).all():
+                return known[name]
+    return one.covariance_at(known)

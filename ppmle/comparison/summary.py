@@ -1,0 +1,251 @@
+"""Puts every method's numbers in one order of entries, and tabulates them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr
+
+from ppmle.arguments import critical_z
+from ppmle.bridge.model.labels import Labels
+from ppmle.comparison.shrinkage import Shrunk
+from ppmle.inference.fit import Fit
+from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.posterior.diagnostics import diagnostics
+
+_QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
+_BAND = 3.0  # standard errors: all 25 points stay inside about 95% of the time
+_MOST_DIAGNOSED = 500
+_AGREEING = 0.3  # standard errors of shift, plus the log of the ratio of spreads
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantiles:
+    """One entry's Q-Q plot, with the band in which chance alone would keep it."""
+
+    laplace: Floats
+    posterior: Floats
+    lower: Floats
+    upper: Floats
+
+    @property
+    def within(self) -> bool:
+        return bool(((self.lower <= self.posterior) & (self.posterior <= self.upper)).all())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lineup:
+    """Rows are the chosen `entries` of `labels`. A method that lacks a row has NaN there."""
+
+    labels: Labels
+    entries: Indices
+    mle: Fit | None
+    map: Fit | None
+    mle_laplace: Laplace | None
+    laplace: Laplace | None  # of the posterior
+    posterior: xr.Dataset | None
+    shrunk: Shrunk
+    truth: Floats | None  # for each of the labels' entries, NaN where it is not known
+    ci_prob: float
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.Index([self.labels.entries[i] for i in self.entries], name="parameter")
+
+    def positions(self, solution: Solution) -> Indices:
+        """Each row's entry among a solution's quantities, or -1."""
+        own, found = solution.density.quantities.labels, np.full(self.labels.size, -1)
+        for name in own.slices.keys() & self.labels.slices.keys():
+            found[self.labels.slices[name]] = np.arange(own.size)[own.slices[name]]
+        return found[self.entries]
+
+    def spread(self, solution: Solution, values: Floats) -> Floats:
+        """Values whose last axis runs over a solution's quantities, by row."""
+        positions = self.positions(solution)
+        return np.where(positions >= 0, values[..., positions], np.nan)
+
+    @cached_property
+    def draws(self) -> Floats | None:
+        """The posterior, of shape (chain, draw, rows)."""
+        if self.posterior is None:
+            return None
+        shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        values = np.full((*shape, self.labels.size), np.nan)
+        for name, place in self.labels.slices.items():
+            if name in self.posterior:
+                values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
+        return values[:, :, self.entries]
+
+    @property
+    def reference(self) -> Laplace | None:
+        """The approximation that the draws are held against."""
+        return self.laplace or self.mle_laplace
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        columns = self._point("mle", self.mle) | self._point("map", self.map)
+        normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
+        pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
+        columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
+        more = self.shrunk.columns(self.labels.size)
+        more |= {} if self.truth is None else {"truth": self.truth}
+        columns |= {name: values[self.entries] for name, values in more.items()}
+        table = pd.DataFrame(columns, self.index)
+        mixing = np.full((len(table), 3), np.nan)
+        if self.draws is not None:
+            rows = self._ranked(table)[:_MOST_DIAGNOSED]
+            mixing[rows] = diagnostics(self.draws[:, :, rows]).to_numpy()
+        table[["r_hat", "ess_bulk", "ess_tail"]] = mixing
+        return table
+
+    @cached_property
+    def losses(self) -> pd.DataFrame:
+        """Each method's squared error, summed over each variable's rows that have a true value."""
+        if self.truth is None:
+            return pd.DataFrame(index=pd.Index([], name="variable"))
+        table, owners = self.summary, np.array(self.labels.owners)[self.entries]
+        centres = table[["mle", "map", "laplace_mean", "posterior_mean"]]
+        centres = centres.rename(columns=lambda name: name.removesuffix("_mean"))
+        for key in self.shrunk.risks().columns.drop("mle", errors="ignore"):
+            # A method that shrinks part of an array leaves the rest at the MLE.
+            reached = table[key].notna().groupby(owners).transform("any")
+            centres[key] = np.where(table[key].isna() & reached, table["mle"], table[key])
+        known = table["truth"].notna().to_numpy()
+        errors = centres.sub(table["truth"].to_numpy(), axis=0)[known] ** 2
+        grouped = errors.groupby(pd.Index(owners[known], name="variable"), sort=False)
+        return grouped.sum().where(grouped.count().eq(grouped.size(), axis=0))
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """From the MLE to the posterior mean, in the MLE's standard errors."""
+        table = self.summary
+        se = table["mle_se"].where(table["mle_se"] > 0)
+        columns = {
+            "gap": table["posterior_mean"] - table["mle"],
+            "prior_pull": table["map"] - table["mle"],
+            "skew": table["posterior_mean"] - table["map"],
+            "mc_error": table["posterior_sd"] / np.sqrt(table["ess_bulk"]),
+        }
+        return pd.DataFrame(
+            {name: x.to_numpy() / se.to_numpy() for name, x in columns.items()}, self.index
+        )
+
+    @cached_property
+    def distances(self) -> pd.DataFrame:
+        """The largest gap between the draws' distribution function and the Laplace one."""
+        values = np.full((len(self.index), 2), np.nan)
+        for row in range(len(values)):
+            if (samples := self._samples(row)) is not None:
+                drawn, normal, size = samples
+                steps = np.arange(len(drawn) + 1) / len(drawn)
+                below = np.searchsorted(normal, drawn) / len(normal)
+                gap = np.maximum(steps[1:] - below, below - steps[:-1]).max()
+                values[row] = gap, 1.36 / np.sqrt(size)  # Kolmogorov's 95% point
+        return pd.DataFrame(values, self.index, ["distance", "distance_by_chance"])
+
+    def quantiles(self, row: int) -> Quantiles | None:
+        """The band follows the effective sample size, and so allows for autocorrelation."""
+        if (samples := self._samples(row)) is None:
+            return None
+        drawn, normal, size = samples
+        reach = _BAND * np.sqrt(_QQ_LEVELS * (1 - _QQ_LEVELS) / size)
+        lower, upper = (np.quantile(normal, np.clip(_QQ_LEVELS + k * reach, 0, 1)) for k in (-1, 1))
+        return Quantiles(
+            laplace=np.quantile(normal, _QQ_LEVELS),
+            posterior=np.quantile(drawn, _QQ_LEVELS),
+            lower=lower,
+            upper=upper,
+        )
+
+    def focus(self, count: int) -> Indices:
+        """The rows that matter most, in the model's order."""
+        return np.sort(self._ranking[np.isin(self._ranking, self.main_rows)][:count])
+
+    @cached_property
+    def fitted_rows(self) -> Indices:
+        """The rows that are functions of the likelihood's parameters."""
+        return np.flatnonzero(self.positions(self.mle.solution) >= 0 if self.mle else [])
+
+    @property
+    def main_rows(self) -> Indices:
+        """All but the group effects, unless there is nothing else."""
+        return self.fitted_rows if self.fitted_rows.size else np.arange(len(self.entries))
+
+    def tabled(self, count: int) -> Indices:
+        """Like `focus`, but with the constants too if there is room for all."""
+        return self.main_rows if len(self.main_rows) <= count else self.focus(count)
+
+    @cached_property
+    def _ranking(self) -> Indices:
+        return self._ranked(self.summary)
+
+    def _ranked(self, table: pd.DataFrame) -> Indices:
+        """Each variable's entry on which the methods differ most, then the rest by difference.
+
+        Entries with an MLE come before group effects, and constants and repeats are left out.
+        """
+        mle, se, mode, mean, sd = (
+            table[name].to_numpy()
+            for name in ("mle", "mle_se", "map", "posterior_mean", "posterior_sd")
+        )
+        with np.errstate(all="ignore"):
+            other = np.where(np.isnan(mean), mode, mean)
+            apart = np.nan_to_num(np.abs(other - mle) / se) + np.nan_to_num(np.abs(np.log(sd / se)))
+            apart += np.nan_to_num(np.abs(np.asarray(table.get("james_stein", mle)) - mle) / se)
+            # Where the methods agree, the estimates furthest from zero come first.
+            apart = np.where(apart > _AGREEING, apart, -1 / (1 + np.abs(mle / se)))
+            fitted = self.positions(self.mle.solution) >= 0 if self.mle else np.zeros(len(se), bool)
+            outlying = np.nan_to_num(np.abs(other - np.median(other)) / sd)
+            constant = (se == 0) | (sd <= 1e-14 * np.abs(mean))
+        score = pd.Series(np.where(fitted, np.where(se > 0, apart, np.inf), outlying))
+        owners = np.array(self.labels.owners)[self.entries]
+        leads = score.mask(constant).groupby(owners).rank(method="first", ascending=False) == 1
+        order = np.lexsort((-score, ~leads, ~fitted))
+        # The two halves of a symmetric matrix are one quantity.
+        drawn = table[["posterior_mean", "posterior_sd", "laplace_lower", "laplace_upper"]]
+        repeated = (drawn.duplicated() & drawn.notna().any(axis=1)).to_numpy()
+        return order[~(constant | repeated)[order]]
+
+    def _samples(self, row: int) -> tuple[Floats, Floats, float] | None:
+        """Sorted draws of both kinds, and their joint effective size."""
+        if self.draws is None or self.reference is None:
+            return None
+        entry, size = self._reference_positions[row], self._sizes[row]
+        if entry < 0 or not size > 0:
+            return None
+        drawn, normal = (
+            np.sort(self.draws[:, :, row].ravel()),
+            np.sort(self.reference.values[:, entry]),
+        )
+        return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / len(normal))
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self.summary[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy()
+
+    @cached_property
+    def _reference_positions(self) -> Indices:
+        assert self.reference is not None
+        return self.positions(self.reference.solution)
+
+    def _point(self, name: str, fit: Fit | None) -> dict[str, Floats]:
+        estimate = se = np.full(len(self.index), np.nan)
+        if fit is not None:
+            reading = fit.solution.reading
+            estimate, se = self.spread(fit.solution, np.stack([reading.estimate[0], reading.se[0]]))
+        reach = critical_z(self.ci_prob) * se
+        limits = {f"{name}_lower": estimate - reach, f"{name}_upper": estimate + reach}
+        return {name: estimate, f"{name}_se": se} | (limits if name == "mle" else {})
+
+    def _moments(self, name: str, values: Floats | None) -> dict[str, Floats]:
+        values = np.full((1, len(self.index)), np.nan) if values is None else values
+        with np.errstate(all="ignore"):
+            limits = np.quantile(values, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2], axis=0)
+            columns = values.mean(axis=0), values.std(axis=0), *limits
+        return {
+            f"{name}_{k}": x for k, x in zip(("mean", "sd", "lower", "upper"), columns, strict=True)
+        }

@@ -1,0 +1,1 @@
+"""Null hypotheses and their tests."""

@@ -1,0 +1,284 @@
+"""Wald, likelihood-ratio and score tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppmle.arguments import check_choice, check_count
+from ppmle.errors import DataError, ModelError
+from ppmle.inference.hypotheses.null import Null
+from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.covariance import (
+    covariance,
+    information,
+    inverse_root,
+    regular_basis,
+    score_variance,
+    settle_kind,
+)
+from ppmle.inference.information.expected import find_blocks
+from ppmle.inference.information.firth import Penalised
+from ppmle.inference.information.scores import square_root
+from ppmle.inference.intervals.limits import HigherMaximum
+from ppmle.inference.resampling.refit import interior_point, refit
+from ppmle.inference.resampling.replicates import Replicates, simulated_batches
+from ppmle.inference.solution.estimates import State, read
+from ppmle.inference.solution.solve import Solution, solve
+from ppmle.numerics.objective import Floats
+from ppmle.progress import progress
+
+_NAMES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """Whether to simulate a p-value (None: only where a chi-square is wrong), and how."""
+
+    wanted: bool | None
+    reps: int
+    random_seed: Any
+    progressbar: bool
+
+    def __post_init__(self) -> None:
+        check_choice("simulate", self.wanted, (None, True, False))
+        check_count("reps", self.reps, 19)
+
+    def run(self, truth: Solution, statistic: Callable[[Replicates], Floats]) -> Floats:
+        """The statistic of each data set that is drawn from `truth`."""
+        rng, parts = np.random.default_rng(self.random_seed), []
+        with progress("Simulating", self.reps, self.progressbar) as advance:
+            for batch in simulated_batches(truth.density, truth.point, self.reps, rng):
+                with np.errstate(all="ignore"):
+                    parts.append(statistic(batch))
+                advance(batch.count)
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _Statistic:
+    """Its value in the data, and how to compute it in replicates, if that can be done."""
+
+    value: float
+    replicated: Callable[[Replicates], Floats] | None
+    notes: tuple[str, ...] = ()
+    regular: bool = False  # it follows a chi-square whatever the fit's status
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """A fit, and the same under a hypothesis."""
+
+    null: Null
+    watch: bool
+
+    @property
+    def full(self) -> Solution:
+        return self.null.solution
+
+    @cached_property
+    def restricted(self) -> Solution:
+        density, start, fixed = self.full.density, interior_point(self.full), self.null.fixed
+        if self.on_edge and self.null.rules_out_the_data():
+            raise _Impossible
+        try:
+            restricted = solve(density, start, fixed)
+        except (DataError, ModelError):
+            point = self.null.meet(start, self.null.values)[0]
+            if np.isfinite(density.objective().value(point[None])[0]):
+                raise
+            raise _Impossible from None
+        if restricted.maxima.unbounded[0]:
+            raise ModelError(f"The likelihood is unbounded under {self.null.text}.")
+        if self.watch and restricted.maxima.value[0] > self.full.maxima.value[0] + 1e-3:
+            raise HigherMaximum(restricted.point)
+        return restricted
+
+    @property
+    def on_edge(self) -> bool:
+        return bool(self.null.inward.any())
+
+    @cached_property
+    def loses_parameters(self) -> bool:
+        """Whether the hypothesis leaves some parameter with no effect on the likelihood."""
+        lost, own = (
+            np.sum((x.reading.state[0] == State.UNDETERMINED) & x.density.parameters)
+            for x in (self.restricted, self.full)
+        )
+        return bool(lost > own)
+
+    def irregularity(self, fitted_under_null: bool) -> str | None:
+        """Why the statistic does not follow a chi-square, if it does not."""
+        if self.on_edge:
+            return "the hypothesis lies on the boundary of the parameters"
+        if self.full.status not in ("ok", "not_identified"):
+            return f"the fit's status is {self.full.status!r}"
+        if fitted_under_null and self.loses_parameters:
+            return "some parameters are not identified under the hypothesis"
+        if fitted_under_null and self.restricted.status not in ("ok", "not_identified"):
+            return f"the fit under the hypothesis has status {self.restricted.status!r}"
+        return None
+
+
+def run_test(
+    null: Null, method: str, kind: str | None, cluster: Any, simulation: Simulation, watch: bool
+) -> Test:
+    """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
+    check_choice("method", method, tuple(_NAMES))
+    if null.solution.maxima.unbounded[0]:
+        raise ModelError("The likelihood is unbounded, so nothing can be tested against it.")
+    if (null.solution.reading.state[0, null.entries] == State.UNDETERMINED).any() and (
+        null.solution.status == "not_identified"
+    ):
+        raise ModelError(f"The data do not identify {null.text}, so it cannot be tested.")
+    try:
+        return _calibrated(_Problem(null, watch), method, kind, cluster, simulation)
+    except _Impossible:
+        note = "The data are impossible under the hypothesis."
+        return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
+
+
+def _calibrated(
+    problem: _Problem, method: str, kind: str | None, cluster: Any, simulation: Simulation
+) -> Test:
+    null, name, df = problem.null, _NAMES[method], len(problem.null.entries)
+    statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, kind, cluster)
+    reason = None if statistic.regular else problem.irregularity(method != "wald")
+    notes = statistic.notes
+    if not (reason is not None if simulation.wanted is None else simulation.wanted):
+        notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
+        return Test.from_chi_square(name, null.text, statistic.value, df, notes)
+    try:
+        if statistic.replicated is None:
+            raise ModelError(f"That cannot be done with kind={settle_kind(kind, cluster)!r}.")
+        simulated = simulation.run(problem.restricted, statistic.replicated)
+    except ModelError as error:
+        why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
+        raise ModelError(
+            f"The p-value {why}. {error} simulate=False reads it from the chi-square regardless."
+        ) from error
+    notes += (f"The p-value is simulated because {reason}.",) if reason else ()
+    return Test.from_simulation(name, null.text, statistic.value, df, simulated, notes)
+
+
+class _Impossible(Exception):
+    """No parameters that meet the hypothesis give the data any probability."""
+
+
+def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
+    if kind is not None or cluster is not None:
+        raise ModelError(
+            "The likelihood ratio uses no information matrix, so it takes no kind or cluster. "
+            "Use method='wald' or method='score'."
+        )
+    full, restricted = problem.full, problem.restricted
+
+    def replicated(batch: Replicates) -> Floats:
+        held = refit(restricted, batch, value_only=True)
+        if problem.on_edge or problem.loses_parameters or restricted.maxima.runoff.any():
+            best = highest(full, batch, scattered=problem.loses_parameters)
+        else:
+            best = refit(full, batch, held.point, value_only=True).supremum
+        return 2 * np.maximum(best - held.supremum, 0)
+
+    penalised = isinstance(full.density, Penalised)
+    notes = ("Both log-likelihoods include Firth's penalty.",) if penalised else ()
+    return _Statistic(
+        2 * max(full.maxima.value[0] - restricted.maxima.value[0], 0), replicated, notes
+    )
+
+
+def highest(solution: Solution, batch: Replicates, *, scattered: bool) -> Floats:
+    """Each replicate's greatest log-likelihood, spikes aside, from several starts if asked."""
+    rng, start = np.random.default_rng(0), interior_point(solution)
+    shifts = [0.0, *(rng.standard_normal((4, start.size)) if scattered else ())]
+    fits = [refit(solution, batch, start + shift, value_only=True) for shift in shifts]
+    # A climb that is still creeping along a ridge has nearly all of its height.
+    values = [np.where(m.unbounded | ~np.isfinite(m.value), np.nan, m.value) for m in fits]
+    return np.fmax.reduce(values)
+
+
+def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
+    kind, full, null = settle_kind(kind, cluster), problem.full, problem.null
+    found = covariance(full, kind, cluster)
+    factor = found.factor(full)[null.entries]
+    if not np.isfinite(factor).all():
+        raise ModelError(
+            f"There is no standard error for {null.text} (the fit's status is {full.status!r}), "
+            "so there is no Wald test. Use method='lr'."
+        )
+
+    def replicated(batch: Replicates) -> Floats:
+        maxima = refit(full, batch)
+        reading = read(full.density.quantities, maxima)
+        gaps = reading.estimate[:, null.entries] - null.values
+        values = _quadratic_form(gaps, reading.slopes[:, null.entries] @ maxima.root)
+        # With no standard error, on the edge or at infinity, Wald's test cannot reject.
+        return np.where(maxima.found, np.nan_to_num(values), np.nan)
+
+    gap = full.reading.estimate[:, null.entries] - null.values
+    value = _checked(_quadratic_form(gap, factor[None])[0], found.description)
+    plain = kind == "observed" and not isinstance(full.density, Penalised)
+    if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
+        return _Statistic(value, None, (f"Covariance: {found.description}.",), regular=True)
+    notes = () if kind == "observed" else (f"Covariance: {found.description}.",)
+    return _Statistic(value, replicated if plain else None, notes)
+
+
+def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
+    full, null, density = problem.full, problem.null, problem.full.density
+    settle_kind(kind, cluster)
+    if problem.on_edge or problem.restricted.status not in ("ok", "not_identified"):
+        raise ModelError(
+            f"The likelihood has no regular derivatives under {null.text}, as on a boundary or at "
+            "a jump, so there is no score test. Use method='lr'."
+        )
+    restricted, point = problem.restricted, problem.restricted.point
+    smooth = full.status in ("ok", "not_identified")
+    basis = regular_basis(full) if smooth else np.eye(point.size)[:, full.free]
+    basis = full.hold(density.objective(), point[None]).objective.tangent(point[None], basis[None])[
+        0
+    ]
+    exact = kind == "observed" or find_blocks(density, point) is not None
+    default = "expected" if exact else "observed"
+    kind = settle_kind(kind, cluster, default)
+    found = information(density, point, basis, default if kind == "sandwich" else kind)
+    inverse = inverse_root(found)
+    # One Newton step from the restricted maximum, as a change in the restricted quantities.
+    factor = density.quantities.slopes(point[None])[1][0, null.entries] @ basis @ inverse
+    step = factor @ inverse.T
+    if kind == "sandwich":
+        found = score_variance(density, point, basis, cluster)
+        factor = step @ square_root(found.matrix)
+
+    def statistics(gradients: Floats) -> Floats:
+        return _quadratic_form(gradients @ basis @ step.T, factor[None])
+
+    def replicated(batch: Replicates) -> Floats:
+        maxima = refit(restricted, batch)
+        return np.where(maxima.found, statistics(batch.objective.ascent(maxima.point)[1]), np.nan)
+
+    value = _checked(statistics(density.objective().ascent(point[None])[1])[0], found.description)
+    notes = (f"Information: {found.description}.",)
+    return _Statistic(value, None if kind == "sandwich" else replicated, notes)
+
+
+def _quadratic_form(gaps: Floats, factors: Floats) -> Floats:
+    """gap' (F F')^-1 gap for each problem, or NaN where F F' has no inverse."""
+    with np.errstate(all="ignore"):
+        scale = np.linalg.norm(factors, axis=2)
+        unit = np.nan_to_num(factors / scale[:, :, None])
+        values, vectors = np.linalg.eigh(unit @ unit.transpose(0, 2, 1))
+        form = (((gaps / scale)[:, None] @ vectors)[:, 0] ** 2 / values).sum(axis=1)
+    return np.where(values[:, 0] > 1e-12, form, np.nan)
+
+
+def _checked(value: float, description: str) -> float:
+    if np.isnan(value):
+        raise ModelError(
+            f"The covariance of the restrictions ({description}) is singular, as when there are "
+            "no more clusters than restrictions. Test fewer at once, or use method='lr'."
+        )
+    return value

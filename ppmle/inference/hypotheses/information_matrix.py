@@ -1,0 +1,63 @@
+"""White's information-matrix test, with its p-value simulated from the fitted model."""
+
+import numpy as np
+
+from ppmle.errors import ModelError
+from ppmle.inference.hypotheses.classical import Simulation
+from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.firth import Penalised
+from ppmle.inference.information.scores import Units, score_products
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.replicates import Replicates
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Floats
+
+
+def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
+    """If the model is right, the variance of the score equals the observed information.
+
+    The statistic is the sum of squared logarithms of the ratios between the two, along their
+    common axes. It does not depend on how the parameters are declared.
+    """
+    density = solution.density
+    Units.of(density, "The information-matrix test")
+    if solution.status not in ("ok", "not_identified") or isinstance(density, Penalised):
+        seen = "is penalised" if solution.status == "ok" else f"has status {solution.status!r}"
+        raise ModelError(f"The information-matrix test needs a regular MLE, and this fit {seen}.")
+    rank = int(solution.root.any(axis=0).sum())
+
+    def ratios(products: Floats) -> np.ndarray:
+        return np.linalg.eigvalsh(np.nan_to_num(products))[:, ::-1][:, :rank]
+
+    def replicated(batch: Replicates) -> Floats:
+        maxima = refit(solution, batch)
+        alike = maxima.found & (maxima.root.any(axis=1).sum(axis=1) == rank)
+        roots = np.where((alike & ~maxima.runoff.any(axis=1))[:, None, None], maxima.root, np.nan)
+        products = score_products(density, maxima.point, roots, batch.data, batch.batched)
+        return np.where(np.isfinite(products).all(axis=(1, 2)), _size(ratios(products)), np.nan)
+
+    own = ratios(score_products(density, solution.maxima.point, solution.maxima.root))
+    if not rank or own.max() < 1e-8:
+        raise ModelError(
+            "Every observation's score is zero, because the model fits each one exactly. The "
+            "information-matrix test needs more observations than parameters."
+        )
+    if np.allclose(own, 1, rtol=0, atol=1e-7):
+        raise ModelError(
+            "The model can match the outcomes' whole distribution, as a single probability can. "
+            "The information matrices then agree on any data, and there is nothing to test."
+        )
+    low, high = np.sqrt(np.maximum([own.min(), own.max()], 0))
+    note = (
+        "Over all combinations of the parameters, sandwich standard errors are "
+        f"{low:.2f} to {high:.2f} times the model's own."
+    )
+    simulated = simulation.run(solution, replicated)
+    return Test.from_simulation(
+        "Information-matrix test", "the model", _size(own)[0], None, simulated, (note,)
+    )
+
+
+def _size(ratios: Floats) -> Floats:
+    # A parameter that fits its only observation exactly has a ratio of zero, in every replicate.
+    return (np.log(np.maximum(ratios, 1e-6)) ** 2).sum(axis=1)

@@ -1,0 +1,222 @@
+"""Reads a hypothesis as quantities that are held at given values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppmle.bridge.model.labels import Labels
+from ppmle.errors import ModelError
+from ppmle.inference.intervals.limits import profile_at
+from ppmle.inference.resampling.refit import generic_point
+from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.derived import Formula, with_bulk, with_formula
+from ppmle.inference.solution.expressions import Expression
+from ppmle.inference.solution.solve import Solution
+from ppmle.naming import listed
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.restricted import choose_pivots
+
+type Hypothesis = Mapping[str, Any] | str | Sequence[str] | Callable[[dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Null:
+    """`entries` of the solution's quantities take `values`. None follows from the others."""
+
+    solution: Solution
+    entries: Indices
+    values: Floats
+    text: str
+
+    @classmethod
+    def parse(cls, solution: Solution, hypothesis: Hypothesis) -> "Null":
+        solution, entries, values, text = _read(solution, hypothesis)
+        start = generic_point(solution)
+        kept = _independent(solution, start, entries)
+        if not kept:
+            raise ModelError(
+                f"The hypothesis {text} restricts nothing that is free to vary: it is about what "
+                "fixed= holds, or it is constant or undefined near the estimate."
+            )
+        null = cls(solution, entries[kept], values[kept], text)
+        point, reached = null.meet(start, null.values)
+        found = solution.density.quantities.values(point[None])[0, entries]
+        if not reached or not np.allclose(found, values, rtol=1e-6, atol=1e-8):
+            raise ModelError(
+                f"No parameter values were found that meet the hypothesis {text}: it lies outside "
+                "the support, or contradicts itself or fixed=."
+            )
+        return null
+
+    @property
+    def fixed(self) -> Fixed:
+        """All that a fit under the hypothesis holds."""
+        entries, values = self.solution.fixed.beside(self.entries[None], self._inside(1e-11)[None])
+        return Fixed(entries[0], values[0])
+
+    def meet(self, start: Floats, values: Floats) -> tuple[Floats, bool]:
+        """A point near `start` that gives the entries these values, and whether it does."""
+        objective = self.solution.density.objective()
+        with np.errstate(all="ignore"):
+            held = self.solution.hold(objective, start[None], self.entries[None], values[None])
+        return held.starts[0], bool(held.reached[0])
+
+    @cached_property
+    def inward(self) -> Floats:
+        """For each restriction, the side on which the support lies if it is on the edge, or 0."""
+        start = generic_point(self.solution)
+        possible = np.isfinite(self._height(start, self.values))
+        nudges = np.diag(np.where(self.values == 0, 1e-9, 1e-6 * np.abs(self.values)))
+
+        def inside(values: Floats) -> bool:
+            height = self._height(start, values)
+            return not np.isnan(height) and (np.isfinite(height) or not possible)
+
+        return np.array([inside(self.values + x) * 1.0 - inside(self.values - x) for x in nudges])
+
+    def rules_out_the_data(self) -> bool:
+        """Whether the profile falls without limit on the way to the edge."""
+        values = np.array([self._inside(share) for share in (1e-5, 1e-7, 1e-9)])
+        drops = profile_at(self.solution, np.tile(self.entries, (3, 1)), values, watch=False)
+        with np.errstate(invalid="ignore"):
+            first, second = np.diff(drops)
+        return bool(second > max(1, first / 2))
+
+    def _inside(self, share: float) -> Floats:
+        """No point reaches an edge, so a value there is held this share of the way back."""
+        typical = self.solution.density.quantities.values(generic_point(self.solution)[None])
+        return self.values + share * self.inward * np.abs(typical[0, self.entries] - self.values)
+
+    def _height(self, start: Floats, values: Floats) -> float:
+        """The likelihood at a point with these values; NaN if there is none."""
+        point, reached = self.meet(start, values)
+        value = self.solution.density.objective().value(point[None])[0]
+        return np.nan if not reached else -np.inf if np.isnan(value) else float(value)
+
+
+def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices, Floats, str]:
+    if isinstance(hypothesis, Mapping) and hypothesis:
+        solution = _covering(solution, [getattr(key, "name", key) for key in hypothesis])
+        given = Fixed.parse(solution.density, hypothesis, "hypothesis")
+        names = solution.density.quantities.labels.entries
+        pairs = zip(given.entries, given.values, strict=True)
+        return (
+            solution,
+            given.entries,
+            given.values,
+            listed(f"{names[i]} = {x:g}" for i, x in pairs),
+        )
+    if callable(hypothesis):
+        formula, count = _from_function(solution, hypothesis)
+        name = getattr(hypothesis, "__name__", "<lambda>")
+        text = f"{'the function' if name == '<lambda>' else name} = 0"
+    else:
+        texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+        if (
+            not isinstance(texts, Sequence)
+            or not texts
+            or not all(isinstance(x, str) for x in texts)
+        ):
+            raise ModelError(
+                f"hypothesis is {hypothesis!r}. Give values, as in {{'beta[1]': 0}}; equations, as "
+                "in 'beta[1] = beta[2]'; or a function of the parameters that is zero under it."
+            )
+        solution = _covering(solution, texts)
+        parts = [Expression(x, solution.density.quantities.labels, "hypothesis") for x in texts]
+        formula, count = _stacked(parts), sum(part.size for part in parts)
+        pairs_ = zip(texts, parts, strict=True)
+        text = listed(x if part.is_equation else f"{x} = 0" for x, part in pairs_)
+        plain = [found for part in parts if (found := part.plain())]
+        if len(plain) == len(parts):
+            values = np.concatenate([np.full(len(entries), x) for entries, x in plain])
+            return solution, np.concatenate([entries for entries, _ in plain]), values, text
+    first = solution.density.quantities.labels.size
+    names = [f"restriction {i + 1} of the hypothesis" for i in range(count)]
+    return with_formula(solution, names, formula), first + np.arange(count), np.zeros(count), text
+
+
+def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solution:
+    """The solution, with a further scalar quantity for each name."""
+    if not isinstance(expressions, Mapping) or not expressions:
+        raise ModelError(f"derive takes a dict such as {{'ratio': 'a / b'}}, not {expressions!r}.")
+    for name, text in expressions.items():
+        solution = _covering(solution, [text])
+        labels = solution.density.quantities.labels
+        if (
+            name in labels.shapes
+            or name in labels.coords
+            or name in solution.density.bulk.labels.shapes
+        ):
+            raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
+        part = Expression(str(text), labels, f"{name} =")
+        if part.size != 1 or part.is_equation:
+            raise ModelError(f"{name} = {text!r} must be one number, not an array or an equation.")
+        solution = with_formula(solution, [name], part)
+    return solution
+
+
+def _covering(solution: Solution, texts: Sequence[Any]) -> Solution:
+    return with_bulk(solution) if names_bulk(solution, texts) else solution
+
+
+def names_bulk(solution: Solution, texts: Sequence[Any]) -> bool:
+    """Whether any of the texts might name a Deterministic with an entry for each row."""
+    bulky = solution.density.bulk.labels.shapes
+    words = {word for text in texts for word in (str(text).partition("[")[0], *_words(str(text)))}
+    return not words.isdisjoint(bulky)
+
+
+def _words(text: str) -> list[str]:
+    return "".join(x if x.isalnum() or x in "_:" else " " for x in text).split()
+
+
+def _stacked(parts: Sequence[Expression]) -> Formula:
+    """All the entries of these expressions, end to end."""
+    return lambda quantities: np.concatenate([part(quantities) for part in parts], axis=-1)
+
+
+def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Formula, int]:
+    labels: Labels = solution.density.quantities.labels
+
+    def one(quantities: np.ndarray) -> np.ndarray:
+        return np.ravel(np.asarray(function(labels.split(quantities))))
+
+    try:
+        example = one(solution.density.quantities.values(solution.maxima.point)[0])
+    except KeyError as error:
+        raise ModelError(
+            f"The hypothesis asked for {error}, and is given {listed(labels.shapes)}: a dict with "
+            "a NumPy array for each variable."
+        ) from error
+    if example.dtype.kind != "f":
+        raise ModelError(
+            f"The hypothesis returned {example!r}. It must return numbers that are zero when it "
+            "holds: write a - b, not a == b."
+        )
+
+    def formula(quantities: np.ndarray) -> np.ndarray:
+        rows = [one(row) for row in quantities.reshape(-1, labels.size)]
+        return np.reshape(rows, (*quantities.shape[:-1], example.size))
+
+    return formula, example.size
+
+
+def _independent(solution: Solution, point: Floats, entries: Indices) -> list[int]:
+    """The restrictions that do not follow from earlier ones, as a zero-sum array's last does."""
+    slopes = solution.density.quantities.slopes(point[None])[1][0]
+    se = np.linalg.norm(solution.root, axis=1)
+    scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
+
+    def free_of_each_other(chosen: list[int]) -> bool:
+        rows = np.concatenate([solution.fixed.entries, entries[chosen]])
+        return choose_pivots(slopes[rows], scales) is not None
+
+    if free_of_each_other(everything := list(range(len(entries)))):
+        return everything
+    kept: list[int] = []
+    for i in everything:
+        kept += [i] if free_of_each_other([*kept, i]) else []
+    return kept

@@ -1,0 +1,1 @@
+"""Scores, the kinds of information, and the covariances that they give."""

@@ -1,0 +1,156 @@
+"""The covariance of the estimates, from each kind of information."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppmle.arguments import check_choice
+from ppmle.bridge.density.density import Density
+from ppmle.errors import ModelError
+from ppmle.inference.information.expected import expected_information
+from ppmle.inference.information.firth import Penalised
+from ppmle.inference.information.scores import (
+    Units,
+    cluster_codes,
+    cluster_totals,
+    score_products,
+    square_root,
+    unit_scores,
+)
+from ppmle.inference.resampling.refit import has_jump
+from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Floats
+from ppmle.numerics.optimise.shor import axis_scales
+
+KINDS = ("observed", "expected", "opg", "sandwich")
+_HOW = {"exact": "summed exactly", "quadrature": "by quadrature"}
+
+
+@dataclass(frozen=True)
+class Information:
+    """A matrix along some basis, and how it was obtained."""
+
+    matrix: Floats
+    description: str
+    error: Floats | None = None  # of each entry, where it was simulated
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """`root @ root.T` on the unconstrained scale."""
+
+    root: Floats
+    description: str
+    relative_error: float = 0.0  # Monte Carlo error of a standard error, as a share of it
+    spans_kinks: bool = False
+
+    def factor(self, solution: Solution) -> Floats:
+        """For each quantity a row, whose products are the covariances. NaN where there is none."""
+        slopes = solution.reading.slopes[0]
+        if self.spans_kinks:
+            smooth = np.zeros_like(solution.maxima.pinned)
+            maxima = replace(solution.maxima, pinned=smooth, entangled=smooth)
+            slopes = np.where(slopes == 0, 0.0, read(solution.density.quantities, maxima).slopes[0])
+        factor = slopes @ self.root
+        # Scores that are all zero, as for a mean with one observation, say nothing of its spread.
+        factor[np.linalg.norm(factor, axis=1) < 1e-5 * solution.reading.se[0]] = np.nan
+        return factor
+
+    def errors(self, solution: Solution) -> Floats:
+        """Each quantity's standard error."""
+        return np.linalg.norm(self.factor(solution), axis=1)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"information": self.description, "relative_mcse": self.relative_error}
+
+
+def settle_kind(kind: str | None, cluster: Any, default: str = "observed") -> str:
+    """The kind that is meant: clusters imply the sandwich, and suit no other."""
+    kind = kind if kind is not None else default if cluster is None else "sandwich"
+    check_choice("kind", kind, KINDS)
+    if cluster is not None and kind != "sandwich":
+        raise ModelError(f"cluster needs kind='sandwich', and kind is {kind!r}.")
+    return kind
+
+
+def covariance(solution: Solution, kind: str, cluster: Any = None) -> Covariance:
+    """Along the directions in which the maximum is regular."""
+    density, point = solution.density, solution.point
+    if kind == "observed" and not isinstance(density, Penalised):
+        return Covariance(solution.root, "observed information")
+    basis = regular_basis(solution)
+    # A kink has no curvature, but the score still has a variance.
+    kinked = kind in ("expected", "opg") and solution.status == "nonregular"
+    if kinked := kinked and not has_jump(solution):
+        held = solution.hold(density.objective(), point[None])
+        scales = axis_scales(held.objective, point[None], solution.maxima.value)[0]
+        basis = held.objective.tangent(point[None], np.diag(scales)[None])[0][:, solution.free]
+    if not basis.shape[1] or solution.maxima.unbounded[0]:
+        return Covariance(np.full((point.size, 1), np.nan if basis.size else 0.0), "no information")
+    if kind == "sandwich":
+        meat, bread = score_variance(density, point, basis, cluster), np.eye(basis.shape[1])
+        if isinstance(density, Penalised):
+            bread = np.linalg.inv(information(density, point, basis, "observed").matrix)
+        return Covariance(basis @ bread @ square_root(meat.matrix), meat.description)
+    found = information(density, point, basis, kind)
+    inverse = inverse_root(found)
+    error = 0.0
+    if found.error is not None:
+        shares = (inverse @ inverse.T) ** 2
+        errors = np.sqrt(np.diagonal(shares @ found.error**2 @ shares) / np.diagonal(shares) / 2)
+        error = float(errors.max())
+    description = found.description + (f" (error of an SE: {error:.1%})" if error > 5e-4 else "")
+    return Covariance(basis @ inverse, description, error, kinked)
+
+
+def regular_basis(solution: Solution) -> Floats:
+    """Directions of one standard error each, leaving out those that are held or irregular."""
+    return solution.root[:, solution.root.any(axis=0)]
+
+
+def information(density: Density, point: Floats, basis: Floats, kind: str) -> Information:
+    """The likelihood's observed, expected or outer-product information at any point."""
+    if kind == "opg":
+        Units.of(density, "The outer product of scores")
+        matrix = score_products(density, point[None], basis[None])[0]
+        return Information(matrix, "outer product of the scores")
+    plain = density.unpenalised if isinstance(density, Penalised) else density
+    if kind == "expected":
+        mean = expected_information(plain, point, basis=basis)
+        if mean.method == "simulation":
+            return Information(mean.value, "expected information, simulated", mean.error)
+        return Information(mean.value, f"expected information, {_HOW[mean.method]}")
+    size = basis.shape[1]
+    square = np.pad(basis, [(0, 0), (0, point.size - size)])
+    hessian = plain.objective().derivatives(point[None], square[None])[2][0]
+    return Information(-hessian[:size, :size], "observed information")
+
+
+def score_variance(density: Density, point: Floats, basis: Floats, cluster: Any) -> Information:
+    """The filling of the sandwich."""
+    units = Units.of(density, "The sandwich")
+    if cluster is None:
+        return Information(score_products(density, point[None], basis[None])[0], "sandwich")
+    codes = cluster_codes(density, cluster)
+    totals = cluster_totals(unit_scores(density, point, basis), units.weights(density), codes)
+    count = len(totals)
+    return Information(count / (count - 1) * totals.T @ totals, f"sandwich, {count:,} clusters")
+
+
+def inverse_root(found: Information) -> Floats:
+    """A factor of the inverse. A matrix that has none is refused, never repaired."""
+    with np.errstate(all="ignore"):
+        scale = np.sqrt(np.diagonal(found.matrix))
+        scaled = found.matrix / scale / scale[:, None]
+    if np.isfinite(scaled).all() and scale.min() > 1e-7 * min(scale.max(), 1.0):
+        values, vectors = np.linalg.eigh(scaled)
+        if values.min() > 1e-11:
+            return vectors / np.sqrt(values) / scale[:, None]
+    raise ModelError(
+        f"The {found.description} is not positive definite here, so it has no inverse: too few "
+        "observations bear on some parameter, or the point is far from the maximum. Use another "
+        "kind of information, or the likelihood ratio."
+    )

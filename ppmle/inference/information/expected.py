@@ -1,0 +1,318 @@
+"""Means over the data that a model could give: its expected information and log-likelihood.
+
+They are sums or quadratures where each observation is one number, and simulated elsewhere.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data, Kernel
+from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.bridge.simulation.responses import draw_responses
+from ppmle.errors import ModelError
+from ppmle.inference.information.scores import Units, by_any_route, directional, unit_scores
+from ppmle.inference.resampling.replicates import limited_by_outcome, simulated_batches
+from ppmle.numerics.objective import Floats
+from ppmle.numerics.quadrature import Rule, find_rule
+
+_REPS = 4000
+_MOST_BRANCHES = 64  # values of an observed variable that feeds another
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A mean, and its Monte Carlo standard error: zero unless it was simulated."""
+
+    value: Floats
+    error: Floats
+    method: Literal["exact", "quadrature", "simulation"]
+
+
+class Block(NamedTuple):
+    """A rule for one observed variable, given the values in `data` of any that feed it."""
+
+    position: int
+    data: Data
+    rule: Rule
+    chance: Floats  # of those values, for each observation
+
+    def weights(self, weighted: bool = True) -> Floats:
+        """What each observation counts for."""
+        weight, shape = self.data.weights[self.position], self.data.responses[self.position].shape
+        if weight is None or not weighted:
+            return self.chance
+        return self.chance * np.broadcast_to(weight, shape).ravel()
+
+
+def expected_information(
+    density: Density, point: Floats, *, basis: Floats | None = None, by_row: bool = False
+) -> Expected:
+    """Fisher's information of all the data at an unconstrained point, along `basis`.
+
+    `by_row` gives a matrix for each row of the data instead, without its weight.
+    """
+    basis = np.eye(point.size) if basis is None else basis
+    if by_row and density.rows is None:
+        raise ModelError("The observations are not independent rows, so no row has information.")
+    total: Any = 0.0
+    exact, simulated = True, _simulated_by_row if by_row else _simulated_information
+    if not _has_plain_numbers(density):
+        return simulated(density, point, basis)
+    for data in [density.data] if by_row else density.in_pieces():
+        if (blocks := _all_blocks(density.kernel, point, data)) is None:
+            return simulated(density, point, basis)
+        exact &= _method(blocks) == "exact"
+        for block in blocks:
+            products = _block_information(density, block, point, basis, by_row)
+            if by_row and len(products) % (rows := density.rows or 1) == 0:
+                products = products.reshape(rows, -1, *products.shape[1:]).sum(axis=1)
+            elif by_row:
+                continue  # a variable that does not follow the rows
+            total = total + products
+    return Expected(total, np.zeros_like(total), "exact" if exact else "quadrature")
+
+
+def expected_loglik(
+    density: Density, point: Floats, others: Floats, *, relative: bool = False
+) -> Expected:
+    """The mean log-likelihood at each of `others`, of data that come from `point`.
+
+    `relative` subtracts that at `point` itself, which leaves minus the KL divergence.
+    """
+    blocks = find_blocks(density, point)
+    if blocks is None:
+        return _simulated_loglik(density, point, others, relative)
+    total = np.zeros(len(others))
+    with np.errstate(invalid="ignore"):
+        for block in blocks:
+            at = partial(log_densities, density.kernel, block.position, jax.device_put(block.data))
+            own = at(point, block.rule.nodes)
+            mass = np.where(np.isfinite(own), np.exp(own), 0) * block.rule.widths * block.weights()
+            for j, other in enumerate(others):
+                values = np.nan_to_num(at(other, block.rule.nodes), nan=-np.inf, neginf=-np.inf)
+                counted = mass > np.where(np.isfinite(values), 0, 1e-25)
+                total[j] += (mass * (values - own if relative else values))[counted].sum()
+    return Expected(total, np.zeros_like(total), _method(blocks))
+
+
+def find_blocks(density: Density, point: Floats) -> list[Block] | None:
+    """Rules that cover all possible data, or None where the observations are not plain numbers."""
+    return _all_blocks(density.kernel, point, density.data) if _has_plain_numbers(density) else None
+
+
+def _has_plain_numbers(density: Density) -> bool:
+    kinds = [term.kind for term in density.target.terms]
+    responses, shapes = density.data.responses, density.term_shapes
+    entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
+    if "potential" in kinds or isinstance(density, MarginalDensity) or not entrywise:
+        return False
+    return not limited_by_outcome(density)
+
+
+def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[Block] | None:
+    blocks = list(_blocks_from(kernel, point, data, 0, None))
+    return None if any(block is None for block in blocks) else [b for b in blocks if b]
+
+
+def _blocks_from(
+    kernel: Kernel, point: Floats, data: Data, position: int, chance: Floats | None
+) -> Iterator[Block | None]:
+    """A variable that feeds a later one branches the rest over its own values."""
+    if position == len(data.responses):
+        return
+    observed, placed = data.responses[position], jax.device_put(data)
+    at = partial(log_densities, kernel, position, placed, point)
+    rule = find_rule(at, observed.ravel())
+    if rule is None or (chance is not None and chance.size != observed.size):
+        yield None
+        return
+    yield Block(position, data, rule, np.ones(observed.size) if chance is None else chance)
+
+    def given(values: np.ndarray) -> Data:
+        return _with_response(data, position, values.astype(observed.dtype))
+
+    def later_terms(data: Data) -> Floats:
+        later = range(position + 1, len(data.responses))
+        parts = [log_densities(kernel, j, data, point, data.responses[j][None]) for j in later]
+        return np.concatenate([np.empty(0), *map(np.ravel, parts)])
+
+    before = later_terms(data)
+    samples = rule.nodes[[0, len(rule.nodes) // 2, -1]]
+    if all(np.array_equal(later_terms(given(y)), before, equal_nan=True) for y in samples):
+        yield from _blocks_from(kernel, point, data, position + 1, chance)
+    elif len(rule.nodes) > _MOST_BRANCHES or not rule.exact:
+        yield None
+    else:
+        for values, mass in zip(rule.nodes, np.exp(at(rule.nodes)) * rule.widths, strict=True):
+            branch = mass if chance is None else mass * chance
+            yield from _blocks_from(kernel, point, given(values), position + 1, branch)
+
+
+def _method(blocks: list[Block]) -> Literal["exact", "quadrature"]:
+    return "exact" if all(block.rule.exact for block in blocks) else "quadrature"
+
+
+def _with_response(data: Data, position: int, values: Any) -> Data:
+    responses = list(data.responses)
+    responses[position] = values.reshape(responses[position].shape)
+    return data._replace(responses=tuple(responses))
+
+
+def _term(kernel: Kernel, position: int, data: Data, values: Any, x: Any, guarded: bool) -> Any:
+    return jnp.ravel(kernel.terms(x, _with_response(data, position, values), guarded)[position])
+
+
+def log_densities(
+    kernel: Kernel, position: int, data: Data, point: Floats, nodes: np.ndarray
+) -> Floats:
+    """One compiled call serves any number of nodes."""
+    function, dtype = _compiled_term(kernel, position), data.responses[position].dtype
+    placed = jnp.asarray(point)
+    calls = [function(data, values, placed) for values in nodes.astype(dtype, copy=False)]
+    return np.array([np.asarray(call) for call in calls])
+
+
+@lru_cache(maxsize=32)
+def _compiled_term(kernel: Kernel, position: int) -> Any:
+    return jax.jit(partial(_term, kernel, position, guarded=False))
+
+
+def node_moments(
+    kernel: Kernel,
+    position: int,
+    route: str,
+    data: Data,
+    values: Any,
+    widths: Any,
+    point: Any,
+    basis: Any,
+) -> tuple[Any, Any]:
+    """At one node of a rule, each observation's probability and its score along `basis`."""
+    term = partial(_term, kernel, position, data, values)
+    logp, scores = directional(term, point, basis, route)
+    counted = (widths > 0) & jnp.isfinite(logp)
+    mass = jnp.where(counted, widths * jnp.exp(jnp.where(counted, logp, 0.0)), 0.0)
+    # Far in a tail a score can overflow, where it no longer matters.
+    usable = (mass > 1e-18)[:, None] | (counted[:, None] & (jnp.abs(scores) < 1e100))
+    return mass, jnp.where(usable, scores, 0.0)
+
+
+@lru_cache(maxsize=32)
+def _compiled_moments(kernel: Kernel, position: int, route: str, by_row: bool) -> Any:
+    def moments(data: Data, values: Any, widths: Any, point: Any, basis: Any) -> Any:
+        mass, scores = node_moments(kernel, position, route, data, values, widths[0], point, basis)
+        weighted = scores * (mass * widths[1])[:, None]
+        scores = jnp.column_stack([jnp.ones(len(scores)), scores])
+        return weighted[:, :, None] * scores[:, None, :] if by_row else weighted.T @ scores
+
+    return jax.jit(moments)
+
+
+def _block_information(
+    density: Density, block: Block, point: Floats, basis: Floats, by_row: bool
+) -> Floats:
+    data, weights = jax.device_put(block.data), block.weights(not by_row)
+    nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
+
+    def run(route: str, _: Any) -> Floats:
+        function = _compiled_moments(density.kernel, block.position, route, by_row)
+        pairs = zip(nodes, block.rule.widths, strict=True)
+        parts = (function(data, y, (w, weights), point, basis) for y, w in pairs if w.any())
+        return sum(map(np.asarray, parts), np.zeros((1, 1)))[None]
+
+    moments = by_any_route(density.kernel, run, 1)[0]
+    total = moments.sum(axis=0) if by_row else moments
+    spread = np.sqrt(np.diagonal(total[:, 1:]) * weights.sum())
+    _check_mean_score(density, np.abs(total[:, 0]) > 1e-3 * spread, basis)
+    return moments[..., 1:]
+
+
+def _check_mean_score(density: Density, biased: Any, basis: Floats) -> None:
+    if biased.any():
+        culprit = density.space.labels.owners[np.abs(basis[:, biased.argmax()]).argmax()]
+        raise ModelError(
+            f"The model has no Fisher information: the score of {culprit} does not have mean "
+            "zero, as when the support of the data depends on it, or a sampler does not match its "
+            "density. Use the profile interval."
+        )
+
+
+def _simulated_information(density: Density, point: Floats, basis: Floats) -> Expected:
+    """The mean of minus the Hessian, with the score as a control variate.
+
+    That has no error at all in an exponential family. A kink hides from the Hessian, so where the
+    score's own variance disagrees with it, that is used instead.
+    """
+    size = basis.shape[1]
+    square = np.zeros((point.size, point.size))
+    square[:, :size] = basis
+    gradients, hessians = [], []
+    for batch in simulated_batches(density, point, _REPS, np.random.default_rng(0)):
+        points = np.tile(point, (batch.count, 1))
+        bases = np.broadcast_to(square, (batch.count, *square.shape))
+        _, gradient, hessian = batch.objective.derivatives(points, bases)
+        gradients.append(gradient[:, :size])
+        hessians.append(-hessian[:, :size, :size].reshape(batch.count, -1))
+        if sum(map(len, gradients)) >= max(500, 5 * size) and _REPS * size**2 > 2e7:
+            break
+    scores, curvatures = np.concatenate(gradients), np.concatenate(hessians)
+    if not np.isfinite(scores).all() or not np.isfinite(curvatures).all():
+        raise ModelError(
+            "The expected information cannot be simulated: the likelihood has no derivative at "
+            "some of the model's own draws. Use the observed information."
+        )
+    count, sd = len(scores), scores.std(axis=0)
+    _check_mean_score(density, np.abs(scores.mean(axis=0)) > 6 * sd / np.sqrt(count), basis)
+    controls = np.column_stack([np.ones(count), scores / np.where(sd > 0, sd, 1.0)])
+    slopes = np.linalg.lstsq(controls, curvatures)[0]
+    value = slopes[0].reshape(size, size)
+    error = (curvatures - controls @ slopes).std(axis=0, ddof=size + 1).reshape(size, size)
+    variance = scores.T @ scores / count
+    noise = np.sqrt(np.maximum((scores**2).T @ scores**2 / count - variance**2, 0))
+    if (np.diagonal(np.abs(value - variance) > 6 * (noise + error) / np.sqrt(count))).any():
+        value, error = variance, noise
+    return Expected(value, error / np.sqrt(count), "simulation")
+
+
+def _simulated_by_row(density: Density, point: Floats, basis: Floats) -> Expected:
+    rows, count = density.rows or 1, 1000
+    units, unweighted = Units.of(density), (None,) * len(density.data.weights)
+    sizes = [int(np.prod(density.term_shapes[i])) for i in units.positions]
+    edges = np.cumsum(sizes[: 1 if units.paired else None])[:-1]
+    moments = np.zeros((2, rows, basis.shape[1], basis.shape[1]))
+    for responses in zip(
+        *draw_responses(density, point, count, np.random.default_rng(0)), strict=True
+    ):
+        drawn = replace(density, data=Data(responses, density.data.leaves, unweighted))
+        parts = np.split(unit_scores(drawn, point, basis), edges)
+        scores = sum(
+            x.reshape(rows, -1, x.shape[1]).sum(axis=1) for x in parts if not len(x) % rows
+        )
+        square = np.einsum("ri,rj->rij", scores, scores)
+        moments += np.array([square, square**2]) / count
+    return Expected(moments[0], np.sqrt(np.abs(moments[1] - moments[0] ** 2) / count), "simulation")
+
+
+def _simulated_loglik(density: Density, point: Floats, others: Floats, relative: bool) -> Expected:
+    """Differences from `point` lose most of their noise once the score is regressed out."""
+    heights, gradients = [], []
+    for batch in simulated_batches(density, point, _REPS, np.random.default_rng(0)):
+        own, gradient = batch.objective.ascent(np.tile(point, (batch.count, 1)))
+        values = np.array([batch.objective.value(np.tile(x, (batch.count, 1))) for x in others])
+        heights.append((values - own if relative else values).T)
+        gradients.append(gradient)
+    values, scores = np.concatenate(heights), np.concatenate(gradients)
+    sd, finite = scores.std(axis=0), np.isfinite(values).all(axis=0)
+    centred = (np.abs(scores.mean(axis=0)) < 6 * sd / np.sqrt(_REPS)) & (point.size < _REPS / 10)
+    controls = np.column_stack([np.ones(_REPS), scores[:, centred] / sd[centred]])
+    values = np.where(finite, values, 0.0)
+    slopes = np.linalg.lstsq(controls, values)[0]
+    error = (values - controls @ slopes).std(axis=0, ddof=controls.shape[1]) / np.sqrt(_REPS)
+    return Expected(np.where(finite, slopes[0], -np.inf), error, "simulation")

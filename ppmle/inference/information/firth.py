@@ -1,0 +1,253 @@
+"""Firth's penalty: half the log-determinant of the expected information, on the declared scale."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel
+from ppmle.bridge.density.quantities import Readout
+from ppmle.errors import ModelError
+from ppmle.inference.information.expected import (
+    Block,
+    expected_information,
+    find_blocks,
+    log_densities,
+    node_moments,
+)
+from ppmle.numerics.objective import Floats, Indices, Objective
+
+_SIZES = (2, 8, 64, 256, 1024, 4096, 16384)
+_LEDGER = (
+    "Firth's penalty, half the log-determinant of the expected information on the declared scale, "
+    "is added to the log-likelihood. Standard errors use the unpenalised information."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalised(Density):
+    """A likelihood whose objectives include the penalty. Its terms are still the likelihood's."""
+
+    unpenalised: Density
+    basis: Floats  # whitens the information at the start, which keeps its determinant accurate
+
+    @classmethod
+    def of(cls, density: Density, start: Floats) -> "Penalised":
+        """Refuses a model whose information cannot be differentiated exactly."""
+        density.objective().ascent(start[None])  # finds out whether it is differentiable
+        plain = type(density) is Density and density.kernel.differentiable
+        blocks = find_blocks(density, start) if plain else None
+        if blocks is None or len(blocks) != len(density.data.responses):
+            raise ModelError(
+                "penalty='firth' needs the exact expected information, which exists here only for "
+                "smooth observed distributions of single numbers, none of which feeds another, "
+                "with no Potential, random effect or custom Op. Use ppmle.fit_map with a "
+                "weak prior instead."
+            )
+        matrix = expected_information(density, start).value
+        scale = np.sqrt(np.diagonal(matrix))
+        values, vectors = np.linalg.eigh(matrix / np.maximum(np.outer(scale, scale), 1e-300))
+        if not values[0] > 1e-13:
+            name = density.space.labels.entries[np.abs(vectors[:, 0]).argmax()]
+            raise ModelError(
+                f"The information on {name} is zero at the start, given the other parameters, so "
+                "Firth's penalty is minus infinity. Remove what is redundant, such as a collinear "
+                "predictor, or pass other initvals."
+            )
+        own = {field.name: getattr(density, field.name) for field in fields(density)}
+        own["ledger"] = (*density.ledger, _LEDGER)
+        return cls(**own, unpenalised=density, basis=vectors / np.sqrt(values) / scale[:, None])
+
+    def objective(self) -> Any:
+        return _Sum(self.unpenalised.objective(), self._penalty)
+
+    def replicates(self, count: int, data: Data, batched: Data) -> Any:
+        """New responses leave the penalty as it is, and new weights do not."""
+        penalty = self._penalty
+        if any(batched.weights):
+            penalty = replace(penalty, weights=data.weights, items=np.arange(count))
+        return _Sum(self.unpenalised.replicates(count, data, batched), penalty)
+
+    def scout(self, times: int = 1) -> None:
+        return None
+
+    def cautions(self, point: Floats) -> tuple[str, ...]:
+        if self.is_canonical(point):
+            return ()
+        return (
+            "The parameters are not those of a canonical link, such as the logit, so this penalty "
+            "is Jeffreys' prior on the declared scale. It need not reduce their bias, and the "
+            "estimates would change if they were declared on another scale.",
+        )
+
+    def is_worth_exploring(self, point: Floats) -> bool:
+        """With a canonical link, a second maximum needs a penalty that rivals the likelihood."""
+        small = (self.observations.count or 0) < 30 * point.size
+        return small or not self.is_canonical(point)
+
+    def is_canonical(self, point: Floats) -> bool:
+        """Whether the log-odds of any two outcomes are linear in the declared parameters."""
+        rng = np.random.default_rng(0)
+        points = point + 0.3 * rng.standard_normal((point.size + 4, point.size)) @ self.basis.T
+        declared = self.quantities.values(points)[:, self.parameters]
+        declared = (declared - declared[0]) / np.maximum(np.ptp(declared, axis=0), 1e-300)
+        for block in find_blocks(self.unpenalised, point) or []:
+            count, data = len(block.rule.nodes), jax.device_put(block.data)
+            pair = block.rule.nodes[[count // 3, count // 2 + (count > 2)]]
+            values = np.array(
+                [log_densities(self.kernel, block.position, data, x, pair) for x in points]
+            )
+            with np.errstate(invalid="ignore"):
+                odds = np.nan_to_num(values[:, 1] - values[:, 0], posinf=0, neginf=0)
+            odds -= odds[0]
+            misfit = odds - declared @ np.linalg.lstsq(declared, odds)[0]
+            if np.abs(misfit).max() > 1e-7 * np.abs(odds).max():
+                return False
+        return True
+
+    @cached_property
+    def _penalty(self) -> "_Penalty":
+        return _Penalty(self, _Rules())
+
+
+def is_customary(density: Density) -> bool:
+    """Whether the outcomes are binary or the link canonical. Elsewhere it is slow, and doubtful."""
+    if all(np.unique(y).size <= 2 for y in density.data.responses):
+        return True
+    start = density.start()
+    return Penalised.of(density, start).is_canonical(start)
+
+
+@dataclass(frozen=True)
+class _Sum(Objective):
+    first: Objective
+    second: Objective
+
+    def take(self, items: Indices) -> "_Sum":
+        return _Sum(self.first.take(items), self.second.take(items))
+
+    def value(self, points: Floats) -> Floats:
+        return self.first.value(points) + self.second.value(points)
+
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        a, b = self.first.ascent(points), self.second.ascent(points)
+        return a[0] + b[0], a[1] + b[1]
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        a, b = self.first.derivatives(points, basis), self.second.derivatives(points, basis)
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@dataclass
+class _Rules:
+    """The nodes that served last. They serve for as long as their probabilities add up to one."""
+
+    compiled: CompiledObjective | None = None
+
+
+@dataclass(frozen=True)
+class _Penalty(Objective):
+    density: Penalised
+    rules: _Rules
+    weights: tuple[Any, ...] | None = None  # with a row for each problem, where they differ
+    items: Indices | None = None
+
+    def take(self, items: Indices) -> "_Penalty":
+        return self if self.items is None else replace(self, items=self.items[items])
+
+    def value(self, points: Floats) -> Floats:
+        return self._each(points, [()], lambda f, i: [f.value(points[i])])[0]
+
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        value, gradient = self._each(
+            points, [(), points.shape[1:]], lambda f, i: f.ascent(points[i])
+        )
+        return value, gradient
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        shapes = [(), points.shape[1:], basis.shape[1:]]
+        value, gradient, hessian = self._each(
+            points, shapes, lambda f, i: f.derivatives(points[i], basis[i])
+        )
+        return value, gradient, hessian
+
+    def _each(self, points: Floats, shapes: list[Any], run: Any) -> list[Floats]:
+        """The kernel gives +inf where its nodes miss some probability, and they are found anew."""
+        results = [np.zeros((len(points), *shape)) for shape in shapes]
+
+        def attempt(i: int) -> float:
+            one = slice(i, i + 1)
+            for result, part in zip(results, run(self._objective(i), one), strict=True):
+                result[one] = part
+            return results[0][i]
+
+        for i, point in enumerate(points):
+            value = np.inf if self.rules.compiled is None else attempt(i)
+            if value == np.inf and self._find_rules(point):
+                value = attempt(i)
+            results[0][i] = value if np.isfinite(value) else -np.inf
+        return results
+
+    def _objective(self, problem: int) -> CompiledObjective:
+        compiled = self.rules.compiled
+        assert compiled is not None
+        if self.weights is None or self.items is None:
+            return compiled
+        data, item = compiled.pieces[0], self.items[problem]
+        weights = tuple(np.ravel(w[item]) for w in self.weights[: len(self.density.data.responses)])
+        return replace(compiled, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
+
+    def _find_rules(self, point: Floats) -> bool:
+        density = self.density
+        blocks = find_blocks(density.unpenalised, point) if np.abs(point).max() < 1e15 else None
+        if blocks is None or len(blocks) != len(density.data.responses):
+            return False
+        quantities = density.unpenalised.quantities
+        rules = tuple(
+            _padded(block, density.data.responses[block.position].dtype) for block in blocks
+        )
+        weights = tuple(block.weights() for block in blocks)
+        leaves = (weights, rules, density.data, quantities.leaves, density.basis)
+        kernel = _penalty_kernel(
+            density.kernel,
+            quantities.readout,
+            tuple(np.flatnonzero(density.unpenalised.parameters)),
+        )
+        data = jax.device_put(Data((), leaves, (None,)))
+        self.rules.compiled = CompiledObjective(kernel, [data])
+        return True
+
+
+def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
+    """To one of a few sizes, since each is compiled."""
+    nodes, widths = block.rule.nodes, block.rule.widths
+    spare = [(0, next(k for k in _SIZES if k >= len(nodes)) - len(nodes)), (0, 0)]
+    return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)
+
+
+@lru_cache(maxsize=16)
+def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...]) -> Kernel:
+    def terms(point: Any, packed: Data, guarded: bool) -> list[Any]:
+        weights, rules, data, leaves, basis = packed.leaves
+        route = "guarded" if guarded else "plain"
+        matrix, missing = jnp.zeros(()), jnp.zeros(())
+        for position, (weight, (nodes, widths)) in enumerate(zip(weights, rules, strict=True)):
+            mass, scores = jax.vmap(
+                lambda y, w, j=position: node_moments(kernel, j, route, data, y, w, point, basis)
+            )(nodes, widths)
+            matrix += jnp.einsum("kn,kni,knj->ij", mass * weight, scores, scores)
+            missing = jnp.maximum(missing, jnp.abs(mass.sum(axis=0) - 1).max())
+        declared = jax.jacfwd(readout.function)(point, leaves)[np.array(parameters)]
+        penalty = _half_log_determinant(matrix) - _half_log_determinant(declared.T @ declared)
+        penalty -= jnp.linalg.slogdet(basis)[1]
+        return [jnp.where(missing < 1e-7, penalty, jnp.inf)]
+
+    return Kernel(terms, lambda point, data: 0.0)
+
+
+def _half_log_determinant(matrix: Any) -> Any:
+    return jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix))).sum()

@@ -1,0 +1,1 @@
+"""Profile, adjusted and bootstrap intervals."""

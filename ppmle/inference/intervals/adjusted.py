@@ -1,0 +1,101 @@
+"""Profile intervals that keep their coverage in small samples and beside many parameters."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arguments import critical_z
+from ppmle.errors import PpmleError
+from ppmle.inference.intervals.limits import profile_limits
+from ppmle.inference.intervals.profile import Calibration
+from ppmle.inference.intervals.signed_root import Shape
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.replicates import simulated_batches
+from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Floats, Indices
+
+USUAL_REPS = 999
+SIMULATED = ("coverage_wald", "coverage_profile", "without_wald")  # shares of all the data sets
+_MOST_SIMULATED = 6
+_LEAST_SHIFT, _LEAST_STRETCH = 0.25, 0.05  # a smaller one costs under a point of coverage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    ci_prob: float
+    reps: int | None  # None for as many as `budget` refits allow
+    budget: int
+    seed: int
+
+    @property
+    def level(self) -> Calibration:
+        """For the cutoff at a jump, which has to be simulated whatever the budget."""
+        least = int(np.ceil(6 / (1 - self.ci_prob)))
+        return Calibration(self.ci_prob, max(self.reps or USUAL_REPS, least), self.seed)
+
+
+def calibrated_limits(
+    solution: Solution, entries: Indices, shape: Shape, plan: Plan
+) -> tuple[pd.DataFrame, int]:
+    """The limits where the signed root is `shift` +- sqrt(`cutoff`), and the replicates used.
+
+    Both start from the adjustment for the other parameters. For the first few entries, the cutoff
+    is then raised as far as data simulated from the fit show that it must be.
+    """
+    ci_prob, z, regular = plan.ci_prob, critical_z(plan.ci_prob), solution.status == "ok"
+    shift = np.where(regular & (np.abs(shape.shift) > _LEAST_SHIFT), shape.shift, 0.0)
+    reach = np.sqrt(plan.level.cutoffs(solution, entries[:, None]))
+    reach += np.where(regular & (shape.stretch > _LEAST_STRETCH), shape.stretch, 0.0)
+    coverages, used = np.full((3, len(entries)), np.nan), 0
+    some = min(len(entries), _MOST_SIMULATED)
+    reps = min(plan.budget // (1 + some), USUAL_REPS) if plan.reps is None else plan.reps
+    if regular and reps * (1 - ci_prob) >= 10:
+        with suppress(PpmleError):  # a model that cannot draw data keeps the cutoffs above
+            roots, wald = _simulate(solution, entries[:some], reps, plan.seed)
+            coverages[0, :some] = np.mean(wald <= z, axis=1)
+            coverages[2, :some] = np.mean(np.isnan(wald), axis=1)
+            coverages[1, :some], used = np.mean(np.abs(roots) <= z, axis=1), reps
+            misses = np.abs(roots - shift[:some, None])
+            covered = np.mean(misses <= reach[:some, None], axis=1)
+            needed = np.quantile(misses, ci_prob, axis=1, method="higher")
+            # Never lowered: with discrete data, a lower one would miss at truths close by.
+            short = covered < ci_prob - np.sqrt(ci_prob * (1 - ci_prob) / reps)
+            reach[:some] = np.where(short & np.isfinite(needed), needed, reach[:some])
+    lower, upper = _at_signed_roots(solution, entries, shift - reach, shift + reach)
+    columns = {"lower": lower, "upper": upper, "shift": shift, "cutoff": reach**2}
+    simulated = dict(zip(SIMULATED, coverages, strict=True))
+    return pd.DataFrame(columns | simulated), used
+
+
+def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Floats) -> Floats:
+    """A large bias can put both limits on one side of the estimate."""
+    if np.array_equal(low, -high, equal_nan=True):
+        return profile_limits(solution, entries, high**2, watch=False).T
+    roots = np.concatenate([low, high])
+    both = profile_limits(solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4), watch=False)
+    return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
+
+
+def _simulate(solution: Solution, entries: Indices, reps: int, seed: int) -> tuple[Floats, Floats]:
+    """In data drawn from the fit: each entry's signed roots at the truth, and its |Wald z|.
+
+    That is NaN where a data set gives no Wald interval.
+    """
+    density, point, truth = solution.density, solution.point, solution.reading.estimate[0]
+    roots, wald = [], []
+    for batch in simulated_batches(density, point, reps, np.random.default_rng(seed)):
+        best = refit(solution, batch)
+        held = [
+            refit(solution, batch, point, one, truth[one], value_only=True).supremum
+            for one in entries[:, None, None]
+        ]
+        reading = read(density.quantities, best)
+        errors = (truth - reading.estimate)[:, entries]
+        sizes = np.sqrt(2 * np.maximum(best.supremum - held, 0))
+        roots.append(np.where(np.isnan(sizes), np.inf, np.copysign(sizes, errors.T)))
+        with np.errstate(all="ignore"):
+            wald.append((np.abs(errors) / reading.se[:, entries]).T)
+    return np.concatenate(roots, axis=1), np.concatenate(wald, axis=1)

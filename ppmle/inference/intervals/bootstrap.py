@@ -1,0 +1,269 @@
+"""The parametric and the case bootstrap."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtr, ndtri
+
+from ppmle.arguments import check_choice, check_count, critical_z, warn
+from ppmle.errors import ModelError
+from ppmle.inference.information.scores import Units, cluster_codes, cluster_totals, unit_scores
+from ppmle.inference.resampling.refit import at_jump, constant, refit
+from ppmle.inference.resampling.replicates import Replicates, resampled_batches, simulated_batches
+from ppmle.inference.solution.estimates import State, read, statuses
+from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
+from ppmle.inference.solution.solve import Solution
+from ppmle.naming import listed
+from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.progress import progress
+
+METHODS = (None, "bca", "percentile", "basic")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Bootstrap:
+    """Every replicate's estimates. One that ran off to infinity is kept, as infinite."""
+
+    kind: str
+    solution: Solution
+    values: Floats  # a row for each replicate, a column for each quantity
+    outcomes: np.ndarray  # each replicate's status
+    acceleration: Floats  # BCa's constant, for each quantity
+    jumps: Flags  # quantities at a jump of the likelihood
+
+    @property
+    def estimates(self) -> xr.Dataset:
+        """The replicates, along a dimension `rep`."""
+        return self.solution.density.quantities.labels.dataset(self.values.copy(), ["rep"])
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        """How many replicates ended in each status."""
+        return {str(k): int(n) for k, n in pd.Series(self.outcomes).value_counts().items()}
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Plain sentences on replicates and quantities that need care."""
+        return tuple(self._findings())
+
+    def se(self) -> xr.Dataset:
+        """The replicates' standard deviation: infinite if any replicate is."""
+        return self.solution.density.quantities.labels.dataset(self.moments()[1])
+
+    def interval(
+        self,
+        method: str | None = None,
+        *,
+        ci_prob: float = 0.95,
+        var_names: str | Iterable[str] | None = None,
+    ) -> xr.Dataset:
+        """ "bca", "percentile" or "basic". By default BCa, and basic at a jump."""
+        entries = find_entries(self.solution, var_names)
+        return limits_dataset(self.solution, entries, self.limits(entries, method, ci_prob))
+
+    def summary(
+        self,
+        method: str | None = None,
+        *,
+        ci_prob: float = 0.95,
+        var_names: str | Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """A row for each entry: estimate, bias, standard error and limits."""
+        entries = find_entries(self.solution, var_names)
+        estimate = self.solution.reading.estimate[0, entries]
+        mean, sd = (x[entries] for x in self.moments())
+        lower, upper = self.limits(entries, method, ci_prob).T
+        columns = {"estimate": estimate, "bias": mean - estimate, "se": sd}
+        return pd.DataFrame(
+            columns | {"lower": lower, "upper": upper}, index=entry_index(self.solution, entries)
+        )
+
+    def limits(self, entries: Indices, method: str | None, ci_prob: float) -> Floats:
+        """The two limits of each entry, or NaN where the bootstrap gives none."""
+        check_choice("method", method, METHODS)
+        z, reading = critical_z(ci_prob) * np.array([-1.0, 1.0]), self.solution.reading
+        if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
+            raise ModelError(
+                f"{len(self.values)} replicates are too few for ci_prob={ci_prob}. Use at least "
+                f"reps={round(2 / (1 - ci_prob))}, and ideally fifty times that."
+            )
+        if method in ("bca", "percentile") and self.jumps[entries].any():
+            names = self._names(entries[self.jumps[entries]])
+            raise ModelError(
+                f"The likelihood jumps at the estimate of {names}, so replicates may all lie on "
+                f"one side of it, and the {method} interval can miss "
+                "the truth every time. Use method='basic', or the profile interval."
+            )
+        limits = np.full((len(entries), 2), np.nan)
+        for row, entry in enumerate(entries):
+            estimate, values = reading.estimate[0, entry], self.values[:, entry]
+            values = np.sort(values[~np.isnan(values)])
+            if not self._valid[entry] or values.size < len(self.values) / 2:
+                continue
+            if method == "basic" or self.jumps[entry]:
+                limits[row] = 2 * estimate - _quantiles(values, ndtr(-z))
+            elif method == "percentile":
+                limits[row] = _quantiles(values, ndtr(z))
+            else:
+                levels = _bca_levels(values, estimate, self.acceleration[entry], z)
+                limits[row] = _quantiles(values, levels)
+        return limits
+
+    def __repr__(self) -> str:
+        from ppmle.report.fit.text import bootstrap_text
+
+        return bootstrap_text(self)
+
+    @cached_property
+    def _valid(self) -> Flags:
+        """Replicates that cannot differ, though the likelihood is curved, measure nothing."""
+        reading = self.solution.reading
+        with np.errstate(invalid="ignore"):
+            spread = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
+        return (reading.state[0] <= State.ROUGH) & (
+            ~(spread < 1e-4 * reading.se[0]) | constant(self.solution)
+        )
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Each quantity's mean and standard deviation over the replicates."""
+        finite = np.ma.masked_invalid(self.values)
+        with np.errstate(invalid="ignore"):
+            mean = np.nansum(self.values, axis=0) / (~np.isnan(self.values)).sum(axis=0)
+        sd = finite.std(axis=0, ddof=1).filled(np.nan)
+        sd = np.where(np.isinf(self.values).any(axis=0), np.inf, sd)
+        return np.where(self._valid, mean, np.nan), np.where(self._valid, sd, np.nan)
+
+    def _names(self, entries: Indices) -> str:
+        return listed(entry_index(self.solution, entries))
+
+    def _findings(self) -> Iterator[str]:
+        reps, shown = len(self.values), self.solution.density.parameters
+        if (withheld := np.flatnonzero(~self._valid & shown)).size:
+            yield (
+                f"The bootstrap is not valid for {self._names(withheld)}, as on a boundary or a "
+                "ridge, and gives no interval. Use the profile interval."
+            )
+        kept = self.values[:, self._valid & shown]
+        if infinite := np.isinf(kept).any(axis=1).sum():
+            yield (
+                f"{infinite:,} of {reps:,} replicates have an infinite estimate. They count in the "
+                "intervals, and make standard errors infinite."
+            )
+        if failed := np.isnan(kept).any(axis=1).sum():
+            yield (
+                f"{failed:,} of {reps:,} replicates did not converge or left a parameter "
+                "undetermined. They are left out wherever they have no estimate."
+            )
+
+
+def bootstrap(
+    solution: Solution, kind: str | None, reps: int, cluster: Any, random_seed: Any, shown: bool
+) -> Bootstrap:
+    """Refit `reps` data sets, drawn from the fitted model or from the data."""
+    check_choice("kind", kind, (None, "parametric", "case"))
+    reps, density = check_count("reps", reps, 2), solution.density
+    rng = np.random.default_rng(random_seed)
+    kind = kind or ("case" if cluster is not None or not _can_simulate(solution) else "parametric")
+    jumps = at_jump(solution, np.arange(density.quantities.labels.size))
+    _check_consistent(solution, kind, cluster, jumps)
+    codes = None if cluster is None else cluster_codes(density, cluster)
+    batches: Iterator[Replicates] = (
+        resampled_batches(density, codes, reps, rng)
+        if kind == "case"
+        else simulated_batches(density, solution.point, reps, rng)
+    )
+    values, outcomes, scores = [], [], []
+    with progress("Bootstrapping", reps, shown) as advance:
+        for batch in batches:
+            maxima = refit(solution, batch)
+            reading = read(density.quantities, maxima)
+            reading.estimate[:, solution.fixed.entries] = solution.fixed.values
+            values.append(reading.estimate)
+            outcomes.append(statuses(maxima, reading, density.parameters))
+            if kind == "parametric":
+                at_fit = np.tile(solution.point, (batch.count, 1))
+                scores.append(batch.objective.ascent(at_fit)[1] @ solution.root)
+            advance(batch.count)
+    result = Bootstrap(
+        kind=kind,
+        solution=solution,
+        values=np.concatenate(values),
+        outcomes=np.concatenate(outcomes),
+        acceleration=_acceleration(solution, np.concatenate(scores) if scores else None, codes),
+        jumps=jumps,
+    )
+    if result.findings:
+        warn(" ".join(result.findings))
+    return result
+
+
+def _can_simulate(solution: Solution) -> bool:
+    try:
+        next(simulated_batches(solution.density, solution.point, 1, np.random.default_rng(0)))
+    except ModelError:
+        return False
+    return True
+
+
+def _check_consistent(solution: Solution, kind: str, cluster: Any, jumps: Flags) -> None:
+    if kind == "parametric" and cluster is not None:
+        raise ModelError("cluster needs kind='case': the model itself draws no clusters.")
+    if solution.status == "no_finite_maximum":
+        raise ModelError(
+            "The fit has no finite maximum, and its replicates would have none either. Use the "
+            "profile interval, or bootstrap a fit with penalty='firth'."
+        )
+    on_edge = solution.reading.state[0] == State.EDGE
+    culprits = np.flatnonzero((jumps | on_edge) & solution.density.parameters)
+    if kind == "case" and culprits.size:
+        where = "at a jump of the likelihood" if jumps.any() else "on the boundary"
+        raise ModelError(
+            f"The case bootstrap is inconsistent here: {listed(entry_index(solution, culprits))} "
+            f"is {where}, and resamples repeat that estimate far more often than new data would. "
+            "Use the profile interval, or kind='parametric'."
+        )
+
+
+def _acceleration(solution: Solution, scores: Floats | None, codes: Indices | None) -> Floats:
+    """A sixth of the skewness of each estimate's linear approximation (Efron 1987).
+
+    That comes from the replicates' `scores` at the fit or, for cases, from each one's influence.
+    """
+    density = solution.density
+    if scores is not None:
+        weights, scale = np.ones(len(scores)), np.sqrt(len(scores))
+    else:
+        weights, scale = Units.of(density).weights(density), 1.0
+        scores = unit_scores(density, solution.point, solution.root)
+        if codes is not None:
+            scores = cluster_totals(scores, weights, codes)
+            weights = np.ones(len(scores))
+    scores = scores - weights @ scores / weights.sum()
+    acceleration = np.zeros(solution.reading.se.shape[1])
+    with np.errstate(all="ignore"):
+        for entry in np.flatnonzero(solution.reading.se[0] > 0):
+            influence = scores @ (solution.reading.slopes[0, entry] @ solution.root)
+            acceleration[entry] = weights @ influence**3 / (weights @ influence**2) ** 1.5
+    return np.nan_to_num(acceleration * scale / 6)
+
+
+def _bca_levels(values: Floats, estimate: float, acceleration: float, z: Floats) -> Floats:
+    quartiles = _quantiles(values, np.array([0.25, 0.75]))
+    slack = 1e-5 * np.nan_to_num(np.ptp(quartiles), posinf=0.0) + 1e-12 * abs(estimate)
+    below = (np.mean(values < estimate - slack) + np.mean(values <= estimate + slack)) / 2
+    bias = ndtri(np.clip(below, 0.5 / values.size, 1 - 0.5 / values.size))
+    return ndtr(bias + (bias + z) / np.maximum(1 - acceleration * (bias + z), 1e-9))
+
+
+def _quantiles(ordered: Floats, levels: Floats) -> Floats:
+    """The (reps + 1) * level-th values. Next to an infinite one, the quantile is infinite."""
+    place = np.clip((ordered.size + 1) * levels - 1, 0, ordered.size - 1).round(9)
+    low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
+    with np.errstate(invalid="ignore"):
+        between = low + (place % 1) * (high - low)
+    return np.where(np.isinf(low), low, np.where(np.isinf(high), high, between))

@@ -1,0 +1,295 @@
+"""What a profile gives its user: limits, curves and regions, from a fit that it could not beat."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2
+
+from ppmle.arguments import check_count, critical_z, warn
+from ppmle.errors import ModelError, PpmleError
+from ppmle.formatting import format_interval, format_number
+from ppmle.inference.intervals.limits import (
+    HigherMaximum,
+    beyond_a_pole,
+    profile_at,
+    profile_grid,
+    profile_limits,
+    region_grid,
+)
+from ppmle.inference.resampling.refit import at_jump, constant, simulated_cutoffs
+from ppmle.inference.solution.solve import Solution, solve
+from ppmle.naming import listed
+from ppmle.numerics.objective import Floats, Indices
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ppmle.inference.fit import Fit
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Profile:
+    """The likelihood with one quantity held at each of `values` and the rest maximised."""
+
+    fit: "Fit"  # the restarted one, if profiling found a higher maximum
+    name: str
+    estimate: float
+    se: float
+    values: Floats
+    statistic: Floats  # twice the loss in log-likelihood
+    cutoff: float  # of the statistic: a chi-square quantile, or simulated at a jump
+    ci_prob: float
+    interval: tuple[float, float]
+
+    @property
+    def signed_root(self) -> Floats:
+        """The root of the statistic, with the sign of value minus estimate."""
+        return np.where(self.values < self.estimate, -1, 1) * np.sqrt(self.statistic)
+
+    @property
+    def wald_root(self) -> Floats:
+        """The straight line that the signed root would be if the normal approximation held."""
+        return (self.values - self.estimate) / self.se
+
+    @property
+    def loglik(self) -> Floats:
+        """The function that the fit maximised, with any penalty or prior."""
+        return self.fit.solution.maxima.value[0] - self.statistic / 2
+
+    def to_frame(self) -> pd.DataFrame:
+        names = ("loglik", "statistic", "signed_root", "wald_root")
+        index = pd.Index(self.values, name=self.name)
+        return pd.DataFrame({name: getattr(self, name) for name in names}, index=index)
+
+    def plot(self) -> "Figure":
+        """The profile beside the parabola that the Wald interval assumes."""
+        from ppmle.report.fit.profiles import plot_profiles
+
+        return plot_profiles([self])
+
+    def __repr__(self) -> str:
+        return (
+            f"<Profile of {self.name}: {format_number(self.estimate)}, {_percent(self.ci_prob)} "
+            f"interval {format_interval(*self.interval)}>"
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Region:
+    """The profile of two quantities. The confidence region is where `statistic <= cutoff`."""
+
+    fit: "Fit"
+    names: tuple[str, str]
+    estimate: tuple[float, float]
+    covariance: Floats
+    x: Floats  # x, y and statistic are matrices of one shape, as contour plots take
+    y: Floats
+    statistic: Floats
+    cutoff: float
+    ci_prob: float
+
+    def plot(self) -> "Figure":
+        """The region beside the Wald ellipse."""
+        from ppmle.report.fit.profiles import plot_region
+
+        return plot_region(self)
+
+    def __repr__(self) -> str:
+        return f"<{_percent(self.ci_prob)} profile region of {listed(self.names)}>"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The level of an interval, and how to simulate its cutoff if a chi-square will not do."""
+
+    ci_prob: float
+    reps: int = 2000
+    random_seed: Any = None
+
+    def cutoffs(self, solution: Solution, groups: Indices) -> Floats:
+        """For each row of entries that are held together."""
+        critical_z(self.ci_prob)
+        cutoffs = np.full(len(groups), chi2.ppf(self.ci_prob, groups.shape[1]))
+        jumps = at_jump(solution, groups.ravel()).reshape(groups.shape).any(axis=1)
+        if not jumps.any() or solution.density.target.terms[-1].kind == "jacobian":
+            return cutoffs
+        reps = check_count("reps", self.reps, int(np.ceil(5 / (1 - self.ci_prob))))
+        rng = np.random.default_rng(0 if self.random_seed is None else self.random_seed)
+        reason = "Too many of the simulated data sets could not be fitted."
+        try:
+            simulated = simulated_cutoffs(solution, groups[jumps], self.ci_prob, reps, rng)
+        except ModelError as error:
+            simulated, reason = np.array(np.nan), str(error)
+        # At the edge of a prior's support it is lower, but the truth may well lie inside.
+        cutoffs[jumps] = np.maximum(simulated, cutoffs[jumps])
+        if np.isnan(cutoffs).any():
+            names = solution.density.quantities.labels.entries
+            lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
+            warn(
+                f"No profile interval is given for {lost}: the likelihood jumps there, so its "
+                f"cutoff has to be simulated. {reason}"
+            )
+        return cutoffs
+
+
+def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", T]:
+    """`work(fit, watch)`, begun again from any higher maximum that it comes upon."""
+    first = fit
+    for _ in range(10):
+        try:
+            result = work(fit, True)
+            break
+        except HigherMaximum as higher:
+            better = _restarted(fit.solution, higher.point)
+        if better is None:  # the way to a degenerate spike, which does not displace the fit
+            result = work(fit, False)
+            break
+        fit = replace(fit, solution=better)
+    else:
+        result = work(fit, False)
+    if fit is not first:
+        gain = fit.solution.maxima.value[0] - first.solution.maxima.value[0]
+        warn(
+            f"Profiling found a maximum that is higher by {gain:.3g} on the log scale, so the fit "
+            "was restarted there and this answer is the new fit's. Use that fit from now on: it "
+            "is the result's `.fit`, or `.attrs['fit']`."
+        )
+    return fit, result
+
+
+def _restarted(solution: Solution, point: Floats) -> Solution | None:
+    try:
+        better = solve(solution.density, point, solution.fixed)
+    except PpmleError:
+        return None
+    top = better.maxima
+    if top.unbounded[0] or not top.value[0] > solution.maxima.value[0] + 1e-4:
+        return None
+    if _is_spurious(solution, better):
+        return None
+    known = any(abs(m.value[0] - solution.maxima.value[0]) < 1e-6 for m in better.search.rivals)
+    rivals = better.search.rivals + (() if known else (solution.maxima,))
+    return replace(better, search=replace(better.search, rivals=rivals))
+
+
+def _is_spurious(fit: Solution, better: Solution) -> bool:
+    """A needle on a few close observations, of the kind that an unbounded mixture has many of."""
+    unbounded = any(m.unbounded[0] for m in (*fit.search.rivals, *better.search.rivals))
+    before, after = (np.linalg.norm(x.root, axis=1) for x in (fit, better))
+    smallest = after[after > 0].min(initial=np.inf) / before[before > 0].min(initial=np.inf)
+    return bool(unbounded and smallest < 1 / 20)
+
+
+def limits(solution: Solution, entries: Indices, level: Calibration, watch: bool) -> Floats:
+    """Each entry's profile interval."""
+    return _hull(solution, entries, level.cutoffs(solution, entries[:, None]), watch)
+
+
+def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) -> Floats:
+    """The limits, and a warning wherever the likely values are not one interval."""
+    ends = profile_limits(solution, entries, cutoffs, watch=watch)
+    quantities, sentences = solution.density.quantities, []
+    names = np.array(quantities.labels.entries, object)[entries]
+    if (split := beyond_a_pole(solution, entries, ends, cutoffs)).any():
+        ends[split] = -np.inf, np.inf
+        sentences.append(
+            f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
+            "denominator may be zero, so the interval that holds them is the whole line."
+        )
+    for rival in solution.search.rivals:
+        drop, values = (
+            2 * (solution.maxima.value[0] - rival.value[0]),
+            quantities.values(rival.point)[0, entries],
+        )
+        outside = (drop < cutoffs) & ((values < ends[:, 0]) | (values > ends[:, 1]))
+        if rival.regular[0] and drop > 1e-5 and outside.any():
+            sentences.append(
+                f"Another maximum, outside the interval of {listed(names[outside])}, is high "
+                "enough to belong in it. The interval describes the highest maximum alone."
+            )
+            break
+    if (
+        failed := np.isnan(ends).any(axis=1) & ~np.isnan(cutoffs)
+    ).any() and not solution.maxima.unbounded[0]:
+        sentences.append(
+            f"A limit of {listed(names[failed])} is missing: the searches along its profile did "
+            "not converge, or the likelihood is unbounded there."
+        )
+    if sentences:
+        warn(" ".join(sentences))
+    return ends
+
+
+def curves(
+    fit: "Fit", solution: Solution, entries: Indices, level: Calibration, points: int, watch: bool
+) -> dict[str, Profile]:
+    """The profiles of all these entries, a little beyond their intervals."""
+    _check_profiled(solution, entries)
+    points = check_count("points", points, 3)
+    cutoffs = level.cutoffs(solution, entries[:, None])
+    ends = _hull(solution, entries, cutoffs, watch)
+    reach = 1.5 * np.sqrt(np.nan_to_num(cutoffs, nan=critical_z(level.ci_prob) ** 2))
+    grid = profile_grid(solution, entries, points, reach, watch)
+    held = np.repeat(entries, points)[:, None]
+    drops = profile_at(solution, held, grid.reshape(-1, 1), watch).reshape(grid.shape)
+    names, reading = solution.density.quantities.labels.entries, solution.reading
+    se = fit.covariance().errors(solution)
+    return {
+        names[entry]: Profile(
+            fit=fit,
+            name=names[entry],
+            estimate=float(reading.estimate[0, entry]),
+            se=float(se[entry]),
+            values=grid[i],
+            statistic=drops[i],
+            cutoff=float(cutoffs[i]),
+            ci_prob=level.ci_prob,
+            interval=(float(ends[i, 0]), float(ends[i, 1])),
+        )
+        for i, entry in enumerate(entries)
+    }
+
+
+def region(
+    fit: "Fit", solution: Solution, entries: Indices, level: Calibration, points: int, watch: bool
+) -> Region:
+    """The joint profile of two entries, on a grid that holds their region."""
+    _check_profiled(solution, entries)
+    points = check_count("points", points, 3)
+    cutoff = float(level.cutoffs(solution, entries[None])[0])
+    reach = 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(level.ci_prob, 2)))
+    x, y = region_grid(solution, entries, points, reach, watch)
+    values = np.column_stack([x.ravel(), y.ravel()])
+    drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, watch)
+    names = solution.density.quantities.labels.entries
+    first, second = solution.reading.estimate[0, entries]
+    factor = fit.covariance().factor(solution)[entries]
+    return Region(
+        fit=fit,
+        names=(names[entries[0]], names[entries[1]]),
+        estimate=(float(first), float(second)),
+        covariance=factor @ factor.T,
+        x=x,
+        y=y,
+        statistic=drops.reshape(points, points),
+        cutoff=cutoff,
+        ci_prob=level.ci_prob,
+    )
+
+
+def _check_profiled(solution: Solution, entries: Indices) -> None:
+    if solution.maxima.unbounded[0]:
+        raise ModelError("The likelihood is unbounded, so it has no profile. See fit.findings.")
+    if (still := entries[constant(solution)[entries]]).size:
+        names = solution.density.quantities.labels.entries
+        raise ModelError(
+            f"There is no profile of {listed(names[i] for i in still)}: fixed= or the model "
+            "itself leaves no other value."
+        )
+
+
+def _percent(probability: float) -> str:
+    return f"{100 * probability:g}%"

@@ -1,0 +1,111 @@
+"""How far the likelihood is from the parabola that a Wald interval assumes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.batch import Batch
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.optimise.maxima import Maxima
+
+# Both are calibrated by tests/benchmarks/calibrate_verdict.py.
+MOST_BEND = 0.4
+MOST_MISS = 1.3  # times the nominal share of misses: 6.5% for a 95% interval
+
+
+@dataclass
+class Shape(Batch):
+    """For each problem and entry, the likelihood at the two Wald limits.
+
+    `bend` is the larger gap between the signed root of the profile and the Wald line. `coverage`
+    is what the interval would cover if the signed root were normal, once that is adjusted for the
+    room left to the other parameters: this sees the bias that many of them bring.
+    """
+
+    bend: Floats
+    coverage: Floats
+    shift: Floats  # the adjustment moves the signed root's centre by this,
+    stretch: Floats  # and its critical value by this
+
+    @property
+    def only(self) -> "Shape":
+        """The entries of a batch of one."""
+        return Shape(self.bend[0], self.coverage[0], self.shift[0], self.stretch[0])
+
+    def holds(self, ci_prob: float) -> Flags:
+        """Whether the Wald interval can be quoted."""
+        return (self.bend <= MOST_BEND) & (1 - self.coverage <= MOST_MISS * (1 - ci_prob))
+
+
+def profiled_shape(
+    solution: Solution, objective: Objective, maxima: Maxima, entries: Indices, z: float
+) -> Shape:
+    """For regular `maxima` of a batch of data sets. The solution lends its model."""
+    with np.errstate(all="ignore"):
+        limits, starts, volume = _wald_limits(solution, maxima, entries, z)
+        problems, which, _ = np.indices(limits.shape).reshape(3, -1)
+        held = solution.hold(
+            objective.take(problems),
+            starts.reshape(len(problems), -1),
+            entries[which, None],
+            limits.reshape(-1, 1),
+        )
+        root = maxima.root[problems] if solution.warm_root is not None else None
+        ends = maximise(
+            held.objective, held.starts, held.free, root=root, tolerance=1e-7, value_only=True
+        )
+        drops = np.maximum(2 * (maxima.value[problems] - ends.value), 0)
+        roots = np.where(held.reached, np.sqrt(drops), np.inf)
+        roots = np.where(ends.found | np.isinf(roots), roots, np.nan).reshape(limits.shape)
+        rank = int(solution.root.any(axis=0).sum()) - 1
+        growth = _log_volume(ends.root, rank).reshape(limits.shape) - volume[:, :, None]
+        # Along a run to infinity the room is boundless, and its growth means nothing.
+        measured = np.isfinite(growth) & ~maxima.runoff.any(axis=1)[:, None, None]
+        return _shape(roots, np.where(measured, growth, 0.0), z)
+
+
+def screened_shape(solution: Solution, entries: Indices, z: float) -> Shape:
+    """A quick stand-in from values alone, with the other parameters moved along straight lines."""
+    maxima, quantities = solution.maxima, solution.density.quantities
+    with np.errstate(all="ignore"):
+        limits, starts, _ = _wald_limits(solution, maxima, entries, z, volumes=False)
+        points = starts.reshape(2 * len(entries), -1)
+        drops = 2 * (maxima.value[0] - solution.density.objective().value(points))
+        reached = quantities.values(points)[np.arange(len(points)), np.repeat(entries, 2)]
+        centre = limits.mean(axis=2, keepdims=True)
+        stretch = (limits - centre) / (reached.reshape(limits.shape) - centre)
+        return _shape(np.sqrt(drops).reshape(limits.shape) * stretch, np.zeros(limits.shape), z)
+
+
+def _wald_limits(
+    solution: Solution, maxima: Maxima, entries: Indices, z: float, *, volumes: bool = True
+) -> tuple[Floats, Floats, Floats]:
+    """The limits, points near their maximisers, and the others' log-volume at the maximum."""
+    reading = read(solution.density.quantities, maxima)
+    se, sides = reading.se[:, entries, None], np.array([-z, z])
+    directions = reading.slopes[:, entries] @ maxima.root / se
+    paths = directions @ maxima.root.transpose(0, 2, 1)
+    starts = maxima.point[:, None, None] + sides[:, None] * paths[:, :, None]
+    volume = np.zeros(se.shape[:2])
+    if volumes:
+        others = maxima.root[:, None] - paths[..., None] * directions[:, :, None]
+        volume = _log_volume(others, int(solution.root.any(axis=0).sum()) - 1)
+    return reading.estimate[:, entries, None] + se * sides, starts, volume
+
+
+def _log_volume(roots: Floats, rank: int) -> Floats:
+    return np.log(np.linalg.svd(np.nan_to_num(roots), compute_uv=False)[..., :rank]).sum(axis=-1)
+
+
+def _shape(roots: Floats, growth: Floats, z: float) -> Shape:
+    adjusted = roots - growth / np.maximum(roots, 1e-3)
+    return Shape(
+        bend=np.abs(roots - z).max(axis=2),
+        coverage=1 - ndtr(-adjusted).sum(axis=2),
+        shift=(growth[..., 1] - growth[..., 0]) / (2 * z),
+        stretch=growth.mean(axis=2) / z,
+    )

@@ -1,0 +1,1 @@
+"""The replicate engine: simulated or resampled data sets, and their refits."""

@@ -1,0 +1,95 @@
+"""Other data sets that a fit might have met, simulated or resampled, in batches of bounded size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data
+from ppmle.bridge.simulation.responses import simulate_data
+from ppmle.errors import ModelError
+from ppmle.inference.information.scores import Units
+from ppmle.numerics.objective import Floats, Indices, Objective
+
+_MOST_VALUES = 1e7  # in the data of one batch
+_MOST_SETS = 1024
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """`count` data sets. `batched` is true for each array whose first axis runs over them."""
+
+    density: Density
+    count: int
+    data: Data
+    batched: Data
+
+    @cached_property
+    def objective(self) -> Objective:
+        return self.density.replicates(self.count, self.data, self.batched)
+
+
+def simulated_batches(
+    density: Density, point: Floats, reps: int, rng: np.random.Generator
+) -> Iterator[Replicates]:
+    """Data sets drawn from the model at an unconstrained point."""
+    if name := limited_by_outcome(density):
+        raise ModelError(
+            f"The censoring limits of {name} are finite only where it was censored, so the model "
+            "does not say when the others would have been, and new data cannot be drawn from it. "
+            "Give every row its limit, or use the observed information or the case bootstrap."
+        )
+    for count in _sizes(density, reps):
+        yield Replicates(density, count, *simulate_data(density, point, count, rng))
+
+
+def limited_by_outcome(density: Density) -> str | None:
+    """An observed variable with limits such as `where(event, inf, time)`, if there is one.
+
+    They give the right likelihood, but they are made from the outcome and are not a design.
+    """
+    for term, y in zip(density.target.terms, density.data.responses, strict=False):
+        for leaf in density.data.leaves:
+            if np.size(leaf) != y.size or y.size < 2 or np.asarray(leaf).dtype.kind != "f":
+                continue
+            limits = np.reshape(leaf, y.shape)
+            others = limits[limits != y]
+            far = others.size and not y.min() - np.ptp(y) <= others[0] <= y.max() + np.ptp(y)
+            if far and others.size < y.size and (others == others[0]).all():
+                return term.name
+    return None
+
+
+def resampled_batches(
+    density: Density, clusters: Indices | None, reps: int, rng: np.random.Generator
+) -> Iterator[Replicates]:
+    """Observations, or whole clusters, drawn with replacement. Only the weights differ."""
+    units, data = Units.of(density, "The case bootstrap"), density.data
+    weights = units.weights(density)
+    for count in _sizes(density, reps):
+        if clusters is not None:
+            groups = clusters.max() + 1
+            counts = rng.multinomial(groups, np.full(groups, 1 / groups), count)
+            drawn = counts[:, clusters] * weights
+        else:
+            counts = rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+            drawn = counts.astype(float)
+        parts = units.scatter(drawn, density.term_shapes)
+        flags = tuple(
+            None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
+        )
+        yield Replicates(
+            density,
+            count,
+            data._replace(weights=tuple(parts.get(i, w) for i, w in enumerate(data.weights))),
+            Data((False,) * len(data.responses), (False,) * len(data.leaves), flags),
+        )
+
+
+def _sizes(density: Density, reps: int) -> list[int]:
+    """Batches of nearly equal size, so that all are vectorised alike."""
+    values = max(density.observations.count or 0, *(np.size(x) for x in density.data.responses), 1)
+    most = np.clip(_MOST_VALUES // (values + 4 * density.space.size**2), 1, _MOST_SETS)
+    return [len(part) for part in np.array_split(np.arange(reps), -(-reps // int(most)))]

@@ -1,0 +1,1 @@
+"""One density, maximised, and read on the declared scale."""

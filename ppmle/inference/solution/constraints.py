@@ -1,0 +1,125 @@
+"""Holds declared quantities at given values while the rest are maximised."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.errors import ModelError
+from ppmle.naming import listed
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.restricted import Restricted, choose_pivots
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Entries of `Density.quantities`, and the values at which `fixed=` holds them."""
+
+    entries: Indices
+    values: Floats
+
+    @classmethod
+    def parse(
+        cls, density: Density, fixed: Mapping[str, Any] | None, argument: str = "fixed"
+    ) -> "Fixed":
+        """From names of variables or of entries, as in `{"sigma": 1.0, "beta[1]": 0.0}`."""
+        labels = density.quantities.labels
+        held: dict[int, float] = {}
+        for name, value in (fixed or {}).items():
+            entries = labels.find(getattr(name, "name", name), argument=argument)
+            shape = labels.shapes.get(name, ())
+            try:
+                values = np.broadcast_to(np.asarray(value, float), shape).ravel()
+            except (TypeError, ValueError):
+                values = np.array([np.nan])
+            if not np.isfinite(values).all():
+                raise ModelError(
+                    f"{argument} gives {value!r} for {name}, which needs finite numbers of shape "
+                    f"{shape}."
+                )
+            held |= dict(zip(entries, values, strict=True))
+        return cls(np.array(list(held), np.intp), np.array(list(held.values()), np.float64))
+
+    def beside(self, entries: Indices, values: Floats) -> tuple[Indices, Floats]:
+        """These, followed by further entries and values that differ from problem to problem."""
+        batch = (len(entries), 1)
+        return (
+            np.hstack([np.tile(self.entries, batch), entries]),
+            np.hstack([np.tile(self.values, batch), values]),
+        )
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A batch of problems, ready for `maximise(objective, starts, free)`."""
+
+    objective: Objective
+    starts: Floats
+    free: Flags
+    reached: Flags  # false where no point gives the quantities those values
+
+
+def hold(
+    density: Density,
+    objective: Objective,
+    starts: Floats,
+    entries: Indices,
+    values: Floats,
+    *,
+    scales: Floats | None = None,
+) -> Holding:
+    """Restrict problem i of `objective` to where `entries[i]` take `values[i]`.
+
+    One row of `entries` and `values` may serve the whole batch. `scales` are rough standard
+    errors of the coordinates, which help to choose those that the restrictions solve for.
+    """
+    batch, size = starts.shape
+    if not entries.shape[1]:
+        return Holding(objective, starts, np.ones((batch, size), bool), np.ones(batch, bool))
+    quantities = density.quantities
+
+    def restrictions(points: Floats, problems: Indices) -> tuple[Floats, Floats]:
+        everything, slopes = quantities.slopes(points)
+        picked = np.arange(len(points))[:, None], entries[problems]
+        return everything[picked], slopes[picked]
+
+    problems = np.arange(len(entries))
+    own = own_coordinates(density)[entries]
+    if (own >= 0).all():
+        pivots = own
+    else:
+        jacobians = restrictions(starts[: len(entries)], problems)[1]
+        pivots = _pivots(density, entries, jacobians, np.ones(size) if scales is None else scales)
+    restricted = Restricted(objective, restrictions, values, pivots, problems)
+    shared = len(entries) == 1 and (own >= 0).all()
+    solved = restricted.project(starts[:1] if shared else starts)
+    reached = restrictions(solved, np.broadcast_to(problems, len(solved)))[0]
+    close = (np.abs(reached - values) <= 1e-9 * np.abs(values) + 1e-13).all(axis=1)
+    free = np.broadcast_to(restricted.free(size), starts.shape)
+    # A variable's own coordinate has to be solved for only once.
+    objective = objective if (own >= 0).all() else restricted
+    return Holding(objective, np.where(free, starts, solved), free, np.broadcast_to(close, batch))
+
+
+def own_coordinates(density: Density) -> Indices:
+    """For each quantity, the one coordinate that it is a function of, or -1."""
+    labels, space = density.quantities.labels, density.space
+    own = np.full(labels.size, -1)
+    for name, place in space.labels.slices.items():
+        if space.is_entrywise(name):
+            own[labels.slices[name]] = np.arange(place.start, place.stop)
+    return own
+
+
+def _pivots(density: Density, entries: Indices, jacobians: Floats, scales: Floats) -> Indices:
+    chosen = [choose_pivots(jacobian, scales) for jacobian in jacobians]
+    for row, pivots in zip(entries, chosen, strict=True):
+        if pivots is None:
+            names = listed(density.quantities.labels.entries[entry] for entry in row)
+            raise ModelError(
+                f"{names} cannot be held: one is constant, or follows from the others. For a "
+                "simplex or a zero-sum array, leave one entry out."
+            )
+    return np.array(chosen)

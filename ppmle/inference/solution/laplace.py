@@ -1,0 +1,57 @@
+"""Gaussian approximations on the unconstrained scale, and their draws."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppmle.arguments import check_count
+from ppmle.bridge.density.density import Density
+from ppmle.errors import ModelError
+from ppmle.inference.solution.findings import describe
+from ppmle.inference.solution.solve import Solution, solve
+from ppmle.numerics.objective import Floats
+
+_MOST_BULK = 25_000_000  # values: 200 MB
+
+
+def posterior_mode(density: Density, start: Floats) -> Solution:
+    """The centre of a posterior's Laplace approximation: its mode with the Jacobian included."""
+    return solve(density.with_jacobian(), start)
+
+
+def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> Floats:
+    """Unconstrained Gaussian draws around a regular maximum."""
+    if solution.status != "ok":
+        findings = describe(solution.density, solution.search, solution.reading, "density")
+        raise ModelError(f"No Laplace approximation exists. {' '.join(findings)}")
+    points = solution.point + rng.standard_normal((count, solution.point.size)) @ solution.root.T
+    return solution.hold(solution.density.objective(), points).starts
+
+
+def laplace_tree(
+    solution: Solution, draws: int, chains: int, random_seed: Any, *, bulk: bool = True
+) -> xr.DataTree:
+    """Draws mapped back to the declared scale, as an ArviZ posterior."""
+    shape = check_count("chains", chains), check_count("draws", draws)
+    points = laplace_points(solution, shape[0] * shape[1], np.random.default_rng(random_seed))
+    dataset = draws_dataset(solution.density, points.reshape(*shape, -1), bulk=bulk)
+    return xr.DataTree.from_dict({"posterior": dataset})
+
+
+def draws_dataset(density: Density, points: Floats, *, bulk: bool = True) -> xr.Dataset:
+    """Declared variables at unconstrained points of shape (chain, draw, coordinates).
+
+    Deterministics with an entry for each row are left out if they would take too much memory.
+    """
+    chains, draws, size = points.shape
+    parts = [density.quantities]
+    if bulk and 0 < density.bulk.labels.size * chains * draws <= _MOST_BULK:
+        parts.append(density.bulk)
+    datasets = [
+        part.labels.dataset(
+            part.values(points.reshape(-1, size)).reshape(chains, draws, -1), ("chain", "draw")
+        )
+        for part in parts
+    ]
+    return xr.merge(datasets).assign_coords(chain=np.arange(chains), draw=np.arange(draws))

@@ -1,0 +1,1 @@
+"""Integrals over latent variables, and the sparse linear algebra that they need."""

@@ -1,0 +1,1 @@
+"""BlackJAX's kernels, and the warm-up around them."""

@@ -1,0 +1,115 @@
+"""Runs chains side by side, in a frame that they learn together during warm-up."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppmle.numerics.mcmc.kernels import BLOCK, Request
+from ppmle.numerics.objective import Floats
+
+type Records = dict[str, np.ndarray]  # each of shape (chain, draw, ...)
+
+_WINDOWS = (0.1, 0.15, 0.2, 0.3)  # shares of the warm-up; the rest tunes the step size alone
+
+
+@dataclass(kw_only=True)
+class Chains:
+    """Where the chains stand. `root` is a factor of the covariance, or the diagonal of one."""
+
+    block: Callable[[Request, Any], Any]
+    context: Any
+    positions: Floats
+    root: Floats
+    step_sizes: Floats
+    rng: np.random.Generator
+    pool: Executor
+    advanced: Callable[[int], None]  # told of each block's transitions
+
+    def run(
+        self, count: int, target_accept: float = 0.0, *, until_divergence: bool = False
+    ) -> Records:
+        """`count` transitions of each chain, tuning its step size if there is a target."""
+        blocks = []
+        for indices in np.array_split(np.arange(count), -(-count // BLOCK)):
+            blocks.append(self._block(len(indices), target_accept))
+            if until_divergence and np.any(blocks[-1].get("diverging")):
+                break
+        return {name: np.concatenate([b[name] for b in blocks], axis=1) for name in blocks[0]}
+
+    def warm_up(self, count: int, target_accept: float) -> None:
+        """Learn the frame and the step sizes in `count` transitions."""
+        windows = [int(share * count) for share in _WINDOWS] if count >= 50 else []
+        for length in windows:
+            records = self.run(length, target_accept)
+            settled = slice(length // 4, None)
+            gradients = records["gradient"][:, settled] if "gradient" in records else None
+            self.root = _reframed(self.root, records["u"][:, settled], gradients)
+        if count:
+            self.run(count - sum(windows), target_accept)
+
+    def _block(self, count: int, target_accept: float) -> Records:
+        seeds = self.rng.integers(2**32, size=(len(self.positions), 2), dtype=np.uint32)
+
+        def one(chain: int) -> tuple[Records, float]:
+            step = float(self.step_sizes[chain])
+            request = Request(
+                seeds[chain], self.positions[chain], self.root, count, step, float(target_accept)
+            )
+            records, step = self.block(request, self.context)
+            return {name: np.asarray(x)[:count] for name, x in records.items()}, float(step)
+
+        parts, steps = zip(*self.pool.map(one, range(len(seeds))), strict=True)
+        records = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
+        moves = records["u"] @ self.root.T if self.root.ndim == 2 else records["u"] * self.root
+        # Each block starts from zero, so offsets are made to run on from the block before.
+        records["position"] = self.positions[:, None] + moves
+        records["u"] = records["u"] + self._in_frame(self.positions)[:, None]
+        self.positions, self.step_sizes = records["position"][:, -1].copy(), np.array(steps)
+        self.advanced(count)
+        return records
+
+    def _in_frame(self, positions: Floats) -> Floats:
+        if self.root.ndim == 1:
+            return positions / self.root
+        return np.linalg.solve(self.root, positions.T).T
+
+
+def _reframed(root: Floats, draws: Floats, gradients: Floats | None) -> Floats:
+    """The frame in which draws and gradients have the same covariance.
+
+    That is exact for a Gaussian from very few draws, and is what BlackJAX and nutpie call Fisher
+    adaptation. Each chain is centred by itself, so that chains in different modes can be pooled.
+    """
+    x = _centred(draws)
+    g = None if gradients is None else _centred(gradients)
+    with np.errstate(all="ignore"):
+        scales = x.std(axis=0) if g is None else np.sqrt(x.std(axis=0) / g.std(axis=0))
+    scales = np.where(np.isfinite(scales) & (scales > 0), scales, 1.0)
+    if root.ndim == 1:
+        return root * scales
+    x = x / scales
+    ridge = (1e-3 if g is not None else 0.05) + len(root) / len(x)  # few draws change little
+    target = _covariance(x, ridge)
+    if g is not None:
+        if not np.isfinite(g).all():
+            return root
+        precision = _covariance(g * scales, ridge)
+        half, inverse_half = _power(precision, 0.5), _power(precision, -0.5)
+        target = inverse_half @ _power(half @ target @ half, 0.5) @ inverse_half
+    return (root * scales) @ _power(target, 0.5)
+
+
+def _centred(values: Floats) -> Floats:
+    return (values - values.mean(axis=1, keepdims=True)).reshape(-1, values.shape[-1])
+
+
+def _covariance(centred: Floats, ridge: float) -> Floats:
+    return (centred.T @ centred / len(centred) + ridge * np.eye(centred.shape[1])) / (1 + ridge)
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent) @ vectors.T

@@ -1,0 +1,206 @@
+"""Diagnosis of a point that leaves nothing to gain and yet is not a regular maximum.
+
+Coordinates are held one at a time until the rest have a regular maximum. Each held coordinate
+then defines a weak direction, and walking along it both ways shows what it is: a ridge (open
+both ways), a run to infinity (open one way), a flat top (closed) or a plateau to escape from.
+"""
+
+import numpy as np
+
+from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.numerics.optimise.newton import Climb, newton
+from ppmle.numerics.optimise.probes import is_regular, walk
+
+_FAR_FROM_A_PARABOLA = 3.0
+
+
+def diagnose_weak(objective: Objective, climb: Climb, free: Flags) -> Maxima:
+    """Where a higher point turns up instead, it is returned with `found` false."""
+    return _classify(objective, free, *_hold_until_regular(objective, climb, free))
+
+
+def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, found: Flags) -> Maxima:
+    maxima = Maxima.unfound(climb.point)
+    maxima.value, maxima.root, maxima.found = climb.value.copy(), climb.root, found
+    item, coordinate = np.nonzero(free & ~firm & found[:, None])
+    if not item.size:
+        return maxima
+
+    tangents, bend, profile_bend = _tangents(objective, climb, firm)
+    directions = tangents[item, :, coordinate]
+    ahead, behind = (
+        walk(objective.take(item), climb[item], k * directions, firm[item]) for k in (1, -1)
+    )
+    # A maximum in a sharply curved valley, or beside a kink, fails the probe and is regular.
+    parabola = profile_bend[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
+    regular = (
+        ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
+    )
+    if regular.any():
+        firm[item[regular], coordinate[regular]] = True
+        again = np.unique(item[regular])
+        climb[again] = newton(objective.take(again), climb.point[again], firm[again])
+        found[again] = (climb.concave & climb.settled)[again]
+        return _classify(objective, free, climb, firm, found)
+
+    # What a firm coordinate moves along a weak direction may be no more than rounding.
+    span = np.minimum(np.minimum(ahead.distance, behind.distance), 1e4 / bend[item, coordinate])
+    span = np.where(np.isfinite(span), span, 1 + np.abs(climb.point[item, coordinate]))
+    directions = directions * span[:, None]
+    ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
+    slight = np.abs(directions) * climb.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
+    directions[firm[item] & slight] = 0.0
+
+    maxima.flat[item[ridge], :, coordinate[ridge]] = directions[ridge]
+    outward = behind.closed.astype(float) - ahead.closed
+    np.add.at(maxima.runoff, item, outward[:, None] * directions)
+    maxima.pinned[item[top], coordinate[top]] = True
+    for side in (ahead, behind):
+        maxima.point[item[side.higher]] = side.point[side.higher]
+        maxima.found[item[side.higher]] = False
+
+    _find_joint_runoff(objective, maxima, climb, tangents, firm)
+    centre_flat_tops(objective, maxima, climb, tangents, firm)
+    _release_bystanders(objective, maxima, free, firm)
+    _finish_runs(objective, maxima, firm)
+    _compare_along_ridges(objective, maxima, firm)
+    return maxima
+
+
+def _hold_until_regular(
+    objective: Objective, climb: Climb, free: Flags
+) -> tuple[Climb, Flags, Flags]:
+    climb, firm = climb[np.arange(len(climb))], free.copy()
+    regular, items = np.zeros(len(climb), bool), np.arange(len(climb))
+    while (items := items[np.isfinite(climb.value[items])]).size:
+        local, here = objective.take(items), climb[items]
+        misfit = _misfit(local, here, firm[items])
+        regular[items] = is_regular(local, here) & (misfit < _FAR_FROM_A_PARABOLA).all(axis=1)
+        # Of the coordinates that are far from a parabola, the most inflated one is held.
+        inflation = np.nan_to_num(np.log1p(np.linalg.norm(here.root, axis=2) * here.stiffness))
+        score = np.where(misfit < _FAR_FROM_A_PARABOLA, misfit, _FAR_FROM_A_PARABOLA + inflation)
+        going = ~regular[items] & firm[items].any(axis=1)
+        items = items[going]
+        if items.size:
+            firm[items, score[going].argmax(axis=1)] = False
+            climb[items] = newton(
+                objective.take(items), climb.point[items], firm[items], max_steps=50
+            )
+    return climb, firm, regular
+
+
+def _misfit(objective: Objective, climb: Climb, firm: Flags) -> Floats:
+    """How far each firm coordinate's profile is from its parabola, as a log ratio; else -1."""
+    step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(climb.value)))[:, None]
+    covariance = climb.root @ climb.root.transpose(0, 2, 1)
+    se = np.linalg.norm(climb.root, axis=2)
+    offsets = covariance * (step / np.where(firm, se, 1.0))[:, :, None]
+    sides = np.stack([objective.values_around(climb.point, k * offsets) for k in (1, -1)])
+    ratio = (climb.value[:, None] - sides) / (step**2 / 2)
+    misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
+    return np.where(firm, misfit, -1.0)
+
+
+def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats, Floats]:
+    """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
+
+    Also returns the square root of the curvature along each held coordinate alone, and the
+    curvature along its column.
+    """
+    slot_of = np.argsort(np.argsort(firm, axis=1, kind="stable"), axis=1)
+    placed = np.eye(firm.shape[1])[slot_of] * ~firm[:, :, None]
+    hessian = np.nan_to_num(objective.derivatives(climb.point, climb.root + placed)[2])
+    coupling = hessian @ placed.transpose(0, 2, 1)
+    alone = -np.diagonal(placed @ coupling, axis1=1, axis2=2)
+    relief = ((coupling * climb.root.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
+    return diagonal(~firm) + climb.root @ coupling, np.sqrt(np.abs(alone)), alone - relief
+
+
+def _find_joint_runoff(
+    objective: Objective, maxima: Maxima, climb: Climb, tangents: Floats, firm: Flags
+) -> None:
+    """Coordinates that are hemmed in one at a time may still escape together, along a ray."""
+    escaping = maxima.pinned | ~firm & (maxima.runoff != 0)
+    items = np.flatnonzero(maxima.found & maxima.pinned.any(axis=1) & (escaping.sum(axis=1) > 1))
+    rays = np.einsum("bij,bj->bi", tangents[items], (climb.point * escaping)[items])
+    items, rays = items[rays.any(axis=1)], rays[rays.any(axis=1)]
+    if not items.size:
+        return
+    rays[firm[items] & (np.abs(rays) * climb.stiffness[items] < 1e-4)] = 0.0
+    local = objective.take(items)
+    ahead, behind = (walk(local, climb[items], k * rays, firm[items]) for k in (1, -1))
+    runs = behind.closed & ~ahead.closed
+    maxima.runoff[items[runs]] = (rays * behind.distance[:, None])[runs]
+    maxima.pinned[items[runs]] = False
+
+
+def centre_flat_tops(
+    objective: Objective, maxima: Maxima, climb: Climb, lines: Floats, firm: Flags
+) -> None:
+    """Move to the middle of a flat top, as the median of an even sample does.
+
+    Column j of `lines` is the direction in which pinned coordinate j may be flat.
+    """
+    for coordinate in np.flatnonzero(maxima.pinned.any(axis=0)):
+        items = np.flatnonzero(maxima.found & maxima.pinned[:, coordinate])
+        here, line = climb[items], lines[items, :, coordinate]
+        here.point = maxima.point[items]
+        floor = here.value - 1e-13 * (1 + np.abs(here.value))
+        hair = 1e-8 * (1 + np.abs(here.point[:, [coordinate]])) * line
+        beside = objective.take(items).values_around(here.point, np.stack([hair, -hair], axis=1))
+        flat = (beside >= floor[:, None]).any(axis=1)
+        if not flat.any():
+            continue
+        items, here, line = items[flat], here[flat], line[flat]
+        local = objective.take(items)
+        ahead, behind = (walk(local, here, k * line, firm[items], exactly=True) for k in (1, -1))
+        middle = here.point + line * (ahead.distance - behind.distance)[:, None] / 2
+        level = local.value(middle) >= floor[flat]
+        maxima.point[items[level]] = middle[level]
+
+
+def _release_bystanders(objective: Objective, maxima: Maxima, free: Flags, firm: Flags) -> None:
+    """Where several directions are open, a coordinate that need not run off is undetermined."""
+    several = maxima.found & ((free & ~firm & (maxima.runoff != 0)).sum(axis=1) > 1)
+    item, coordinate = np.nonzero(several[:, None] & (maxima.runoff != 0))
+    if not item.size:
+        return
+    rows = np.arange(item.size)
+    starts, others = 0.1 * maxima.point[item], free[item]
+    starts = np.where(free[item] & (maxima.runoff[item] != 0), starts, maxima.point[item])
+    starts[rows, coordinate], others[rows, coordinate] = 0.0, False
+    idle = newton(objective.take(item), starts, others).value > maxima.value[item] - 1e-6
+    some_must_run = np.bincount(item, ~idle, len(maxima)) > 0
+    idle &= some_must_run[item]
+    maxima.flat[item[idle], coordinate[idle], coordinate[idle]] = 1.0
+
+
+def _compare_along_ridges(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+    """A standard error that depends on where along a ridge it is measured is withheld."""
+    items = np.flatnonzero(maxima.found & maxima.flat.any(axis=(1, 2)) & ~maxima.runoff.any(axis=1))
+    if not items.size:
+        return
+    point, direction = maxima.point[items], maxima.flat[items].sum(axis=2)
+    step = 0.1 * direction / (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
+    moved = newton(objective.take(items), point + step, firm[items], max_steps=20)
+    here, there = (np.linalg.norm(root, axis=2) for root in (maxima.root[items], moved.root))
+    level = moved.concave & (np.abs(moved.value - maxima.value[items]) < 1e-6)
+    maxima.entangled[items] = (
+        level[:, None] & (direction == 0) & (np.abs(there - here) > 1e-3 * here)
+    )
+
+
+def _finish_runs(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+    """Go further out where rounding allows, so that the others reach their limits exactly."""
+    items = np.flatnonzero(maxima.found & maxima.runoff.any(axis=1))
+    if not items.size:
+        return
+    local = objective.take(items)
+    further = newton(local, (maxima.point + maxima.runoff)[items], firm[items], max_steps=10)
+    gain = further.value - maxima.value[items]
+    sound = further.concave & (further.decrement < 1e-14) & (gain >= 0) & (gain < 1e-7)
+    items, further = items[sound], further[sound]
+    maxima.runoff[items] *= 2
+    maxima.point[items], maxima.value[items] = further.point, further.value
+    maxima.root[items] = further.root

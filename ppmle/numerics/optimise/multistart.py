@@ -1,0 +1,209 @@
+"""The highest maximum of one function, from a start that may be poor or impossible."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.optimise.local import find_entangled, maximise
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.numerics.optimise.newton import Climb, newton
+from ppmle.numerics.optimise.probes import rounding_noise
+from ppmle.numerics.optimise.starts import possible_start, scatter
+
+_MANY = 40  # parameters, beyond which Hessians are what a search costs
+_SAME_HEIGHT = 1e-6
+
+
+@dataclass(frozen=True)
+class Search:
+    """The best maximum, as a batch of one, and the other places where a climb ended."""
+
+    best: Maxima
+    rivals: tuple[Maxima, ...]
+
+
+def search(
+    objective: Objective,
+    start: Floats,
+    free: Flags,
+    *,
+    observations: float,
+    explore: bool = True,
+    costly: bool = False,
+) -> Search:
+    """Climb from `start`, then from scattered starts for as long as they find something new.
+
+    `observations` sets how far they scatter: a standard error times its square root is the
+    scale of a single observation, which is the scale on which other maxima lie. A `costly`
+    function gets a third as many.
+    """
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        start = possible_start(objective, start, free, rng)
+        known = [maximise(objective, start[None], free)]
+        for count in range(6 if explore and free.any() else 0):
+            best = _best(known)
+            starts = scatter(objective, best, start, observations, 1 + min(count, 2), rng)
+            starts = np.where(free, starts, start)[:: 3 if costly else 1]
+            fresh = _new_maxima(objective, starts, free, known)
+            known += fresh
+            improved = _best(known) is not best
+            # Several maxima hint at more, so the first that turn up earn another round.
+            if best.found[0] and not improved and not (fresh and count == 0):
+                break
+        return _conclude(objective, known, free)
+
+
+def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> Search:
+    """Finish on the whole data what a search on a part of it found."""
+    known: list[Maxima] = []
+    with np.errstate(all="ignore"):
+        for guess in (rough.best, *[m for m in rough.rivals if m.regular[0]][:4]):
+            # What the part could not determine, the whole may: that begins afresh.
+            weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
+            point = np.where(weak, start, guess.point[0])
+            if guess.regular[0] and free.sum() > _MANY:
+                point = _approach(objective, point, guess.root[0] * free[:, None])
+            # The last step is taken without being checked, and leaves far less than this.
+            result = maximise(objective, point[None], free, tolerance=1e-8)
+            if not any(_same_place(result.point[0], result.value[0], m) for m in known):
+                known.append(result)
+        return _conclude(objective, known, free)
+
+
+def _approach(objective: Objective, point: Floats, root: Floats, calls: int = 25) -> Floats:
+    """Get close on gradients alone, which cost far less than Hessians when there are many."""
+
+    def loss(offset: Floats) -> tuple[float, Floats]:
+        value, gradient = objective.ascent((point + root @ offset)[None])
+        return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ root
+
+    options = {"maxfun": calls, "gtol": 3e-6, "ftol": 1e-15}
+    found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
+    return point + root @ found.x
+
+
+def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
+    best = _best(known)
+    if best.found[0] and not best.regular[0] and not best.unbounded[0]:
+        # A climb that was lost in rounding has no height of its own, yet may be plainly higher.
+        height = best.value[0] + 1 + _margin(best)
+        lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
+        best = next((m for m in lost if _noise(objective, m.point) < 1e-2), best)
+    best.entangled = find_entangled(objective, best, free)
+    return Search(best, tuple(m for m in known if m is not best and m.found[0]))
+
+
+def _noise(objective: Objective, point: Floats) -> float:
+    return float(rounding_noise(objective, point, 1 / (1 + np.abs(point)))[0])
+
+
+def _best(known: list[Maxima]) -> Maxima:
+    """The highest, where a spike gives way to any true maximum and ties go to the earliest."""
+    found = [m for m in known if m.found[0]]
+    spikes = [m for m in found if m.unbounded[0]]
+    bounded = [m for m in found if not m.unbounded[0]]
+    if spikes:
+        bounded = [m for m in bounded if not m.flat.any() and not m.runoff.any()]
+    unfinished = max(known, key=lambda m: -np.inf if m.found[0] else m.value[0])
+    if not bounded:
+        return spikes[0] if spikes else unfinished
+    top = max(m.value[0] for m in bounded)
+    if (
+        not spikes
+        and not unfinished.found[0]
+        and unfinished.value[0] > top + 1e-2 + 1e-6 * abs(top)
+    ):
+        return unfinished
+    level = [m for m in bounded if m.value[0] > top - _margin(m)]
+    return next((m for m in level if m.regular[0]), level[0])
+
+
+def _margin(maxima: Maxima) -> float:
+    """By how much another height must differ. Far out along a run, rounding is considerable."""
+    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.runoff.any() else _SAME_HEIGHT
+
+
+def _new_maxima(
+    objective: Objective, starts: Floats, free: Flags, known: list[Maxima]
+) -> list[Maxima]:
+    """Climb briefly from all starts, and finish only those that lead somewhere new."""
+    starts, best = starts[np.isfinite(objective.value(starts))], _best(known)
+    alone = len(known) == 1 and best.regular[0]
+    if not len(starts) or (alone and _looks_concave(objective, starts, best)):
+        return []
+    starts, scouts = _scout(objective, starts, free, best)
+    bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
+    fresh: list[Maxima] = []
+    finished = 0
+    for item in np.argsort(-scouts.value):
+        scout = scouts[np.array([item])]
+        peak = scout.concave[0] and scout.settled[0]
+        close = best.pinned.any() and finished < 2 and scout.value[0] > bar - 3
+        if any(_same_place(scout.point[0], scout.value[0], m) for m in known + fresh):
+            continue
+        spiky = any(m.unbounded[0] for m in known + fresh)  # one spike tells all that they can
+        higher = scout.value[0] > bar + _margin(best) and not spiky
+        if finished >= 4 or not (peak or close or higher):
+            continue
+        if scout.value[0] < bar - 10:  # too low to matter to any interval or test
+            break
+        finished += 1
+        # From its start again, if it may be a spike: the diagnosis of one needs the whole path.
+        result = maximise(objective, scout.point if scout.settled[0] else starts[[item]], free)
+        if not result.found[0] and not scout.settled[0] and result.value[0] < scout.value[0]:
+            result = maximise(objective, scout.point, free)
+        worth_telling = (
+            result.regular[0] or result.unbounded[0] or result.value[0] > bar + _margin(best)
+        )
+        alike = [m for m in known + fresh if m.regular[0] or not result.regular[0]]
+        seen = any(_same_place(result.point[0], result.value[0], m) for m in alike)
+        if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
+            fresh.append(result)
+    return fresh
+
+
+def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> tuple[Floats, Climb]:
+    """Brief climbs with their starts, less those that come so near `best` as to end on it."""
+    if best.regular[0] and free.sum() > _MANY:
+        ends = np.array([_approach(objective, x, best.root[0], calls=150) for x in starts])
+        away = ~_is_close(ends, objective.value(ends), best)
+        starts = starts[away]
+    everywhere = np.broadcast_to(free, starts.shape)
+    scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
+    if best.regular[0]:
+        away = ~(scouts.concave & _is_close(scouts.point, scouts.value, best))
+        starts, scouts, everywhere = starts[away], scouts[away], everywhere[away]
+    if (near := scouts.decrement <= 0.1).any():
+        points = scouts.point[near]
+        scouts[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
+    return starts, scouts
+
+
+def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
+    """Whether each point is below `best`, and within half a standard error of it."""
+    offsets = (points - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
+    return (values < best.value + _SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
+
+
+def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
+    """Whether the function curves down at all these far-flung points, leaving one maximum."""
+    points = points[:: 4 if points.shape[1] > _MANY else 1]
+    basis = np.broadcast_to(best.root, (*points.shape, points.shape[1]))
+    value, _, hessian = objective.derivatives(points, basis)
+    if not np.isfinite(hessian).all() or (value > best.value).any():
+        return False
+    curvature = np.linalg.eigvalsh(hessian)
+    return bool((curvature[:, -1] <= 1e-12 * np.abs(curvature[:, 0])).all())
+
+
+def _same_place(point: Floats, value: float, other: Maxima) -> bool:
+    if not other.found[0] or abs(value - other.value[0]) > 1e-3 + _margin(other):
+        return False
+    if not other.regular[0]:
+        return value < other.value[0] + _margin(other)
+    return bool(
+        (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.root[0], axis=1)).all()
+    )

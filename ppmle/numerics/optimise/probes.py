@@ -1,0 +1,115 @@
+"""Small experiments that tell what a function is like around a point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.numerics.batch import Batch
+from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
+from ppmle.numerics.optimise.newton import Climb, collapsed, newton
+
+_LADDER = 4.0 ** np.arange(-14, 6)
+
+
+def is_regular(objective: Objective, climb: Climb) -> Flags:
+    """Whether each climb ended on a maximum whose curvature holds a short way off.
+
+    On a ridge or a run to infinity the standard error is so large that even a sliver of it
+    leads to a very different curvature.
+    """
+    regular = climb.concave & climb.settled & ~collapsed(climb)
+    generic = 1 + 0.5 * np.cos(2.4 * np.arange(climb.point.shape[1]))
+    if (items := np.flatnonzero(regular & ~climb.steady)).size:
+        near = climb[items]
+        sliver = np.clip(30 * np.sqrt(near.decrement), 1e-6, 0.1)[:, None]
+        probe = near.point + apply(near.root, sliver * generic)
+        _, gradient, hessian = objective.take(items).derivatives(probe, near.root)
+        moving = near.root.any(axis=1)
+        bends_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
+        regular[items] = bends_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
+
+    # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
+    if (items := np.flatnonzero(regular & ~climb.steady & (climb.decrement > 1e-12))).size:
+        near = climb[items]
+        size = np.sqrt(np.maximum(4e-4, 1e-8 * np.abs(near.value)))[:, None]
+        step = apply(near.root, size * generic)
+        sides = objective.take(items).values_around(near.point, np.stack([step, -step], axis=1))
+        expected = ((size * generic * near.root.any(axis=1)) ** 2).sum(axis=1, keepdims=True) / 2
+        regular[items] = (near.value[:, None] - sides <= 20 * expected + 1e-9).all(axis=1)
+    return regular
+
+
+def rounding_noise(objective: Objective, points: Floats, stiffness: Floats) -> Floats:
+    """How much rounding alone moves the value near each point.
+
+    `stiffness` is roughly one over each coordinate's scale, or zero for one that must not move.
+    """
+    size = 1 + np.abs(points)
+    step = np.clip(1e-5 / stiffness, 1e-15 * np.abs(points), 1e-5 * size) * (stiffness > 0)
+    step = step * np.cos(1 + 2.4 * np.arange(points.shape[1]))
+    values = objective.values_around(points, np.arange(8)[:, None] * step[:, None, :])
+    # Third differences cancel the function's own shape, and leave about four times the noise.
+    noise = np.abs(np.diff(values, 3, axis=1)).mean(axis=1) / 4
+    return np.where(np.isfinite(noise), noise, 0.0) + 4e-16 * np.abs(values[:, 0])
+
+
+@dataclass
+class Walk(Batch):
+    """What lies along a direction in which the function is flat at first."""
+
+    distance: Floats  # to where the value first changes, or inf
+    closed: Flags  # the value falls there, even once the firm coordinates have adjusted
+    higher: Flags  # the value rises there
+    drop: Floats
+    point: Floats
+
+
+def walk(
+    objective: Objective, climb: Climb, directions: Floats, firm: Flags, *, exactly: bool = False
+) -> Walk:
+    """Follow each direction to the first real change in value, and refit `firm` there.
+
+    `exactly` finds the very end of a flat stretch.
+    """
+    points, value = climb.point, climb.value
+    noise = 10 * rounding_noise(objective, points, climb.stiffness * firm)
+    threshold = np.maximum(1e-10 if exactly else 1e-3 + 3e-7 * np.abs(value), 3 * noise)
+    unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
+    ladder = unit[:, None] * _LADDER
+    values = objective.values_around(points, ladder[:, :, None] * directions[:, None])
+    # NaN is no change: a stretch that cannot be computed may lie between a limit and the rest.
+    changed = np.abs(values - value[:, None]) > threshold[:, None]
+    high = ladder[np.arange(len(points)), changed.argmax(axis=1)]
+    count = len(points)
+    unset = np.zeros(count, bool)
+    result = Walk(np.full(count, np.inf), unset, unset.copy(), np.zeros(count), points.copy())
+
+    items = np.flatnonzero(changed.any(axis=1))
+    if not items.size:
+        return result
+    objective, points, directions = objective.take(items), points[items], directions[items]
+    value, threshold, high, low = value[items], threshold[items], high[items], high[items] / 4
+    for _ in range(45 if exactly else 8):
+        middle = (low + high) / 2
+        same = ~(np.abs(objective.value(points + middle[:, None] * directions) - value) > threshold)
+        low, high = np.where(same, middle, low), np.where(same, high, middle)
+    edge = points + high[:, None] * directions
+    change = objective.value(edge) - value
+    # Rounding builds up as a sawtooth on the way, while a real change is approached steadily.
+    approach = (low[:, None] * np.linspace(0.75, 1, 12))[:, :, None] * directions[:, None]
+    moves = np.diff(objective.values_around(points, approach), axis=1)
+    edge_noise = 100 * np.nan_to_num(np.minimum(moves.max(axis=1), -moves.min(axis=1))).clip(0)
+    real = np.isfinite(change) & (edge_noise < np.abs(change))
+    # Overflow also gives -inf, but only a real wall has a way back across it.
+    wall = (change == -np.inf) & (edge_noise < threshold)
+    if wall.any():
+        wall[wall] = objective.take(np.flatnonzero(wall)).ascent(edge[wall])[1].any(axis=1)
+
+    refitted = newton(objective, edge, firm[items], max_steps=40)
+    change = refitted.value - value
+    slack = np.maximum(noise[items], edge_noise)
+    result.distance[items] = np.where(real | wall, high, np.inf)
+    result.closed[items] = wall | real & (change < -np.maximum(slack, 1e-11))
+    result.higher[items] = real & (change > np.maximum(slack, 1e-6))
+    result.drop[items], result.point[items] = -change, refitted.point
+    return result

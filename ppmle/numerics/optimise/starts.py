@@ -1,0 +1,74 @@
+"""Where to start: a point at which the function is finite, and points from which to find more."""
+
+import numpy as np
+
+from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.numerics.optimise.shor import axis_scales
+
+_WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
+
+
+def possible_start(
+    objective: Objective, start: Floats, free: Flags, rng: np.random.Generator
+) -> Floats:
+    """`start`, or where the function is not finite there, the best of ever wider guesses."""
+    if np.isfinite(objective.value(start[None])[0]):
+        return start
+    for widest in (0.5, 1.0, 2.0, 4.0, 8.0):
+        shape = (96, start.size)
+        moves = rng.choice([-1.0, 1.0], shape) * 10 ** rng.uniform(-1, widest, shape)
+        guesses = start + moves * free * (rng.random(shape) < rng.random((shape[0], 1)) + 0.2)
+        values = objective.value(guesses)
+        if np.isfinite(values).any():
+            return guesses[np.where(np.isfinite(values), values, -np.inf).argmax()]
+    return start
+
+
+def scatter(
+    objective: Objective,
+    best: Maxima,
+    start: Floats,
+    observations: float,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Starts around the best point at several widths, and rescaled copies of it and the start."""
+    centre, size = best.point[0], start.size
+    widths = np.tile(_WIDTHS, repeats)[:, None]
+    draws = rng.standard_normal((len(widths), size))
+    shifts = widths * np.sqrt(observations / size) * (draws @ best.root[0].T)
+    if not best.regular[0]:
+        weak = (best.runoff[0] != 0) | ~best.root[0].any(axis=1) | best.flat[0].any(axis=1)
+        weak |= ~best.found[0]
+        centre = np.where(weak & ~best.pinned[0], start, centre)
+        shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
+    factors = np.exp(rng.standard_normal((4 * repeats, size)))
+    jitter = rng.standard_normal((2 * repeats, size))
+    starts = [
+        centre + shifts,
+        centre - shifts[2::2],
+        centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
+        start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
+    ]
+    if best.found[0] and (best.pinned.any() or repeats > 1):
+        starts.append(_peaks_along_axes(objective, best, observations))
+    return np.concatenate(starts)
+
+
+def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
+    """The highest other peaks on a fine scan of each rough coordinate, or of all if few."""
+    point, size = best.point[0], best.point.shape[1]
+    scales = axis_scales(objective, best.point, best.value)[0]
+    grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
+    scanned = np.flatnonzero(best.pinned[0] if best.pinned.any() else np.full(size, size <= 10))
+    peaks = [np.empty((0, size))]
+    for coordinate in scanned[:10]:
+        line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])
+        values = np.nan_to_num(objective.value(line), nan=-np.inf, posinf=-np.inf)
+        changes = np.flatnonzero(np.r_[True, np.abs(np.diff(values)) > 1e-9])
+        rises = np.diff(values[changes]) > 0
+        tops = changes[1:-1][rises[:-1] & ~rises[1:]]
+        tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
+        peaks.append(line[tops[np.argsort(-values[tops])[: max(4, 24 // len(scanned))]]])
+    return np.concatenate(peaks)

@@ -1,0 +1,47 @@
+"""A function with its large coordinates on a log scale, which straightens power-law valleys."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, diagonal
+from ppmle.numerics.optimise.maxima import Maxima
+
+
+@dataclass(frozen=True)
+class Stretched(Objective):
+    """`objective` at sinh(w) for the marked coordinates of each problem, and at w for the rest."""
+
+    objective: Objective
+    marked: Flags
+
+    def take(self, items: Indices) -> "Stretched":
+        return Stretched(self.objective.take(items), self.marked[items])
+
+    def enter(self, points: Floats) -> Floats:
+        """The stretched coordinates of ordinary points."""
+        return np.where(self.marked, np.arcsinh(points), points)
+
+    def leave(self, maxima: Maxima) -> Maxima:
+        """Stretched maxima in ordinary coordinates."""
+        point, rate = self._ordinary(maxima.point)
+        root, flat = rate[:, :, None] * maxima.root, rate[:, :, None] * maxima.flat
+        return replace(maxima, point=point, root=root, flat=flat, runoff=rate * maxima.runoff)
+
+    def value(self, points: Floats) -> Floats:
+        return self.objective.value(self._ordinary(points)[0])
+
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        points, rate = self._ordinary(points)
+        value, ascent = self.objective.ascent(points)
+        return value, rate * ascent
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        points, rate = self._ordinary(points)
+        value, gradient, hessian = self.objective.derivatives(points, rate[:, :, None] * basis)
+        bend = self.objective.derivatives(points, diagonal(points * self.marked))[1]
+        return value, gradient, hessian + basis.transpose(0, 2, 1) @ (bend[:, :, None] * basis)
+
+    def _ordinary(self, points: Floats) -> tuple[Floats, Floats]:
+        inner = np.where(self.marked, points, 0.0)
+        return np.where(self.marked, np.sinh(inner), points), np.cosh(inner)

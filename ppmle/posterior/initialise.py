@@ -1,0 +1,101 @@
+"""Where chains start, and the frame that they start in."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.recentring import hyper_scales
+from ppmle.errors import ConvergenceError
+from ppmle.inference.solution.solve import Solution, solve
+from ppmle.numerics.objective import Floats
+from ppmle.numerics.optimise.newton import newton
+from ppmle.numerics.optimise.shor import axis_scales
+
+_MOST_DENSE = 300  # coordinates; beyond this a dense frame costs more than most densities
+_MOST_SLICED = 30  # beyond this, gradients are worth more than a clean treatment of walls
+MOST_EXPLORED = 50
+_LEAST_MASS = 0.01  # of a mode that is given a chain, relative to the largest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outset:
+    centres: Floats  # a row for each mode that matters
+    root: Floats  # a factor of the covariance, or the diagonal of one
+    mode: Solution | None = None  # the regular mode whose Laplace fit the frame is, if any
+    walled: bool = False
+
+
+def is_dense(density: Density) -> bool:
+    """Whether the frame is a full matrix."""
+    size, data = density.space.size, sum(np.size(x) for x in jax.tree.leaves(density.data))
+    return size <= _MOST_DENSE or (size <= 1000 and size**2 <= data)
+
+
+@np.errstate(all="ignore")
+def find_outset(density: Density, start: Floats) -> Outset:
+    """The Laplace fit where that is regular, and otherwise a fair point with rough scales."""
+    objective = density.objective()
+    if not np.isfinite(objective.value(start[None])[0]):
+        start = solve(density, start, explore=False).point  # or raises, naming the data
+    if not is_dense(density):
+        slope = np.abs(objective.ascent(start[None])[1][0])
+        return Outset(centres=start[None], root=1 / np.sqrt(np.maximum(slope, 1.0)))
+    held = hyper_scales(density)
+    nudged = start + 1e-2 * np.cos(np.arange(start.size))  # a symmetric start can be a saddle
+    start = nudged if np.isfinite(objective.value(nudged[None])[0]) else start
+    climb = newton(objective, start[None], ~held[None], tolerance=1e-6, max_steps=100)
+    point, peaked = climb.point[0], climb.concave[0] and climb.settled[0]
+    if peaked and not held.any() and (mode := _regular_mode(density, point)):
+        walled = _meets_wall(density, mode.point, 3 * mode.root)
+        return Outset(centres=_weighty_modes(mode), root=mode.root, mode=mode, walled=walled)
+    if peaked and held.any():
+        root = np.hstack([climb.root[0], 0.3 * np.diag(held)])
+        return Outset(centres=point[None], root=np.linalg.qr(root.T, mode="r").T)
+    scales = axis_scales(objective, climb.point, climb.value)[0]
+    if scales.min() < 1e-9 * (1 + np.abs(point).max()):  # deep in a spike, where no mass is
+        point = start
+        scales = axis_scales(objective, start[None], objective.value(start[None]))[0]
+    root = np.diag(scales)
+    return Outset(centres=point[None], root=root, walled=_meets_wall(density, point, root))
+
+
+def dispersed(density: Density, outset: Outset, chains: int, rng: np.random.Generator) -> Floats:
+    """Starts twice as spread as the frame, drawn in wherever the density is negligible."""
+    root, objective = outset.root, density.objective()
+    centres = outset.centres[np.arange(chains) % len(outset.centres)]
+    noise = rng.standard_normal(centres.shape)
+    offsets = 2 * noise @ root.T if root.ndim == 2 else noise * root
+    floor = objective.value(centres) - 10 * (len(root) + 5)
+    for _ in range(60):
+        poor = ~(objective.value(centres + offsets) > floor)
+        if not poor.any():
+            break
+        offsets[poor] *= -0.6
+    return centres + np.where(poor[:, None], 0.0, offsets)
+
+
+def _regular_mode(density: Density, near: Floats) -> Solution | None:
+    try:
+        mode = solve(density, near, explore=near.size <= MOST_EXPLORED)
+    except ConvergenceError:
+        return None
+    return mode if mode.status == "ok" else None
+
+
+def _meets_wall(density: Density, point: Floats, steps: Floats) -> bool:
+    if point.size > _MOST_SLICED:
+        return False
+    points = point + np.concatenate([steps.T, -steps.T])
+    return bool(np.isneginf(density.objective().value(points)).any())
+
+
+def _weighty_modes(mode: Solution) -> Floats:
+    """The modes whose Laplace fits hold a share of the mass worth a chain, largest first."""
+    peaks = [mode.maxima, *(rival for rival in mode.search.rivals if rival.regular[0])]
+    masses = np.array([m.value[0] + np.linalg.slogdet(m.root[0])[1] for m in peaks])
+    order = np.argsort(-masses)
+    return np.array(
+        [peaks[i].point[0] for i in order if masses[i] > masses.max() + np.log(_LEAST_MASS)]
+    )

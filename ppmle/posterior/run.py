@@ -1,0 +1,185 @@
+"""The verb that samples: `sample`."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ppmle.arguments import check_choice, check_count
+from ppmle.bridge import arviz_groups as groups
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.errors import ModelError, SamplingWarning
+from ppmle.inference.solution.laplace import draws_dataset
+from ppmle.numerics.objective import Floats
+from ppmle.posterior.diagnostics import Mixing, judge
+from ppmle.posterior.propriety import check_proper, check_stayed
+from ppmle.posterior.sampler import Sampler
+
+_MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keywords of `sample` that say how to run the chains."""
+
+    draws: int = 1000
+    chains: int = 4
+    tune: int | None = None
+    target_accept: float | None = None
+    initvals: Mapping[str, Any] | None = None
+    log_likelihood: bool | None = None
+    progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("draws", self.draws)
+        check_count("chains", self.chains)
+        if self.tune is not None:
+            check_count("tune", self.tune, least=0)
+        accept = self.target_accept
+        if accept is not None and not (isinstance(accept, Real) and 0 < accept < 1):
+            raise ModelError(f"target_accept is {accept!r}. It must lie between 0 and 1.")
+
+    def keeps_pointwise(self, model: pm.Model) -> bool:
+        """Whether the tree is to have a `log_likelihood` group."""
+        size = groups.observed_size(model) * self.draws * self.chains
+        wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
+        return bool(size and wanted)
+
+
+def sample(
+    model: pm.Model | Prepared | None = None,
+    *,
+    prior: str = "declared",
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int | None = None,
+    target_accept: float | None = None,
+    initvals: Mapping[str, Any] | None = None,
+    log_likelihood: bool | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Posterior draws under the "declared" priors or under "flat" ones, as an ArviZ tree.
+
+    Divergences, a high R-hat or a low effective sample size give a `SamplingWarning`. Unless
+    `target_accept` is given, divergences first bring shorter steps. The pointwise
+    `log_likelihood` is kept by default where it takes under 80 MB.
+    """
+    check_choice("prior", prior, ("declared", "flat"))
+    settings = Settings(
+        draws=draws,
+        chains=chains,
+        tune=tune,
+        target_accept=target_accept,
+        initvals=initvals,
+        log_likelihood=log_likelihood,
+        progressbar=progressbar,
+    )
+    prepared = prepare(model)
+    sampler = make_sampler(prepared, prior, initvals)
+    tree, mixing = posterior_tree(prepared, sampler, settings, np.random.default_rng(random_seed))
+    if mixing.findings:
+        warnings.warn(" ".join(mixing.findings), SamplingWarning, stacklevel=2)
+    return tree
+
+
+def make_sampler(
+    prepared: Prepared, prior: str, initvals: Mapping[str, Any] | None
+) -> Sampler | None:
+    """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
+    if discrete := groups.discrete_latents(prepared.model):
+        if prior == "flat" or prepared.weights is not None:
+            raise ModelError(
+                f"{discrete[0]!r} is a discrete unobserved variable, so PyMC's own samplers are "
+                "needed, and they take neither flat priors nor weights. Sum it out with "
+                "pm.Mixture, or sample under the declared priors with the rows repeated."
+            )
+        return None
+    density = prepared.posterior(flat=prior == "flat")
+    sampler = Sampler(density, density.start(initvals))
+    if prior == "flat":
+        effects = [rv.name for rv in prepared.roles.random]
+        check_proper(sampler.density, sampler.start, sampler.outset, effects)
+    return sampler
+
+
+def posterior_tree(
+    prepared: Prepared, sampler: Sampler | None, settings: Settings, rng: np.random.Generator
+) -> tuple[xr.DataTree, Mixing]:
+    """The draws with all their groups, and the judgement of them."""
+    if sampler is None:
+        tree, modes = _from_pymc(prepared.model, settings, rng), 1
+        names = [rv.name for rv in prepared.model.free_RVs]
+    else:
+        tree, modes = _from_sampler(sampler, settings, rng)
+        names = list(sampler.density.space.labels.shapes)
+    mixing = judge_tree(prepared.model, tree, names, modes=modes)
+    tree["sample_stats"].attrs["findings"] = " ".join(mixing.findings)
+    return tree, mixing
+
+
+def judge_tree(model: pm.Model, tree: xr.DataTree, names: list[str], *, modes: int = 1) -> Mixing:
+    """The judgement of these variables' draws."""
+    labels, values = flattened(model, tree["posterior"].to_dataset()[names])
+    statistics = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else None
+    return judge(values, labels.entries, statistics, modes=modes)
+
+
+def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
+    """Labels of the entries, and their draws in an array of shape (chain, draw, entries)."""
+    arrays = {str(k): x.transpose("chain", "draw", ...).to_numpy() for k, x in draws.items()}
+    labels = Labels.of(model, {name: x.shape[2:] for name, x in arrays.items()})
+    columns = [x.reshape(*x.shape[:2], -1) for x in arrays.values()]
+    return labels, np.concatenate(columns, axis=2, dtype=float)
+
+
+def _from_sampler(
+    sampler: Sampler, settings: Settings, rng: np.random.Generator
+) -> tuple[xr.DataTree, int]:
+    density = sampler.density
+    result = sampler.draw(
+        draws=settings.draws,
+        chains=settings.chains,
+        tune=settings.tune,
+        target_accept=settings.target_accept,
+        rng=rng,
+        progressbar=settings.progressbar,
+    )
+    check_stayed(density, result.points)
+    posterior = draws_dataset(density, result.points)
+    posterior = posterior.assign(groups.detached_draws(density, posterior, rng))
+    attributes = {
+        "inference_library": "blackjax",
+        "inference_library_version": version("blackjax"),
+        "sampler": result.method,
+        "tuning_steps": result.tune,
+        "sample_dims": ["chain", "draw"],
+    } | ({"target_accept": result.target_accept} if result.method == "nuts" else {})
+    statistics = {name: (("chain", "draw"), x) for name, x in result.statistics.items()}
+    drawn = {"posterior": posterior, "sample_stats": xr.Dataset(statistics)}
+    if settings.keeps_pointwise(density.target.graphs.model):
+        drawn["log_likelihood"] = groups.pointwise_log_likelihood(density, result.points)
+    coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
+    drawn = {name: x.assign_coords(coords).assign_attrs(attributes) for name, x in drawn.items()}
+    return xr.DataTree.from_dict(drawn | groups.data_groups(density)), result.modes
+
+
+def _from_pymc(model: pm.Model, settings: Settings, rng: np.random.Generator) -> xr.DataTree:
+    return groups.sample_with_pymc(
+        model,
+        draws=settings.draws,
+        tune=1000 if settings.tune is None else settings.tune,
+        chains=settings.chains,
+        initvals=settings.initvals,
+        target_accept=settings.target_accept,
+        log_likelihood=settings.keeps_pointwise(model),
+        rng=rng,
+        progressbar=settings.progressbar,
+    )

@@ -1,0 +1,155 @@
+"""Draws points from a posterior density, by NUTS, or by slice sampling where that fails."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Kernel
+from ppmle.bridge.recentring import Funnels
+from ppmle.numerics.mcmc.kernels import compile_block
+from ppmle.numerics.mcmc.warmup import Chains, Records
+from ppmle.numerics.objective import Floats
+from ppmle.posterior.initialise import Outset, dispersed, find_outset, is_dense
+from ppmle.progress import progress
+
+_TARGETS = (0.8, 0.95, 0.99)
+
+_compiled: WeakKeyDictionary[Kernel, dict[Any, Future]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draws:
+    """Unconstrained points of shape (chain, draw, coordinates), and how they were made."""
+
+    points: Floats
+    statistics: Records
+    method: str
+    tune: int
+    target_accept: float
+    modes: int
+
+
+class Sampler:
+    """Making one starts its compilation, which then runs beside whatever comes next."""
+
+    def __init__(self, density: Density, start: Floats) -> None:
+        self.density, self.start = density.with_jacobian(), start
+        self._funnels = Funnels(self.density)
+        self._context = jax.device_put(self.density.data), self._funnels.off(self.density)
+        self._gradients = self._try("nuts", guarded=False) is not None
+
+    @cached_property
+    def outset(self) -> Outset:
+        return find_outset(self.density, self.start)
+
+    def draw(
+        self,
+        *,
+        draws: int,
+        chains: int,
+        tune: int | None,
+        target_accept: float | None,
+        rng: np.random.Generator,
+        progressbar: bool,
+    ) -> Draws:
+        """Warm up and sample. With no `target_accept`, divergences bring shorter steps."""
+        outset, targets = self.outset, _TARGETS if target_accept is None else (target_accept,)
+        tune = (200 if outset.mode else 400) if tune is None else tune
+        workers = min(chains, os.cpu_count() or 1)
+        with (
+            progress("Sampling the posterior", tune + draws, progressbar) as advanced,
+            ThreadPoolExecutor(workers) as pool,
+        ):
+            method, running = self._begin(
+                dispersed(self.density, outset, chains, rng), rng, pool, advanced
+            )
+            if self._funnels.names and method == "nuts" and tune:
+                self._recentre(running, tune // 2, targets[0])
+            running.warm_up(tune, targets[0])
+            for target in targets:
+                if target != targets[0]:
+                    running.run(100, target)
+                last = target == targets[-1] or not tune
+                records = running.run(draws, until_divergence=not last)
+                if last or not np.any(records.get("diverging")):
+                    break
+        points = self._funnels.points(records["position"], running.context[1])
+        if running.context[1].on:  # it was the density of the sampler's own coordinates
+            values = self.density.objective().value(points.reshape(chains * draws, -1))
+            records["lp"] = values.reshape(chains, draws)
+        return Draws(
+            points=points,
+            statistics={name: x for name, x in records.items() if x.ndim == 2},
+            method=method,
+            tune=tune,
+            target_accept=target,
+            modes=len(outset.centres),
+        )
+
+    def _begin(
+        self,
+        positions: Floats,
+        rng: np.random.Generator,
+        pool: ThreadPoolExecutor,
+        advanced: Callable[[int], None],
+    ) -> tuple[str, Chains]:
+        """NUTS where the density has gradients and no wall nearby, and slice sampling otherwise."""
+        smooth = self._gradients and not self.outset.walled
+        choices = [("nuts", False), ("nuts", True)] * smooth + [("slice", False)]
+        for method, guarded in choices:
+            if (block := self._try(method, guarded=guarded)) is None:
+                continue
+            chains = Chains(
+                block=block.result(),
+                context=self._context,
+                positions=positions,
+                root=self.outset.root,
+                step_sizes=np.full(len(positions), 0.5 / positions.shape[1] ** 0.25),
+                rng=rng,
+                pool=pool,
+                advanced=advanced,
+            )
+            if np.isfinite(chains.run(1).get("gradient", 0.0)).all():
+                break
+        return method, chains
+
+    def _recentre(self, chains: Chains, count: int, target_accept: float) -> None:
+        """Run in the model's own coordinates for long enough to learn better ones."""
+        chains.warm_up(count, target_accept)
+        records, root = chains.run(50), chains.root
+        slopes = records["gradient"]
+        gradients = slopes @ np.linalg.inv(root) if root.ndim == 2 else slopes / root
+        data, off = self._context
+        recentring, positions = self._funnels.learn(records["position"], gradients, off)
+        scales = positions.std(axis=(0, 1))
+        chains.context, chains.positions = (data, recentring), positions[:, -1]
+        chains.root = np.diag(scales) if root.ndim == 2 else scales
+
+    def _try(self, method: str, *, guarded: bool) -> Future | None:
+        """The compiled block, or None if it needs a derivative that JAX lacks."""
+        size, kernel = self.density.space.size, self.density.kernel
+        shape = (size, size) if is_dense(self.density) else (size,)
+        leaves, structure = jax.tree.flatten(self._context)
+        key = method, guarded, shape, structure, tuple((x.shape, x.dtype) for x in leaves)
+        blocks = _compiled.setdefault(kernel, {})
+        if key not in blocks:
+            log_density = partial(self._log_density, guarded=guarded)
+            try:
+                blocks[key] = compile_block(method, log_density, self._context, shape)
+            except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+                if method == "slice":
+                    raise
+                return None
+        return blocks[key]
+
+    def _log_density(self, position: jax.Array, context: Any, guarded: bool) -> jax.Array:
+        point, log_jacobian = self._funnels.place(position, context[1])
+        return self.density.kernel.total(point, context[0], guarded) + log_jacobian

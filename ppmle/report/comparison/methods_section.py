@@ -1,0 +1,67 @@
+"""The report's section on how to reproduce it."""
+
+import platform
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from ppmle.comparison.result import Comparison
+from ppmle.report.comparison.subject import Subject
+from ppmle.report.page.blocks import Block, Code, Paragraph, Section
+
+_LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", "scipy")
+
+
+def methods_section(subject: Subject) -> Section:
+    comparison = subject.comparison
+    versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    blocks: list[Block] = [
+        Paragraph(" ".join(_methods(comparison, subject.level))),
+        Code(subject.command or _call(comparison)),
+        Paragraph(
+            f"Seed {comparison.random_seed}. Python {platform.python_version()}, {versions}."
+        ),
+    ]
+    return Section("How to reproduce this", blocks)
+
+
+def _call(comparison: Comparison) -> str:
+    keywords = "".join(f", {name}={text}" for name, text in comparison.keywords.items())
+    return (
+        f'ppmle.compare(model{keywords}, random_seed={comparison.random_seed}).save("report.html")'
+    )
+
+
+def _methods(comparison: Comparison, level: str) -> Iterator[str]:
+    if comparison.mle is not None and comparison.advice is not None:
+        effects = ", and random effects integrated out" * bool(comparison.prepared.roles.random)
+        yield (
+            "Maximum-likelihood estimates were found by Newton's method from several starts, with "
+            f"the priors dropped and their supports kept{effects}."
+        )
+        if (comparison.summary()["mle_se"] > 0).any():
+            yield (
+                f"Standard errors are from the observed information. Each {level} Wald interval "
+                "was checked against the profile likelihood."
+            )
+        if comparison.advice.reps:
+            reps = comparison.advice.reps
+            yield f"Profile intervals were checked on {reps:,} data sets simulated at the MLE."
+        if test := comparison.model_test:
+            yield f"The information-matrix test was calibrated on {test.reps:,} simulations."
+    if comparison.laplace is not None:
+        yield "The posterior's Laplace approximation is the Gaussian at its unconstrained mode."
+    if comparison.posterior is None or (mixing := comparison.mixing) is None:
+        return
+    size = f"{mixing.chains} chain{'s' * (mixing.chains > 1)} of {mixing.draws:,} draws"
+    attrs = comparison.posterior["posterior"].attrs
+    if "posterior" in comparison.keywords:
+        yield f"The posterior is {size} that were supplied."
+        return
+    priors = "the declared" if comparison.prior == "declared" else "flat"
+    sampler = {"nuts": "BlackJAX's NUTS", "slice": "BlackJAX's slice sampler"}.get(
+        attrs.get("sampler", ""), "PyMC's compound steps"
+    )
+    yield (
+        f"The posterior under {priors} priors "
+        f"was sampled with {sampler}, in {size} after {attrs['tuning_steps']:,} of warm-up."
+    )

@@ -1,0 +1,133 @@
+"""The figures behind the verdict: signed roots, Q-Q plots, and the gap to the posterior."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ppmle.arguments import critical_z
+from ppmle.comparison.summary import Lineup
+from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
+from ppmle.errors import ModelError
+from ppmle.inference.intervals.profile import Profile
+from ppmle.inference.intervals.signed_root import MOST_BEND
+from ppmle.naming import listed
+from ppmle.numerics.objective import Indices
+from ppmle.report.comparison.overlays import name_panel, row_panel
+from ppmle.report.drawing.panels import finish, panel_grid
+from ppmle.report.drawing.theme import INK, MUTED, colour, marker, style
+from ppmle.report.page.blocks import Plot
+
+if TYPE_CHECKING:
+    from ppmle.comparison.result import Comparison
+
+
+def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
+    """Each profile as a signed root, which is the Wald line where the likelihood is quadratic."""
+    profiles = comparison.profiles(rows)
+    if not profiles:
+        raise ModelError("No parameter here has a profile likelihood.")
+    with style():
+        figure, panels = panel_grid(len(profiles))
+        for axes, profile in zip(panels, profiles, strict=True):
+            _draw_root(axes, profile)
+        finish(figure)
+    bends = comparison.normality()["bend"].iloc[rows].dropna()
+    lineless = [profile.name for profile in profiles if not profile.se > 0]
+    if lineless:
+        reading = (
+            f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line; the "
+            "profile interval is where the curve lies in the shaded band."
+        )
+    elif bends.empty:
+        reading = "The profile could not be followed as far as the Wald limits."
+    elif np.isinf(bends.max()):
+        reading = f"A Wald limit of {bends.idxmax()} is not even a possible value."
+    elif bends.max() < 0.005:
+        reading = "The profile lies on the dashed line, so the log-likelihood is quadratic."
+    else:
+        size = "more than" if bends.max() > MOST_BEND else "within"
+        reading = (
+            "A quadratic log-likelihood would follow the dashed line; at the Wald limits, "
+            f"{bends.index[int(bends.argmax())]} strays{' furthest,' * (len(bends) > 1)} by "
+            f"{bends.max():.2f}, which is {size} the {MOST_BEND} allowed."
+        )
+    return Plot(figure, title="The profile likelihood against the Wald line", reading=reading)
+
+
+def _draw_root(axes: Axes, profile: Profile) -> None:
+    z = critical_z(profile.ci_prob)
+    reach = max(z, np.sqrt(np.nan_to_num(profile.cutoff)))
+    axes.axhspan(
+        -reach, reach, color=MUTED, alpha=0.08, lw=0, label=f"{100 * profile.ci_prob:g}% range"
+    )
+    axes.plot(profile.values, profile.signed_root, color=colour("profile"), label="Profile")
+    if profile.se > 0:
+        ends = np.array([-1.5 * z, 1.5 * z])
+        axes.plot(
+            profile.estimate + ends * profile.se, ends, "--", color=colour("wald"), label="Wald"
+        )
+    if np.isfinite(profile.estimate):
+        axes.plot(profile.estimate, 0, marker("mle"), color=colour("mle"), label="MLE")
+    axes.set(ylim=(-1.6 * reach, 1.6 * reach), ylabel="Signed root of LR")
+    name_panel(axes, profile.name)
+
+
+def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
+    """Quantiles of the draws against the Laplace approximation's."""
+    found = {lineup.index[row]: x for row in rows if (x := lineup.quantiles(row)) is not None}
+    if not found:
+        lacking = "are no posterior draws" if lineup.draws is None else "is no approximation"
+        raise ModelError(f"They set the draws against a normal approximation, and there {lacking}.")
+    whose = "Laplace" if lineup.laplace else "MLE"
+    with style():
+        figure, panels = panel_grid(len(found))
+        for axes, (name, x) in zip(panels, found.items(), strict=True):
+            shade: dict[str, Any] = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
+            axes.fill_between(x.laplace, x.lower, x.upper, label="95% band for chance", **shade)
+            axes.plot(x.laplace, x.laplace, "--", color=colour(whose), linewidth=1)
+            dots: dict[str, Any] = {"color": colour("posterior"), "markersize": 3}
+            axes.plot(x.laplace, x.posterior, marker("posterior"), label="Posterior", **dots)
+            axes.set(xlabel=f"{whose} quantile", ylabel="Posterior quantile")
+            name_panel(axes, name)
+        finish(figure)
+    outside = [name for name, x in found.items() if not x.within]
+    reading = "The draws stay inside the band, so they cannot be told from the approximation."
+    if outside:
+        gap = lineup.distances["distance"].iloc[rows].max()
+        but = "but only slightly" if gap <= MOST_DISTANCE else "so they differ from it"
+        reading = (
+            f"The draws of {listed(outside, most=3)} leave the band that chance allows around the "
+            f"approximation, {but}: probabilities differ by up to {gap:.3f}."
+        )
+    return Plot(figure, title="Posterior draws against the Laplace approximation", reading=reading)
+
+
+def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
+    """From the MLE by the prior's pull to the MAP, and on by skew to the posterior mean."""
+    gaps = lineup.gaps.iloc[rows].dropna(subset="gap")
+    if gaps.empty:
+        raise ModelError(
+            "The gap is measured in the MLE's standard errors, and "
+            + ("there is no posterior." if lineup.draws is None else "this fit has none.")
+        )
+    y = np.arange(len(gaps), dtype=float)
+    with style():
+        figure, axes = row_panel(gaps.index, 0.36, "Standard errors from the MLE")
+        if gaps["prior_pull"].notna().any():
+            pull = gaps["prior_pull"]
+            axes.barh(y - 0.24, pull, 0.22, color=colour("map"), label="Prior's pull")
+            axes.barh(y, gaps["skew"], 0.22, left=pull, color=colour("profile"), label="Skew")
+            y += 0.25
+        reach = 2 * gaps["mc_error"]
+        axes.hlines(y, gaps["gap"] - reach, gaps["gap"] + reach, color=INK, linewidth=1)
+        axes.plot([], [], color=INK, linewidth=1, label="±2 Monte Carlo errors")
+        axes.plot(
+            gaps["gap"], y, marker("posterior"), color=colour("posterior"), label="Posterior mean"
+        )
+        axes.use_sticky_edges = False
+        low, high = axes.get_xlim()
+        axes.set_xlim(min(low, -0.1) * 1.05, max(high, 0.1) * 1.05)
+        finish(figure)
+    reading = gap_sentence(lineup.gaps.iloc[rows])
+    return Plot(figure, title="From the MLE to the posterior mean", reading=reading)

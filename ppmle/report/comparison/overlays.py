@@ -1,0 +1,326 @@
+"""The methods drawn over one another: densities, a forest and joint contours."""
+
+import itertools
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from ppmle.comparison.summary import Lineup
+from ppmle.errors import ModelError
+from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.report.drawing.panels import PanelFigure, arrange, finish, panel_grid
+from ppmle.report.drawing.theme import MUTED, RULE, colour, marker, style
+from ppmle.report.page.blocks import Plot
+
+_LABEL_LETTERS = 28
+_MASSES = (0.5, 0.9)
+_MOST_PAIRS = 3
+_OTHERS = {"James-Stein": "james_stein", "Empirical Bayes": "empirical_bayes", "Truth": "truth"}
+_RIDGE = 0.97  # a correlation
+
+
+def short(label: str) -> str:
+    """A label that fits beside an axis. Its end is kept, since that tells entries apart."""
+    half = _LABEL_LETTERS // 2
+    return label if len(label) <= _LABEL_LETTERS else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def name_panel(axes: Axes, name: str) -> None:
+    """Give a panel its title, and few enough ticks for long numbers not to touch."""
+    axes.set_title(name)
+    axes.locator_params(axis="x", nbins=4, min_n_ticks=2)
+
+
+def densities(lineup: Lineup, rows: Indices) -> Plot:
+    """ArviZ's density of the draws, under each Laplace approximation's own curve."""
+    table = lineup.summary
+    rows = rows[(table[["mle_se", "laplace_sd", "posterior_sd"]].to_numpy()[rows] > 0).any(axis=1)]
+    if not rows.size or (lineup.draws is None and lineup.reference is None):
+        raise ModelError("There is neither a posterior nor a Laplace approximation to draw.")
+    with style():
+        figure, panels = _posterior_panels(lineup, rows)
+        for axes, row in zip(panels, rows, strict=True):
+            for label, dashes, normal in _normals(lineup):
+                if (curve := _marginal(lineup, normal, row)) is not None:
+                    axes.plot(*curve, dashes, color=colour(label), label=label)
+            for method in ("MLE", "MAP"):
+                if np.isfinite(x := table[method.lower()].iloc[row]):
+                    size = 8 if method == "MLE" else 4.5  # so that both show where they agree
+                    look: dict[str, Any] = {
+                        "color": colour(method),
+                        "markersize": size,
+                        "clip_on": False,
+                    }
+                    axes.plot(x, 0, marker(method), label=method, zorder=5, **look)
+            _mark_others(axes, table.iloc[row])
+            axes.set(xlim=_view(table.iloc[row]), ylim=(0, None), yticks=[], ylabel="Density")
+            name_panel(axes, table.index[row])
+        finish(figure)
+    return Plot(
+        figure, title="The posterior and its approximations", reading=_spreads(table.iloc[rows])
+    )
+
+
+def _mark_others(axes: Axes, row: pd.Series) -> None:
+    for label, column in _OTHERS.items():
+        if np.isfinite(x := row.get(column, np.nan)):
+            size = 9 if label == "James-Stein" else 5.5  # so that both show where they agree
+            look: dict[str, Any] = {
+                "color": colour(label),
+                "markersize": size,
+                "clip_on": False,
+                "zorder": 6,
+            }
+            axes.plot(x, 0, marker(label), label=label, **look)
+
+
+def _posterior_panels(lineup: Lineup, rows: Indices) -> tuple[PanelFigure, list[Axes]]:
+    if lineup.draws is None or not (lineup.summary["posterior_sd"].iloc[rows] > 0).all():
+        figure, panels = panel_grid(len(rows))
+        for axes, row in zip(panels, rows, strict=True):
+            if lineup.summary["posterior_sd"].iloc[row] > 0 and lineup.draws is not None:
+                axes.plot(
+                    *_smoothed(lineup.draws[:, :, row]),
+                    color=colour("posterior"),
+                    label="Posterior",
+                )
+        return figure, panels
+    from arviz_plots import plot_dist
+
+    draws = xr.Dataset({f"x{row}": (("chain", "draw"), lineup.draws[:, :, row]) for row in rows})
+    hidden = ("credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis")
+    visuals = {"dist": {"color": colour("posterior"), "label": "Posterior"}}
+    with warnings.catch_warnings(action="ignore"):
+        drawn = plot_dist(
+            draws,
+            kind="kde",
+            sample_dims=["chain", "draw"],
+            backend="matplotlib",
+            visuals=visuals | dict.fromkeys(hidden, False),
+            stats={"dist": _KDE},
+            figure_kwargs={"FigureClass": PanelFigure, "layout": "none"},
+        )
+    panels = [drawn.get_target(name, {}) for name in draws]
+    for axes in panels:
+        axes.fill_between(*axes.lines[0].get_data(), color=colour("posterior"), alpha=0.12, lw=0)
+    return arrange(drawn.get_viz("figure")), panels
+
+
+_KDE = {"bw": "silverman", "grid_len": 512}  # ArviZ's default bandwidth draws noise as bumps
+
+
+def _smoothed(values: Floats) -> tuple[Floats, Floats]:
+    from arviz_stats.base import array_stats
+
+    return array_stats.kde(values.ravel(), **_KDE)[:2]
+
+
+def _normals(lineup: Lineup) -> list[tuple[str, str, Laplace]]:
+    normals = [
+        ("Laplace (of the posterior)", "--", lineup.laplace),
+        ("MLE (Laplace)", ":", lineup.mle_laplace),
+    ]
+    return [(label, dashes, normal) for label, dashes, normal in normals if normal is not None]
+
+
+def _marginal(lineup: Lineup, normal: Laplace, row: int) -> tuple[Floats, Floats] | None:
+    if (entry := lineup.positions(normal.solution)[row]) < 0:
+        return None
+    values = normal.values[:, entry]
+    values = values[np.isfinite(values)]
+    return normal.curve(entry) or (_smoothed(values) if values.size and np.ptp(values) else None)
+
+
+def _view(row: pd.Series) -> tuple[float, float]:
+    """The intervals and a margin, so that one long tail does not flatten the rest."""
+    ends = row.filter(regex="_(lower|upper)$|^(mle|map|james_stein|truth)$").to_numpy(float)
+    ends = ends[np.isfinite(ends)]
+    return ends.min() - 0.3 * np.ptp(ends), ends.max() + 0.3 * np.ptp(ends)
+
+
+def _spreads(table: pd.DataFrame) -> str:
+    whose, spread = "posterior", table["posterior_sd"]
+    if spread.isna().all():
+        whose, spread = "posterior's Laplace approximation", table["laplace_sd"]
+    ratios = (spread / table["mle_se"].where(table["mle_se"] > 0)).dropna()
+    if ratios.empty and spread.notna().any():
+        return f"The MLE has no standard error here, so only the {whose} shows the uncertainty."
+    if ratios.empty:
+        return "With no posterior, only the normal approximation at the MLE is drawn."
+    centres = table["posterior_mean"].fillna(table["laplace_mean"])
+    shifts = ((centres - table["mle"]).abs() / table["mle_se"].where(table["mle_se"] > 0)).dropna()
+    worst = int((np.abs(np.log(ratios.to_numpy())) + shifts.to_numpy()).argmax())
+    name = ratios.index[worst]
+    subject = f"The methods differ most on {name}, whose {whose}"
+    return (
+        f"{subject if len(ratios) > 1 else f'The {whose} of {name}'} is centred "
+        f"{shifts.iloc[worst]:.2f} standard errors from the MLE, with an sd "
+        f"{ratios.iloc[worst]:.2f} times the standard error."
+    )
+
+
+def forest(lineup: Lineup, rows: Indices) -> Plot:
+    """Every method's centre and interval, on one axis of standard units."""
+    table = lineup.summary.iloc[rows]
+    regular = table["mle_se"].to_numpy() > 0
+    origin = np.where(regular, table["mle"], table["posterior_mean"])
+    unit = np.where(regular, table["mle_se"], table["posterior_sd"])
+    table, origin, unit, regular = (x[unit > 0] for x in (table, origin, unit, regular))
+    if table.empty:
+        raise ModelError("There is no standard error or posterior sd to set the units by.")
+    methods = {
+        "MLE": ("mle", "mle_lower", "mle_upper"),
+        "MAP": ("map", "map", "map"),
+        "Laplace": ("laplace_mean", "laplace_lower", "laplace_upper"),
+        "Posterior": ("posterior_mean", "posterior_lower", "posterior_upper"),
+    }
+    for label, column in _OTHERS.items():
+        if column in table:
+            limits = (f"{column}_lower", f"{column}_upper")
+            methods[label] = (column, *(limits if limits[0] in table else (column, column)))
+    standard = {
+        label: (table[list(columns)].to_numpy().T - origin) / unit
+        for label, columns in methods.items()
+        if np.isfinite(table[columns[0]]).any()
+    }
+    units = (
+        "Standard errors from the MLE" if regular.any() else "Posterior sds from the posterior mean"
+    )
+    with style():
+        figure, axes = row_panel(table.index, min(0.085 * len(standard) + 0.06, 0.52), units)
+        offsets = np.linspace(-0.5, 0.5, len(standard) + 2)[1:-1] * 1.05
+        for offset, (label, (centre, lower, upper)) in zip(offsets, standard.items(), strict=True):
+            y = np.arange(len(table)) + offset
+            axes.hlines(y, lower, upper, color=colour(label))
+            axes.plot(centre, y, marker(label), color=colour(label), label=label, markersize=4.5)
+        finish(figure)
+    reading = _shifts(table.index, standard, regular, lineup.ci_prob)
+    return Plot(figure, title="Estimates and intervals in standard units", reading=reading)
+
+
+def row_panel(names: Iterable[str], height: float, units: str) -> tuple[PanelFigure, Axes]:
+    """One panel with a band, `height` inches tall, for each name, and a line at zero."""
+    labels = [short(name) for name in names]
+    figure, (axes,) = panel_grid(
+        1, size=(4.7, 1.0 + max(height * len(labels), 0.7)), row_labels=labels
+    )
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    edge = axes.get_yaxis_transform()
+    axes.hlines(np.arange(1, len(labels)) - 0.5, 0, 1, color=RULE, linewidth=0.8, transform=edge)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=units)
+    axes.tick_params(axis="y", length=0)
+    return figure, axes
+
+
+def _shifts(
+    names: pd.Index, standard: dict[str, Floats], regular: np.ndarray, ci_prob: float
+) -> str:
+    level, other = (
+        f"{100 * ci_prob:g}%",
+        next((x for x in ("Posterior", "Laplace") if x in standard), None),
+    )
+    rest = (
+        ""
+        if regular.all()
+        else " Rows with no standard error are in posterior sds from the posterior mean."
+    )
+    if not regular.any() or other is None:
+        return f"Lines are {level} intervals, and only one method has any here."
+    gaps = np.nan_to_num(np.abs(standard[other][1:] - standard["MLE"][1:])).max(axis=0)
+    return (
+        f"The {level} limits of the {other.replace('P', 'p')} and of Wald differ by at most "
+        f"{gaps.max():.2f} standard errors, for {names[int(gaps.argmax())]}.{rest}"
+    )
+
+
+def pairs(lineup: Lineup, rows: Indices) -> Plot:
+    """Contours that hold half and nine tenths of the mass, for the most dependent pairs."""
+    clouds = {}
+    if lineup.draws is not None:
+        clouds["Posterior", "-"] = lineup.draws[:, :, rows].reshape(-1, len(rows))
+    for label, dashes, normal in _normals(lineup)[:1]:
+        clouds[label, dashes] = lineup.spread(normal.solution, normal.values)[:, rows]
+    chosen = _dependent_pairs(next(iter(clouds.values()))) if clouds else []
+    if not chosen:
+        raise ModelError("Joint contours need two parameters that vary apart from each other.")
+    table = lineup.summary.iloc[rows]
+    with style():
+        figure, panels = panel_grid(
+            len(chosen), size=(3.8, 3.1) if len(chosen) == 1 else (2.9, 2.6)
+        )
+        for axes, (i, j, _) in zip(panels, chosen, strict=True):
+            _draw_pair(axes, table.iloc[[i, j]], {k: x[:, [i, j]] for k, x in clouds.items()})
+        finish(figure)
+    i, j, correlation = chosen[0]
+    reading = (
+        f"Contours hold 50% and 90% of the mass; the strongest correlation here is "
+        f"{correlation:z.3f}, between {table.index[i]} and {table.index[j]}"
+        + (", so the line between them is taken out." if abs(correlation) > _RIDGE else ".")
+    )
+    return Plot(figure, title="Pairs of parameters", reading=reading)
+
+
+def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Floats]) -> None:
+    """A ridge too thin to see is sheared flat, by taking its line out of the second parameter."""
+    first, (across, up) = next(iter(clouds.values())), map(short, table.index)
+    pivot = table["mle"].iloc[0]  # so that the MLE keeps its own value
+    shear, centre = np.eye(2), np.array([pivot if np.isfinite(pivot) else first[:, 0].mean(), 0.0])
+    if abs(_correlation(first)) > _RIDGE:
+        shear[0, 1] = -np.polyfit(first[:, 0] - centre[0], first[:, 1], 1)[0]
+        up = f"{up}, detrended"
+
+    def place(points: Floats) -> Floats:
+        return (points - centre) @ shear + centre
+
+    for (label, dashes), cloud in clouds.items():
+        _contours(axes, place(cloud), label, dashes)
+    for method, size in (("MLE", 7), ("MAP", 4)):
+        if np.isfinite(at := place(table[method.lower()].to_numpy())).all():
+            axes.plot(*at, marker(method), color=colour(method), label=method, markersize=size)
+    low, high = np.nanquantile(
+        np.concatenate([place(x[:4000]) for x in clouds.values()]), [0.01, 0.99], axis=0
+    )
+    margin = 0.15 * (high - low)
+    limits = np.c_[low - margin, high + margin]
+    axes.set(xlim=limits[0], ylim=limits[1], xlabel=across, ylabel=up)
+
+
+def _correlation(cloud: Floats) -> float:
+    return float(np.atleast_2d(np.corrcoef(cloud.T))[0, 1])
+
+
+def _dependent_pairs(cloud: Floats) -> list[tuple[int, int, float]]:
+    """Leaves out a pair in which one is a monotone function of the other."""
+    frame = pd.DataFrame(cloud[:4000])
+    linear, ranked = frame.corr().to_numpy(), frame.rank().corr().to_numpy()
+    found = [
+        (i, j, linear[i, j])
+        for i, j in itertools.combinations(range(cloud.shape[1]), 2)
+        if abs(ranked[i, j]) < 1 - 1e-9 and abs(linear[i, j]) < 1 - 1e-12
+    ]
+    return sorted(found, key=lambda pair: -abs(pair[2]))[:_MOST_PAIRS]
+
+
+def _contours(axes: Axes, cloud: Floats, label: str, dashes: str) -> None:
+    """Smoothed after whitening, or a thin ridge would fall between the cells of the grid."""
+    from arviz_stats.base import array_stats
+
+    cloud = cloud[np.isfinite(cloud).all(axis=1)]
+    if len(cloud) < 20 or abs(_correlation(cloud)) > 1 - 1e-12:
+        return
+    centre, root = cloud.mean(axis=0), np.linalg.cholesky(np.cov(cloud.T))
+    white = np.linalg.solve(root, (cloud - centre).T)
+    white = white[:, (np.abs(white) < 6).all(axis=0)]
+    density, u, v, levels = array_stats.kde2d(*white, gridsize=(64, 64), hdi_probs=_MASSES)
+    x, y = centre[:, None, None] + np.tensordot(root, np.meshgrid(u, v, indexing="ij"), 1)
+    axes.contour(
+        x, y, density, np.unique(levels), colors=[colour(label)], linestyles=dashes, linewidths=1.4
+    )
+    axes.plot([], [], dashes, color=colour(label), label=label)

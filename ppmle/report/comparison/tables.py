@@ -1,0 +1,188 @@
+"""A comparison's tables as readers see them, on a page, in a terminal or in a notebook."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ppmle.comparison.extras import tests_table
+from ppmle.comparison.verdict import is_calibrated
+from ppmle.formatting import (
+    format_estimate,
+    format_frame,
+    format_interval,
+    format_number,
+    format_percent,
+)
+from ppmle.inference.hypotheses.result import Test
+from ppmle.numerics.objective import Indices
+from ppmle.report.page.blocks import Table
+
+if TYPE_CHECKING:
+    from ppmle.comparison.result import Comparison
+
+_LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
+_QUOTES = {"wald": "Wald", "profile": "profile", "sandwich": "sandwich", "none": "none"}
+
+
+def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estimates") -> Table:
+    """Each method's centre and spread. A method that was left out has no column."""
+    frame, level = comparison.summary().iloc[rows], f"{100 * comparison.ci_prob:g}%"
+    scale = frame["mle_se"].where(frame["mle_se"] > 0, frame["posterior_sd"].to_numpy())
+    names = {
+        "mle": "MLE",
+        "mle_se": "SE",
+        "map": "MAP",
+        "laplace_mean": "Laplace mean",
+        "laplace_sd": "Laplace sd",
+        "posterior_mean": "Posterior mean",
+        "posterior_sd": "Posterior sd",
+        "james_stein": "James-Stein",
+        "empirical_bayes": "Emp. Bayes",
+        "truth": "Truth",
+    }
+    present = [name for name in names if name in frame and frame[name].notna().any()]
+    if "james_stein" in present:  # to make room; the frame keeps them
+        present = [name for name in present if not name.endswith("_sd")]
+    shown = format_frame(frame[present], se=scale).rename(columns=names)
+    if "posterior_mean" in present:
+        interval = limits(frame["posterior_lower"], frame["posterior_upper"], scale)
+        shown.insert(sum(not x.startswith(_LAST) for x in present), f"Posterior {level}", interval)
+    notes = {
+        "mle_se": "SE is from the observed information.",
+        "laplace_mean": "Laplace is the Gaussian at the posterior's unconstrained mode.",
+        "posterior_mean": "The posterior's interval is equal-tailed.",
+    }
+    note = " ".join(text for name, text in notes.items() if name in present)
+    return Table(frame, title=title, note=note, shown=shown)
+
+
+def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to quote") -> Table:
+    """For those of the rows that have an MLE."""
+    frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
+    se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
+    raised = is_calibrated(frame, comparison.ci_prob)
+    kinds = [
+        _QUOTES[q] + (", calibrated" if up else "")
+        for q, up in zip(frame["quote"], raised, strict=True)
+    ]
+    columns = {
+        "MLE": list(map(format_estimate, frame["estimate"], se)),
+        f"{100 * comparison.ci_prob:g}% interval": limits(frame["lower"], frame["upper"], se),
+        "Kind": kinds,
+    }
+    if not frame["approved"].all():
+        columns["Why not Wald"] = list(frame["reason"])
+    notes = {
+        "A calibrated interval is corrected for small-sample bias and spread.": raised,
+        "Some profiles would have been slow, and are left to ppmle fit --interval profile.": (
+            (frame["quote"] == "profile") & frame["cutoff"].isna()
+        ),
+    }
+    note = " ".join(text for text, applies in notes.items() if applies.any())
+    return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
+
+
+def normality_table(comparison: "Comparison", rows: Indices) -> Table:
+    frame = comparison.normality()
+    for name in ("coverage_wald", "coverage_profile"):
+        values = np.full(len(frame), np.nan)
+        values[comparison.lineup.fitted_rows] = comparison.intervals().get(name, np.nan)
+        frame[name] = values
+    frame = frame.iloc[rows].dropna(how="all").dropna(how="all", axis=1)
+    columns = {
+        "bend": (
+            "Profile bend",
+            lambda x: _fixed(x, 2),
+            "the gap between the profile's signed root and the Wald line, at the Wald limits",
+        ),
+        "implied_coverage": (
+            "Implied coverage",
+            format_percent,
+            "what the Wald interval should cover, given that gap and the other parameters",
+        ),
+        "coverage_wald": (
+            "Wald covered",
+            format_percent,
+            "its coverage in data simulated at the MLE, where no interval counts as a miss",
+        ),
+        "coverage_profile": (
+            "Profile covered",
+            format_percent,
+            "that of the uncalibrated profile interval",
+        ),
+        "distance": (
+            "Distance",
+            lambda x: _fixed(x, 3),
+            "the largest gap between the draws' distribution function and the Laplace one",
+        ),
+        "distance_by_chance": (
+            "Chance distance",
+            lambda x: _fixed(x, 3),
+            "the distance that Monte Carlo error alone exceeds one time in twenty",
+        ),
+    }
+    kept = [(name, *columns[name]) for name in columns if name in frame]
+    shown = pd.DataFrame(
+        {head: list(map(text, frame[name])) for name, head, text, _ in kept}, frame.index
+    )
+    note = " ".join(f"{head}: {meaning}." for _, head, _, meaning in kept)
+    return Table(frame, title="Checks of normality", note=note, shown=shown)
+
+
+def gaps_table(comparison: "Comparison", rows: Indices) -> Table:
+    frame = comparison.gaps().iloc[rows].dropna(subset="gap").dropna(how="all", axis=1)
+    names = {
+        "gap": "Gap",
+        "prior_pull": "Prior's pull",
+        "skew": "Skew",
+        "mc_error": "Monte Carlo error",
+    }
+    note = "All in the MLE's standard errors. The gap is the posterior mean minus the MLE."
+    if "skew" in frame:
+        note += " The pull is the MAP minus the MLE, and the skew is the rest."
+    shown = frame.map(lambda x: _fixed(x, 2)).rename(columns=names)
+    return Table(frame, title="The gap, in parts", note=note, shown=shown)
+
+
+def test_results(tests: Sequence[Test]) -> Table:
+    frame = tests_table(tests)
+    shown = format_frame(
+        frame[["hypothesis", "test", "statistic", "p_value"]], p_values=["p_value"]
+    )
+    shown = shown.set_axis(["Hypothesis", "Test", "Statistic", "p"], axis=1)
+    shown["p from"] = [
+        f"{t.reps:,} simulations" if t.reps else f"chi-square, {t.df} df" for t in tests
+    ]
+    note = " ".join(dict.fromkeys(note for test in tests for note in test.notes))
+    return Table(frame, title="Tests", note=note, shown=shown)
+
+
+def interval_table(summary: pd.DataFrame, title: str, ci_prob: float, note: str = "") -> Table:
+    """A summary of a fit or a bootstrap, with its two limits in one column."""
+    shown = format_frame(summary.drop(columns=["lower", "upper", "note"], errors="ignore"), se="se")
+    shown = shown.rename(columns=lambda name: "SE" if name == "se" else name.capitalize())
+    shown[f"{100 * ci_prob:g}% interval"] = limits(
+        summary["lower"], summary["upper"], summary["se"]
+    )
+    if "note" in summary and summary["note"].any():
+        shown["Note"] = summary["note"].to_numpy()
+    return Table(summary, title=title, note=note, shown=shown)
+
+
+def criteria_table(criteria: pd.DataFrame) -> Table:
+    names = {"loglik": "Log-likelihood", "n_params": "Parameters", "aic": "AIC", "bic": "BIC"}
+    shown = format_frame(
+        criteria[[*names, "weight", "status"]], se=np.ones(len(criteria)), percents=["weight"]
+    )
+    shown = shown.rename(columns=names | {"weight": "Akaike weight", "status": "Status"})
+    return Table(criteria, title="Information criteria", note="Lower is better.", shown=shown)
+
+
+def limits(lower: pd.Series, upper: pd.Series, se: pd.Series) -> list[str]:
+    return [format_interval(a, b, se=s) for a, b, s in zip(lower, upper, se, strict=True)]
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:z,.{decimals}f}" if np.isfinite(value) else format_number(value)

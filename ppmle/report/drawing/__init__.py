@@ -1,0 +1,1 @@
+"""What all figures share: theme, panels, fonts and SVG output."""

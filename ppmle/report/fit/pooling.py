@@ -1,0 +1,170 @@
+"""The figure and the page section that line up each group's estimates, from no pooling to Bayes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.errors import PpmleError
+from ppmle.formatting import format_frame, format_percent
+from ppmle.inference.effects import METHODS, Effects
+from ppmle.naming import listed
+from ppmle.report.drawing import theme
+from ppmle.report.drawing.panels import finish, panel_grid
+from ppmle.report.page.blocks import Block, Omitted, Paragraph, Plot, Section, Table
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ppmle.inference.fit import Fit
+
+_MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 4, 28
+_SPREADS = {
+    "no pooling": "no pooling se",
+    "empirical Bayes": "empirical Bayes sd",
+    "posterior": "posterior sd",
+}
+_ABOUT = (
+    "With no pooling, each group is estimated from its own data, with all else as fitted. "
+    "James-Stein shrinks those estimates towards their mean by one factor. Empirical Bayes takes "
+    "each effect's mode given the data, as if the fitted parameters were known. The posterior "
+    "also averages over those parameters, under their priors."
+)
+
+
+def pooling_section(fit: "Fit", posterior: "xr.DataTree | None" = None) -> Section:
+    """A figure and a table for each random effect. It has no blocks if the fit has none."""
+    blocks: list[Block] = []
+    if isinstance(fit.density, MarginalDensity) and (names := fit.effects.names):
+        blocks.append(Paragraph(_ABOUT))
+        for name in names[:_MOST_EFFECTS]:
+            blocks += _blocks(fit.effects, name, posterior)
+        blocks += _elsewhere(names[_MOST_EFFECTS:])
+    return Section("Group effects", blocks)
+
+
+def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
+    """Each method's estimate and one sd either side, for the groups of an `Effects.pooling`."""
+    shown = _chosen(table)
+    labels = [_short(label, name) for label in shown.index]
+    methods = [method for method in METHODS if method in shown and shown[method].notna().any()]
+    with theme.style():
+        size = (5.6, 1.0 + len(shown) * (0.08 + 0.07 * len(methods)))
+        figure, (axes,) = panel_grid(size=size, row_labels=labels)
+        rows = {
+            method: np.arange(len(shown)) + 0.19 * (i - (len(methods) - 1) / 2)
+            for i, method in enumerate(methods)
+        }
+        for method in methods:
+            _draw(axes, shown, method, rows[method])
+        for row in range(0, len(shown), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color=theme.RULE, alpha=0.45, linewidth=0, zorder=0)
+        if "no pooling" in rows:
+            _mark_infinite(axes, shown["no pooling"].to_numpy(), rows["no pooling"])
+        axes.set_yticks(range(len(shown)), labels)
+        axes.tick_params(axis="y", length=0)
+        axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"{name}, with one sd either side")
+        some = f": {len(shown)} of {len(table):,} entries" if len(shown) < len(table) else ""
+        axes.set_title(name + some, y=1.0)
+        return finish(figure)
+
+
+def _blocks(effects: Effects, name: str, posterior: "xr.DataTree | None") -> list[Block]:
+    drawn = posterior is not None and name in posterior["posterior"]
+    try:
+        table = effects.pooling(name, posterior=posterior if drawn else None)
+    except PpmleError as error:
+        return [Omitted(f"the estimates of {name}", str(error))]
+    if not np.isfinite(table["empirical Bayes"]).any():
+        return [Omitted(f"the estimates of {name}", "The fit does not determine them.")]
+    # Intercepts and slopes are in different units, so each kind has an axis of its own.
+    kinds = list(effects.kinds(name).items())
+    blocks = [x for kind, rows in kinds[:_MOST_EFFECTS] for x in _lined_up(table.iloc[rows], kind)]
+    rest = [kind for kind, _ in kinds[_MOST_EFFECTS:]]
+    return blocks + _elsewhere(rest)
+
+
+def _elsewhere(names: list[str]) -> list[Block]:
+    return [Paragraph(f"fit.effects.pooling gives the same for {listed(names)}.")] if names else []
+
+
+def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
+    shown, note = _chosen(table), ""
+    if len(shown) < len(table):
+        note = (
+            f"{len(shown)} of {len(table):,} entries, evenly spaced from the lowest to the "
+            "highest. fit.effects.pooling has them all."
+        )
+    scale = [shown["no pooling se"].fillna(shown["empirical Bayes sd"]).median()] * len(shown)
+    text = format_frame(shown, se=scale).rename(columns=_heading)
+    return [
+        Plot(pooling_figure(table, name), title=f"Pooling of {name}", reading=_reading(table)),
+        Table(shown, title=f"Estimates of {name}", note=note, shown=text),
+    ]
+
+
+def _chosen(table: pd.DataFrame) -> pd.DataFrame:
+    """The groups in order of their estimates, thinned evenly if they are many."""
+    key = table["no pooling"].fillna(table["empirical Bayes"])
+    picks = np.linspace(0, len(table) - 1, min(len(table), _MOST_GROUPS)).round().astype(int)
+    return table.iloc[np.argsort(key.to_numpy(), kind="stable")[picks]]
+
+
+def _draw(axes: Axes, table: pd.DataFrame, method: str, rows: np.ndarray) -> None:
+    look = "MLE" if method == "no pooling" else method
+    values = table[method].where(np.isfinite(table[method])).to_numpy()
+    if method in _SPREADS:
+        spread = table[_SPREADS[method]].to_numpy()
+        axes.hlines(rows, values - spread, values + spread, color=theme.colour(look), linewidth=1.1)
+    axes.plot(values, rows, theme.marker(look), color=theme.colour(look), ms=4.5, label=method)
+
+
+def _mark_infinite(axes: Axes, values: np.ndarray, rows: np.ndarray) -> None:
+    for limit, place, marker in ((-np.inf, 0.015, "<"), (np.inf, 0.985, ">")):
+        if (off := values == limit).any():
+            axes.plot(
+                np.full(off.sum(), place),
+                rows[off],
+                marker,
+                color=theme.colour("MLE"),
+                markerfacecolor="white",
+                transform=axes.get_yaxis_transform(),
+                label=f"no pooling: {limit:+}",
+            )
+
+
+def _reading(table: pd.DataFrame) -> str:
+    known = table[np.isfinite(table["no pooling"]) & np.isfinite(table["empirical Bayes"])]
+    spread = known["no pooling"].std()
+    if len(known) < 2 or not spread > 0:
+        return "The groups' own data give too few estimates to compare the pooled ones with."
+    kept = {
+        method: known[method].std() / spread
+        for method in METHODS[1:]
+        if method in known and known[method].notna().sum() > 1
+    }
+    shares = listed(
+        f"{format_percent(round(x, 2), decimals=0)} under {_named(m)}" for m, x in kept.items()
+    )
+    sentence = f"Of the spread between the unpooled estimates, what remains is {shares}"
+    if kept["empirical Bayes"] < 1e-3:
+        return f"{sentence}; the fitted group sd is zero, so empirical Bayes pools completely."
+    if infinite := int(np.isinf(table["no pooling"]).sum()):
+        return f"{sentence}; {infinite:,} of the groups have no finite estimate of their own."
+    return f"{sentence}."
+
+
+def _heading(column: str) -> str:
+    return column[0].upper() + column[1:].replace(" se", " SE")
+
+
+def _named(method: str) -> str:
+    return "the posterior" if method == "posterior" else method
+
+
+def _short(label: str, name: str) -> str:
+    text = label.removeprefix(f"{name.partition('[')[0]}[").removesuffix("]")
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"

@@ -1,0 +1,167 @@
+"""What shrinkage did to these estimates: where each went, by which rule, and at what threshold."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from ppmle.formatting import format_number
+from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
+from ppmle.report.drawing.theme import INK, MUTED, RULE, colour, marker, style
+from ppmle.report.page.blocks import Plot
+from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text, movement
+from ppmle.shrinkage.estimators.rules import soft_rule
+from ppmle.shrinkage.estimators.sure_shrink import sure_path, universal_threshold
+from ppmle.shrinkage.result import Shrinkage
+
+_MOST_NAMED, _MOST_DRAWN, _LABEL_LETTERS = 30, 150, 22
+_KNOTS = 300
+
+
+def spread_out(values: np.ndarray, most: int) -> np.ndarray:
+    """The positions of at most `most` values, evenly spaced in rank from largest to least."""
+    ranks = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return np.argsort(-values, kind="stable")[ranks]
+
+
+def lines(found: ShrinkageComparison) -> Plot:
+    """The first method. A few entries get a named row each; many get Efron and Morris's fan."""
+    (key, result), problem = next(iter(found.results.items())), found.problem
+    label, rows = found.label(key), spread_out(problem.y, _MOST_DRAWN)
+    with style():
+        draw = _named_rows if len(rows) <= _MOST_NAMED else _fan
+        figure, axes = draw(found, result, label, rows)
+        if not np.ndim(
+            centre := result.tuning.get("centre", 0.0 if "threshold" in result.tuning else ())
+        ):
+            axes.axvline(centre, color=MUTED, linewidth=0.8, linestyle=":", label="Target")
+        axes.set_xlabel("Estimate")
+        finish(figure)
+    reading = f"{label} {movement(result)}"
+    if found.truth is not None:
+        nearer = np.abs(result.values - found.truth) < np.abs(problem.y - found.truth)
+        reading += f", which brings {nearer.sum():,} of them nearer the truth"
+    if len(rows) < problem.y.size:
+        reading += f"; {len(rows)} are drawn, evenly spaced in rank"
+    return Plot(figure, title="From raw to shrunken", reading=f"{reading}.")
+
+
+def _named_rows(
+    found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
+) -> tuple[PanelFigure, Axes]:
+    names = [_short(name) for name in found.problem.labels.names(rows)]
+    figure, (axes,) = panel_grid(1, size=(4.7, 1.2 + 0.18 * len(rows)), row_labels=names)
+    raw, shrunk, height = found.problem.y[rows], result.values[rows], np.arange(len(rows))
+    for row in height[::2]:
+        axes.axhspan(row - 0.5, row + 0.5, color=RULE, alpha=0.45, linewidth=0, zorder=0)
+    axes.hlines(height, raw, shrunk, color=colour(label), linewidth=1.2)
+    axes.plot(raw, height, marker("MLE"), color=colour("MLE"), label="MLE")
+    axes.plot(shrunk, height, marker(label), color=colour(label), label=label, markersize=6)
+    if found.truth is not None:
+        axes.plot(found.truth[rows], height, marker("truth"), color=colour("truth"), label="Truth")
+    axes.set_yticks(height, names)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    return figure, axes
+
+
+def _fan(
+    found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
+) -> tuple[PanelFigure, Axes]:
+    levels = {"MLE": found.problem.y, label: result.values}
+    levels |= {} if found.truth is None else {"Truth": found.truth}
+    figure, (axes,) = panel_grid(1, size=(4.7, 1.1 * len(levels) + 0.7), row_labels=levels)
+    paths = np.stack([x[rows] for x in levels.values()], axis=1)
+    heights = np.broadcast_to(np.arange(len(levels)), paths.shape)
+    points = list(np.stack([paths, heights], axis=2))
+    axes.add_collection(LineCollection(points, colors=MUTED, linewidths=0.5, alpha=0.4))
+    for level, name in enumerate(levels):
+        axes.plot(paths[:, level], heights[:, level], marker(name), color=colour(name), ms=3.5)
+    axes.set_yticks(range(len(levels)), list(levels))
+    axes.set_ylim(len(levels) - 0.8, -0.2)
+    axes.tick_params(axis="y", length=0)
+    return figure, axes
+
+
+def _short(name: str) -> str:
+    half = _LABEL_LETTERS // 2
+    return name if len(name) <= _LABEL_LETTERS else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def rules(found: ShrinkageComparison) -> Plot:
+    """A panel for each method: its entries, and its curve where they all share one."""
+    y, rows = found.problem.y, spread_out(found.problem.y, _MOST_DRAWN // 2)
+    margin = 0.05 * np.ptp(y) or float(found.problem.noise.se[0])
+    grid = np.linspace(y.min() - margin, y.max() + margin, _KNOTS)
+    with style():
+        figure, panels = panel_grid(len(found.results))
+        for axes, (key, result) in zip(panels, found.results.items(), strict=True):
+            shade = colour(name := found.label(key))
+            axes.plot(grid[[0, -1]], grid[[0, -1]], "--", color=colour("MLE"), lw=1, label="MLE")
+            if result.rule is not None:
+                curve = np.array(result.rule(grid))
+                if result.sure_withheld:  # a gap, not a riser, at each jump
+                    curve[np.flatnonzero(np.diff(curve == 0))] = np.nan
+                axes.plot(grid, curve, color=shade, linewidth=1.3)
+            axes.plot(y[rows], result.values[rows], marker(name), color=shade, markersize=3.5)
+            axes.set(xlabel="Raw estimate", ylabel="Shrunken estimate")
+            axes.set_title(name)
+        finish(figure)
+    far = int(np.abs((y - np.median(y)) / found.problem.noise.se).argmax())
+    ends = sorted((x.values[far], found.label(key)) for key, x in found.results.items())
+    low, high = (f"{format_number(x, digits=3)} ({name})" for x, name in (ends[0], ends[-1]))
+    reading = (
+        f"The estimate furthest out, in SEs, {format_number(y[far], digits=3)}, becomes "
+        + (f"anything from {low} to {high}" if len(ends) > 1 else low)
+        + ("." if found.problem.noise.equal else "; the errors differ, so entries share no curve.")
+    )
+    return Plot(figure, title="The fitted rules", reading=reading)
+
+
+def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
+    """SURE of soft thresholding at every multiple of the SE, and the one that `result` took."""
+    y, se = result.problem.y, result.problem.noise.se
+    chosen, universal = result.tuning.get("threshold_in_se"), universal_threshold(y.size)
+    grid = np.linspace(0, 1.25 * max(universal, chosen or 0, 1), _KNOTS)
+    path, total = sure_path(y, se), float(se @ se)
+    # Between two knots, SURE grows by the survivors' variance times the change in t^2.
+    knots, z = path["threshold_in_se"].to_numpy(), np.abs(y / se)
+    order = np.argsort(z)
+    surviving = (
+        total - np.r_[0.0, np.cumsum(se[order] ** 2)][np.searchsorted(z[order], grid, "right")]
+    )
+    last = np.searchsorted(knots, grid, "right") - 1
+    sure = path["sure"].to_numpy()[last] + surviving * (grid**2 - knots[last] ** 2)
+    with style():
+        figure, (axes,) = panel_grid(1)
+        shade = colour("soft threshold")
+        axes.axhline(total, color=colour("MLE"), label="MLE's risk")
+        axes.plot(grid, sure, color=shade, label="SURE")
+        if truth is not None:
+            loss = [np.sum((soft_rule(y, threshold=t * se) - truth) ** 2) for t in grid[::6]]
+            axes.plot(grid[::6], loss, "--", color=colour("truth"), lw=1.2, label="Realised loss")
+        axes.axvline(universal, color=MUTED, linewidth=1, linestyle=":", label="Universal")
+        if chosen is not None:
+            look: dict[str, Any] = {
+                "color": shade,
+                "markeredgecolor": INK,
+                "markersize": 7,
+                "clip_on": False,
+            }
+            axes.plot(chosen, result.squared_sure, "o", label="Chosen", zorder=5, **look)
+        axes.set(xlim=(0, grid[-1]), xlabel="Threshold, in standard errors")
+        axes.set_ylabel("Total squared error")
+        finish(figure)
+    least = path.iloc[int(path["sure"].argmin())]
+    reading = (
+        f"SURE is least, {loss_text(least['sure'])}, at {least['threshold_in_se']:.2f} standard "
+        "errors, but a minimum is optimistic"
+    )
+    if chosen is not None:
+        why = ", as the data look too sparse for SURE" * bool(result.findings)
+        reading += (
+            f": the threshold taken is {chosen:.2f}{why}, and its estimated risk, allowing for "
+            f"how it was chosen, is {loss_text(result.squared_sure)}"
+        )
+    return Plot(figure, title="SURE against the soft threshold", reading=f"{reading}.")

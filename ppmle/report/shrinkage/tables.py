@@ -1,0 +1,139 @@
+"""Shrinkage's tables as readers see them, on a page or in a terminal."""
+
+from collections.abc import Mapping
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from ppmle.formatting import MISSING, format_frame, format_interval, format_number
+from ppmle.report.fit.text import wrapped
+from ppmle.report.page.blocks import Table
+from ppmle.report.page.text import table_html, table_text
+from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text
+from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
+from ppmle.shrinkage.result import Shrinkage
+
+MOST_SHOWN = 30
+_SHORT = {
+    "empirical_bayes": "Emp. Bayes",
+    "point_normal": "Point-normal",
+    "npmle": "NPMLE",
+    "soft_threshold": "Soft",
+    "hard_threshold": "Hard",
+}
+_TUNING = {
+    "factor": "factor {}",
+    "null_share": "null share {}",
+    "tau": "prior sd {}",
+    "threshold_in_se": "threshold {} SE",
+}
+
+
+def risk_table(
+    found: ShrinkageComparison, others: Mapping[str, float] | None = None, title: str = "Risk"
+) -> Table:
+    """`others` holds the realised losses of methods that have no SURE, by label."""
+    frame = found.risks()
+    tunings = ["", *map(_tuning, found.results.values()), *[""] * len(others or ())]
+    frame = frame.rename(index=found.label)
+    for label, loss in (others or {}).items():
+        frame.loc[label, "loss"] = loss
+    shown = frame.map(loss_text).set_axis(["SURE", "Realised loss"][: frame.shape[1]], axis=1)
+    shown["Tuning"] = tunings
+    notes = [
+        "All in total squared error. SURE estimates the risk without bias, tuning included; the "
+        "MLE's is exact."
+    ]
+    if (frame["sure"] < 0).any():
+        notes.append("It is noisy, so it can be negative.")
+    notes += [
+        f"{found.label(key)} has none, because the rule jumps."
+        for key, result in found.results.items()
+        if result.sure_withheld
+    ]
+    return Table(frame, title=title, note=" ".join(notes), shown=shown.rename_axis("Method"))
+
+
+def _tuning(result: Shrinkage) -> str:
+    tuning = {k: x for k, x in result.tuning.items() if not np.ndim(x)}
+    parts = [_TUNING[k].format(format_number(tuning[k], digits=3)) for k in _TUNING if k in tuning]
+    if "atoms" in result.tuning:
+        parts.append(f"{len(result.tuning['atoms'])} atoms")
+    return ", ".join(parts)
+
+
+def estimates_table(found: ShrinkageComparison, most: int, title: str = "Estimates") -> Table:
+    """In the given order. Of more than `most` entries, those furthest from the middle."""
+    problem, note = found.problem, ""
+    rows = np.arange(problem.y.size)
+    if rows.size > most:
+        distance = np.abs(problem.y - np.median(problem.y)) / problem.noise.se
+        rows = np.sort(np.argpartition(-distance, most)[:most])
+        note = f"The {most} of {problem.y.size:,} entries that lie furthest from the median. "
+    frame = found.summary().iloc[rows]
+    frame = frame.set_axis(pd.Index(problem.labels.names(rows), name=frame.index.name or "entry"))
+    names = {"y": "MLE", "se": "SE", "truth": "Truth"} | _SHORT
+    shown = format_frame(frame.filter(regex="(?<!_lower)(?<!_upper)$"), se="se")
+    if "empirical_bayes_lower" in frame:
+        limits = frame[["empirical_bayes_lower", "empirical_bayes_upper", "se"]].to_numpy()
+        shown.insert(
+            shown.columns.get_loc("empirical_bayes") + 1,
+            f"{100 * found.ci_prob:g}% interval",
+            [format_interval(low, high, se=se) for low, high, se in limits],
+        )
+        note += "The interval is that of empirical Bayes, whose prior is normal."
+    shown = shown.rename(columns=lambda key: names.get(key) or found.label(key))
+    return Table(frame, title=title, note=note.strip(), shown=shown)
+
+
+def findings(found: ShrinkageComparison) -> list[str]:
+    """What each method wants its reader to know."""
+    return [
+        f"{found.label(k)}: {x}" for k, result in found.results.items() for x in result.findings
+    ]
+
+
+def shrinkage_text(found: ShrinkageComparison) -> str:
+    """The verdict, the risks, the estimates and the notes."""
+    tables, notes = _printed(found)
+    parts = [wrapped([found.verdict]), *map(table_text, tables), wrapped(notes)]
+    return "\n\n".join(filter(None, parts))
+
+
+def shrinkage_html(found: ShrinkageComparison) -> str:
+    """The same for a notebook. The classes keep MathJax away from a label's dollar signs."""
+    tables, notes = _printed(found)
+    parts = [f"<p>{escape(found.verdict)}</p>"]
+    parts += [f"{table_html(table)}<p>{escape(table.note)}</p>" for table in tables]
+    parts += [f"<p>{escape(note)}</p>" for note in notes]
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _printed(found: ShrinkageComparison) -> tuple[list[Table], list[str]]:
+    notes = findings(found) + [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
+    return [risk_table(found), estimates_table(found, MOST_SHOWN)], notes
+
+
+def covariance_table(found: CovarianceComparison, name: str = "") -> Table:
+    title = "Covariance estimators" + f" for {name}" * bool(name)
+    frame = found.summary().rename(index=LABELS)
+    names = {
+        "least": "Least eigenvalue",
+        "largest": "Largest",
+        "condition": "Their ratio",
+        "frobenius": "Squared error / p",
+        "stein": "Stein's loss",
+    }
+    shown = frame.map(lambda x: MISSING if np.isnan(x) else format_number(x, digits=3))
+    note = "The columns were standardised, so that their units do not matter, and the eigenvalues "
+    note = f"{note}are on that scale." if found.scale is not None else ""
+    return Table(
+        frame, title=title, note=note, shown=shown.rename(columns=names).rename_axis("Method")
+    )
+
+
+def covariance_text(found: CovarianceComparison) -> str:
+    notes = [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
+    parts = [wrapped([found.verdict]), table_text(covariance_table(found)), wrapped(notes)]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,213 @@
+"""The page of a study, and the short study that a comparison's page includes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ppmle.errors import PpmleError
+from ppmle.inference.fit import Fit
+from ppmle.naming import listed
+from ppmle.report.drawing.theme import style
+from ppmle.report.page.blocks import (
+    Block,
+    Bullets,
+    Callout,
+    Facts,
+    Omitted,
+    Page,
+    Paragraph,
+    Plot,
+    Section,
+    Table,
+)
+from ppmle.report.page.html import save_html
+from ppmle.report.study import shapes as study_shapes
+from ppmle.report.study import tables as study_tables
+from ppmle.report.study import theory as study_theory
+from ppmle.report.study import trends as study_trends
+from ppmle.report.study.layout import captioned, chosen_columns
+from ppmle.report.study.tables import summary_table
+from ppmle.study.quick import quick_study
+from ppmle.study.result import Study
+from ppmle.study.summaries.tables import estimators
+from ppmle.study.summaries.verdict import departures
+
+__all__ = ["captioned_figure", "save_study", "study_page", "study_section", "summary_table"]
+
+_MOST_IN_TABLES = 12
+
+
+class _Kind(NamedTuple):
+    draw: Callable[[Study, Sequence[int]], Plot]
+    what: str
+    most: int  # parameters to show unless they are named
+
+
+_KINDS = {
+    "normality": _Kind(study_shapes.normality, "the histograms", 3),
+    "qq": _Kind(study_shapes.qq, "the Q-Q plots", 2),
+    "joint": _Kind(study_shapes.joint, "the joint cloud", 2),
+    "coverage": _Kind(study_trends.coverage, "coverage against n", 3),
+    "rate": _Kind(study_trends.rate, "the rate of convergence", 3),
+    "efficiency": _Kind(study_trends.efficiency, "efficiency", 3),
+    "rivals": _Kind(study_trends.rivals, "the rivals' distributions", 3),
+    "consistency": _Kind(study_theory.consistency, "consistency", 2),
+    "score": _Kind(study_theory.score, "the score identity", 2),
+    "information": _Kind(study_theory.information, "Fisher's information", 1),
+    "posterior": _Kind(study_theory.posterior, "the posterior", 1),
+}
+
+
+def captioned_figure(study: Study, kind: str, var_names: str | Iterable[str] | None) -> Figure:
+    return captioned(study_plot(study, kind, var_names))
+
+
+def study_plot(study: Study, kind: str, var_names: str | Iterable[str] | None = None) -> Plot:
+    """One of a study's figures. Its reading is of the first parameter shown."""
+    columns = chosen_columns(study, var_names, study.replicates.sizes["parameter"])
+    if var_names is None and kind == "rivals":
+        columns = [i for i in columns if len(estimators(study.replicates, i)) > 1]
+    with style():
+        return _KINDS[kind].draw(study, columns[: _KINDS[kind].most if var_names is None else None])
+
+
+def save_study(study: Study, path: Path) -> Path:
+    return save_html(study_page(study), path)
+
+
+def study_page(study: Study, title: str | None = None) -> Page:
+    attrs, names = study.replicates.attrs, _tabled(study, _MOST_IN_TABLES)
+    trends = study.replicates.sizes["n"] > 1
+    several = study.replicates["free"].values @ study.replicates["varying"].values.astype(int) > 1
+    shapes = _plots(study, "normality", "qq", *["joint"] * bool(several))
+    intervals = [study_tables.interval_table(study, names), *_plots(study, "coverage")]
+    accuracy: list[Block] = [study_tables.accuracy_table(study, names)]
+    bounded = bool(study.summary()["cramer_rao_sd"].notna().any())
+    accuracy += _plots(study, "rate", *["efficiency"] * bounded) if trends else []
+    reasons = [
+        "consistency",
+        "score",
+        *["information"] * (bounded and _is_cheap(study)),
+        "posterior",
+    ]
+    sections = [
+        Section("Verdict", _opening(study, names)),
+        Section("Is the MLE normal yet?", shapes),
+        Section("Do the intervals cover?", intervals),
+        Section("How accurate is it?", accuracy),
+        Section("Rival estimators", _rivals(study, names)),
+        Section("Why the theory works", _plots(study, *reasons)),
+        Section("Method", [Paragraph(_method(study))]),
+    ]
+    return Page(
+        title or attrs["title"] or "Monte Carlo study",
+        sections,
+        subtitle="The MLE of simulated data, against large-sample theory",
+        footer=attrs["versions"],
+    )
+
+
+def study_section(
+    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Any = None
+) -> Section:
+    """A small study at the fit's own n and estimates, or the reason why there is none."""
+    title = "Does the normal theory hold at this n?"
+    try:
+        study = quick_study(fit, rivals=rivals, random_seed=random_seed)
+    except PpmleError as error:
+        return Section(title, [Omitted("the simulation", str(error))])
+    names, table = _tabled(study, _MOST_IN_TABLES // 2), summary_table(study)
+    kept = table.frame.index.isin(names, level="parameter")
+    frame, shown = (
+        x[kept].droplevel("n") for x in (table.frame, study_tables.shown_summary(study))
+    )
+    counts = study.failures().sum(axis=1)
+    said = (
+        f"{counts.iloc[0]:,} data sets of n = {counts.index[0]:,} were drawn from the fitted model "
+        "and refitted."
+    )
+    scope = (
+        "This check is of the estimates' whole distribution, where the verdict judges intervals, "
+        'so the two can differ. The command "ppmle simulate" runs more data sets, and other sizes.'
+    )
+    blocks: list[Block] = [_callout(study), Paragraph(" ".join([said, *study.findings, scope]))]
+    blocks += _plots(study, "normality")
+    doubt = (
+        "A coverage near 95% has a Monte Carlo error of "
+        f"{100 * (0.95 * 0.05 / counts.iloc[0]) ** 0.5:.1f} points."
+    )
+    note = " ".join([table.note, doubt, *_selection(study, names)])
+    blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
+    if study.replicates.sizes["estimator"]:
+        blocks.append(study_tables.risk_table(study))
+    return Section(title, blocks)
+
+
+def _plots(study: Study, *kinds: str) -> list[Block]:
+    blocks: list[Block] = []
+    for kind in kinds:
+        try:
+            blocks.append(study_plot(study, kind))
+        except PpmleError as error:
+            blocks.append(Omitted(_KINDS[kind].what, str(error)))
+    return blocks
+
+
+def _tabled(study: Study, most: int) -> list[str]:
+    return study.replicates["parameter"].values[chosen_columns(study, None, most)].tolist()
+
+
+def _selection(study: Study, names: list[str]) -> list[str]:
+    total = int(study.replicates["varying"].values.sum())
+    said = f"Of {total:,} parameters, the {len(names)} furthest from normal are listed."
+    return [said] * (len(names) < total)
+
+
+def _is_cheap(study: Study) -> bool:
+    """With random effects, each point of the information's curve is a simulation of its own."""
+    return study.plan is None or not study.plan.designs[0].fitted.prepared.roles.random
+
+
+def _callout(study: Study) -> Callout:
+    holds = not list(departures(study.summary()).values())[-1]
+    return Callout(study.verdict, tone="good" if holds else "warning")
+
+
+def _opening(study: Study, names: list[str]) -> list[Block]:
+    counts, attrs = study.failures().sum(axis=1), study.replicates.attrs
+    facts: dict[str, str | float] = {
+        "Sample sizes": "; ".join(f"{n:,}" for n in counts.index),
+        "Replicates at each": listed(f"{count:,}" for count in counts.unique()),
+        "Seed": attrs["random_seed"],
+    }
+    said = [*study.findings, *_selection(study, names)]
+    if study.misspecified:
+        said.insert(
+            0,
+            f"The data come from {attrs['data_from']}. Below, the truth means the pseudo-true "
+            "value: that which brings the fitted model nearest to it in KL divergence.",
+        )
+    return [_callout(study), Facts(facts), *[Bullets(said)] * bool(said)]
+
+
+def _rivals(study: Study, names: list[str]) -> list[Block]:
+    if not study.replicates.sizes["estimator"]:
+        return []
+    variables = study.replicates["variable"].values
+    arrays = np.unique(variables).size < variables.size
+    table = study_tables.risk_table(study) if arrays else study_tables.rival_table(study, names)
+    return [table, *_plots(study, "rivals")]
+
+
+def _method(study: Study) -> str:
+    source = "another model" if study.misspecified else "the declared model at the true values"
+    return (
+        f"Each data set was drawn from {source}, with any random effects drawn afresh and any "
+        "predictors taken from the rows of the data, and refitted by maximum likelihood from a "
+        "start at the truth. Wald intervals use the observed information, and profile "
+        "(likelihood-ratio) intervals the chi-square cutoff. Bars and ± show two Monte Carlo "
+        f"errors. random_seed={study.random_seed} gives the same study again."
+    )

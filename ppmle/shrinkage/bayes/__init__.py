@@ -1,0 +1,1 @@
+"""Empirical Bayes, with a file for each family of priors."""

@@ -1,0 +1,121 @@
+"""Empirical Bayes: fit a prior to all the estimates, and report each one's posterior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmle.errors import ModelError
+from ppmle.shrinkage.bayes.normal_prior import fit_normal
+from ppmle.shrinkage.bayes.npmle_prior import fit_npmle
+from ppmle.shrinkage.bayes.point_normal_prior import fit_point_normal
+from ppmle.shrinkage.bayes.posterior import Mixture
+from ppmle.shrinkage.estimators.target import read_target
+from ppmle.shrinkage.problem import Loss, check_loss, choose, read
+from ppmle.shrinkage.result import Shrinkage
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRIOR_NAMES = {"normal": "normal", "point_normal": "point-normal", "npmle": "non-parametric"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class EmpiricalBayes(Shrinkage):
+    """A `Shrinkage` whose estimates are posterior means under a fitted prior.
+
+    `estimate` and `sd` take that prior as known. `interval` and `lfsr` allow for its having been
+    estimated, without which they would claim far too much when there are few entries.
+
+    Attributes:
+        loglik: the marginal log-likelihood at the fitted prior, constants included.
+    """
+
+    loglik: float
+    variance: np.ndarray
+    uncertainty: Callable[[], Mixture]
+
+    @cached_property
+    def _posterior(self) -> Mixture:
+        return self.uncertainty()
+
+    @property
+    def sd(self) -> Any:
+        """Posterior standard deviations under the fitted prior."""
+        return self._labelled(np.sqrt(self.variance))
+
+    @property
+    def lfsr(self) -> Any:
+        """Local false sign rates: the probability that the likelier sign is wrong, or mu is 0."""
+        return self._labelled(self._posterior.false_sign_rate())
+
+    def interval(self, *, ci_prob: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of equal-tailed posterior intervals, each labelled like `y`."""
+        lower, upper = self._bounds(ci_prob)
+        return self._labelled(lower), self._labelled(upper)
+
+    def summary(self, *, ci_prob: float = 0.95) -> "pd.DataFrame":
+        """A row for each entry: `y`, `se`, `estimate`, `sd`, `lower`, `upper` and `lfsr`."""
+        lower, upper = self._bounds(ci_prob)
+        sd, lfsr = np.sqrt(self.variance), self._posterior.false_sign_rate()
+        return super().summary().assign(sd=sd, lower=lower, upper=upper, lfsr=lfsr)
+
+    def _bounds(self, ci_prob: float) -> tuple[np.ndarray, np.ndarray]:
+        if not 0 < ci_prob < 1:
+            raise ModelError(f"ci_prob must lie between 0 and 1, as 0.95 does, not {ci_prob!r}.")
+        tail = (1 - ci_prob) / 2
+        return self._posterior.quantile(tail), self._posterior.quantile(1 - tail)
+
+
+def empirical_bayes(
+    y: Any,
+    se: Any = None,
+    *,
+    cov: Any = None,
+    prior: str = "normal",
+    target: Any = None,
+    grid: Any = None,
+    loss: Loss = "squared",
+) -> EmpiricalBayes:
+    """Posterior means under a prior that is fitted by marginal maximum likelihood.
+
+    Args:
+        prior: "normal", "point_normal" (a spike and a normal slab) or "npmle" (any shape).
+            Only the normal prior takes correlated errors.
+        target: the prior's centre. For "normal" it is as in `james_stein`, and "mean" by default;
+            for "point_normal" it is a point, and 0 by default.
+        grid: the points at which the NPMLE may have mass. By default they follow the data.
+        loss: the loss that `.sure` refers to. The estimates do not depend on it.
+    """
+    check_loss(loss)
+    choose("prior", prior, tuple(_PRIOR_NAMES))
+    problem = read(y, se, cov)
+    unused, given = ("target", target) if prior == "npmle" else ("grid", grid)
+    if given is not None:
+        raise ModelError(f"{unused}= has no meaning for prior={prior!r}. Leave it out.")
+    if prior != "normal" and problem.noise.cov is not None:
+        raise ModelError(
+            f"prior={prior!r} needs independent errors, and cov has correlations. Use "
+            "prior='normal', or pass se to ignore them."
+        )
+    if prior == "normal":
+        fit = fit_normal(problem, read_target("mean" if target is None else target, problem), loss)
+    elif prior == "point_normal":
+        fit = fit_point_normal(problem, read_target(0 if target is None else target, problem), loss)
+    else:
+        fit = fit_npmle(problem, grid, loss)
+    return EmpiricalBayes(
+        problem=problem,
+        values=fit.mean,
+        method=f"Empirical Bayes ({_PRIOR_NAMES[prior]} prior)",
+        loss=loss,
+        sure=fit.sure,
+        tuning=fit.tuning,
+        findings=fit.findings,
+        rule=fit.rule,
+        loglik=fit.loglik,
+        variance=fit.variance,
+        uncertainty=fit.uncertainty,
+    )

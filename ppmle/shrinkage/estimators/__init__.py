@@ -1,0 +1,1 @@
+"""Linear, Stein and threshold rules."""

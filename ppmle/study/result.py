@@ -1,0 +1,196 @@
+"""The result of a Monte Carlo study."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppmle.arguments import critical_z
+from ppmle.files import check_writable
+from ppmle.study import storage
+from ppmle.study.refitting import STATUSES
+from ppmle.study.setup.plan import Plan
+from ppmle.study.summaries import tables, verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type VarNames = str | Iterable[str] | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Study:
+    """The MLE of many simulated data sets, beside what large-sample theory says of it.
+
+    Attributes:
+        estimates: each variable under the model's own dims, after `n` and `rep`. Replicates that
+            are not "ok" are there too: an edge, an infinity or NaN, as a `Fit` would hold.
+        replicates: all that was recorded, along one dimension `parameter`.
+        plan: the live model and its settings. None for a study that was loaded from a file.
+
+    Each `plot_*` returns a figure captioned with its reading, which `get_label()` gives as text.
+    Without `var_names` they show the few parameters that are furthest from normal.
+    """
+
+    estimates: xr.Dataset
+    replicates: xr.Dataset
+    plan: Plan | None = None
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Study":
+        """A study from the .nc file that `save` wrote."""
+        replicates, estimates = storage.read(Path(path).expanduser())
+        return cls(replicates=replicates, estimates=estimates)
+
+    @property
+    def truth(self) -> pd.Series:
+        """What the estimates are judged against: with `data_from`, the pseudo-true values."""
+        return self.replicates["truth"].to_series()
+
+    @property
+    def status(self) -> xr.DataArray:
+        """Each replicate's `Fit.status`, "not_converged", or after an interruption "not_run"."""
+        codes = self.replicates["status"]
+        return xr.DataArray(np.array(STATUSES)[codes.values], codes.coords, name="status")
+
+    @property
+    def random_seed(self) -> int:
+        """The seed that gives this study again."""
+        return int(self.replicates.attrs["random_seed"])
+
+    @property
+    def misspecified(self) -> bool:
+        return bool(self.replicates.attrs["data_from"])
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self.failures().to_numpy().sum() < self.replicates.attrs["planned"])
+
+    @cached_property
+    def verdict(self) -> str:
+        """From which n the normal theory holds, and how it fails below that."""
+        if self.misspecified:
+            return verdict.misspecified_verdict(self._summary)
+        return verdict.verdict(self._summary, self.failures(), self.rates())
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Plain sentences on replicates that are not "ok", and on anything left out."""
+        failures, attrs = self.failures(), self.replicates.attrs
+        said = verdict.failure_findings(failures) + json.loads(attrs["notes"])
+        if self.interrupted:
+            done = failures.to_numpy().sum()
+            said.insert(0, f"Interrupted after {done:,} of {attrs['planned']:,} replicates.")
+        return tuple(said)
+
+    def summary(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
+        """A row for each n and parameter. Each figure has its Monte Carlo error in `*_mcse`.
+
+        Bias, sd and RMSE are of the `finite` estimates. Coverage is a share of all `reps`: a
+        replicate that has no interval of a kind counts as a miss of that kind.
+        """
+        z = critical_z(ci_prob)
+        return self._summary.copy() if ci_prob == 0.95 else tables.summary(self.replicates, z)
+
+    def failures(self) -> pd.DataFrame:
+        """For each n, how many replicates have each status."""
+        return tables.failures(self.replicates)
+
+    def rivals(self) -> pd.DataFrame:
+        """The accuracy of the MLE and of each rival, for each n and parameter."""
+        return tables.rivals(self.replicates)
+
+    def risk(self) -> pd.DataFrame:
+        """Each estimator's squared error, summed over the entries of each variable."""
+        return tables.risks(self.replicates)
+
+    def rates(self) -> pd.DataFrame:
+        """The power r in RMSE = constant / n**r. Empty unless there are two sizes or more."""
+        return tables.rates(self.replicates)
+
+    def to_datatree(self) -> xr.DataTree:
+        """What a .nc file holds."""
+        return storage.as_tree(self.replicates, self.estimates)
+
+    def save(self, path: str | Path) -> Path:
+        """Write a page (.html) or the replicates (.nc)."""
+        path = check_writable(path, suffixes=[".html", ".nc"])
+        if path.suffix.lower() == ".nc":
+            storage.write(path, self.replicates, self.estimates)
+            return path
+        from ppmle.report.study.page import save_study
+
+        return save_study(self, path)
+
+    def plot_normality(self, *, var_names: VarNames = None) -> "Figure":
+        """Standardised estimates against their limit, in a panel for each n."""
+        return self._plot("normality", var_names)
+
+    def plot_qq(self, *, var_names: VarNames = None) -> "Figure":
+        """Their quantiles against the normal's, with a simultaneous 95% band."""
+        return self._plot("qq", var_names)
+
+    def plot_coverage(self, *, var_names: VarNames = None) -> "Figure":
+        """The coverage of 95% Wald, sandwich and likelihood-ratio intervals against n."""
+        return self._plot("coverage", var_names)
+
+    def plot_rate(self, *, var_names: VarNames = None) -> "Figure":
+        """RMSE against n on log axes, with the fitted rate and any rivals."""
+        return self._plot("rate", var_names)
+
+    def plot_efficiency(self, *, var_names: VarNames = None) -> "Figure":
+        """Each estimator's efficiency against the Cramer-Rao bound."""
+        return self._plot("efficiency", var_names)
+
+    def plot_rivals(self, *, var_names: VarNames = None) -> "Figure":
+        """The distributions of the MLE and its rivals at the largest n."""
+        return self._plot("rivals", var_names)
+
+    def plot_joint(self, *, var_names: VarNames = None) -> "Figure":
+        """The cloud of two estimates, with the ellipses that theory predicts."""
+        return self._plot("joint", var_names)
+
+    def plot_consistency(self, *, var_names: VarNames = None) -> "Figure":
+        """The average log-likelihood closing on its expectation, with the KL gap."""
+        return self._plot("consistency", var_names)
+
+    def plot_score(self, *, var_names: VarNames = None) -> "Figure":
+        """The score at the truth, against the normal whose variance is the mean curvature."""
+        return self._plot("score", var_names)
+
+    def plot_information(self, *, var_names: VarNames = None) -> "Figure":
+        """Fisher's information as the true value moves, and the log-likelihood that it sharpens."""
+        return self._plot("information", var_names)
+
+    def plot_posterior(self, *, var_names: VarNames = None) -> "Figure":
+        """The posterior under the declared priors closing on the Laplace approximation."""
+        return self._plot("posterior", var_names)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.verdict, *self.findings, self._shown().to_string()])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        said = "".join(f"<p>{escape(text)}</p>" for text in (self.verdict, *self.findings))
+        return said + self._shown().to_html(max_rows=60)
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        return tables.summary(self.replicates, critical_z(0.95))
+
+    def _shown(self) -> pd.DataFrame:
+        from ppmle.report.study.tables import shown_summary
+
+        return shown_summary(self)
+
+    def _plot(self, kind: str, var_names: VarNames) -> "Figure":
+        from ppmle.report.study.page import captioned_figure
+
+        return captioned_figure(self, kind, var_names)

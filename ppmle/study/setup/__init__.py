@@ -1,0 +1,1 @@
+"""What a study draws, at which true values, and what theory predicts of it."""

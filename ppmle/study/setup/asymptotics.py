@@ -1,0 +1,135 @@
+"""What large-sample theory predicts: where the MLE settles, and its covariance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppmle.errors import ModelError
+from ppmle.inference.information.expected import expected_information
+from ppmle.inference.solution.constraints import Fixed
+from ppmle.numerics.objective import Floats, Objective
+from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.optimise.multistart import search
+from ppmle.study.refitting import holding
+from ppmle.study.setup.design import Design
+from ppmle.study.setup.plan import largest_batch, stream
+from ppmle.study.setup.truth import Truth
+
+_POOLED_SETS, _POOLED_ROWS = 4000, 2e7  # the pseudo-true value rests on whichever is less
+
+
+@dataclass(frozen=True)
+class Limit:
+    """`root @ root.T` is the MLE's large-sample covariance at `n` rows, unconstrained."""
+
+    n: int
+    root: Floats | None
+    error: float = 0.0  # relative, of an sd
+    reason: str = ""  # why there is no root
+
+    def covariance(self, slopes: Floats, n: int) -> Floats:
+        """That of quantities with these slopes, at another sample size."""
+        if self.root is None:
+            return np.full((len(slopes), len(slopes)), np.nan)
+        factor = slopes @ self.root
+        return factor @ factor.T * self.n / n
+
+
+def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
+    """The inverse of Fisher's information in the model's own data: the Cramer-Rao bound."""
+    density, n = design.density, design.own_n
+    if truth.on_edge:
+        return Limit(n, None, reason="The true value lies on the edge of its support.")
+    held = holding(density, fixed, density.objective(), truth.point[None])
+    axes = np.eye(truth.point.size)[None]
+    basis = held.objective.tangent(truth.point[None], axes)[0][:, held.free[0]]
+    try:
+        information = expected_information(density, truth.point, basis=basis)
+    except ModelError as refusal:
+        return Limit(n, None, reason=str(refusal).removesuffix(" Use the profile interval."))
+    scale = np.sqrt(np.maximum(np.diag(information.value), 1e-300))
+    values, vectors = np.linalg.eigh(np.nan_to_num(information.value / scale / scale[:, None]))
+    if not values[0] > 1e-13:
+        return Limit(n, None, reason="Fisher's information is singular at the true value.")
+    error = float((np.diag(information.error) / scale**2).max() / 2)
+    return Limit(n, basis / scale @ (vectors / np.sqrt(values)), error)
+
+
+def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Truth, Floats, Limit]:
+    """The value nearest in KL divergence to a wrong model's data, its error, and the sandwich.
+
+    It is the mean of the MLEs of several blocks, each of many data sets pooled.
+    """
+    sets = max(reps, min(_POOLED_SETS, int(_POOLED_ROWS / design.entries)), 100)
+    blocks = -(-sets // largest_batch(design))
+    count, size = -(-sets // blocks), design.density.space.size
+    point, points, inverses, scores = None, [], [], []
+    for block in range(blocks):
+        objective = design.draw(count, stream(seed, 0, block)).objective
+        if point is None:
+            first = objective.take(np.zeros(1, int))
+            point = _start(design, fixed, _Pooled(first, 1))
+        held = holding(design.density, fixed, _Pooled(objective, count), point[None])
+        pooled = maximise(held.objective, held.starts, held.free, tolerance=1e-6)
+        if not pooled.found[0] or pooled.runoff.any() or pooled.flat.any() or pooled.unbounded[0]:
+            raise ModelError(
+                "The fitted model has no pseudo-true value inside its support: on data from "
+                "data_from its likelihood is zero, or highest at an edge or along a ridge. Check "
+                "that it allows the values that data_from draws."
+            )
+        point = pooled.point[0]
+        points.append(point)
+        inverses.append(
+            count * pooled.root[0] @ pooled.root[0].T * (1 if pooled.regular[0] else np.nan)
+        )
+        axes = np.broadcast_to(np.eye(size), (count, size, size))
+        scores.append(objective.derivatives(np.tile(point, (count, 1)), axes)[1])
+
+    point = holding(design.density, fixed, objective, np.mean(points, 0)[None]).starts[0]
+    values, slopes = (x[0] for x in design.density.quantities.slopes(point[None]))
+    truth, score = Truth(point, np.array(values), point), np.concatenate(scores)
+    root = np.mean(inverses, axis=0) @ np.linalg.qr(score, mode="r").T / np.sqrt(len(score))
+    if not np.isfinite(root).all():
+        reason = "The fitted likelihood has a kink or a wall at the pseudo-true value."
+        spread = np.std(np.array(points) @ slopes.T, axis=0) / np.sqrt(blocks)
+        return truth, spread, Limit(design.n, None, reason=reason)
+    error = np.linalg.norm(slopes @ root, axis=1) / np.sqrt(len(score))
+    return truth, error, Limit(design.n, root, (2 * len(score)) ** -0.5)
+
+
+def _start(design: Design, fixed: Fixed, objective: Objective) -> Floats:
+    held = holding(design.density, fixed, objective, design.density.start()[None])
+    best = search(held.objective, held.starts[0], held.free[0], observations=design.n).best
+    return np.where(best.runoff[0] != 0, held.starts[0], best.point[0])
+
+
+@dataclass(frozen=True)
+class _Pooled(Objective):
+    """The sum of a batch of problems, as one."""
+
+    batch: Objective
+    count: int
+
+    def value(self, points: Floats) -> Floats:
+        return self._sums("value", points)[0]
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        value, gradient, hessian = self._sums("derivatives", points, basis)
+        return value, gradient, hessian
+
+    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+        values, ascents = self._each("ascent", points)
+        # Beyond a wall, only the data sets that put it there know the way back.
+        outside = ~np.isfinite(values)
+        counted = outside | ~outside.any(axis=1, keepdims=True)
+        return values.sum(axis=1), (ascents * counted[:, :, None]).sum(axis=1)
+
+    def _sums(self, method: str, *arguments: Floats) -> list[Floats]:
+        return [x.sum(axis=1) for x in self._each(method, *arguments)]
+
+    def _each(self, method: str, *arguments: Floats) -> list[Floats]:
+        batch = len(arguments[0])
+        spread = self.batch.take(np.tile(np.arange(self.count), batch))
+        results = getattr(spread, method)(*(np.repeat(x, self.count, axis=0) for x in arguments))
+        results = results if isinstance(results, tuple) else (results,)
+        return [x.reshape(batch, self.count, *x.shape[1:]) for x in results]

@@ -1,0 +1,163 @@
+"""The values at which data are drawn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from ppmle.bridge.density.density import Density
+from ppmle.errors import ModelError
+from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.estimates import State
+from ppmle.inference.solution.solve import Solution, solve
+from ppmle.naming import listed
+from ppmle.numerics.objective import Floats
+
+_NUDGE = 1e-13  # a value on the edge of its support has no unconstrained point; this near will do
+
+
+@dataclass(frozen=True)
+class Truth:
+    point: Floats
+    values: Floats  # of all the density's quantities
+    start: Floats  # for searches: the point, moved away from any edge
+
+    @property
+    def on_edge(self) -> bool:
+        return not np.array_equal(self.point, self.start)
+
+
+def settle_truth(
+    density: Density,
+    given: Mapping[str, Any] | None,
+    *,
+    fixed: Fixed | None = None,
+    solution: Solution | None = None,
+    base: Truth | None = None,
+    argument: str = "truth",
+) -> Truth:
+    """The `given` variables, entries or Deterministics, with all else at `base` or the MLE."""
+    labels = density.quantities.labels
+    named = _named(density, given, argument)
+    wanted = Fixed.parse(density, named, argument)
+    if fixed is not None:  # a value that is held is true as well
+        rest = ~np.isin(fixed.entries, wanted.entries)
+        entries = np.r_[wanted.entries, fixed.entries[rest]]
+        wanted = Fixed(entries, np.r_[wanted.values, fixed.values[rest]])
+    whole = {name: x for name, x in named.items() if name in density.space.labels.shapes}
+    loose = np.ones(density.space.size, bool)
+    for name in whole:
+        loose[density.space.labels.slices[name]] = False
+
+    point, values = density.start(), np.full(labels.size, np.nan)
+    edge = np.zeros(point.size, bool)
+    if base is not None:
+        point, edge = base.point, (base.point != base.start) & loose
+    elif loose.any():
+        solution = solution or solve(density, point, fixed)
+        unsettled = np.isin(solution.reading.state[0], [State.INFINITE, State.UNDETERMINED])
+        unsettled[wanted.entries] = False
+        if (unsettled & density.parameters).any() or solution.maxima.unbounded[0]:
+            raise _no_default(solution, argument)
+        point, edge = solution.point.copy(), (solution.maxima.runoff[0] != 0) & loose
+        if not named:
+            values = solution.reading.estimate[0].copy()
+    if whole:
+        point, nudged = _placed(density, point, whole, argument)
+        edge |= nudged
+    before, point = point, _meet(density, point, loose, wanted, argument)
+    edge &= point == before
+    values = np.where(np.isnan(values), density.quantities.values(point[None])[0], values)
+    if base is not None:  # rather than what rounding has made of the same values
+        values = np.where(np.isclose(values, base.values, 1e-12, 0), base.values, values)
+    values[wanted.entries] = wanted.values
+    if fixed is not None and not np.allclose(values[fixed.entries], fixed.values, atol=0):
+        raise ModelError(
+            f"{argument} and fixed disagree, so the fitted model is wrong. To study that, pass the "
+            "model as data_from too."
+        )
+    return Truth(point, values, np.where(edge, density.start(), point))
+
+
+def _named(density: Density, given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
+    """Leaves out what a whole `fit.estimate` or a file's TRUTH holds besides the parameters."""
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(
+            f"{argument} is a {type(given).__name__}. Give a dict of values by name, such as "
+            f"{{{density.quantities.labels.entries[0]!r}: 1.0}}."
+        )
+    model, shapes = density.target.graphs.model, density.quantities.labels.shapes
+    latent = {v.name for v in model.free_RVs + model.deterministics} - set(shapes)
+    named = {getattr(key, "name", key): value for key, value in (given or {}).items()}
+    kept = {name: value for name, value in named.items() if name not in latent}
+    if named and not kept:
+        raise ModelError(
+            f"{argument} gives only {listed(named)}, which the parameters determine or which each "
+            f"data set draws afresh. Give values for {listed(density.space.labels.shapes)}."
+        )
+    return kept
+
+
+def _no_default(solution: Solution, argument: str) -> ModelError:
+    names = listed(solution.density.space.labels.shapes)
+    return ModelError(
+        f"The MLE has status {solution.status!r}, so it cannot stand in for the true values. Give "
+        f"{argument} a value for each of {names}."
+    )
+
+
+def _placed(
+    density: Density, point: Floats, whole: Mapping[str, Any], argument: str
+) -> tuple[Floats, np.ndarray]:
+    """The point with these variables set, and which of its coordinates lie on an edge."""
+    labels, space = density.quantities.labels, density.space
+    declared = labels.split(density.quantities.values(point[None])[0])
+    values = {name: declared[name] for name in space.labels.shapes} | dict(whole)
+    inside = labels.split(density.quantities.values(density.start()[None])[0])
+
+    def nudged(share: float) -> Floats:
+        moved = {k: x + share * (inside[k] - np.asarray(x, float)) for k, x in values.items()}
+        return density.start(moved, argument)
+
+    try:
+        return density.start(values, argument), np.zeros(point.size, bool)
+    except ModelError as outside:
+        try:
+            near, further = nudged(_NUDGE), nudged(100 * _NUDGE)
+        except ModelError:
+            raise outside from None
+    return near, np.abs(near - further) > 1
+
+
+def _meet(
+    density: Density, point: Floats, loose: np.ndarray, wanted: Fixed, argument: str
+) -> Floats:
+    """Move the `loose` coordinates until the wanted entries have their values."""
+    quantities, scale = density.quantities, np.abs(wanted.values) + 1e-4
+
+    def placed(x: Floats) -> Floats:
+        moved = point.copy()
+        moved[loose] = x
+        return moved[None]
+
+    def gaps(x: Floats) -> Floats:
+        return (quantities.values(placed(x))[0, wanted.entries] - wanted.values) / scale
+
+    def slopes(x: Floats) -> Floats:
+        return quantities.slopes(placed(x))[1][0, wanted.entries][:, loose] / scale[:, None]
+
+    x = point[loose]
+    if loose.any() and (np.abs(gaps(x)) > 1e-7).any():
+        # Least squares, as a symmetric matrix or a simplex states some values twice.
+        with np.errstate(all="ignore"):
+            x = least_squares(gaps, x, slopes, x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=None).x
+    if (missed := np.flatnonzero(~(np.abs(gaps(x)) <= 1e-6))).size:
+        entry, value = wanted.entries[missed[0]], wanted.values[missed[0]]
+        reached = quantities.values(placed(x))[0, entry]
+        raise ModelError(
+            f"{argument} gives {quantities.labels.entries[entry]} = {value:g}, but its support and "
+            f"the other values make it {reached:g}. Leave it out, or make them agree."
+        )
+    return placed(x)[0]

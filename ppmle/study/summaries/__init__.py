@@ -1,0 +1,1 @@
+"""What a study's replicates say: measures, tables and a verdict."""

@@ -1,0 +1,251 @@
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from ppmle import DataError
+from ppmle.data import DataWarning, parse_columns, read_table
+from ppmle.data import formats as readers
+from ppmle.model_file import load_model
+from ppmle.table import origin_of
+
+pytestmark = pytest.mark.filterwarnings("ignore::ppmle.data.DataWarning")
+
+CLEAN = "town,x,n\nAyr,1250.5,1\nNew Ely,-0.125,0\nRye,0.1,7\n"
+EXPECTED = {"town": ["Ayr", "New Ely", "Rye"], "x": [1250.5, -0.125, 0.1], "n": [1, 0, 7]}
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(content, name="data.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return write_and_read
+
+
+def assert_clean(table):
+    assert {name: table[name].tolist() for name in EXPECTED} == EXPECTED
+    assert table.shape == (3, 3)
+    assert (table.x.dtype, table.n.dtype) == (np.float64, np.int64)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1250", "1.250"),
+    "thousands commas": CLEAN.replace("1250.5", '"1,250.5"'),
+    "thousands spaces": EUROPEAN.replace("1250", "1\N{NARROW NO-BREAK SPACE}250"),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Towns, by size\n" + CLEAN,
+    "padded title": "Towns;;\nYear;2024;\n;;\n" + EUROPEAN,
+    "wide title block": "made,by,Ann\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\nRye", "\n\n,,\n  \nRye") + "\n\n",
+    "names": CLEAN.replace("town,x,n", " TOWN , X,N "),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "footnote": CLEAN + "\nSource: the census\n",
+    "row numbers": pd.DataFrame(EXPECTED).to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_untidy_text_reads_as_the_clean_file(read, form):
+    assert_clean(read(FORMS[form]))
+
+
+@pytest.mark.parametrize("content", ["x\n0,5\n12,25\n", "Our own shares\nx\n0.5\n12.25\n"])
+def test_a_single_column(read, content):
+    assert read(content).x.tolist() == [0.5, 12.25]
+
+
+def test_floats_and_long_identifiers_keep_every_digit(read):
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=200) * 1e-3})
+    frame["id"] = 2**60 + np.arange(200)
+    assert read(frame.to_csv(index=False)).to_dict("list") == frame.to_dict("list")
+
+
+def test_binary_formats(tmp_path):
+    frame = pd.DataFrame(EXPECTED).astype({"n": "int8"})
+    frame.to_excel(tmp_path / "a.XLSX", index=False, startrow=2, startcol=1, engine="openpyxl")
+    frame.set_index("town").to_parquet(tmp_path / "a.parquet")
+    frame.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"n": {0: "no", 1: "yes"}})
+    for name in ("a.XLSX", "a.parquet", "a.dta"):
+        assert_clean(read_table(tmp_path / name))
+
+
+def test_excel_sheets_errors_and_numbers_typed_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Data")
+    for row in [("x", "y"), (1.234, 1), ("2,5", "#DIV/0!"), (3, 2)]:
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.warns(DataWarning, match="Read the sheet 'Data'"):
+        assert len(read_table(tmp_path / "a.xlsx")) == 3
+    book.active.append([2024])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(DataError, match=r"'Sheet', 'Data'.*--sheet"):
+        read_table(tmp_path / "a.xlsx")
+    table = read_table(tmp_path / "a.xlsx", sheet="Data")
+    assert table.x.tolist() == [1.234, 2.5, 3]
+    with pytest.raises(DataError, match=r"row 3 of a.xlsx has '#DIV/0!'"):
+        table["y"]
+
+
+@pytest.mark.parametrize(
+    ("content", "point", "comma"),
+    [
+        ("x;y\n1.234;1\n", 1.234, 1234),
+        ("x\ty\n1,234\t1\n", 1234, 1.234),
+        ("x\n1,234\n", 1234, 1.234),
+    ],
+)
+def test_an_ambiguous_mark_is_refused_and_the_option_settles_it(read, content, point, comma):
+    with pytest.raises(DataError, match=r"column 'x', row 2 .* ambiguous.*--decimal"):
+        read(content)
+    assert read(content, decimal=".").x[0] == point
+    assert read(content, decimal=",").x[0] == comma
+
+
+def test_a_point_in_a_comma_separated_file_is_a_decimal_point(read):
+    assert read("x,y\n1.234,1\n").x[0] == read("x\n1.234\n").x[0] == 1.234
+    assert read('x,y\n0.5,"1,234"\n').y[0] == 1234  # another column settles the mark
+
+
+def test_a_stray_word_names_its_row_only_when_the_column_is_used(read):
+    content = "Title\nx,y\n1,1\n\n2,about 2\n3,3\n"
+    table = read(content)
+    assert table.x.tolist() == [1, 2, 3]
+    assert "about 2" in repr(table)
+    for use in (lambda: table.Y, lambda: table[["x", "y"]], lambda: table[table.x > 1]["y"]):
+        with pytest.raises(DataError, match=r"row 5 of data.csv has 'about 2'"):
+            use()
+    assert read(content, skip_rows=[5]).y.tolist() == [1, 3]
+    assert read(content, text=["Y"]).y.tolist() == ["1", "about 2", "3"]
+    with pytest.raises(DataError, match=r"row 2 of data.csv has 'oops'"):
+        read("x\noops\n1\n2\n")["x"]
+
+
+def test_missing_values_are_kept_and_na_is_a_label_among_labels(read):
+    table = read("land,x,ok\nNA,NA,TRUE\nZA,.,false\nZM,2,true\n")
+    assert table.land.tolist() == ["NA", "ZA", "ZM"]
+    assert table.x.isna().tolist() == [True, True, False]
+    assert table.ok.tolist() == [1, 0, 1]
+
+
+def test_every_row_left_out_is_reported(read):
+    with pytest.warns(DataWarning) as caught:
+        table = read("Title\nx,y\n1,1\n\n2,\n3,3\n4,4\nNote\n", drop_missing=True, skip_rows=[6])
+    assert table.x.tolist() == [1, 4]
+    notes = origin_of(table).notes
+    assert sorted(note[-6:] for note in notes) == [f"row {row}." for row in (1, 4, 5, 6, 8)]
+    assert [str(one.message) for one in caught] == [f"data.csv: {note}" for note in notes]
+
+
+def test_a_built_in_model_on_the_users_own_column(read):
+    content = "x,Share\n7,0.2\n\n8,0.5\n9,1.5\n"
+    table = read(content, columns=parse_columns(["x=share"]))
+    assert table.to_dict("list") == {"x": [0.2, 0.5, 1.5]}
+    with pytest.raises(DataError, match=r"'1.5' in row 5 of data.csv.*below 1"):
+        load_model("beta").build(table)
+    assert read(content, columns={"y": "x"}, keep=["y"]).to_dict("list") == {"y": [7, 8, 9]}
+    with pytest.raises(DataError, match="x=share"):
+        parse_columns(["share"])
+
+
+def test_a_table_is_still_a_dataframe(read):
+    table = read(CLEAN)
+    assert table.get("absent") is None
+    assert not hasattr(table, "absent")
+    assert "TOWN" in table
+    assert table.groupby("town").x.sum()["Rye"] == 0.1
+    assert table.merge(table, on="town").pivot_table(index="town").shape == (3, 4)
+    with pytest.raises(DataError, match="any of 'ab', 'AB'"):
+        read("ab,AB\n1,2\n")["Ab"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("x,y\n", {}, "no rows of data"),
+        ("1,2,3\n4,5,6\n", {}, "--header-row"),
+        ("x,y\n1,5,2,5\n3,5,4,5\n", {}, "--decimal"),
+        ("x,y\n1,2\n3,4,5\n6,7\n", {}, "Row 3 .* more cells"),
+        ("x,y\n" + "1,2\n" * 300 + "3,4,5\n", {}, "line 302"),
+        ('x,y\n1,2\n"3,4\n', {}, "cannot be read as CSV"),
+        ("x,x\n1,2\n", {}, "more than one column named 'x'"),
+        (CLEAN + "Total,1250.475,8\n", {}, "--skip-rows 5"),
+        ("x\né\n".encode("cp1252"), {}, "--encoding"),
+        (CLEAN.encode("utf-16-le"), {}, "--encoding"),
+        (CLEAN, {"encoding": "klingon"}, "not an encoding"),
+        (CLEAN, {"columns": {"y": "z"}}, "'town', 'x', 'n'"),
+        (CLEAN, {"skip_rows": [9]}, "rows 1 to 4"),
+        (CLEAN, {"header_row": 0}, "no such row"),
+        (CLEAN, {"decimal": ";"}, "decimal must be"),
+        (CLEAN, {"name": "a.xls"}, r"\.xlsx"),
+        (CLEAN, {"name": "a.xlsx"}, "cannot be read as Excel"),
+        (CLEAN, {"name": "a.parquet"}, "cannot be read as Parquet"),
+        (CLEAN, {"name": "a.dta"}, "cannot be read as Stata"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_refusal_names_its_cause(read, content, options, message):
+    with pytest.raises(DataError, match=message):
+        read(content, **options)
+
+
+def test_options_for_unusual_files(read):
+    assert_clean(read(CLEAN.encode("utf-16"), encoding="utf-16"))
+    assert_clean(read("a,b,c\n" + CLEAN, header_row=2))
+    assert read("x  y\n1 2\n", separator=" ").y[0] == 2
+
+
+def test_limits_are_checked_before_parsing(tmp_path, read, monkeypatch):
+    with (tmp_path / "huge.csv").open("wb") as huge:
+        huge.truncate(readers.MAX_BYTES + 1)
+    with pytest.raises(DataError, match="the limit is 500,000,000"):
+        read_table(tmp_path / "huge.csv")
+    with pytest.raises(DataError, match="6,000 columns"):
+        read("x," * 5999 + "x\n" + "1," * 5999 + "1\n")
+    monkeypatch.setattr(readers, "MAX_EXCEL_BYTES", 10_000)
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("sheet.xml", " " * 20_000)
+    with pytest.raises(DataError, match="20,000 bytes"):
+        read_table(tmp_path / "a.xlsx")
+
+
+def test_the_quick_route_gives_the_same_grid_or_declines(tmp_path, monkeypatch):
+    cells = ["1", "-2.5", "", " 3", "4 ", " ", "NA", "a b", '"a,b"', '"say ""x"""', 'a"b', "年"]
+    cells += [' "a,b"', '"two\nlines"', '"open', '"a"b', "007"]
+    rng, path, quick = np.random.default_rng(0), tmp_path / "data.csv", readers._rectangle
+    taken, odds = [], np.r_[np.full(12, 0.9 / 12), np.full(5, 0.02)]
+
+    def grid(route):
+        monkeypatch.setattr(readers, "_rectangle", route)
+        try:
+            found = readers.read_delimited(path, encoding="utf-8", separator=",", decimal=None)[0]
+        except pd.errors.ParserError:
+            return None
+        return found.fillna("").to_numpy().tolist()
+
+    def watched(*arguments):
+        taken.append(result := quick(*arguments))
+        return result
+
+    for _ in range(300):
+        width = rng.integers(1, 4)
+        lengths = [width, *rng.choice([width, 0, 2], 3, p=[0.8, 0.1, 0.1])]
+        rows = ["x," * width + "y"] + [
+            ",".join(rng.choice(cells, n + bool(n), p=odds)) for n in lengths
+        ]
+        path.write_text("\n".join(rows) + rng.choice(["", "\n"]), "utf-8")
+        assert grid(watched) == grid(lambda *_: None), rows
+    assert sum(x is not None for x in taken) > 30
