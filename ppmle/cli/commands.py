@@ -112,7 +112,7 @@ def report(
 def fit(printed: Printed, source: Source, asked: Inference, running: Running, how: Fitting) -> None:
     method = _check_fitting(source, asked, how)
     loaded = load(source, asked)
-    from ppmle.comparison import extras as supplements
+    from ppmle.comparison import extras
     from ppmle.progress import progress
     from ppmle.report import exports
     from ppmle.report.comparison import tables as comparison_tables
@@ -139,7 +139,7 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
     tests = [
         test
         for hypothesis in asked.test or ()
-        for test in supplements.hypothesis_tests(
+        for test in extras.hypothesis_tests(
             result, hypothesis, chance, refused, kind=how.se, cluster=loaded.cluster
         )
     ]
@@ -156,7 +156,7 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
         "parameters": summary.to_dict("index"),
     }
     if loaded.others:
-        criteria, ratios = supplements.against_others(result, loaded.others, chance, refused)
+        criteria, ratios = extras.against_others(result, loaded.others, chance, refused)
         tests += ratios
         printed.passages.append(table_text(comparison_tables.criteria_table(criteria)))
         printed.values["criteria"] = criteria.to_dict("index")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.comparison import storage as saved
+from ppmle.comparison import storage
 from ppmle.comparison.extras import Request, Supplements, tests_table
 from ppmle.comparison.interval_choice import Advice, advise, affordable_refits
 from ppmle.comparison.summary import Lineup
@@ -20,7 +20,7 @@ from ppmle.files import check_writable
 from ppmle.formatting import json_ready
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.intervals import profile as curves
+from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.adjusted import Plan
 from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
@@ -205,7 +205,7 @@ class Comparison:
 
     def to_datatree(self) -> xr.DataTree:
         """The draws and the tables, as `save` writes them to a .nc file."""
-        return saved.as_tree(self)
+        return storage.as_tree(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
@@ -232,16 +232,18 @@ class Comparison:
         """Write one self-contained .html page, or a .nc file that ArviZ opens."""
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
         if path.suffix.lower() == ".nc":
-            saved.write(self, path)
+            storage.write(self, path)
             return path
         from ppmle.report.comparison.page import save_page
 
         return save_page(self, path, title)
 
     @staticmethod
-    def load(path: str | PathLike) -> saved.SavedComparison:
+    def load(path: str | PathLike) -> storage.SavedComparison:
         """The verdict, tables and draws of a .nc file."""
-        return saved.SavedComparison(saved.read_format(path, "comparison", saved.FORMAT_VERSION))
+        return storage.SavedComparison(
+            storage.read_format(path, "comparison", storage.FORMAT_VERSION)
+        )
 
     def __repr__(self) -> str:
         from ppmle.report.comparison.text import comparison_text
@@ -275,7 +277,7 @@ class Comparison:
         order = order[distinct[order]]
         return np.sort(self.lineup.fitted_rows[order[:most]])
 
-    def profiles(self, rows: Indices) -> list[curves.Profile]:
+    def profiles(self, rows: Indices) -> list[profile.Profile]:
         """The profiles of those rows that have one."""
         if self.mle is None or self.mle.solution.maxima.unbounded[0]:
             return []
@@ -288,7 +290,7 @@ class Comparison:
             ci_prob=self.ci_prob, reps=self.request.reps, budget=budget, seed=self.random_seed
         ).level
         points = 7 if budget <= 200 else 21 if self.mle.status != "boundary" else 11
-        return list(curves.curves(self.mle, solution, entries, level, points, False).values())
+        return list(profile.curves(self.mle, solution, entries, level, points, False).values())
 
     @cached_property
     def advice(self) -> Advice | None:

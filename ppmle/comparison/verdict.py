@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from ppmle.comparison import interval_choice as advice
+from ppmle.comparison import interval_choice
 from ppmle.formatting import format_interval, format_p, format_percent
 from ppmle.naming import listed
 
@@ -47,9 +47,9 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
             posterior=posterior,
         )
     table = comparison.intervals()
-    table = table[table["reason"] != advice.CONSTANT]
+    table = table[table["reason"] != interval_choice.CONSTANT]
     test = comparison.model_test
-    rejected = test is not None and test.p_value <= advice.WRONG_MODEL_P
+    rejected = test is not None and test.p_value <= interval_choice.WRONG_MODEL_P
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
@@ -62,13 +62,13 @@ def _headline(table: pd.DataFrame, rejected: bool) -> str:
     doubted = table[~table["approved"]]
     if rejected and doubted.empty:
         return "The normal approximation holds, but the model is in doubt."
-    if rejected or (table["reason"] == advice.MISFIT).any():
+    if rejected or (table["reason"] == interval_choice.MISFIT).any():
         return "The data do not vary as the model says that they should."
     if doubted.empty:
         return "The normal approximation holds."
-    if (doubted["reason"] == advice.CLUSTERED).all():
+    if (doubted["reason"] == interval_choice.CLUSTERED).all():
         return "The observations are clustered, so the model's own standard errors do not apply."
-    if len(irregular := doubted[doubted["reason"].isin(advice.IRREGULAR.values())]):
+    if len(irregular := doubted[doubted["reason"].isin(interval_choice.IRREGULAR.values())]):
         return f"No normal approximation exists for {_names(irregular)}."
     return f"The normal approximation does not hold for {_names(doubted)}."
 
@@ -78,7 +78,7 @@ def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     for finding in comparison.mle.findings:
         yield _GENERAL_ADVICE.sub(".", finding)
     test = comparison.model_test
-    if test is not None and test.p_value <= advice.WRONG_MODEL_P:
+    if test is not None and test.p_value <= interval_choice.WRONG_MODEL_P:
         yield (
             f"The information-matrix test rejects the model (p = {format_p(test.p_value)}), so the "
             "estimates may be biased, and no interval allows for that."
@@ -86,7 +86,7 @@ def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     if len(robust := table[table["quote"] == "sandwich"]):
         kind = "clustered sandwich" if comparison.request.cluster is not None else "sandwich"
         yield _quoting(robust, kind, comparison.ci_prob)
-        if len(bent := robust[~(robust["bend"] <= advice.MOST_BEND)]):
+        if len(bent := robust[~(robust["bend"] <= interval_choice.MOST_BEND)]):
             yield (
                 f"The likelihood is also far from quadratic in {_names(bent)}, so check against "
                 "the case bootstrap."
@@ -95,21 +95,21 @@ def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
 
 def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     ci_prob = comparison.ci_prob
-    if len(bent := table[table["reason"] == advice.BENT]):
+    if len(bent := table[table["reason"] == interval_choice.BENT]):
         yield f"The log-likelihood is far from a parabola in {_names(bent)}."
-    if len(biased := table[table["reason"] == advice.BIASED]):
+    if len(biased := table[table["reason"] == interval_choice.BIASED]):
         yield (
             f"For {_names(biased)}, the sample is too small for the number of parameters, which "
             "leaves the Wald interval too narrow or off centre."
         )
-    if len(beside := table[table["reason"] == advice.BESIDE_EDGE]):
+    if len(beside := table[table["reason"] == interval_choice.BESIDE_EDGE]):
         yield (
             f"For {_names(beside)}, Wald's interval may be too short if the truth is off that edge."
         )
     if len(profiled := table[table["quote"] == "profile"]):
         yield _quoting(profiled, "profile", ci_prob)
         yield from _on_coverage(profiled, ci_prob)
-    if len(rivalled := table[table["reason"] == advice.RIVALLED]):
+    if len(rivalled := table[table["reason"] == interval_choice.RIVALLED]):
         yield f"No one interval describes {_names(rivalled)} at all of the maxima."
     if table["approved"].all():
         yield f"Quote the estimates with standard errors, or {_level(ci_prob)} Wald intervals."

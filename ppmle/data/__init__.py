@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ppmle.data import formats as readers
-from ppmle.data import header as layout
+from ppmle.data import formats, header
 from ppmle.data.cells import typed_columns
 from ppmle.errors import DataError
 from ppmle.table import Origin, Table, as_table, find_column, gap_counts, listing, option
@@ -53,13 +52,13 @@ def read_table(
     notes: list[str] = []
     with _reading(path, kind):
         if kind == "CSV":
-            grid, widths, separator = readers.read_delimited(
+            grid, widths, separator = formats.read_delimited(
                 path, encoding=encoding, separator=separator, decimal=decimal
             )
         elif kind == "Excel":
-            (grid, notes), widths = readers.read_excel(path, sheet=sheet), []
+            (grid, notes), widths = formats.read_excel(path, sheet=sheet), []
         else:
-            grid = readers.read_parquet(path) if kind == "Parquet" else readers.read_stata(path)
+            grid = formats.read_parquet(path) if kind == "Parquet" else formats.read_stata(path)
     body, more = _without_rows(grid, skip_rows, path.name)
     notes += more
     if kind in ("CSV", "Excel"):
@@ -73,7 +72,7 @@ def read_table(
     )
     if drop_missing and len(gaps := body.index[body.isna().any(axis=1)]):
         notes.append(
-            f"Left out for a missing value in {gap_counts(body)}: {layout.rows_named(gaps)}."
+            f"Left out for a missing value in {gap_counts(body)}: {header.rows_named(gaps)}."
         )
         if body.isna().any().sum() > 1:
             choice = option("keep", ["a", "b"], typed="a,b")
@@ -119,7 +118,7 @@ def _checked_format(
         raise DataError(f"separator must be one character or 'tab', not {separator!r}.")
     if sheet is not None and kind != "Excel":
         raise DataError(f"{path.name} is not an Excel file, so it has no sheet {sheet!r}.")
-    readers.check_size(path, size=path.stat().st_size)
+    formats.check_size(path, size=path.stat().st_size)
     return kind
 
 
@@ -140,7 +139,7 @@ def _without_rows(
     skipped = pd.Index(sorted(set(rows)))
     if len(absent := skipped.difference(grid.index)):
         raise DataError(f"skip_rows has {listing(absent)}, but {name} has rows 1 to {len(grid)}.")
-    notes = [f"Left out as asked: {layout.rows_named(skipped)}."] if len(skipped) else []
+    notes = [f"Left out as asked: {header.rows_named(skipped)}."] if len(skipped) else []
     return grid.drop(skipped) if len(skipped) else grid, notes
 
 
@@ -149,19 +148,19 @@ def _table_in_grid(
 ) -> tuple[pd.DataFrame, list[str]]:
     """`widths` counts the fields in a text file's first rows."""
     if header_row is None:
-        header_row = layout.find_header(grid, name=name)
-    body, notes = layout.below_header(grid, header_row, name=name)
+        header_row = header.find_header(grid, name=name)
+    body, notes = header.below_header(grid, header_row, name=name)
     if header_row <= len(widths):
         beyond = grid.iloc[:, widths[header_row - 1] :].loc[body.index]
-        if not beyond.empty and (long := layout.filled_cells(beyond).any(axis=1)).any():
+        if not beyond.empty and (long := header.filled_cells(beyond).any(axis=1)).any():
             raise DataError(
                 f"Row {long.idxmax()} of {name} has more cells than the header in row "
                 f"{header_row} has names. A cell that holds the separator needs quotes around it."
             )
     if body.empty:
         return body, notes
-    body, more = layout.without_footnotes(body)
-    layout.refuse_total_row(body, name=name)
+    body, more = header.without_footnotes(body)
+    header.refuse_total_row(body, name=name)
     return body, notes + more
 
 

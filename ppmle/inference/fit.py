@@ -12,7 +12,7 @@ import xarray as xr
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError
-from ppmle.inference import summaries as tables
+from ppmle.inference import summaries
 from ppmle.inference.hypotheses.classical import Simulation, run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
 from ppmle.inference.hypotheses.null import Hypothesis, Null, names_bulk, with_expressions
@@ -139,7 +139,9 @@ class Fit:
         self, kind: str | None = None, *, cluster: Any = None, var_names: VarNames = None
     ) -> pd.DataFrame:
         """The covariance of the estimates: of the free variables, unless `var_names` says."""
-        return tables.covariance_table(self, self.covariance(kind, cluster), name_list(var_names))
+        return summaries.covariance_table(
+            self, self.covariance(kind, cluster), name_list(var_names)
+        )
 
     def interval(
         self,
@@ -159,8 +161,8 @@ class Fit:
         `reps` also serves the profile, whose cutoff is simulated at a jump of the likelihood.
         """
         level = Calibration(ci_prob, reps, random_seed)
-        request = tables.Request(method, level, name_list(var_names), kind, cluster, progressbar)
-        return tables.interval_dataset(self, request)
+        request = summaries.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        return summaries.interval_dataset(self, request)
 
     def summary(
         self,
@@ -176,8 +178,8 @@ class Fit:
     ) -> pd.DataFrame:
         """A row for each entry: estimate, standard error, `interval`, and why any is missing."""
         level = Calibration(ci_prob, reps, random_seed)
-        request = tables.Request(method, level, name_list(var_names), kind, cluster, progressbar)
-        return tables.summary_table(self, request)
+        request = summaries.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        return summaries.summary_table(self, request)
 
     def profile(
         self, name: str | Sequence[str], *, ci_prob: float = 0.95, points: int | None = None
@@ -310,7 +312,7 @@ class Fit:
 
     def to_dict(self, *, ci_prob: float = 0.95) -> dict[str, Any]:
         """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
-        return tables.plain_values(self, ci_prob)
+        return summaries.plain_values(self, ci_prob)
 
     def __repr__(self) -> str:
         from ppmle.report.fit.text import fit_text

@@ -11,7 +11,7 @@ from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
 from ppmle.inference.information.covariance import Covariance
-from ppmle.inference.intervals import profile as curves
+from ppmle.inference.intervals import profile
 from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
@@ -35,7 +35,7 @@ class Request:
     """The arguments of `Fit.interval`."""
 
     method: str
-    level: curves.Calibration
+    level: profile.Calibration
     names: list[str] | None
     kind: str | None
     cluster: Any
@@ -121,8 +121,8 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
             "A profile interval rests on the likelihood itself, so it takes no kind or cluster. "
             "For one that allows for a wrong model, use 'wald' or 'bootstrap'."
         )
-    final, limits = curves.restarting(
-        fit, lambda f, watch: curves.limits(f.covering(names), entries, level, watch)
+    final, limits = profile.restarting(
+        fit, lambda f, watch: profile.limits(f.covering(names), entries, level, watch)
     )
     solution = final.covering(names)
     attrs |= {} if final is fit else {"fit": final}

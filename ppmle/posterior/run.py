@@ -12,7 +12,7 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import check_choice, check_count
-from ppmle.bridge import arviz_groups as groups
+from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.errors import ModelError, SamplingWarning
@@ -48,7 +48,7 @@ class Settings:
 
     def keeps_pointwise(self, model: pm.Model) -> bool:
         """Whether the tree is to have a `log_likelihood` group."""
-        size = groups.observed_size(model) * self.draws * self.chains
+        size = arviz_groups.observed_size(model) * self.draws * self.chains
         wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
         return bool(size and wanted)
 
@@ -94,7 +94,7 @@ def make_sampler(
     prepared: Prepared, prior: str, initvals: Mapping[str, Any] | None
 ) -> Sampler | None:
     """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
-    if discrete := groups.discrete_latents(prepared.model):
+    if discrete := arviz_groups.discrete_latents(prepared.model):
         if prior == "flat" or prepared.weights is not None:
             raise ModelError(
                 f"{discrete[0]!r} is a discrete unobserved variable, so PyMC's own samplers are "
@@ -154,7 +154,7 @@ def _from_sampler(
     )
     check_stayed(density, result.points)
     posterior = draws_dataset(density, result.points)
-    posterior = posterior.assign(groups.detached_draws(density, posterior, rng))
+    posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
     attributes = {
         "inference_library": "blackjax",
         "inference_library_version": version("blackjax"),
@@ -165,14 +165,14 @@ def _from_sampler(
     statistics = {name: (("chain", "draw"), x) for name, x in result.statistics.items()}
     drawn = {"posterior": posterior, "sample_stats": xr.Dataset(statistics)}
     if settings.keeps_pointwise(density.target.graphs.model):
-        drawn["log_likelihood"] = groups.pointwise_log_likelihood(density, result.points)
+        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(density, result.points)
     coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
     drawn = {name: x.assign_coords(coords).assign_attrs(attributes) for name, x in drawn.items()}
-    return xr.DataTree.from_dict(drawn | groups.data_groups(density)), result.modes
+    return xr.DataTree.from_dict(drawn | arviz_groups.data_groups(density)), result.modes
 
 
 def _from_pymc(model: pm.Model, settings: Settings, rng: np.random.Generator) -> xr.DataTree:
-    return groups.sample_with_pymc(
+    return arviz_groups.sample_with_pymc(
         model,
         draws=settings.draws,
         tune=1000 if settings.tune is None else settings.tune,

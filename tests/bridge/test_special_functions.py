@@ -4,8 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special as exact
 
-from ppmle.bridge.graph import special
-from ppmle.bridge.graph import to_jax as translate  # noqa: F401  (translate switches JAX to float64)
+from ppmle.bridge.graph import (
+    special,
+    to_jax,  # noqa: F401  (translate switches JAX to float64)
+)
 
 
 @pytest.mark.parametrize("order", [0, 1, 2])

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 from ppmle import DataError
-from ppmle.data import DataWarning, parse_columns, read_table
-from ppmle.data import formats as readers
+from ppmle.data import DataWarning, formats, parse_columns, read_table
 from ppmle.model_file import load_model
 from ppmle.table import origin_of
 
@@ -210,12 +209,12 @@ def test_options_for_unusual_files(read):
 
 def test_limits_are_checked_before_parsing(tmp_path, read, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as huge:
-        huge.truncate(readers.MAX_BYTES + 1)
+        huge.truncate(formats.MAX_BYTES + 1)
     with pytest.raises(DataError, match="the limit is 500,000,000"):
         read_table(tmp_path / "huge.csv")
     with pytest.raises(DataError, match="6,000 columns"):
         read("x," * 5999 + "x\n" + "1," * 5999 + "1\n")
-    monkeypatch.setattr(readers, "MAX_EXCEL_BYTES", 10_000)
+    monkeypatch.setattr(formats, "MAX_EXCEL_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 20_000)
     with pytest.raises(DataError, match="20,000 bytes"):
@@ -225,13 +224,13 @@ def test_limits_are_checked_before_parsing(tmp_path, read, monkeypatch):
 def test_the_quick_route_gives_the_same_grid_or_declines(tmp_path, monkeypatch):
     cells = ["1", "-2.5", "", " 3", "4 ", " ", "NA", "a b", '"a,b"', '"say ""x"""', 'a"b', "年"]
     cells += [' "a,b"', '"two\nlines"', '"open', '"a"b', "007"]
-    rng, path, quick = np.random.default_rng(0), tmp_path / "data.csv", readers._rectangle
+    rng, path, quick = np.random.default_rng(0), tmp_path / "data.csv", formats._rectangle
     taken, odds = [], np.r_[np.full(12, 0.9 / 12), np.full(5, 0.02)]
 
     def grid(route):
-        monkeypatch.setattr(readers, "_rectangle", route)
+        monkeypatch.setattr(formats, "_rectangle", route)
         try:
-            found = readers.read_delimited(path, encoding="utf-8", separator=",", decimal=None)[0]
+            found = formats.read_delimited(path, encoding="utf-8", separator=",", decimal=None)[0]
         except pd.errors.ParserError:
             return None
         return found.fillna("").to_numpy().tolist()

@@ -26,7 +26,7 @@ from scipy import optimize, special, stats
 
 import ppmle
 from ppmle.inference.intervals import limits as profile
-from ppmle.inference.intervals import venzon_moolgavkar as contour
+from ppmle.inference.intervals import venzon_moolgavkar
 from ppmle.inference.solution.solve import solve
 
 
@@ -40,7 +40,7 @@ def roots(statistic, low, middle, high):
 @pytest.fixture(params=["exact curvature", "the fit's curvature", "bracketing"])
 def route(request, monkeypatch):
     if request.param == "the fit's curvature":
-        monkeypatch.setattr(contour, "_MOST_WORK", 0)
+        monkeypatch.setattr(venzon_moolgavkar, "_MOST_WORK", 0)
     if request.param == "bracketing":
         monkeypatch.setattr(profile, "contour_limits", lambda _, e, *rest: np.full(len(e), np.nan))
 

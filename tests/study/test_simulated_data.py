@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import ppmle
-from ppmle.bridge.simulation import responses as simulation
+from ppmle.bridge.simulation import responses
 from ppmle.bridge.simulation.responses import draw_responses, simulate_data
 
 X = np.linspace(-1, 1, 12)
@@ -140,7 +140,7 @@ def test_a_row_of_weight_k_becomes_k_independent_rows():
 
 
 def test_rows_are_right_when_the_pool_is_drawn_in_blocks(monkeypatch):
-    monkeypatch.setattr(simulation, "_POOL_ENTRIES", 600)
+    monkeypatch.setattr(responses, "_POOL_ENTRIES", 600)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("b") * X, 1, observed=X)
     rows = ROW_CHOICES["matrix"][:100]

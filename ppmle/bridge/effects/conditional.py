@@ -14,7 +14,7 @@ from ppmle.bridge.effects.structure import effect_ties
 from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.roles import is_imputed, parents
-from ppmle.numerics.latent import block_cholesky as bordered
+from ppmle.numerics.latent import block_cholesky
 from ppmle.numerics.latent.laplace import following
 from ppmle.numerics.objective import Flags, Floats, Indices
 
@@ -87,19 +87,21 @@ class Conditional:
             return entries(x, following(target.entries, x, data, layout, mode)[0])
 
         values, linear = jax.linearize(lambda z: entries(point, z), mode.z)
-        real = bordered.joined(layout.blocks, layout.borders)
+        real = block_cholesky.joined(layout.blocks, layout.borders)
 
         def add(variance: jax.Array, seed: jax.Array) -> tuple[jax.Array, None]:
             return variance + linear(
-                bordered.colour(mode.factor, 1.0 * (seed & real), layout)
+                block_cholesky.colour(mode.factor, 1.0 * (seed & real), layout)
             ) ** 2, None
 
         def alone(entry: jax.Array) -> jax.Array:
             (row,) = jax.linear_transpose(linear, mode.z)(jnp.zeros_like(values).at[entry].set(1))
-            return jnp.sum(bordered.whiten(mode.factor, row, layout) ** 2)
+            return jnp.sum(block_cholesky.whiten(mode.factor, row, layout) ** 2)
 
         # One direction serves every block at once, for the entries that stay within one.
-        variance = jax.lax.scan(add, jnp.zeros_like(values), bordered.diagonal_cells(layout).T)[0]
+        variance = jax.lax.scan(
+            add, jnp.zeros_like(values), block_cholesky.diagonal_cells(layout).T
+        )[0]
         if (mixed := self._mixed[:_MOST_MIXED]).size:
             variance = variance.at[mixed].set(jax.lax.map(alone, mixed))
         slopes = jax.vmap(lambda d: jax.jvp(at_mode, (point,), (d,))[1], 1, 1)(basis)

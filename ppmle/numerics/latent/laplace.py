@@ -15,7 +15,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 from scipy.special import roots_hermitenorm
 
-from ppmle.numerics.latent import block_cholesky as bordered
+from ppmle.numerics.latent import block_cholesky
 from ppmle.numerics.latent.block_cholesky import Entries, Factor
 from ppmle.numerics.latent.sparsity import Layout
 
@@ -70,22 +70,22 @@ def find_mode(entries: Entries, layout: Layout) -> Mode:
 
 
 def _step(entries: Entries, layout: Layout, state: _Search) -> _Search:
-    values, gradient, information = bordered.expansion(entries, state.trial, layout)
-    value = bordered.sum_entries(values, layout)
+    values, gradient, information = block_cholesky.expansion(entries, state.trial, layout)
+    value = block_cholesky.sum_entries(values, layout)
     slack = jnp.where(state.decrement < _CLOSE, 1e-3, 0.0) + 1e-13 * jnp.abs(value)
     better = (value >= state.value - slack) & jnp.isfinite(value + state.decrement)
     damping = jnp.where(better, state.damping / 16, jnp.maximum(8 * state.damping, 0.5))
     damping = jnp.where(damping < 1e-4, 0.0, damping)
 
-    moved = bordered.spread(better, layout)
+    moved = block_cholesky.spread(better, layout)
     z = jnp.where(moved, state.trial, state.mode.z)
     gradient = jnp.where(moved, gradient, state.gradient)
     information = jnp.where(moved[:, None], information, state.information)
-    ridge = bordered.spread(damping, layout)[:, None] * bordered.diagonal_cells(layout)
-    factor = bordered.factorise(information + ridge * (jnp.abs(information) + 1e-2), layout)
-    whitened = bordered.whiten(factor, gradient, layout)
-    decrement = bordered.sum_slots(whitened**2, layout)
-    step = bordered.colour(factor, whitened, layout)
+    ridge = block_cholesky.spread(damping, layout)[:, None] * block_cholesky.diagonal_cells(layout)
+    factor = block_cholesky.factorise(information + ridge * (jnp.abs(information) + 1e-2), layout)
+    whitened = block_cholesky.whiten(factor, gradient, layout)
+    decrement = block_cholesky.sum_slots(whitened**2, layout)
+    step = block_cholesky.colour(factor, whitened, layout)
 
     stalled = (decrement < _CLOSE) & (decrement > 0.01 * state.decrement)
     found = (damping == 0) & ((decrement < _EXACT) | stalled | state.mode.found)
@@ -106,7 +106,9 @@ def integrate(
         mode = mode._replace(entries=jnp.zeros(len(layout.entry_part)))
     z, values, factor = following(joint, point, data, layout, mode)
     if nodes == 1:
-        integral = bordered.sum_entries(values, layout) + bordered.log_volumes(factor, layout)
+        integral = block_cholesky.sum_entries(values, layout) + block_cholesky.log_volumes(
+            factor, layout
+        )
     else:
         integral = _quadrature(lambda z: joint(point, z, data), z, factor, layout, nodes)
     impossible = (mode.entries == -jnp.inf).any()
@@ -129,10 +131,12 @@ def _follow(joint: Joint, primals: Any, tangents: Any) -> Any:
 
         z = mode.z
         for _ in range(2):  # each step with the mode's own factor gains an order of derivative
-            slope = bordered.whiten(mode.factor, jax.grad(lambda z: entries(z).sum())(z), layout)
-            z += bordered.colour(mode.factor, slope, layout)
-        values, _, information = bordered.expansion(entries, z, layout)
-        return z, values, bordered.factorise(information, layout)
+            slope = block_cholesky.whiten(
+                mode.factor, jax.grad(lambda z: entries(z).sum())(z), layout
+            )
+            z += block_cholesky.colour(mode.factor, slope, layout)
+        values, _, information = block_cholesky.expansion(entries, z, layout)
+        return z, values, block_cholesky.factorise(information, layout)
 
     return jax.jvp(moved, (point,), tangents[:1])
 
@@ -159,7 +163,9 @@ def sampled_ratios(entries: Entries, layout: Layout, pairs: int) -> jax.Array:
     The draws are antithetic, and the same at every call.
     """
     mode = find_mode(entries, layout)
-    laplace = bordered.sum_entries(mode.entries, layout) + bordered.log_volumes(mode.factor, layout)
+    laplace = block_cholesky.sum_entries(mode.entries, layout) + block_cholesky.log_volumes(
+        mode.factor, layout
+    )
 
     def pair(key: jax.Array) -> jax.Array:
         draw = jax.random.normal(key, (layout.size,))
@@ -173,7 +179,11 @@ def _log_ratio(
     entries: Entries, z: jax.Array, factor: Factor, layout: Layout, standard: jax.Array
 ) -> jax.Array:
     """For each part, the joint density over the Gaussian one, at these standardised slots."""
-    standard = standard * bordered.joined(layout.blocks, layout.borders)
-    value = bordered.sum_entries(entries(z + bordered.colour(factor, standard, layout)), layout)
-    gaussian = bordered.sum_slots(standard**2, layout) / 2 + bordered.log_volumes(factor, layout)
+    standard = standard * block_cholesky.joined(layout.blocks, layout.borders)
+    value = block_cholesky.sum_entries(
+        entries(z + block_cholesky.colour(factor, standard, layout)), layout
+    )
+    gaussian = block_cholesky.sum_slots(standard**2, layout) / 2 + block_cholesky.log_volumes(
+        factor, layout
+    )
     return jnp.where(jnp.isnan(value), -jnp.inf, value) + gaussian

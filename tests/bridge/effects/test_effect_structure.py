@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.sparsity import incidence
-from ppmle.numerics.latent import block_cholesky as bordered
+from ppmle.numerics.latent import block_cholesky
 from ppmle.numerics.latent.sparsity import arrange
 
 rng = np.random.default_rng(0)
@@ -71,10 +71,12 @@ def test_the_factor_agrees_with_dense_algebra(name):
         def entries(z):
             return -((matrix @ z[layout.slot] - 1) ** 2) / 2
 
-        _, gradient, information = bordered.expansion(entries, z, layout)
-        factor = bordered.factorise(information, layout)
-        step = bordered.colour(factor, bordered.whiten(factor, gradient, layout), layout)
-        return step[layout.slot], bordered.log_volumes(factor, layout).sum()
+        _, gradient, information = block_cholesky.expansion(entries, z, layout)
+        factor = block_cholesky.factorise(information, layout)
+        step = block_cholesky.colour(
+            factor, block_cholesky.whiten(factor, gradient, layout), layout
+        )
+        return step[layout.slot], block_cholesky.log_volumes(factor, layout).sum()
 
     step, volume = newton(jnp.zeros(layout.size))
     assert_allclose(step, np.linalg.lstsq(matrix, np.ones(len(matrix)))[0])

@@ -15,7 +15,7 @@ from pytensor.tensor import dvector
 from scipy import optimize, stats
 
 import ppmle
-from ppmle.bridge.effects import chunks as group_pieces
+from ppmle.bridge.effects import chunks
 from ppmle.inference.information.scores import unit_scores
 from ppmle.report.fit.pooling import pooling_section
 from ppmle.report.page.blocks import Plot, Table
@@ -218,8 +218,8 @@ def test_weights_repeat_rows_within_their_groups():
 
 
 def test_pieces_add_up_to_the_whole(monkeypatch):
-    monkeypatch.setattr(group_pieces, "_LEAST_ROWS", 30)
-    monkeypatch.setattr(group_pieces, "_LEAST_GROUPS", 3)
+    monkeypatch.setattr(chunks, "_LEAST_ROWS", 30)
+    monkeypatch.setattr(chunks, "_LEAST_GROUPS", 3)
     rng = np.random.default_rng(2)
     inner, y = rng.integers(28, size=120), rng.normal(size=120)
     with pm.Model() as model:
