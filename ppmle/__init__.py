@@ -8,6 +8,8 @@ from ppmle.errors import (
     DataError,
     FitWarning,
     ModelError,
+    NotApplicable,
+    OutputError,
     PpmleError,
     SamplingWarning,
 )
@@ -59,6 +61,8 @@ __all__ = [
     "Fit",
     "FitWarning",
     "ModelError",
+    "NotApplicable",
+    "OutputError",
     "PpmleError",
     "Prepared",
     "Profile",

@@ -7,11 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ppmle.errors import PpmleError
-
-
-class OutputError(PpmleError, OSError):
-    """An output file cannot be written."""
+from ppmle.errors import OutputError
 
 
 def check_writable(path: str | Path, *, suffixes: Collection[str] = ()) -> Path:

@@ -1,6 +1,7 @@
 import pytest
 
-from ppmle.files import OutputError, atomic_write, check_writable, write_text
+from ppmle.errors import OutputError
+from ppmle.files import atomic_write, check_writable, write_text
 
 
 @pytest.mark.parametrize(

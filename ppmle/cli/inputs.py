@@ -15,8 +15,8 @@ from ppmle.cli.options import (
     Running,
     Source,
 )
-from ppmle.errors import DataError, FitWarning, ModelError, SamplingWarning
-from ppmle.files import OutputError, check_writable
+from ppmle.errors import DataError, FitWarning, ModelError, OutputError, SamplingWarning
+from ppmle.files import check_writable
 from ppmle.formatting import json_ready
 
 if TYPE_CHECKING:

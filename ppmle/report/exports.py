@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ppmle.files import OutputError, atomic_write, check_writable, write_text
+from ppmle.errors import OutputError
+from ppmle.files import atomic_write, check_writable, write_text
 from ppmle.formatting import MISSING, format_cell, format_frame
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import xarray as xr
 from compared import challenger, conjugate
 
 import ppmle
-from ppmle.files import OutputError
+from ppmle.errors import OutputError
 
 # Written once by version 1 of the format, and never to be written again:
 # ppmle report challenger --draws 10 --chains 2 --seed 1 -o comparison-format-1.nc

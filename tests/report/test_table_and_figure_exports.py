@@ -9,7 +9,7 @@ import pytest
 from matplotlib import font_manager
 from sample_page import LABELS, estimates, overlays, rates_and_cloud
 
-from ppmle.files import OutputError
+from ppmle.errors import OutputError
 from ppmle.report import exports
 from ppmle.report.drawing import svg, theme
 from ppmle.report.drawing.panels import PanelFigure, arrange, finish, panel_grid
