@@ -20,7 +20,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.graphs import Graphs, plain
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.roles import detached_variables, readable
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats
 
 
@@ -111,7 +111,7 @@ def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator
             for at in np.ndindex(shape)
         ]
     except NotImplementedError as error:
-        raise ModelError(
+        raise NotApplicable(
             f"Nothing observed depends on {detached[0].name}, and its distribution has no "
             "sampler, so it cannot be drawn. Remove it, or give it a `dist` or `random` function."
         ) from error

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ppmle.bridge.effects.conditional import Conditional, Moments
 from ppmle.bridge.effects.marginal import MarginalDensity
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.solution.solve import Solution
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
@@ -80,12 +80,12 @@ class Effects:
         whose data have no finite maximum gets its limit, such as -inf, and one with no data NaN.
         """
         if not self.names:
-            raise ModelError("The only random effects are imputed values, which are not pooled.")
+            raise NotApplicable("The only random effects are imputed values, which are not pooled.")
         labels, name = self._conditional.labels, name or self.names[0]
         if name not in labels.shapes:
             raise unknown_name("name", name, list(labels.shapes), "random effect")
         if (effect := self._conditional.own_effect(name)) is None:
-            raise ModelError(
+            raise NotApplicable(
                 f"{name} does not have an entry for each group of a random effect, so its entries "
                 f"cannot be estimated one by one. Choose from {listed(self.names)}."
             )
@@ -178,7 +178,7 @@ class Effects:
 def effects(solution: Solution) -> Effects:
     """The effects of a marginal MLE."""
     if not isinstance(solution.density, MarginalDensity):
-        raise ModelError(
+        raise NotApplicable(
             "This fit integrated out no random effects. fit_mle does so for variables that have a "
             "hyperparameter, and for those named in ppmle.prepare(model, random=[...]). A MAP has "
             "them among its estimates."

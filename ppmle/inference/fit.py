@@ -11,7 +11,7 @@ import xarray as xr
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
 from ppmle.inference.hypotheses.classical import Simulation, run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
@@ -346,7 +346,7 @@ class Fit:
 
     def _require_mle(self, what: str) -> None:
         if self.method != "MLE":
-            raise ModelError(
+            raise NotApplicable(
                 f"{what} rests on the likelihood alone, and this is a MAP. Use ppmle.fit_mle, or "
                 "the posterior from ppmle.sample."
             )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.classical import Simulation, highest
 from ppmle.inference.hypotheses.result import Test
@@ -77,7 +77,7 @@ def lr_test(
             )
             if {small.status, large.status} <= {"ok", "not_identified"}:
                 return Test.from_chi_square(_NAME, text, statistic, df, (note,))
-            raise ModelError(
+            raise NotApplicable(
                 f"A fit is not regular, so the p-value has to be simulated. {error} "
                 "simulate=False reads it from the chi-square regardless."
             ) from None
@@ -151,7 +151,7 @@ def _check_comparable(fits: Mapping[str, Fit]) -> None:
             raise ModelError(f"{name} is a {type(fit).__name__}. Pass what ppmle.fit_mle returns.")
         if fit.method != "MLE" or fit.penalty or not np.isfinite(fit.loglik):
             seen = "is penalised" if fit.penalty else "is a MAP" if fit.method == "MAP" else ""
-            raise ModelError(
+            raise NotApplicable(
                 f"{name} {seen or 'has an unbounded likelihood'}, and only maximised likelihoods "
                 "can be compared. Use fit_mle, or fit.test for a penalised fit."
             )
@@ -186,8 +186,8 @@ def _difference(a: Fit, b: Fit) -> str | None:
     return "their weights differ" if _matching(*weights) is None else None
 
 
-def _not_nested(evidence: str) -> ModelError:
-    return ModelError(
+def _not_nested(evidence: str) -> NotApplicable:
+    return NotApplicable(
         f"Neither model is a special case of the other: {evidence}. Compare them with "
         "ppmle.information_criteria, or refit the larger from the smaller's estimates."
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ppmle import shrinkage
 from ppmle.arguments import check_choice
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.covariance import Covariance
 from ppmle.inference.solution.names import entry_index, find_entries
 from ppmle.naming import listed
@@ -41,13 +41,13 @@ def shrink(
     factor, index = found.factor(solution)[entries], entry_index(solution, entries)
     se = np.linalg.norm(factor, axis=1)
     if not (se > 0).all():
-        raise ModelError(
+        raise NotApplicable(
             f"{listed(index[~(se > 0)])} cannot be shrunk without a standard error: see "
             "fit.summary() for why there is none. List the other entries in place of the name."
         )
     unit = factor / se[:, None]
     if unit.shape[1] < len(unit) or np.linalg.svd(unit, compute_uv=False)[-1] < 1e-7:
-        raise ModelError(
+        raise NotApplicable(
             f"Some entries of {listed(names)} follow from the others, as in a simplex or a "
             "zero-sum array, so their covariance is singular. List all but those."
         )

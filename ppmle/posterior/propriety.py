@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import MOST_PARAMETERS
-from ppmle.errors import ConvergenceError, ModelError
+from ppmle.errors import ConvergenceError, NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import solve
 from ppmle.naming import listed
@@ -45,7 +45,7 @@ def check_proper(density: Density, start: Floats, outset: Outset, effects: Colle
         heavy = _heavy_tails(density, outset.centres[0], outset.root, probed, bounded[probed])
     if heavy.size:
         names = listed(dict.fromkeys(owners[heavy].tolist()))
-        raise ModelError(
+        raise NotApplicable(
             f"Under flat priors the posterior is improper: far from its peak, the likelihood falls "
             f"off too slowly in {names} to have a finite integral. Either there are too few "
             f"observations, or the model tends to a simpler one that also fits. {_REMEDY}"
@@ -59,7 +59,7 @@ def check_stayed(density: Density, points: Floats) -> None:
         gone = ~(np.abs(points).max(axis=(0, 1)) < 1e100) | ((upper - lower).max(axis=0) > 1e25)
     if gone.any():
         names = listed(dict.fromkeys(np.array(density.space.labels.owners)[gone].tolist()))
-        raise ModelError(
+        raise NotApplicable(
             f"The posterior is improper: the draws of {names} ran off without limit. Give it a "
             "proper prior, and sample under the declared priors."
         )
@@ -78,7 +78,7 @@ def _check_mode(density: Density, start: Floats) -> None:
     cause = f"the likelihood does not confine {listed(dict.fromkeys(owners[loose].tolist()))}."
     if maxima.unbounded[0] and not loose.any():
         cause = describe(density, mode.search, mode.reading, "density")[0]
-    raise ModelError(
+    raise NotApplicable(
         f"Under flat priors the posterior is improper: {cause} ppmle.fit_mle shows why. {_REMEDY}"
     )
 

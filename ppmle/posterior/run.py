@@ -15,7 +15,7 @@ from ppmle.arguments import check_choice, check_count
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
-from ppmle.errors import ModelError, SamplingWarning
+from ppmle.errors import ModelError, NotApplicable, SamplingWarning
 from ppmle.inference.solution.laplace import draws_dataset
 from ppmle.numerics.objective import Floats
 from ppmle.posterior.diagnostics import Mixing, judge
@@ -96,7 +96,7 @@ def make_sampler(
     """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
     if discrete := arviz_groups.discrete_latents(prepared.model):
         if prior == "flat" or prepared.weights is not None:
-            raise ModelError(
+            raise NotApplicable(
                 f"{discrete[0]!r} is a discrete unobserved variable, so PyMC's own samplers are "
                 "needed, and they take neither flat priors nor weights. Sum it out with "
                 "pm.Mixture, or sample under the declared priors with the rows repeated."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import expected_information, expected_loglik
 from ppmle.numerics.objective import Floats
 from ppmle.study.setup.design import Design, Sample
@@ -29,11 +29,11 @@ class Line:
     def through(cls, plan: Plan, column: int) -> "Line":
         truth, entry = plan.question.truth, int(plan.question.entries[column])
         if truth.on_edge:
-            raise ModelError("The true value lies on the edge of its support.")
+            raise NotApplicable("The true value lies on the edge of its support.")
         slopes = plan.designs[0].density.quantities.slopes(truth.point[None])[1][0, entry]
         coordinate = np.abs(slopes).argmax()
         if not slopes[coordinate]:
-            raise ModelError("At the true value this entry does not move with the parameters.")
+            raise NotApplicable("At the true value this entry does not move with the parameters.")
         return cls(plan, entry, np.sign(slopes) * (np.arange(slopes.size) == coordinate))
 
     def points(self, steps: Floats) -> Floats:
@@ -131,7 +131,7 @@ def scores(line: Line) -> Scores:
     slope, bend = np.concatenate(parts).T
     usable = np.isfinite(slope + bend)
     if usable.sum() < 2:
-        raise ModelError("The log-likelihood has no derivative at the true value.")
+        raise NotApplicable("The log-likelihood has no derivative at the true value.")
     behind, rate, ahead = line.slopes(np.array([-1e-5, 0, 1e-5]))
     slope = slope[usable] / rate
     return Scores(design.n, slope, (slope * (ahead - behind) / 2e-5 - bend[usable]) / rate**2)

@@ -8,7 +8,7 @@ from scipy.special import ndtr, softmax
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.simulation.responses import with_responses
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.study.curves import samples
@@ -33,7 +33,7 @@ def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
     design = next(design for design in plan.designs if design.n == cell.n)
     posterior, sample = _posterior(plan, design), next(samples(plan, design))
     if sample.rows is not None and posterior.rows is None:
-        raise ModelError("The priors depend on the rows of the data.")
+        raise NotApplicable("The priors depend on the rows of the data.")
     record = cell.replicates.isel(n=cell.row, parameter=cell.column)
     usable = np.flatnonzero((record["rep"].values < sample.count) & (record["se"].values > 0))
     record = record.isel(rep=usable[:_SETS])
@@ -60,12 +60,14 @@ def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
 def _posterior(plan: Plan, design: Design) -> Density:
     likelihood = design.density
     if plan.question.fixed.entries.size:
-        raise ModelError("The fits hold some values, and the posterior does not.")
+        raise NotApplicable("The fits hold some values, and the posterior does not.")
     posterior = design.fitted.prepared.posterior()
     if posterior.space.variables != likelihood.space.variables:
-        raise ModelError("The posterior is over the random effects too: ppmle.compare samples it.")
+        raise NotApplicable(
+            "The posterior is over the random effects too: ppmle.compare samples it."
+        )
     if not all(np.array_equal(x, posterior.shared[v]) for v, x in likelihood.shared.items()):
-        raise ModelError("The model's data have been changed since the study was run.")
+        raise NotApplicable("The model's data have been changed since the study was run.")
     return posterior
 
 

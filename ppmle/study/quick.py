@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
@@ -38,7 +38,7 @@ def quick_study(
                 random_seed=random_seed,
                 progressbar=False,
             )
-    raise ModelError(
+    raise NotApplicable(
         f"Refitting a model of this size {_LEAST_REPS} times would take more than a few seconds. "
         "ppmle.simulate, or the command ppmle simulate, runs the study."
     )

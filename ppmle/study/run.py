@@ -11,7 +11,7 @@ import pandas as pd
 
 from ppmle.arguments import check_count
 from ppmle.bridge.simulation.responses import has_predictors
-from ppmle.errors import FitWarning, ModelError
+from ppmle.errors import FitWarning, ModelError, NotApplicable
 from ppmle.inference.resampling.replicates import limited_by_outcome
 from ppmle.naming import listed
 from ppmle.progress import progress
@@ -100,7 +100,7 @@ def settle_seed(random_seed: int | np.random.Generator | None) -> int:
 
 def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
     if name := limited_by_outcome(drawing.source.density):
-        raise ModelError(
+        raise NotApplicable(
             f"The censoring limits of {name} are finite only where it was censored, so the model "
             "does not say when the others would have been, and data cannot be simulated. Give "
             "every row the limit at which it would have been censored."

@@ -17,7 +17,7 @@ from ppmle.bridge.graph.support import violation
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles
 from ppmle.bridge.model.space import Space
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 
 MOST_PARAMETERS = 2000
 LIKELIHOOD_KINDS = ("observed", "potential")
@@ -79,12 +79,12 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
     variables = [rv for rv in model.free_RVs if rv not in detached]
     for rv in variables:
         if not rv.dtype.startswith("float"):
-            raise ModelError(
+            raise NotApplicable(
                 f"{rv.name!r} is a discrete unobserved variable, so the posterior has no smooth "
                 "mode. Sum it out, with pm.Mixture or a zero-inflated distribution."
             )
     if not variables:
-        raise ModelError("The model has no free parameter to estimate.")
+        raise NotApplicable("The model has no free parameter to estimate.")
     roles = potential_roles(model, potentials)
     terms = data_terms(graphs, [p for p in model.potentials if roles.get(p.name) == "likelihood"])
     others = [p for p in model.potentials if not flat and roles.get(p.name) != "likelihood"]
@@ -107,7 +107,7 @@ def check_size(space: Space) -> None:
     """Refuse a search whose dense Hessian would take too long."""
     if space.size > MOST_PARAMETERS:
         largest = max(space.labels.shapes, key=lambda name: np.prod(space.labels.shapes[name]))
-        raise ModelError(
+        raise NotApplicable(
             f"The model has {space.size:,} parameters, most of them in {largest!r}, and ppmle "
             f"maximises over at most {MOST_PARAMETERS:,}. If they are group effects, give them a "
             "distribution with an unknown scale, and they will be integrated out."

@@ -16,7 +16,7 @@ from ppmle.bridge.effects.chunks import cut
 from ppmle.bridge.effects.structure import group_of_entries
 from ppmle.bridge.effects.target import Arrangement, MarginalTarget
 from ppmle.bridge.model.roles import is_imputed
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 
@@ -133,7 +133,7 @@ def _copies(target: MarginalTarget, joint: Density, arrangement: Arrangement) ->
     if by_group is None or not all(
         is_imputed(target.graphs.model, rv) for rv in target.joint.effects
     ):
-        raise ModelError(
+        raise NotApplicable(
             "weights can be combined with imputed values only where each row has one weight and "
             "the model has no other random effects. Repeat the rows instead."
         )

@@ -9,7 +9,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.observations import row_numbers
 from ppmle.bridge.effects.target import Arrangement, JointTarget
 from ppmle.bridge.graph.sparsity import TooDenseError, incidence
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.naming import listed
 from ppmle.numerics.latent.sparsity import Layout, arrange, one_block
 from ppmle.numerics.objective import Flags, Indices
@@ -80,14 +80,14 @@ def _groups(
 def _check(target: JointTarget, layout: Layout, is_data: Flags) -> None:
     names = listed(rv.name for rv in target.effects)
     if (layout.entry_part[is_data] == len(layout.borders)).all():
-        raise ModelError(
+        raise NotApplicable(
             f"The data do not vary smoothly with {names}, so there is nothing to integrate out. "
             "If other variables stand between them and the data, name those in random= too."
         )
     directions = len(layout.seeds) ** 2 or layout.widest
     numbers = max(len(layout.entry_part) * directions, layout.size * layout.widest)
     if layout.widest > MOST_TIED or (layout.widest > 16 and numbers > _MOST_NUMBERS):
-        raise ModelError(
+        raise NotApplicable(
             f"{layout.widest:,} of the effects in {names} are tied together, which is too many to "
             f"integrate out: the limits are {MOST_TIED:,} tied effects and {_MOST_NUMBERS:,.0f} "
             f"numbers in their curvature, and this needs {numbers:,}. Crossed factors tie all but "

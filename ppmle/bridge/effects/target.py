@@ -19,7 +19,7 @@ from ppmle.bridge.effects.standardised import Standardised
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, parents, prior_name
 from ppmle.bridge.model.space import Space
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.naming import listed
 from ppmle.numerics.latent.laplace import Mode, blank_mode, find_mode, integrate
 from ppmle.numerics.latent.sparsity import Layout
@@ -134,7 +134,7 @@ class MarginalTarget(Target):
             return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
         except (NotImplementedError, ValueError) as error:  # how JAX says it has no derivative
             names = listed(rv.name for rv in self.joint.effects)
-            raise ModelError(
+            raise NotApplicable(
                 f"The random effects {names} pass through an operation that has no derivative in "
                 f"JAX, so they cannot be integrated out ({str(error).splitlines()[0]}). Write "
                 "that step with PyTensor's own functions, or use ppmle.sample."
@@ -198,7 +198,7 @@ def _check_smooth(graphs: Graphs, roles: Roles) -> None:
     variables: Sequence[Variable] = [*roles.random, *graphs.responses]
     for rv in variables:
         if prior_name(rv) in _KINKED and (rv in roles.random or _follows(graphs, rv, roles)):
-            raise ModelError(
+            raise NotApplicable(
                 f"The {prior_name(rv)} distribution of {rv.name!r} has a kink, so the random "
                 "effects cannot be integrated out by Laplace's method, which needs curvature. Use "
                 "a smooth distribution, such as pm.StudentT or pm.Logistic, or ppmle.sample."

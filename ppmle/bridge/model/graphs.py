@@ -18,7 +18,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 
 
 class Graphs:
@@ -62,7 +62,7 @@ class Graphs:
                 jacobian=False,
             )
         except (NotImplementedError, RuntimeError, ValueError) as error:
-            raise ModelError(f"PyMC cannot derive this model's log-density: {error}") from error
+            raise NotApplicable(f"PyMC cannot derive this model's log-density: {error}") from error
         return dict(zip(rvs, map(plain, terms), strict=True))
 
     def declared(self, expressions: Sequence[Variable], *, on_data: bool = False) -> list[Variable]:
@@ -133,9 +133,9 @@ def _refuse_random_likelihoods(variables: Sequence[Variable]) -> None:
     """Evaluated once, such a likelihood would give the fit of one arbitrary draw."""
     kinds = " ".join({type(v.owner.op).__name__ for v in ancestors(variables) if v.owner})
     if "Minibatch" in kinds:
-        raise ModelError("The model uses pm.Minibatch, which is random. Give it the whole data.")
+        raise NotApplicable("The model uses pm.Minibatch, which is random. Give it the whole data.")
     if "Simulator" in kinds:
-        raise ModelError("The model uses pm.Simulator, which has no likelihood to evaluate.")
+        raise NotApplicable("The model uses pm.Simulator, which has no likelihood to evaluate.")
 
 
 def _transform(model: pm.Model, rv: Variable) -> Any:

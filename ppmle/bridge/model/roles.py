@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import noncentred_effects
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
 
 _POTENTIAL_ROLES = ("likelihood", "prior")
@@ -68,7 +68,7 @@ def settle_roles(
     free = [rv for rv in model.free_RVs if rv not in detached]
     for rv in free:
         if not rv.dtype.startswith("float"):
-            raise ModelError(
+            raise NotApplicable(
                 f"{rv.name!r} is a discrete unobserved variable, and a likelihood cannot be "
                 "maximised over one. Sum it out, with pm.Mixture or a zero-inflated distribution, "
                 "or fit once for each of its values. ppmle.sample takes the model as it is."
@@ -86,7 +86,7 @@ def settle_roles(
         parameters = tuple(rv for rv in parameters if rv not in unpooled)
         detached += unpooled
     if not parameters:
-        raise ModelError(
+        raise NotApplicable(
             "The model has no free parameter to estimate. Give at least one unknown a prior, "
             "as in mu = pm.Normal('mu', 0, 10)."
         )
@@ -164,14 +164,14 @@ def _split_potentials(
     roles = potential_roles(model, declared)
     if unsettled := [p.name for p in model.potentials if p.name not in roles]:
         line = roles | dict.fromkeys(unsettled, "likelihood")
-        raise ModelError(
+        raise NotApplicable(
             f"The Potential {listed(map(repr, unsettled))} could be part of the likelihood or a "
             "prior. Say which, with 'likelihood' or 'prior' for each: "
             f"ppmle.prepare(model, potentials={line!r})"
         )
     likelihood = [p for p in model.potentials if roles[p.name] == "likelihood"]
     if not model.observed_RVs and not likelihood:
-        raise ModelError(
+        raise NotApplicable(
             "The model has no observed variable, so it has no likelihood. Pass the data to a "
             "distribution, as in pm.Normal('y', mu, sigma, observed=y)."
         )

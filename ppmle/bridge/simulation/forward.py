@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.graphs import plain
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 
 type Values = Mapping[Variable, Any]
 
@@ -76,12 +76,12 @@ class _Step:
                 return [many]
             sets = [first, *map(one, range(1, count))]
         except NotImplementedError as error:
-            raise ModelError(
+            raise NotApplicable(
                 f"The distribution of {self.name} has a density but no sampler, so data cannot be "
                 "simulated. If it is a pm.CustomDist, give it a `dist` or a `random` function."
             ) from error
         except ValueError as error:
-            raise ModelError(
+            raise NotApplicable(
                 f"{self.name} cannot be drawn at these values of the parameters ({error}). Choose "
                 "values that its distribution allows."
             ) from error

@@ -10,7 +10,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.target import Target
 from ppmle.bridge.simulation.forward import Sampler
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats, Indices
 
 _POOL_ENTRIES = 2**22  # the most numbers to draw at a time and choose rows from
@@ -72,14 +72,14 @@ def unit_rows(density: Density) -> Indices | None:
     if not weights:
         return None
     if density.rows is None:
-        raise ModelError(
+        raise NotApplicable(
             "Weighted data can be simulated only if their rows are independent, which those of a "
             "hierarchy or a series are not. Repeat the rows in place of weighting them."
         )
     counts = weights[0].ravel()
     by_row = counts.size == density.rows and all(np.array_equal(w.ravel(), counts) for w in weights)
     if not by_row or (counts % 1).any():
-        raise ModelError(
+        raise NotApplicable(
             "Data can be simulated with weights only if each row has one weight, a whole number."
         )
     return np.repeat(np.arange(counts.size), counts.astype(int))
@@ -103,7 +103,7 @@ def draw_responses(
     A variable that feeds another is drawn first, and so is a random effect.
     """
     if rows is not None and density.rows is None:
-        raise ModelError(
+        raise NotApplicable(
             "The observations are not independent rows, so they can be simulated only as they are."
         )
     draw = _whole_sets(density, point, rng)
@@ -122,7 +122,7 @@ def _whole_sets(
     target, space = density.target, density.space
     for term in target.terms:
         if term.kind == "potential":
-            raise ModelError(
+            raise NotApplicable(
                 f"The Potential {term.name} is part of the likelihood and has no sampler, so data "
                 "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
             )
@@ -138,7 +138,7 @@ def _whole_sets(
             draws = _SAMPLERS[target].draw(density.shared, values, count, rng)
         for rv, x in zip(target.graphs.responses, draws, strict=True):
             if not np.isfinite(x).all():
-                raise ModelError(
+                raise NotApplicable(
                     f"Drawing {rv.name} at these values of the parameters gave "
                     f"{x[~np.isfinite(x)][0]}. Choose values that its distribution allows."
                 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppmle.arguments import check_choice, check_count
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import (
@@ -91,7 +91,7 @@ class _Problem:
                 raise
             raise _Impossible from None
         if restricted.maxima.unbounded[0]:
-            raise ModelError(f"The likelihood is unbounded under {self.null.text}.")
+            raise NotApplicable(f"The likelihood is unbounded under {self.null.text}.")
         if self.watch and restricted.maxima.value[0] > self.full.maxima.value[0] + 1e-3:
             raise HigherMaximum(restricted.point)
         return restricted
@@ -128,11 +128,11 @@ def run_test(
     """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
     check_choice("method", method, tuple(_NAMES))
     if null.solution.maxima.unbounded[0]:
-        raise ModelError("The likelihood is unbounded, so nothing can be tested against it.")
+        raise NotApplicable("The likelihood is unbounded, so nothing can be tested against it.")
     if (null.solution.reading.state[0, null.entries] == State.UNDETERMINED).any() and (
         null.solution.status == "not_identified"
     ):
-        raise ModelError(f"The data do not identify {null.text}, so it cannot be tested.")
+        raise NotApplicable(f"The data do not identify {null.text}, so it cannot be tested.")
     try:
         return _calibrated(_Problem(null, watch), method, kind, cluster, simulation)
     except _Impossible:
@@ -152,11 +152,11 @@ def _calibrated(
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
     try:
         if statistic.replicated is None:
-            raise ModelError(f"That cannot be done with kind={settle_kind(kind, cluster)!r}.")
+            raise NotApplicable(f"That cannot be done with kind={settle_kind(kind, cluster)!r}.")
         simulated = simulation.run(problem.restricted, statistic.replicated)
     except ModelError as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
-        raise ModelError(
+        raise NotApplicable(
             f"The p-value {why}. {error} simulate=False reads it from the chi-square regardless."
         ) from error
     notes += (f"The p-value is simulated because {reason}.",) if reason else ()
@@ -169,7 +169,7 @@ class _Impossible(Exception):
 
 def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     if kind is not None or cluster is not None:
-        raise ModelError(
+        raise NotApplicable(
             "The likelihood ratio uses no information matrix, so it takes no kind or cluster. "
             "Use method='wald' or method='score'."
         )
@@ -205,7 +205,7 @@ def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     found = covariance(full, kind, cluster)
     factor = found.factor(full)[null.entries]
     if not np.isfinite(factor).all():
-        raise ModelError(
+        raise NotApplicable(
             f"There is no standard error for {null.text} (the fit's status is {full.status!r}), "
             "so there is no Wald test. Use method='lr'."
         )
@@ -231,7 +231,7 @@ def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     full, null, density = problem.full, problem.null, problem.full.density
     settle_kind(kind, cluster)
     if problem.on_edge or problem.restricted.status not in ("ok", "not_identified"):
-        raise ModelError(
+        raise NotApplicable(
             f"The likelihood has no regular derivatives under {null.text}, as on a boundary or at "
             "a jump, so there is no score test. Use method='lr'."
         )
@@ -277,7 +277,7 @@ def _quadratic_form(gaps: Floats, factors: Floats) -> Floats:
 
 def _checked(value: float, description: str) -> float:
     if np.isnan(value):
-        raise ModelError(
+        raise NotApplicable(
             f"The covariance of the restrictions ({description}) is singular, as when there are "
             "no more clusters than restrictions. Test fewer at once, or use method='lr'."
         )

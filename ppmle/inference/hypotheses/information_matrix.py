@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.hypotheses.classical import Simulation
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.firth import Penalised
@@ -23,7 +23,9 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
     Units.of(density, "The information-matrix test")
     if solution.status not in ("ok", "not_identified") or isinstance(density, Penalised):
         seen = "is penalised" if solution.status == "ok" else f"has status {solution.status!r}"
-        raise ModelError(f"The information-matrix test needs a regular MLE, and this fit {seen}.")
+        raise NotApplicable(
+            f"The information-matrix test needs a regular MLE, and this fit {seen}."
+        )
     rank = int(solution.root.any(axis=0).sum())
 
     def ratios(products: Floats) -> np.ndarray:
@@ -38,12 +40,12 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
 
     own = ratios(score_products(density, solution.maxima.point, solution.maxima.root))
     if not rank or own.max() < 1e-8:
-        raise ModelError(
+        raise NotApplicable(
             "Every observation's score is zero, because the model fits each one exactly. The "
             "information-matrix test needs more observations than parameters."
         )
     if np.allclose(own, 1, rtol=0, atol=1e-7):
-        raise ModelError(
+        raise NotApplicable(
             "The model can match the outcomes' whole distribution, as a single probability can. "
             "The information matrices then agree on any data, and there is nothing to test."
         )

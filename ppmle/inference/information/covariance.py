@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmle.arguments import check_choice
 from ppmle.bridge.density.density import Density
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.information.scores import (
@@ -149,7 +149,7 @@ def inverse_root(found: Information) -> Floats:
         values, vectors = np.linalg.eigh(scaled)
         if values.min() > 1e-11:
             return vectors / np.sqrt(values) / scale[:, None]
-    raise ModelError(
+    raise NotApplicable(
         f"The {found.description} is not positive definite here, so it has no inverse: too few "
         "observations bear on some parameter, or the point is far from the maximum. Use another "
         "kind of information, or the likelihood ratio."

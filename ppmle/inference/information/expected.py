@@ -16,7 +16,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.simulation.responses import draw_responses
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.information.scores import Units, by_any_route, directional, unit_scores
 from ppmle.inference.resampling.replicates import limited_by_outcome, simulated_batches
 from ppmle.numerics.objective import Floats
@@ -60,7 +60,7 @@ def expected_information(
     """
     basis = np.eye(point.size) if basis is None else basis
     if by_row and density.rows is None:
-        raise ModelError("The observations are not independent rows, so no row has information.")
+        raise NotApplicable("The observations are not independent rows, so no row has information.")
     total: Any = 0.0
     exact, simulated = True, _simulated_by_row if by_row else _simulated_information
     if not _has_plain_numbers(density):
@@ -237,7 +237,7 @@ def _block_information(
 def _check_mean_score(density: Density, biased: Any, basis: Floats) -> None:
     if biased.any():
         culprit = density.space.labels.owners[np.abs(basis[:, biased.argmax()]).argmax()]
-        raise ModelError(
+        raise NotApplicable(
             f"The model has no Fisher information: the score of {culprit} does not have mean "
             "zero, as when the support of the data depends on it, or a sampler does not match its "
             "density. Use the profile interval."
@@ -264,7 +264,7 @@ def _simulated_information(density: Density, point: Floats, basis: Floats) -> Ex
             break
     scores, curvatures = np.concatenate(gradients), np.concatenate(hessians)
     if not np.isfinite(scores).all() or not np.isfinite(curvatures).all():
-        raise ModelError(
+        raise NotApplicable(
             "The expected information cannot be simulated: the likelihood has no derivative at "
             "some of the model's own draws. Use the observed information."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel
 from ppmle.bridge.density.quantities import Readout
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import (
     Block,
     expected_information,
@@ -42,7 +42,7 @@ class Penalised(Density):
         plain = type(density) is Density and density.kernel.differentiable
         blocks = find_blocks(density, start) if plain else None
         if blocks is None or len(blocks) != len(density.data.responses):
-            raise ModelError(
+            raise NotApplicable(
                 "penalty='firth' needs the exact expected information, which exists here only for "
                 "smooth observed distributions of single numbers, none of which feeds another, "
                 "with no Potential, random effect or custom Op. Use ppmle.fit_map with a "
@@ -53,7 +53,7 @@ class Penalised(Density):
         values, vectors = np.linalg.eigh(matrix / np.maximum(np.outer(scale, scale), 1e-300))
         if not values[0] > 1e-13:
             name = density.space.labels.entries[np.abs(vectors[:, 0]).argmax()]
-            raise ModelError(
+            raise NotApplicable(
                 f"The information on {name} is zero at the start, given the other parameters, so "
                 "Firth's penalty is minus infinity. Remove what is redundant, such as a collinear "
                 "predictor, or pass other initvals."

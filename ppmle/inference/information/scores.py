@@ -16,7 +16,7 @@ from ppmle.bridge.density.observations import per_observation
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats, Indices
 
@@ -42,7 +42,7 @@ class Units:
                 else "Write the likelihood with one term for each observation (for a series, each "
                 "value given those before it), or use a method that rests on the model alone."
             )
-            raise ModelError(
+            raise NotApplicable(
                 f"{purpose} needs each observation's own term of the likelihood, but {reason}. "
                 + advice
             )

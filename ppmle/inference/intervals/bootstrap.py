@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from ppmle.arguments import check_choice, check_count, critical_z, warn
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.scores import Units, cluster_codes, cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import at_jump, constant, refit
 from ppmle.inference.resampling.replicates import Replicates, resampled_batches, simulated_batches
@@ -88,13 +88,13 @@ class Bootstrap:
         check_choice("method", method, METHODS)
         z, reading = critical_z(ci_prob) * np.array([-1.0, 1.0]), self.solution.reading
         if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
-            raise ModelError(
+            raise NotApplicable(
                 f"{len(self.values)} replicates are too few for ci_prob={ci_prob}. Use at least "
                 f"reps={round(2 / (1 - ci_prob))}, and ideally fifty times that."
             )
         if method in ("bca", "percentile") and self.jumps[entries].any():
             names = self._names(entries[self.jumps[entries]])
-            raise ModelError(
+            raise NotApplicable(
                 f"The likelihood jumps at the estimate of {names}, so replicates may all lie on "
                 f"one side of it, and the {method} interval can miss "
                 "the truth every time. Use method='basic', or the profile interval."
@@ -214,7 +214,7 @@ def _check_consistent(solution: Solution, kind: str, cluster: Any, jumps: Flags)
     if kind == "parametric" and cluster is not None:
         raise ModelError("cluster needs kind='case': the model itself draws no clusters.")
     if solution.status == "no_finite_maximum":
-        raise ModelError(
+        raise NotApplicable(
             "The fit has no finite maximum, and its replicates would have none either. Use the "
             "profile interval, or bootstrap a fit with penalty='firth'."
         )
@@ -222,7 +222,7 @@ def _check_consistent(solution: Solution, kind: str, cluster: Any, jumps: Flags)
     culprits = np.flatnonzero((jumps | on_edge) & solution.density.parameters)
     if kind == "case" and culprits.size:
         where = "at a jump of the likelihood" if jumps.any() else "on the boundary"
-        raise ModelError(
+        raise NotApplicable(
             f"The case bootstrap is inconsistent here: {listed(entry_index(solution, culprits))} "
             f"is {where}, and resamples repeat that estimate far more often than new data would. "
             "Use the profile interval, or kind='parametric'."

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import chi2
 
 from ppmle.arguments import check_count, critical_z, warn
-from ppmle.errors import ModelError, PpmleError
+from ppmle.errors import ModelError, NotApplicable, PpmleError
 from ppmle.formatting import format_interval, format_number
 from ppmle.inference.intervals.limits import (
     HigherMaximum,
@@ -282,10 +282,10 @@ def region(
 
 def _check_profiled(solution: Solution, entries: Indices) -> None:
     if solution.maxima.unbounded[0]:
-        raise ModelError("The likelihood is unbounded, so it has no profile. See fit.findings.")
+        raise NotApplicable("The likelihood is unbounded, so it has no profile. See fit.findings.")
     if (still := entries[constant(solution)[entries]]).size:
         names = solution.density.quantities.labels.entries
-        raise ModelError(
+        raise NotApplicable(
             f"There is no profile of {listed(names[i] for i in still)}: fixed= or the model "
             "itself leaves no other value."
         )

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ppmle.arguments import check_count
 from ppmle.bridge.density.density import Density
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.numerics.objective import Floats
@@ -24,7 +24,7 @@ def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> 
     """Unconstrained Gaussian draws around a regular maximum."""
     if solution.status != "ok":
         findings = describe(solution.density, solution.search, solution.reading, "density")
-        raise ModelError(f"No Laplace approximation exists. {' '.join(findings)}")
+        raise NotApplicable(f"No Laplace approximation exists. {' '.join(findings)}")
     points = solution.point + rng.standard_normal((count, solution.point.size)) @ solution.root.T
     return solution.hold(solution.density.objective(), points).starts
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from ppmle.arguments import critical_z
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.intervals.profile import Profile
 from ppmle.inference.intervals.signed_root import MOST_BEND
 from ppmle.naming import listed
@@ -26,7 +26,7 @@ def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
     """Each profile as a signed root, which is the Wald line where the likelihood is quadratic."""
     profiles = comparison.profiles(rows)
     if not profiles:
-        raise ModelError("No parameter here has a profile likelihood.")
+        raise NotApplicable("No parameter here has a profile likelihood.")
     with style():
         figure, panels = panel_grid(len(profiles))
         for axes, profile in zip(panels, profiles, strict=True):
@@ -78,7 +78,9 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
     found = {lineup.index[row]: x for row in rows if (x := lineup.quantiles(row)) is not None}
     if not found:
         lacking = "are no posterior draws" if lineup.draws is None else "is no approximation"
-        raise ModelError(f"They set the draws against a normal approximation, and there {lacking}.")
+        raise NotApplicable(
+            f"They set the draws against a normal approximation, and there {lacking}."
+        )
     whose = "Laplace" if lineup.laplace else "MLE"
     with style():
         figure, panels = panel_grid(len(found))
@@ -107,7 +109,7 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
     """From the MLE by the prior's pull to the MAP, and on by skew to the posterior mean."""
     gaps = lineup.gaps.iloc[rows].dropna(subset="gap")
     if gaps.empty:
-        raise ModelError(
+        raise NotApplicable(
             "The gap is measured in the MLE's standard errors, and "
             + ("there is no posterior." if lineup.draws is None else "this fit has none.")
         )

@@ -11,7 +11,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from ppmle.comparison.summary import Lineup
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.solution.laplace_marginals import Laplace
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.report.drawing.panels import PanelFigure, arrange, finish, panel_grid
@@ -42,7 +42,7 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
     table = lineup.summary
     rows = rows[(table[["mle_se", "laplace_sd", "posterior_sd"]].to_numpy()[rows] > 0).any(axis=1)]
     if not rows.size or (lineup.draws is None and lineup.reference is None):
-        raise ModelError("There is neither a posterior nor a Laplace approximation to draw.")
+        raise NotApplicable("There is neither a posterior nor a Laplace approximation to draw.")
     with style():
         figure, panels = _posterior_panels(lineup, rows)
         for axes, row in zip(panels, rows, strict=True):
@@ -173,7 +173,7 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
     unit = np.where(regular, table["mle_se"], table["posterior_sd"])
     table, origin, unit, regular = (x[unit > 0] for x in (table, origin, unit, regular))
     if table.empty:
-        raise ModelError("There is no standard error or posterior sd to set the units by.")
+        raise NotApplicable("There is no standard error or posterior sd to set the units by.")
     methods = {
         "MLE": ("mle", "mle_lower", "mle_upper"),
         "MAP": ("map", "map", "map"),
@@ -249,7 +249,7 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
         clouds[label, dashes] = lineup.spread(normal.solution, normal.values)[:, rows]
     chosen = _dependent_pairs(next(iter(clouds.values()))) if clouds else []
     if not chosen:
-        raise ModelError("Joint contours need two parameters that vary apart from each other.")
+        raise NotApplicable("Joint contours need two parameters that vary apart from each other.")
     table = lineup.summary.iloc[rows]
     with style():
         figure, panels = panel_grid(
