@@ -26,6 +26,7 @@ from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.naming import unknown_name
+from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
 from ppmle.posterior.diagnostics import Mixing
 from ppmle.progress import progress
@@ -232,7 +233,7 @@ class Comparison:
         """Write one self-contained .html page, or a .nc file that ArviZ opens."""
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
         if path.suffix.lower() == ".nc":
-            storage.write(self, path)
+            write_tree(self.to_datatree(), path)
             return path
         from ppmle.report.comparison.page import save_page
 
@@ -241,9 +242,7 @@ class Comparison:
     @staticmethod
     def load(path: str | PathLike) -> storage.SavedComparison:
         """The verdict, tables and draws of a .nc file."""
-        return storage.SavedComparison(
-            storage.read_format(path, "comparison", storage.FORMAT_VERSION)
-        )
+        return storage.SavedComparison(storage.FORMAT.read(path))
 
     def __repr__(self) -> str:
         from ppmle.report.comparison.text import comparison_text

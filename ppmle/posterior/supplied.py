@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from ppmle.bridge.model.labels import Labels
-from ppmle.comparison.storage import open_tree
 from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed
+from ppmle.netcdf import open_tree
 
 
 def given_posterior(

@@ -13,13 +13,15 @@ import xarray as xr
 
 from ppmle.arguments import critical_z
 from ppmle.files import check_writable
-from ppmle.study import storage
+from ppmle.netcdf import Format, write_tree
 from ppmle.study.refitting import STATUSES
 from ppmle.study.setup.plan import Plan
 from ppmle.study.summaries import tables, verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+FORMAT = Format("study", 1)  # docs/studies.md gives the layout, which is a promise to users
 
 type VarNames = str | Iterable[str] | None
 
@@ -45,8 +47,10 @@ class Study:
     @classmethod
     def load(cls, path: str | Path) -> "Study":
         """A study from the .nc file that `save` wrote."""
-        replicates, estimates = storage.read(Path(path).expanduser())
-        return cls(replicates=replicates, estimates=estimates)
+        tree = FORMAT.read(path)
+        return cls(
+            replicates=tree["replicates"].to_dataset(), estimates=tree["estimates"].to_dataset()
+        )
 
     @property
     def truth(self) -> pd.Series:
@@ -116,13 +120,13 @@ class Study:
 
     def to_datatree(self) -> xr.DataTree:
         """What a .nc file holds."""
-        return storage.as_tree(self.replicates, self.estimates)
+        return FORMAT.tree({"estimates": self.estimates, "replicates": self.replicates})
 
     def save(self, path: str | Path) -> Path:
         """Write a page (.html) or the replicates (.nc)."""
         path = check_writable(path, suffixes=[".html", ".nc"])
         if path.suffix.lower() == ".nc":
-            storage.write(path, self.replicates, self.estimates)
+            write_tree(self.to_datatree(), path)
             return path
         from ppmle.report.study.page import save_study
 
