@@ -112,6 +112,7 @@ def report(
 def fit(printed: Printed, source: Source, asked: Inference, running: Running, how: Fitting) -> None:
     method = _check_fitting(source, asked, how)
     loaded = load(source, asked)
+    from ppmle.arguments import DEFAULT_SEED, MonteCarlo
     from ppmle.comparison import extras
     from ppmle.progress import progress
     from ppmle.report import exports
@@ -121,11 +122,8 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
 
     with progress("Fitting", None, not running.quiet):
         result = _fitted(loaded.prepared, asked, how)
-    chance: dict[str, Any] = {
-        "reps": asked.reps or 2000,
-        "random_seed": running.seed,
-        "progressbar": not running.quiet,
-    }
+    seed = DEFAULT_SEED if running.seed is None else running.seed
+    monte_carlo = MonteCarlo.of(asked.reps, seed, not running.quiet)
     kind = asked.bootstrap if method == "bootstrap" else how.se
     summary = result.summary(
         method,
@@ -133,21 +131,21 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
         var_names=asked.var or None,
         kind=kind,
         cluster=loaded.cluster,
-        **chance,
+        **monte_carlo.keywords,
     )
     result, refused = summary.attrs.get("fit", result), dict[str, str]()
     tests = [
         test
         for hypothesis in asked.test or ()
         for test in extras.hypothesis_tests(
-            result, hypothesis, chance, refused, kind=how.se, cluster=loaded.cluster
+            result, hypothesis, monte_carlo, refused, kind=how.se, cluster=loaded.cluster
         )
     ]
-    tests += [result.information_matrix_test(**chance)] if how.check_model else []
+    tests += [result.information_matrix_test(**monte_carlo.keywords)] if how.check_model else []
     printed.passages.append(fit_text(result, summary, method.capitalize(), asked.ci_prob))
     if method == "bootstrap":
         printed.passages.append(
-            f"From a {summary.attrs['kind']} bootstrap of {chance['reps']:,} replicates."
+            f"From a {summary.attrs['kind']} bootstrap of {monte_carlo.count():,} replicates."
         )
     elif how.se or asked.cluster:
         printed.passages.append(f"Standard errors: {summary.attrs.get('information', how.se)}.")
@@ -156,7 +154,7 @@ def fit(printed: Printed, source: Source, asked: Inference, running: Running, ho
         "parameters": summary.to_dict("index"),
     }
     if loaded.others:
-        criteria, ratios = extras.against_others(result, loaded.others, chance, refused)
+        criteria, ratios = extras.against_others(result, loaded.others, monte_carlo, refused)
         tests += ratios
         printed.passages.append(table_text(comparison_tables.criteria_table(criteria)))
         printed.values["criteria"] = criteria.to_dict("index")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
+from ppmle.arguments import MonteCarlo
 from ppmle.errors import DataError, FitWarning, ModelError, PpmleError
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle
@@ -69,34 +70,30 @@ def supplement(
     request: Request,
     omitted: dict[str, str],
     ci_prob: float,
-    seed: int,
-    progressbar: bool,
+    monte_carlo: MonteCarlo,
 ) -> Supplements:
     """A name or a cluster that cannot be meant raises; a method that does not apply is omitted."""
-    how: dict[str, Any] = {
-        "reps": request.reps or 2000,
-        "random_seed": seed,
-        "progressbar": progressbar,
-    }
     if request.cluster is not None:
         fit.covariance("sandwich", request.cluster)
     tests = [
         t
         for h in request.tests
-        for t in hypothesis_tests(fit, h, how, omitted, cluster=request.cluster)
+        for t in hypothesis_tests(fit, h, monte_carlo, omitted, cluster=request.cluster)
     ]
     region = None if request.region is None else fit.profile(request.region, ci_prob=ci_prob)
     if region is not None and not isinstance(region, Region):
         raise ModelError(f"region is {request.region!r}. It must name two entries.")
     criteria = None
     if request.against:
-        criteria, ratios = against_others(fit, request.against, how, omitted)
+        criteria, ratios = against_others(fit, request.against, monte_carlo, omitted)
         tests += ratios
     drawn = firth = None
     if request.bootstrap:
         cluster = request.cluster if request.bootstrap == "case" else None
         drawn = attempt(
-            omitted, "bootstrap", lambda: fit.bootstrap(request.bootstrap, cluster=cluster, **how)
+            omitted,
+            "bootstrap",
+            lambda: fit.bootstrap(request.bootstrap, cluster=cluster, **monte_carlo.keywords),
         )
     separated = fit.status == "no_finite_maximum" and not fit.solution.maxima.unbounded[0]
     if request.penalty or (separated and attempt({}, "", lambda: is_customary(fit.density))):
@@ -110,7 +107,7 @@ def supplement(
 def hypothesis_tests(
     fit: Fit,
     hypothesis: Any,
-    how: Mapping[str, Any],
+    monte_carlo: MonteCarlo,
     omitted: dict[str, str],
     *,
     kind: str | None = None,
@@ -122,7 +119,14 @@ def hypothesis_tests(
         attempt(
             refused,
             method,
-            partial(fit.test, hypothesis, method=method, kind=kind, cluster=cluster, **how),
+            partial(
+                fit.test,
+                hypothesis,
+                method=method,
+                kind=kind,
+                cluster=cluster,
+                **monte_carlo.keywords,
+            ),
         )
         for method in TEST_METHODS
     ]
@@ -134,7 +138,7 @@ def hypothesis_tests(
 
 
 def against_others(
-    fit: Fit, others: Mapping[str, Any], how: Mapping[str, Any], omitted: dict[str, str]
+    fit: Fit, others: Mapping[str, Any], monte_carlo: MonteCarlo, omitted: dict[str, str]
 ) -> tuple[pd.DataFrame, list[Test]]:
     """AIC and BIC beside other models' or fits', and a likelihood-ratio test against each."""
     with warnings.catch_warnings(action="ignore", category=FitWarning):
@@ -143,7 +147,7 @@ def against_others(
     tests = []
     for name, other in fits.items():
         what = f"the likelihood-ratio test against {name}"
-        if test := attempt(omitted, what, partial(lr_test, fit, other, **how)):
+        if test := attempt(omitted, what, partial(lr_test, fit, other, **monte_carlo.keywords)):
             note = f"Against {name}. It is valid only if one model is a special case of the other."
             tests.append(replace(test, notes=(note, *test.notes)))
     return criteria, tests

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
 from ppmle.errors import PpmleError
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.intervals.adjusted import SIMULATED, USUAL_REPS, Plan, calibrated_limits
+from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
 from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
 from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.solve import Solution
@@ -59,15 +59,14 @@ def advise(
     *,
     ci_prob: float,
     cluster: Any,
-    reps: int | None,
-    seed: int,
+    monte_carlo: MonteCarlo,
 ) -> Advice:
-    """`reps` data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
+    """Simulated data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
     solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit)
     estimate, se = solution.reading.estimate[0, entries], solution.reading.se[0, entries]
     shape, profiled = _shapes(solution, entries, z, budget)
-    count = min(budget, USUAL_REPS) if reps is None else reps
-    test, untested = _model_test(fit, count, seed)
+    count = monte_carlo.count(default=min(budget, VERDICT_REPS))
+    test, untested = _model_test(fit, count, monte_carlo.seed)
     sandwich = _sandwich(fit, cluster)[entries]
     cases = {
         **{why: solution.reading.state[0, entries] == state for state, why in IRREGULAR.items()},
@@ -92,8 +91,9 @@ def advise(
     rows = worst_first[quote[worst_first] == "profile"][: max(budget // 10, 8)]
     simulated = 0
     if rows.size:
-        plan = Plan(ci_prob=ci_prob, reps=reps, budget=budget, seed=seed)
-        found, simulated = calibrated_limits(solution, entries[rows], shape[rows], plan)
+        found, simulated = calibrated_limits(
+            solution, entries[rows], shape[rows], ci_prob, monte_carlo, budget
+        )
         table.loc[rows, list(found)] = found.to_numpy()
     return Advice(table=table, model_test=test, untested=untested, reps=simulated)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.arguments import MonteCarlo
 from ppmle.comparison import storage
 from ppmle.comparison.extras import Request, Supplements, tests_table
 from ppmle.comparison.interval_choice import Advice, advise, affordable_refits
@@ -21,7 +22,7 @@ from ppmle.formatting import json_ready
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.intervals import profile
-from ppmle.inference.intervals.adjusted import Plan
+from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
 from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
@@ -285,11 +286,15 @@ class Comparison:
         if not (entries := entries[solution.reading.se[0, entries] != 0]).size:
             return []
         budget = affordable_refits(self.mle)
-        level = Plan(
-            ci_prob=self.ci_prob, reps=self.request.reps, budget=budget, seed=self.random_seed
-        ).level
+        at_jumps = enough_for_a_cutoff(
+            MonteCarlo(self.request.reps, self.random_seed), self.ci_prob
+        )
         points = 7 if budget <= 200 else 21 if self.mle.status != "boundary" else 11
-        return list(profile.curves(self.mle, solution, entries, level, points, False).values())
+        return list(
+            profile.curves(
+                self.mle, solution, entries, self.ci_prob, at_jumps, points, False
+            ).values()
+        )
 
     @cached_property
     def advice(self) -> Advice | None:
@@ -301,8 +306,7 @@ class Comparison:
                 self.lineup.positions(self.mle.solution)[self.lineup.fitted_rows],
                 ci_prob=self.ci_prob,
                 cluster=self.request.cluster,
-                reps=self.request.reps,
-                seed=self.random_seed,
+                monte_carlo=MonteCarlo(self.request.reps, self.random_seed),
             )
 
     @cached_property

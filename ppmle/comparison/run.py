@@ -3,14 +3,14 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import check_choice, check_count, critical_z
+from ppmle.arguments import MonteCarlo, check_choice, check_count, critical_z, settle_seed
 from ppmle.bridge.arviz_groups import data_groups, latent_labels
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
@@ -101,7 +101,7 @@ def compare(
         initvals=initvals,
         progressbar=progressbar,
     )
-    work = _Work(prepare(model), prior, settings, _seed(random_seed), keywords, shrink, truth)
+    work = _Work(prepare(model), prior, settings, settle_seed(random_seed), keywords, shrink, truth)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         comparison = work.run(posterior, name_list(var_names), request, ci_prob)
     if comparison.mle is not None and comparison.mle.status != "ok":
@@ -154,7 +154,9 @@ class _Work:
             )
             mode, laplace = self._mode(density, mle, sampler)
         extra = (
-            supplement(mle, request, omitted, ci_prob, self.seed, shown) if mle else Supplements()
+            supplement(mle, request, omitted, ci_prob, MonteCarlo(request.reps, self.seed, shown))
+            if mle
+            else Supplements()
         )
         shrunk = shrink_fit(
             mle,
@@ -280,12 +282,3 @@ def _changed(arguments: Mapping[str, Any]) -> dict[str, str]:
         if text != repr(default) and name not in ("random_seed", "progressbar"):
             changed[name] = text if len(text) < 120 else "..."
     return changed
-
-
-def _seed(random_seed: Any) -> int:
-    """One whole number, which a report can print and its reader can pass back."""
-    if isinstance(random_seed, Integral):
-        if not 0 <= int(random_seed) < 2**63:
-            raise ModelError(f"random_seed is {random_seed}. It must lie between 0 and 2**63.")
-        return int(random_seed)
-    return int(np.random.default_rng(random_seed).integers(2**31))

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
-from ppmle.inference.hypotheses.classical import Simulation, run_test
+from ppmle.inference.hypotheses.classical import run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
 from ppmle.inference.hypotheses.null import Hypothesis, Null, names_bulk, with_expressions
 from ppmle.inference.hypotheses.result import Test
@@ -21,7 +22,7 @@ from ppmle.inference.information.covariance import Covariance, covariance, settl
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
-from ppmle.inference.intervals.profile import Calibration, Profile, Region, restarting
+from ppmle.inference.intervals.profile import Profile, Region, restarting
 from ppmle.inference.resampling.refit import constant
 from ppmle.inference.solution.derived import with_bulk
 from ppmle.inference.solution.findings import describe
@@ -151,8 +152,8 @@ class Fit:
         var_names: VarNames = None,
         kind: str | None = None,
         cluster: Any = None,
-        reps: int = 2000,
-        random_seed: Any = None,
+        reps: int = DEFAULT_REPS,
+        random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> xr.Dataset:
         """ "wald", "profile" or "bootstrap" limits, along a last dimension `ci_bound`.
@@ -160,8 +161,10 @@ class Fit:
         `kind` and `cluster` are those of `se` for Wald, and of `bootstrap` for the bootstrap.
         `reps` also serves the profile, whose cutoff is simulated at a jump of the likelihood.
         """
-        level = Calibration(ci_prob, reps, random_seed)
-        request = summaries.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
+        request = summaries.Request(
+            method, ci_prob, monte_carlo, name_list(var_names), kind, cluster
+        )
         return summaries.interval_dataset(self, request)
 
     def summary(
@@ -172,44 +175,65 @@ class Fit:
         var_names: VarNames = None,
         kind: str | None = None,
         cluster: Any = None,
-        reps: int = 2000,
-        random_seed: Any = None,
+        reps: int = DEFAULT_REPS,
+        random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """A row for each entry: estimate, standard error, `interval`, and why any is missing."""
-        level = Calibration(ci_prob, reps, random_seed)
-        request = summaries.Request(method, level, name_list(var_names), kind, cluster, progressbar)
+        monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
+        request = summaries.Request(
+            method, ci_prob, monte_carlo, name_list(var_names), kind, cluster
+        )
         return summaries.summary_table(self, request)
 
     def profile(
-        self, name: str | Sequence[str], *, ci_prob: float = 0.95, points: int | None = None
+        self,
+        name: str | Sequence[str],
+        *,
+        ci_prob: float = 0.95,
+        points: int | None = None,
+        reps: int = DEFAULT_REPS,
+        random_seed: Seed = DEFAULT_SEED,
     ) -> Profile | Region:
         """The profile of one entry or scalar, or the region of two, on `points` values of each."""
         names = name_list(name, "name")
         entries = find_entries(self.covering(names), names, "name")
         if len(entries) == 1:
-            return self.profiles(names, ci_prob=ci_prob, points=points or 41).popitem()[1]
+            return self.profiles(
+                names, ci_prob=ci_prob, points=points or 41, reps=reps, random_seed=random_seed
+            ).popitem()[1]
         if len(entries) != 2:
             raise ModelError(
                 f"{name!r} has {len(entries)} entries, and a profile is of one or two, such as "
                 f"{entry_index(self.covering(names), entries[:1])[0]!r}. "
                 "fit.profiles gives each its own."
             )
-        level, count = Calibration(ci_prob), points or 25
+        monte_carlo, count = MonteCarlo.of(reps, random_seed), points or 25
         return restarting(
-            self, lambda f, watch: curves.region(f, f.covering(names), entries, level, count, watch)
+            self,
+            lambda f, watch: curves.region(
+                f, f.covering(names), entries, ci_prob, monte_carlo, count, watch
+            ),
         )[1]
 
     def profiles(
-        self, var_names: VarNames = None, *, ci_prob: float = 0.95, points: int = 41
+        self,
+        var_names: VarNames = None,
+        *,
+        ci_prob: float = 0.95,
+        points: int = 41,
+        reps: int = DEFAULT_REPS,
+        random_seed: Seed = DEFAULT_SEED,
     ) -> dict[str, Profile]:
         """The profile of each entry, as one batch. By default, of all that are free to vary."""
-        names, level = name_list(var_names), Calibration(ci_prob)
+        names, monte_carlo = name_list(var_names), MonteCarlo.of(reps, random_seed)
         entries = find_entries(self.covering(names), names)
         entries = entries if names else entries[~constant(self.solution)]
         return restarting(
             self,
-            lambda f, watch: curves.curves(f, f.covering(names), entries, level, points, watch),
+            lambda f, watch: curves.curves(
+                f, f.covering(names), entries, ci_prob, monte_carlo, points, watch
+            ),
         )[1]
 
     def test(
@@ -220,8 +244,8 @@ class Fit:
         kind: str | None = None,
         cluster: Any = None,
         simulate: bool | None = None,
-        reps: int = 2000,
-        random_seed: Any = None,
+        reps: int = DEFAULT_REPS,
+        random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Test:
         """A likelihood-ratio ("lr"), "wald" or "score" test.
@@ -231,35 +255,31 @@ class Fit:
         simulated wherever a chi-square is wrong; `simulate` forces that, or forbids it.
         """
         self._require_mle("A test")
-        simulation = Simulation(
-            wanted=simulate, reps=reps, random_seed=random_seed, progressbar=progressbar
-        )
+        monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
 
         def work(fit: Fit, watch: bool) -> Test:
             null = Null.parse(fit.solution, hypothesis)
-            return run_test(null, method, kind, cluster, simulation, watch)
+            return run_test(null, method, kind, cluster, simulate, monte_carlo, watch)
 
         fit, result = restarting(self, work)
         return result if fit is self else replace(result, fit=fit)
 
     def information_matrix_test(
-        self, *, reps: int = 1000, random_seed: Any = None, progressbar: bool = True
+        self, *, reps: int = CHECK_REPS, random_seed: Seed = None, progressbar: bool = True
     ) -> Test:
         """Whether the scores vary as the model says that they must. A small p means it is wrong."""
         self._require_mle("The information-matrix test")
-        simulation = Simulation(
-            wanted=True, reps=reps, random_seed=random_seed, progressbar=progressbar
-        )
-        return information_matrix_test(self.solution, simulation)
+        monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
+        return information_matrix_test(self.solution, monte_carlo)
 
     def bootstrap(
         self,
         kind: str | None = None,
         *,
-        reps: int = 2000,
+        reps: int = DEFAULT_REPS,
         cluster: Any = None,
         var_names: VarNames = None,
-        random_seed: Any = None,
+        random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Bootstrap:
         """Refit data sets drawn from the fitted model ("parametric") or from the data ("case").
@@ -270,7 +290,7 @@ class Fit:
         self._require_mle("The bootstrap")
         solution = self.covering(name_list(var_names))
         find_entries(solution, var_names)
-        return bootstrap(solution, kind, reps, cluster, random_seed, progressbar)
+        return bootstrap(solution, kind, cluster, MonteCarlo.of(reps, random_seed, progressbar))
 
     def derive(self, expressions: Mapping[str, str]) -> "Fit":
         """This fit with further quantities, as in `{"ld50": "-beta[0] / beta[1]"}`."""
@@ -294,7 +314,7 @@ class Fit:
         return shrink(self, name_list(name, "name"), method, self.covariance(kind, cluster), tuning)
 
     def laplace(
-        self, *, draws: int = 1000, chains: int = 4, random_seed: Any = None
+        self, *, draws: int = 1000, chains: int = 4, random_seed: Seed = None
     ) -> xr.DataTree:
         """Draws that are Gaussian on the unconstrained scale, and so stay in the support.
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ppmle.arguments import DEFAULT_REPS, MonteCarlo, Seed, check_choice
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.hypotheses.classical import Simulation, highest
+from ppmle.inference.hypotheses.classical import highest, null_distribution
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.scores import likelihood_positions
 from ppmle.inference.resampling.refit import refit
@@ -46,8 +46,8 @@ def lr_test(
     second: Fit,
     *,
     simulate: bool | None = None,
-    reps: int = 2000,
-    random_seed: Any = None,
+    reps: int = DEFAULT_REPS,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Test:
     """Test the fit with fewer parameters against the other, of which it is a special case.
@@ -55,9 +55,8 @@ def lr_test(
     Both are refitted to a few data sets drawn from the smaller. If that shows it to lie on the
     larger's boundary, the p-value is simulated; `simulate` forces that, or forbids it.
     """
-    simulation = Simulation(
-        wanted=simulate, reps=reps, random_seed=random_seed, progressbar=progressbar
-    )
+    check_choice("simulate", simulate, (None, True, False))
+    monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
     _check_comparable({"the first fit": first, "the second fit": second})
     small, large = sorted((first, second), key=lambda fit: fit.n_params)
     df, statistic = large.n_params - small.n_params, 2 * (large.loglik - small.loglik)
@@ -90,7 +89,7 @@ def lr_test(
         return 2 * np.maximum(best - held, 0)
 
     notes = (f"The p-value is simulated because {reason}.",) if reason else ()
-    simulated = simulation.run(small.solution, replicated)
+    simulated = null_distribution(small.solution, replicated, monte_carlo, "test")
     return Test.from_simulation(_NAME, text, statistic, df, simulated, notes)
 
 

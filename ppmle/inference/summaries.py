@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.arguments import check_choice, critical_z
+from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
 from ppmle.inference.information.covariance import Covariance
@@ -35,11 +35,11 @@ class Request:
     """The arguments of `Fit.interval`."""
 
     method: str
-    level: profile.Calibration
+    ci_prob: float
+    monte_carlo: MonteCarlo
     names: list[str] | None
     kind: str | None
     cluster: Any
-    progressbar: bool
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,10 @@ def plain_values(fit: "Fit", ci_prob: float) -> dict[str, Any]:
 
 def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
     check_choice("method", request.method, ("wald", "profile", "bootstrap"))
-    level, names = request.level, request.names
-    z, solution = critical_z(level.ci_prob), fit.covering(names, everything=everything)
+    ci_prob, monte_carlo, names = request.ci_prob, request.monte_carlo, request.names
+    z, solution = critical_z(ci_prob), fit.covering(names, everything=everything)
     entries = find_entries(solution, names)
-    attrs: dict[str, Any] = {"method": request.method, "ci_prob": level.ci_prob}
+    attrs: dict[str, Any] = {"method": request.method, "ci_prob": ci_prob}
     if request.method == "wald":
         found = fit.covariance(request.kind, request.cluster)
         se = found.errors(solution)[entries]
@@ -106,15 +106,10 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
         return _Answer(solution, entries, se, limits, attrs | found.attrs)
     if request.method == "bootstrap":
         drawn = fit.bootstrap(
-            request.kind,
-            reps=level.reps,
-            cluster=request.cluster,
-            var_names=names,
-            random_seed=level.random_seed,
-            progressbar=request.progressbar,
+            request.kind, cluster=request.cluster, var_names=names, **monte_carlo.keywords
         )
-        limits = drawn.limits(entries, None, level.ci_prob)
-        attrs |= {"kind": drawn.kind, "reps": level.reps}
+        limits = drawn.limits(entries, None, ci_prob)
+        attrs |= {"kind": drawn.kind, "reps": monte_carlo.count()}
         return _Answer(solution, entries, drawn.moments()[1][entries], limits, attrs)
     if request.kind not in (None, "observed") or request.cluster is not None:
         raise ModelError(
@@ -122,7 +117,8 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
             "For one that allows for a wrong model, use 'wald' or 'bootstrap'."
         )
     final, limits = profile.restarting(
-        fit, lambda f, watch: profile.limits(f.covering(names), entries, level, watch)
+        fit,
+        lambda f, watch: profile.limits(f.covering(names), entries, ci_prob, monte_carlo, watch),
     )
     solution = final.covering(names)
     attrs |= {} if final is fit else {"fit": final}

@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import check_choice, check_count
+from ppmle.arguments import check_choice, check_count, stream
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
@@ -84,7 +84,7 @@ def sample(
     )
     prepared = prepare(model)
     sampler = make_sampler(prepared, prior, initvals)
-    tree, mixing = posterior_tree(prepared, sampler, settings, np.random.default_rng(random_seed))
+    tree, mixing = posterior_tree(prepared, sampler, settings, stream(random_seed))
     if mixing.findings:
         warnings.warn(" ".join(mixing.findings), SamplingWarning, stacklevel=2)
     return tree

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError, PpmleError
 from ppmle.formatting import format_estimate, format_number, format_percent, json_ready
 from ppmle.shrinkage.bayes.estimator import EmpiricalBayes, empirical_bayes
 from ppmle.shrinkage.estimators.stein import james_stein, ridge
 from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
-from ppmle.shrinkage.problem import Problem, choose, read
+from ppmle.shrinkage.problem import Problem, read
 from ppmle.shrinkage.result import Shrinkage
 
 if TYPE_CHECKING:
@@ -159,8 +160,7 @@ def compare(
         threshold: for both thresholds, in place of their own defaults.
         truth: the true values, for each method's realised loss.
     """
-    if not 0 < ci_prob < 1:
-        raise ModelError(f"ci_prob must lie between 0 and 1, as 0.95 does, not {ci_prob!r}.")
+    critical_z(ci_prob)
     problem = read(y, se, cov)
     known = None if truth is None else read_truth(problem, truth)
     keys = _defaults(problem) if methods is None else _chosen(methods)
@@ -205,7 +205,7 @@ def _chosen(methods: str | Iterable[str]) -> list[str]:
     if not keys:
         raise ModelError("methods is empty. Name one, such as 'james_stein', or leave it out.")
     for key in keys:
-        choose("Each method", key, tuple(LABELS))
+        check_choice("Each method", key, tuple(LABELS))
     return list(dict.fromkeys(keys))
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg
 
+from ppmle.arguments import check_choice, check_count, stream
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.labels import Labels, as_floats, is_frame
-from ppmle.shrinkage.problem import check_count, choose, read
+from ppmle.shrinkage.problem import read
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +56,7 @@ def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) 
             should be in comparable units.
         assume_centred: the mean is known to be zero.
     """
-    choose("method", method, _METHODS)
+    check_choice("method", method, _METHODS)
     data = read_rows(x)
     (n, p), dof = data.shape, len(data) - (not assume_centred)
     data = data if assume_centred else data - data.mean(axis=0)
@@ -191,7 +192,7 @@ def covariance_loss(estimate: Any, truth: Any, *, loss: str = "frobenius") -> fl
     "minimum_variance" is the excess variance of the portfolio that the estimate would choose.
     The last two are infinite for a singular estimate.
     """
-    choose("loss", loss, _LOSSES)
+    check_choice("loss", loss, _LOSSES)
     estimate = estimate.estimate if isinstance(estimate, Covariance) else estimate
     truth, labels = _read_truth(truth)
     if labels.template is None:
@@ -238,7 +239,7 @@ def covariance_loss_curve(
     import pandas as pd
 
     check_count("reps", reps, 2)
-    truth, rng, rows = _read_truth(truth)[0], np.random.default_rng(random_seed), []
+    truth, rng, rows = _read_truth(truth)[0], stream(random_seed), []
     p, root = len(truth), linalg.cholesky(truth)
     for ratio in ratios:
         if not 0 < ratio <= p / 2:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmle.arguments import check_count, stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.estimators.target import read_target
-from ppmle.shrinkage.problem import check_count, read
+from ppmle.shrinkage.problem import read
 from ppmle.shrinkage.risks import Estimator, risk
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def risk_curve(
     import pandas as pd
 
     # Every point reuses the same noise, which makes simulated curves smooth.
-    seed, rows = np.random.default_rng(random_seed).integers(2**63), []
+    seed, rows = stream(random_seed).integers(2**63), []
     for size, length in product(np.atleast_1d(p).tolist(), np.atleast_1d(norm).tolist()):
         check_count("p", size, 1)
         check_count("nonzero", count := size if nonzero is None else nonzero, 1)

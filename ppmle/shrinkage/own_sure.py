@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.shrinkage.problem import Loss, Problem, check_count, check_loss, read
+from ppmle.arguments import check_count, stream
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Estimator, bind, plain_se, unwrap
 
@@ -41,7 +42,7 @@ def sure(
             return own
     import jax
 
-    problem, rng = read(y, se, cov), np.random.default_rng(random_seed)
+    problem, rng = read(y, se, cov), stream(random_seed)
     with jax.enable_x64(True):
         evaluate, derive, findings = _differentiable(estimator, problem)
         values = evaluate(problem.y)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import linalg
 
+from ppmle.arguments import check_choice
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.labels import Labels, as_floats
 
@@ -68,19 +69,8 @@ class Problem:
     labels: Labels
 
 
-def choose(name: str, value: Any, options: tuple[str, ...], other: str = "") -> None:
-    if not isinstance(value, str) or value not in options:
-        listed = ", ".join(map(repr, options))
-        raise ModelError(f"{name} must be {other}one of {listed}, not {value!r}.")
-
-
 def check_loss(loss: Any) -> None:
-    choose("loss", loss, ("squared", "mahalanobis"))
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    check_choice("loss", loss, ("squared", "mahalanobis"))
 
 
 def read(y: Any, se: Any, cov: Any, *, name: str = "y") -> Problem:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ppmle.arguments import check_count, stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.estimator import empirical_bayes
 from ppmle.shrinkage.estimators import linear_rules, stein, threshold
 from ppmle.shrinkage.labels import as_floats
-from ppmle.shrinkage.problem import Loss, Problem, check_count, check_loss, read
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 
 Estimator = Callable[..., Any]
@@ -133,7 +134,7 @@ def bind(estimator: Estimator, problem: Problem) -> Callable[[np.ndarray], np.nd
 def _simulate(
     estimate: Callable[[np.ndarray], np.ndarray], truth: Problem, loss: Loss, reps: int, seed: Any
 ) -> Risk:
-    rng, noise = np.random.default_rng(seed), truth.noise
+    rng, noise = stream(seed), truth.noise
     losses, total_error = np.empty(reps), np.zeros_like(truth.y)
     for rep in range(reps):
         error = estimate(truth.y + noise.colour(rng.standard_normal(truth.y.size))) - truth.y

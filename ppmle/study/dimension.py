@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from ppmle.arguments import check_count, critical_z
+from ppmle.arguments import Seed, check_count, critical_z, settle_seed, stream
 from ppmle.errors import ModelError
 from ppmle.files import check_writable
 from ppmle.formatting import format_percent as percent
 from ppmle.numerics.objective import Floats
 from ppmle.study.result import Study
-from ppmle.study.run import settle_seed, simulate
-from ppmle.study.setup.plan import stream
+from ppmle.study.run import simulate
 from ppmle.study.summaries.measures import mean, share
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ def high_dimensional(
     n: int | Iterable[int] = (200, 400, 800),
     reps: int = 40,
     executor: Any = None,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> HighDimensional:
     """Study logistic regression with `ratio * n` independent normal predictors at each n.

@@ -1,6 +1,5 @@
 """The verb `simulate`: draw data from a model many times over, and refit each data set."""
 
-import secrets
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import check_count
+from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import FitWarning, ModelError, NotApplicable
 from ppmle.inference.resampling.replicates import limited_by_outcome
@@ -23,7 +22,7 @@ from ppmle.study.rivals import apply_rivals, settle_rivals
 from ppmle.study.setup.asymptotics import Limit, information_limit, pseudo_truth
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.inputs import Subject
-from ppmle.study.setup.plan import Chunk, Plan, largest_batch, stream
+from ppmle.study.setup.plan import Chunk, Plan, largest_batch
 
 
 def simulate(
@@ -31,7 +30,7 @@ def simulate(
     *,
     truth: Mapping[str, Any] | None = None,
     n: int | Iterable[int] | str | None = None,
-    reps: int = 1000,
+    reps: int = CHECK_REPS,
     rivals: Mapping[str, Any] | None = None,
     data_from: Any = None,
     data: pd.DataFrame | None = None,
@@ -39,7 +38,7 @@ def simulate(
     var_names: str | Iterable[str] | None = None,
     lr_tests: int = 30,
     executor: Any = None,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Study:
     """Draw `reps` data sets of each size from the model, and find the MLE of each.
@@ -87,15 +86,6 @@ def simulate(
         limits.result(), error[entries], title=subject.title, data_from=source
     )
     return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
-
-
-def settle_seed(random_seed: int | np.random.Generator | None) -> int:
-    """A number that reproduces the study, even where the user gave none."""
-    if isinstance(random_seed, np.random.Generator):
-        return int(random_seed.integers(2**32))
-    if random_seed is None:
-        return secrets.randbits(32)
-    return check_count("random_seed", random_seed, 0)
 
 
 def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:

@@ -14,6 +14,7 @@ import pandas as pd
 import pymc as pm
 
 import ppmle
+from ppmle.arguments import MonteCarlo
 from ppmle.comparison.interval_choice import advise
 from ppmle.inference.intervals.signed_root import profiled_shape
 from ppmle.inference.resampling.refit import refit
@@ -122,8 +123,7 @@ def quoted(name, model, truth, count):
             entries,
             ci_prob=0.95,
             cluster=None,
-            reps=400,
-            seed=index,
+            monte_carlo=MonteCarlo(400, index),
         ).table
         wald = np.abs(solution.reading.estimate[0] - values) <= Z * solution.reading.se[0]
         hits.append([wald, (table["lower"] <= values) & (values <= table["upper"])])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.arguments import check_choice, check_count
+from ppmle.arguments import MonteCarlo, check_choice
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Test
@@ -33,28 +33,17 @@ from ppmle.progress import progress
 _NAMES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Simulation:
-    """Whether to simulate a p-value (None: only where a chi-square is wrong), and how."""
-
-    wanted: bool | None
-    reps: int
-    random_seed: Any
-    progressbar: bool
-
-    def __post_init__(self) -> None:
-        check_choice("simulate", self.wanted, (None, True, False))
-        check_count("reps", self.reps, 19)
-
-    def run(self, truth: Solution, statistic: Callable[[Replicates], Floats]) -> Floats:
-        """The statistic of each data set that is drawn from `truth`."""
-        rng, parts = np.random.default_rng(self.random_seed), []
-        with progress("Simulating", self.reps, self.progressbar) as advance:
-            for batch in simulated_batches(truth.density, truth.point, self.reps, rng):
-                with np.errstate(all="ignore"):
-                    parts.append(statistic(batch))
-                advance(batch.count)
-        return np.concatenate(parts)
+def null_distribution(
+    truth: Solution, statistic: Callable[[Replicates], Floats], monte_carlo: MonteCarlo, key: str
+) -> Floats:
+    """The statistic of each data set that is drawn from `truth`."""
+    reps, rng, parts = monte_carlo.count(least=19), monte_carlo.stream(key), []
+    with progress("Simulating", reps, monte_carlo.progressbar) as advance:
+        for batch in simulated_batches(truth.density, truth.point, reps, rng):
+            with np.errstate(all="ignore"):
+                parts.append(statistic(batch))
+            advance(batch.count)
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -123,10 +112,17 @@ class _Problem:
 
 
 def run_test(
-    null: Null, method: str, kind: str | None, cluster: Any, simulation: Simulation, watch: bool
+    null: Null,
+    method: str,
+    kind: str | None,
+    cluster: Any,
+    simulate: bool | None,
+    monte_carlo: MonteCarlo,
+    watch: bool,
 ) -> Test:
     """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
     check_choice("method", method, tuple(_NAMES))
+    check_choice("simulate", simulate, (None, True, False))
     if null.solution.maxima.unbounded[0]:
         raise NotApplicable("The likelihood is unbounded, so nothing can be tested against it.")
     if (null.solution.reading.state[0, null.entries] == State.UNDETERMINED).any() and (
@@ -134,26 +130,31 @@ def run_test(
     ):
         raise NotApplicable(f"The data do not identify {null.text}, so it cannot be tested.")
     try:
-        return _calibrated(_Problem(null, watch), method, kind, cluster, simulation)
+        return _calibrated(_Problem(null, watch), method, kind, cluster, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
         return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
 
 
 def _calibrated(
-    problem: _Problem, method: str, kind: str | None, cluster: Any, simulation: Simulation
+    problem: _Problem,
+    method: str,
+    kind: str | None,
+    cluster: Any,
+    simulate: bool | None,
+    monte_carlo: MonteCarlo,
 ) -> Test:
     null, name, df = problem.null, _NAMES[method], len(problem.null.entries)
     statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, kind, cluster)
     reason = None if statistic.regular else problem.irregularity(method != "wald")
     notes = statistic.notes
-    if not (reason is not None if simulation.wanted is None else simulation.wanted):
+    if not (reason is not None if simulate is None else simulate):
         notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
     try:
         if statistic.replicated is None:
             raise NotApplicable(f"That cannot be done with kind={settle_kind(kind, cluster)!r}.")
-        simulated = simulation.run(problem.restricted, statistic.replicated)
+        simulated = null_distribution(problem.restricted, statistic.replicated, monte_carlo, "test")
     except ModelError as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
         raise NotApplicable(

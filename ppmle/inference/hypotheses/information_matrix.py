@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ppmle.arguments import MonteCarlo
 from ppmle.errors import NotApplicable
-from ppmle.inference.hypotheses.classical import Simulation
+from ppmle.inference.hypotheses.classical import null_distribution
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.information.scores import Units, score_products
@@ -13,7 +14,7 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats
 
 
-def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
+def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test:
     """If the model is right, the variance of the score equals the observed information.
 
     The statistic is the sum of squared logarithms of the ratios between the two, along their
@@ -54,7 +55,7 @@ def information_matrix_test(solution: Solution, simulation: Simulation) -> Test:
         "Over all combinations of the parameters, sandwich standard errors are "
         f"{low:.2f} to {high:.2f} times the model's own."
     )
-    simulated = simulation.run(solution, replicated)
+    simulated = null_distribution(solution, replicated, monte_carlo, "information matrix")
     return Test.from_simulation(
         "Information-matrix test", "the model", _size(own)[0], None, simulated, (note,)
     )

@@ -1,15 +1,15 @@
 """Profile intervals that keep their coverage in small samples and beside many parameters."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
 from ppmle.errors import PpmleError
 from ppmle.inference.intervals.limits import profile_limits
-from ppmle.inference.intervals.profile import Calibration
+from ppmle.inference.intervals.profile import profile_cutoffs
 from ppmle.inference.intervals.signed_root import Shape
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import simulated_batches
@@ -17,44 +17,43 @@ from ppmle.inference.solution.estimates import read
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats, Indices
 
-USUAL_REPS = 999
 SIMULATED = ("coverage_wald", "coverage_profile", "without_wald")  # shares of all the data sets
 _MOST_SIMULATED = 6
 _LEAST_SHIFT, _LEAST_STRETCH = 0.25, 0.05  # a smaller one costs under a point of coverage
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    ci_prob: float
-    reps: int | None  # None for as many as `budget` refits allow
-    budget: int
-    seed: int
-
-    @property
-    def level(self) -> Calibration:
-        """For the cutoff at a jump, which has to be simulated whatever the budget."""
-        least = int(np.ceil(6 / (1 - self.ci_prob)))
-        return Calibration(self.ci_prob, max(self.reps or USUAL_REPS, least), self.seed)
+def enough_for_a_cutoff(monte_carlo: MonteCarlo, ci_prob: float) -> MonteCarlo:
+    """At a jump there is no interval without simulation, so the verdict's budget gives way."""
+    least = int(np.ceil(6 / (1 - ci_prob)))
+    return replace(monte_carlo, reps=max(monte_carlo.reps or VERDICT_REPS, least))
 
 
 def calibrated_limits(
-    solution: Solution, entries: Indices, shape: Shape, plan: Plan
+    solution: Solution,
+    entries: Indices,
+    shape: Shape,
+    ci_prob: float,
+    monte_carlo: MonteCarlo,
+    budget: int,
 ) -> tuple[pd.DataFrame, int]:
     """The limits where the signed root is `shift` +- sqrt(`cutoff`), and the replicates used.
 
     Both start from the adjustment for the other parameters. For the first few entries, the cutoff
     is then raised as far as data simulated from the fit show that it must be.
     """
-    ci_prob, z, regular = plan.ci_prob, critical_z(plan.ci_prob), solution.status == "ok"
+    z, regular = critical_z(ci_prob), solution.status == "ok"
     shift = np.where(regular & (np.abs(shape.shift) > _LEAST_SHIFT), shape.shift, 0.0)
-    reach = np.sqrt(plan.level.cutoffs(solution, entries[:, None]))
+    at_jumps = enough_for_a_cutoff(monte_carlo, ci_prob)
+    reach = np.sqrt(profile_cutoffs(solution, entries[:, None], ci_prob, at_jumps))
     reach += np.where(regular & (shape.stretch > _LEAST_STRETCH), shape.stretch, 0.0)
     coverages, used = np.full((3, len(entries)), np.nan), 0
     some = min(len(entries), _MOST_SIMULATED)
-    reps = min(plan.budget // (1 + some), USUAL_REPS) if plan.reps is None else plan.reps
+    reps = monte_carlo.count(default=min(budget // (1 + some), VERDICT_REPS))
     if regular and reps * (1 - ci_prob) >= 10:
         with suppress(PpmleError):  # a model that cannot draw data keeps the cutoffs above
-            roots, wald = _simulate(solution, entries[:some], reps, plan.seed)
+            roots, wald = _simulate(
+                solution, entries[:some], reps, monte_carlo.stream("calibration")
+            )
             coverages[0, :some] = np.mean(wald <= z, axis=1)
             coverages[2, :some] = np.mean(np.isnan(wald), axis=1)
             coverages[1, :some], used = np.mean(np.abs(roots) <= z, axis=1), reps
@@ -79,14 +78,16 @@ def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Fl
     return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
 
 
-def _simulate(solution: Solution, entries: Indices, reps: int, seed: int) -> tuple[Floats, Floats]:
+def _simulate(
+    solution: Solution, entries: Indices, reps: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """In data drawn from the fit: each entry's signed roots at the truth, and its |Wald z|.
 
     That is NaN where a data set gives no Wald interval.
     """
     density, point, truth = solution.density, solution.point, solution.reading.estimate[0]
     roots, wald = [], []
-    for batch in simulated_batches(density, point, reps, np.random.default_rng(seed)):
+    for batch in simulated_batches(density, point, reps, rng):
         best = refit(solution, batch)
         held = [
             refit(solution, batch, point, one, truth[one], value_only=True).supremum

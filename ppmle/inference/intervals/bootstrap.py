@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from ppmle.arguments import check_choice, check_count, critical_z, warn
+from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.scores import Units, cluster_codes, cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import at_jump, constant, refit
@@ -162,12 +162,12 @@ class Bootstrap:
 
 
 def bootstrap(
-    solution: Solution, kind: str | None, reps: int, cluster: Any, random_seed: Any, shown: bool
+    solution: Solution, kind: str | None, cluster: Any, monte_carlo: MonteCarlo
 ) -> Bootstrap:
     """Refit `reps` data sets, drawn from the fitted model or from the data."""
     check_choice("kind", kind, (None, "parametric", "case"))
-    reps, density = check_count("reps", reps, 2), solution.density
-    rng = np.random.default_rng(random_seed)
+    reps, density = monte_carlo.count(least=2), solution.density
+    rng = monte_carlo.stream("bootstrap")
     kind = kind or ("case" if cluster is not None or not _can_simulate(solution) else "parametric")
     jumps = at_jump(solution, np.arange(density.quantities.labels.size))
     _check_consistent(solution, kind, cluster, jumps)
@@ -178,7 +178,7 @@ def bootstrap(
         else simulated_batches(density, solution.point, reps, rng)
     )
     values, outcomes, scores = [], [], []
-    with progress("Bootstrapping", reps, shown) as advance:
+    with progress("Bootstrapping", reps, monte_carlo.progressbar) as advance:
         for batch in batches:
             maxima = refit(solution, batch)
             reading = read(density.quantities, maxima)

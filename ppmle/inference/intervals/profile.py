@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from ppmle.arguments import check_count, critical_z, warn
+from ppmle.arguments import MonteCarlo, check_count, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable, PpmleError
 from ppmle.formatting import format_interval, format_number
 from ppmle.inference.intervals.limits import (
@@ -101,38 +101,32 @@ class Region:
         return f"<{_percent(self.ci_prob)} profile region of {listed(self.names)}>"
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """The level of an interval, and how to simulate its cutoff if a chi-square will not do."""
-
-    ci_prob: float
-    reps: int = 2000
-    random_seed: Any = None
-
-    def cutoffs(self, solution: Solution, groups: Indices) -> Floats:
-        """For each row of entries that are held together."""
-        critical_z(self.ci_prob)
-        cutoffs = np.full(len(groups), chi2.ppf(self.ci_prob, groups.shape[1]))
-        jumps = at_jump(solution, groups.ravel()).reshape(groups.shape).any(axis=1)
-        if not jumps.any() or solution.density.target.terms[-1].kind == "jacobian":
-            return cutoffs
-        reps = check_count("reps", self.reps, int(np.ceil(5 / (1 - self.ci_prob))))
-        rng = np.random.default_rng(0 if self.random_seed is None else self.random_seed)
-        reason = "Too many of the simulated data sets could not be fitted."
-        try:
-            simulated = simulated_cutoffs(solution, groups[jumps], self.ci_prob, reps, rng)
-        except ModelError as error:
-            simulated, reason = np.array(np.nan), str(error)
-        # At the edge of a prior's support it is lower, but the truth may well lie inside.
-        cutoffs[jumps] = np.maximum(simulated, cutoffs[jumps])
-        if np.isnan(cutoffs).any():
-            names = solution.density.quantities.labels.entries
-            lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
-            warn(
-                f"No profile interval is given for {lost}: the likelihood jumps there, so its "
-                f"cutoff has to be simulated. {reason}"
-            )
+def profile_cutoffs(
+    solution: Solution, groups: Indices, ci_prob: float, monte_carlo: MonteCarlo
+) -> Floats:
+    """For each row of entries held together: a chi-square quantile, or simulated at a jump."""
+    critical_z(ci_prob)
+    cutoffs = np.full(len(groups), chi2.ppf(ci_prob, groups.shape[1]))
+    jumps = at_jump(solution, groups.ravel()).reshape(groups.shape).any(axis=1)
+    if not jumps.any() or solution.density.target.terms[-1].kind == "jacobian":
         return cutoffs
+    reps = monte_carlo.count(least=int(np.ceil(5 / (1 - ci_prob))))
+    rng = monte_carlo.stream("profile cutoff")
+    reason = "Too many of the simulated data sets could not be fitted."
+    try:
+        simulated = simulated_cutoffs(solution, groups[jumps], ci_prob, reps, rng)
+    except ModelError as error:
+        simulated, reason = np.array(np.nan), str(error)
+    # At the edge of a prior's support it is lower, but the truth may well lie inside.
+    cutoffs[jumps] = np.maximum(simulated, cutoffs[jumps])
+    if np.isnan(cutoffs).any():
+        names = solution.density.quantities.labels.entries
+        lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
+        warn(
+            f"No profile interval is given for {lost}: the likelihood jumps there, so its "
+            f"cutoff has to be simulated. {reason}"
+        )
+    return cutoffs
 
 
 def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", T]:
@@ -183,9 +177,13 @@ def _is_spurious(fit: Solution, better: Solution) -> bool:
     return bool(unbounded and smallest < 1 / 20)
 
 
-def limits(solution: Solution, entries: Indices, level: Calibration, watch: bool) -> Floats:
+def limits(
+    solution: Solution, entries: Indices, ci_prob: float, monte_carlo: MonteCarlo, watch: bool
+) -> Floats:
     """Each entry's profile interval."""
-    return _hull(solution, entries, level.cutoffs(solution, entries[:, None]), watch)
+    return _hull(
+        solution, entries, profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo), watch
+    )
 
 
 def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) -> Floats:
@@ -224,14 +222,20 @@ def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) ->
 
 
 def curves(
-    fit: "Fit", solution: Solution, entries: Indices, level: Calibration, points: int, watch: bool
+    fit: "Fit",
+    solution: Solution,
+    entries: Indices,
+    ci_prob: float,
+    monte_carlo: MonteCarlo,
+    points: int,
+    watch: bool,
 ) -> dict[str, Profile]:
     """The profiles of all these entries, a little beyond their intervals."""
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
-    cutoffs = level.cutoffs(solution, entries[:, None])
+    cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
     ends = _hull(solution, entries, cutoffs, watch)
-    reach = 1.5 * np.sqrt(np.nan_to_num(cutoffs, nan=critical_z(level.ci_prob) ** 2))
+    reach = 1.5 * np.sqrt(np.nan_to_num(cutoffs, nan=critical_z(ci_prob) ** 2))
     grid = profile_grid(solution, entries, points, reach, watch)
     held = np.repeat(entries, points)[:, None]
     drops = profile_at(solution, held, grid.reshape(-1, 1), watch).reshape(grid.shape)
@@ -246,7 +250,7 @@ def curves(
             values=grid[i],
             statistic=drops[i],
             cutoff=float(cutoffs[i]),
-            ci_prob=level.ci_prob,
+            ci_prob=ci_prob,
             interval=(float(ends[i, 0]), float(ends[i, 1])),
         )
         for i, entry in enumerate(entries)
@@ -254,13 +258,19 @@ def curves(
 
 
 def region(
-    fit: "Fit", solution: Solution, entries: Indices, level: Calibration, points: int, watch: bool
+    fit: "Fit",
+    solution: Solution,
+    entries: Indices,
+    ci_prob: float,
+    monte_carlo: MonteCarlo,
+    points: int,
+    watch: bool,
 ) -> Region:
     """The joint profile of two entries, on a grid that holds their region."""
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
-    cutoff = float(level.cutoffs(solution, entries[None])[0])
-    reach = 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(level.ci_prob, 2)))
+    cutoff = float(profile_cutoffs(solution, entries[None], ci_prob, monte_carlo)[0])
+    reach = 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(ci_prob, 2)))
     x, y = region_grid(solution, entries, points, reach, watch)
     values = np.column_stack([x.ravel(), y.ravel()])
     drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, watch)
@@ -276,7 +286,7 @@ def region(
         y=y,
         statistic=drops.reshape(points, points),
         cutoff=cutoff,
-        ci_prob=level.ci_prob,
+        ci_prob=ci_prob,
     )
 
 

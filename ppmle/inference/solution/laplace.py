@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppmle.arguments import check_count
+from ppmle.arguments import check_count, stream
 from ppmle.bridge.density.density import Density
 from ppmle.errors import NotApplicable
 from ppmle.inference.solution.findings import describe
@@ -34,7 +34,7 @@ def laplace_tree(
 ) -> xr.DataTree:
     """Draws mapped back to the declared scale, as an ArviZ posterior."""
     shape = check_count("chains", chains), check_count("draws", draws)
-    points = laplace_points(solution, shape[0] * shape[1], np.random.default_rng(random_seed))
+    points = laplace_points(solution, shape[0] * shape[1], stream(random_seed))
     dataset = draws_dataset(solution.density, points.reshape(*shape, -1), bulk=bulk)
     return xr.DataTree.from_dict({"posterior": dataset})
 

@@ -9,12 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppmle import shrinkage
+from ppmle.arguments import check_count
 from ppmle.errors import ModelError
 from ppmle.formatting import format_percent
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import colour, colours, marker, style
 from ppmle.report.page.blocks import Plot
-from ppmle.shrinkage.problem import check_count
 from ppmle.shrinkage.risks import Estimator
 
 _STEIN, _SOFT, _HARD = "James-Stein", "Soft threshold", "Hard threshold"

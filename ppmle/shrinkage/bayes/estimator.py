@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.normal_prior import fit_normal
 from ppmle.shrinkage.bayes.npmle_prior import fit_npmle
 from ppmle.shrinkage.bayes.point_normal_prior import fit_point_normal
 from ppmle.shrinkage.bayes.posterior import Mixture
 from ppmle.shrinkage.estimators.target import read_target
-from ppmle.shrinkage.problem import Loss, check_loss, choose, read
+from ppmle.shrinkage.problem import Loss, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 
 if TYPE_CHECKING:
@@ -63,8 +64,7 @@ class EmpiricalBayes(Shrinkage):
         return super().summary().assign(sd=sd, lower=lower, upper=upper, lfsr=lfsr)
 
     def _bounds(self, ci_prob: float) -> tuple[np.ndarray, np.ndarray]:
-        if not 0 < ci_prob < 1:
-            raise ModelError(f"ci_prob must lie between 0 and 1, as 0.95 does, not {ci_prob!r}.")
+        critical_z(ci_prob)
         tail = (1 - ci_prob) / 2
         return self._posterior.quantile(tail), self._posterior.quantile(1 - tail)
 
@@ -90,7 +90,7 @@ def empirical_bayes(
         loss: the loss that `.sure` refers to. The estimates do not depend on it.
     """
     check_loss(loss)
-    choose("prior", prior, tuple(_PRIOR_NAMES))
+    check_choice("prior", prior, tuple(_PRIOR_NAMES))
     problem = read(y, se, cov)
     unused, given = ("target", target) if prior == "npmle" else ("grid", grid)
     if given is not None:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ppmle.arguments import check_choice
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.estimators.rules import linear_rule
 from ppmle.shrinkage.estimators.target import Target, read_target
-from ppmle.shrinkage.problem import Loss, Problem, check_loss, choose, read
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 
 _DOMINATES = "lower risk than the MLE in this loss, whatever the true means"
@@ -196,7 +197,7 @@ def _least_variance(problem: Problem) -> float:
 
 def _is_tuned(penalty: Any) -> bool:
     if isinstance(penalty, str):
-        choose("penalty", penalty, ("sure",), "a number or ")
+        check_choice("penalty", penalty, ("sure",), "a number or ")
         return True
     if not (isinstance(penalty, Real) and float(penalty) >= 0):
         raise ModelError(f"penalty must be a number of at least 0, or 'sure', not {penalty!r}.")

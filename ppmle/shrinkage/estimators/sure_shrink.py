@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppmle.arguments import stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.estimators.rules import soft_rule
 from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
@@ -113,7 +114,7 @@ def _bootstrap_optimism(
     noise. What remains grows more slowly than the risk, so large problems need few replicates.
     """
     p, weights = len(centre), noise.weights(loss)
-    rng, shortfalls = np.random.default_rng(seed), []
+    rng, shortfalls = stream(seed), []
     reps = int(np.clip(50_000 // p, 2, 200))
     batch = reps if p < 25_000 else 1
     for _ in range(reps // batch):

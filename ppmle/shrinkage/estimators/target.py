@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ppmle.arguments import check_choice
 from ppmle.errors import DataError
-from ppmle.shrinkage.problem import Loss, Noise, Problem, choose
+from ppmle.shrinkage.problem import Loss, Noise, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Target:
 def read_target(target: Any, problem: Problem) -> Target:
     noise, labels, p = problem.noise, problem.labels, problem.y.size
     if isinstance(target, str):
-        choose("target", target, ("mean",), "a point, a matrix of covariates or ")
+        check_choice("target", target, ("mean",), "a point, a matrix of covariates or ")
         ones = np.broadcast_to(1.0, (1, p))
         height = 1 / np.sqrt(noise.size(ones[0], "mahalanobis"))
         return Target("the mean", np.zeros(()), np.broadcast_to(height, (1, p)))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from ppmle.arguments import check_choice
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.estimators.rules import hard_rule, soft_rule
 from ppmle.shrinkage.estimators.sure_shrink import sure_shrink, universal_threshold
-from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, choose, read
+from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
 from ppmle.shrinkage.result import Shrinkage
 
 _NO_SURE = (
@@ -148,7 +149,9 @@ def _fixed(problem: Problem, threshold: Any, *, soft: bool) -> tuple[Any, float 
         return float(cut), float(cut / noise.se[0]) if noise.equal else None
     if threshold == "sure":
         raise ModelError(f"threshold='sure' is for soft thresholding only. {_NO_SURE}")
-    choose("threshold", threshold, ("universal", "minimax") + ("sure",) * soft, "a number or ")
+    check_choice(
+        "threshold", threshold, ("universal", "minimax") + ("sure",) * soft, "a number or "
+    )
     _require_several(p, threshold)
     universal = threshold == "universal"
     multiple = universal_threshold(p) if universal else minimax_threshold(p, soft=soft)

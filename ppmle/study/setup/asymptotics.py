@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppmle.arguments import stream
 from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.solution.constraints import Fixed
@@ -12,7 +13,7 @@ from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.multistart import search
 from ppmle.study.refitting import holding
 from ppmle.study.setup.design import Design
-from ppmle.study.setup.plan import largest_batch, stream
+from ppmle.study.setup.plan import largest_batch
 from ppmle.study.setup.truth import Truth
 
 _POOLED_SETS, _POOLED_ROWS = 4000, 2e7  # the pseudo-true value rests on whichever is less

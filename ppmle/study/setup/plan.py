@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from ppmle.arguments import stream
 from ppmle.study.refitting import Outcome, Question, refit
 from ppmle.study.rivals import Rival, apply_rivals
 from ppmle.study.setup.design import Design, Sample
@@ -54,11 +55,6 @@ class Plan:
             self.rivals, self.question.entries, sample, (outcome.estimate, factors)
         )
         return outcome, errors
-
-
-def stream(seed: int, *key: int) -> np.random.Generator:
-    """Random numbers that depend on the seed and the key alone."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 def replicate_work(design: Design, tests: int) -> int:
