@@ -11,15 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from ppmle.errors import DataError, ModelError
+from ppmle.model_file import ModelFile, load_model
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ppmle.model_file import ModelFile
-
 _data = partial(Option, rich_help_panel="Data", show_default=False)
 _more = partial(Option, rich_help_panel="Likelihood inference", show_default=False)
 _run = partial(Option, rich_help_panel="Running", show_default=False)
+
+Json = Annotated[bool, _run("--json", help="Print JSON in place of tables.")]
+Truth = Annotated[list[str] | None, Option(help="A true value, as sigma=2 or 'mu=[0, 1]'.")]
+Fixed = Annotated[list[str] | None, Option(help="Hold a parameter at a value, as sigma=1.")]
+CiProb = Annotated[float, Option(help="The intervals' probability.")]
+DATA_FILE = "A CSV, TSV, Excel, OpenDocument, Parquet or Stata file."
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,11 +69,11 @@ class Reading:
         self, path: Path, *, also: Sequence[str | None] = (), labels: Sequence[str] = ()
     ) -> "pd.DataFrame":
         """`also` names columns that --keep must not lose, and `labels` more that hold text."""
-        from ppmle.data import parse_columns, read_table
+        from ppmle.data import read_table
 
         return read_table(
             path,
-            columns=parse_columns(self.column or ()),
+            columns=assignments("--column", self.column, "x=share", str.partition),
             keep=None if self.keep is None else [*names(self.keep), *filter(None, also)],
             text=[*names(self.text), *labels],
             drop_missing=self.drop_missing,
@@ -81,18 +86,16 @@ class Reading:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Source(Reading):
     """Which model, on which data."""
 
     model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]
-    data: Annotated[Path | None, _data(help="A CSV, TSV, Excel, Parquet or Stata file.")] = None
+    data: Annotated[Path | None, _data(help=DATA_FILE)] = None
     example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
 
-    def file(self, name: str | None = None) -> "ModelFile":
+    def file(self, name: str | None = None) -> ModelFile:
         """The model's file, or another one."""
-        from ppmle.model_file import load_model
-
         return load_model(name) if name else load_model(self.model, example=self.example)
 
     def table(self, also: Sequence[str | None] = ()) -> "pd.DataFrame | None":
@@ -108,12 +111,12 @@ class Source(Reading):
         return self.read(self.data, also=also)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inference:
     """What `fit` and `report` can both be asked."""
 
     var: Annotated[list[str] | None, _more(help="Show only this variable or entry.")] = None
-    ci_prob: Annotated[float, _more(help="The intervals' probability.", show_default=True)] = 0.95
+    ci_prob: CiProb = 0.95
     init: Annotated[list[str] | None, _more(help="A starting value, as sigma=2.")] = None
     weights: Annotated[str | None, _more(help="The column of frequency weights.")] = None
     cluster: Annotated[str | None, _more(help="The column of clusters, for the sandwich.")] = None
@@ -122,19 +125,19 @@ class Inference:
     penalty: Annotated[Literal["firth"] | None, _more(help="Penalise the likelihood.")] = None
     region: Annotated[str | None, _more(help="Two entries to profile jointly, as a,b.")] = None
     against: Annotated[list[str] | None, _more(help="Another model: AIC, BIC, LR test.")] = None
-    reps: Annotated[int | None, _more(help="Data sets for each simulation or bootstrap.")] = None
+    reps: Annotated[int | None, _more(min=0, help="Data sets in each simulation.")] = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Running:
     """How any command runs and prints."""
 
     seed: Annotated[int | None, _run(min=0, help="Makes random results repeatable.")] = None
-    json: Annotated[bool, _run("--json", help="Print JSON in place of tables.")] = False
+    json: Json = False
     quiet: Annotated[bool, _run("--quiet", "-q", help="Show no progress bars.")] = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Exports:
     """Where a page and its parts go."""
 
@@ -148,16 +151,6 @@ class Exports:
     tables: Annotated[Literal["csv", "md", "tex"], Option(help="For --export.")] = "csv"
     figures: Annotated[Literal["png", "svg", "pdf"], Option(help="For --export.")] = "png"
     title: Annotated[str | None, Option(help="The page's title.")] = None
-
-
-@dataclass(frozen=True)
-class TableExports(Exports):
-    """Where a page, its parts and a table of estimates go."""
-
-    output: Annotated[
-        list[Path] | None,
-        Option("--output", "-o", help="A .html, .csv, .md or .tex file. Repeat it for more."),
-    ] = None
 
 
 def names(text: str | None) -> list[str]:
@@ -179,11 +172,16 @@ def whole_numbers(flag: str, text: str | None) -> list[int]:
         raise ModelError(f"{flag} takes whole numbers, as in 25,100, not {text!r}.") from None
 
 
-def assignments(flag: str, pairs: Sequence[str] | None, example: str = "sigma=2") -> dict[str, str]:
-    """`name=text` pairs as a dict."""
+def assignments(
+    flag: str,
+    pairs: Sequence[str] | None,
+    example: str = "sigma=2",
+    split: Callable[[str, str], tuple[str, str, str]] = str.rpartition,
+) -> dict[str, str]:
+    """`name=text` pairs as a dict. `split` settles which side keeps any further "="."""
     found = {}
     for pair in pairs or ():
-        name, _, text = (part.strip() for part in pair.rpartition("="))
+        name, _, text = (part.strip() for part in split(pair, "="))
         if not (name and text):
             raise ModelError(f"{flag} takes a name and a value, as in {example}, not {pair!r}.")
         if name in found:

@@ -86,21 +86,6 @@ def read_table(
     return as_table(body.reset_index(drop=True), origin=origin)
 
 
-def parse_columns(pairs: Collection[str]) -> dict[str, str]:
-    """The command line's `x=share` pairs, as the `columns` of `read_table`."""
-    columns = {}
-    for pair in pairs:
-        wanted, _, present = (part.strip() for part in pair.partition("="))
-        if not (wanted and present):
-            raise DataError(
-                f"--column takes the model's name and the file's, as in x=share, not {pair!r}."
-            )
-        if wanted in columns:
-            raise DataError(f"--column gives {wanted!r} twice.")
-        columns[wanted] = present
-    return columns
-
-
 def _checked_format(
     path: Path, *, decimal: str | None, separator: str | None, sheet: str | None
 ) -> str:

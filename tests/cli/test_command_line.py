@@ -126,6 +126,7 @@ def test_simulate_saves_a_study(run, tmp_path):
         ("fit normal --data x.csv --cluster firm", "firm"),
         ("fit normal --sheet 2024", "--data FILE"),
         ("fit normal --fixed sigma", "sigma=2"),
+        ("fit normal --data x.csv --column share", "x=share"),
         ("fit normal --map --penalty firth", "--map"),
         ("simulate normal --n ten", "whole numbers"),
     ],

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from ppmle import DataError
-from ppmle.data import DataWarning, formats, parse_columns, read_table
+from ppmle.data import DataWarning, formats, read_table
 from ppmle.model_file import load_model
 from ppmle.table import origin_of
 
@@ -150,13 +150,11 @@ def test_every_row_left_out_is_reported(read):
 
 def test_a_built_in_model_on_the_users_own_column(read):
     content = "x,Share\n7,0.2\n\n8,0.5\n9,1.5\n"
-    table = read(content, columns=parse_columns(["x=share"]))
+    table = read(content, columns={"x": "share"})
     assert table.to_dict("list") == {"x": [0.2, 0.5, 1.5]}
     with pytest.raises(DataError, match=r"'1.5' in row 5 of data.csv.*below 1"):
         load_model("beta").build(table)
     assert read(content, columns={"y": "x"}, keep=["y"]).to_dict("list") == {"y": [7, 8, 9]}
-    with pytest.raises(DataError, match="x=share"):
-        parse_columns(["share"])
 
 
 def test_a_table_is_still_a_dataframe(read):

@@ -4,11 +4,15 @@ import math
 import shlex
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
-from ppmle.cli.inputs import Printed, destinations, write
-from ppmle.cli.options import Exports, Reading
+from typer import Argument, Context, Option
+
+from ppmle.cli.options import DATA_FILE, CiProb, Exports, Json, Reading
+from ppmle.cli.outputs import destinations, printing, write
 from ppmle.errors import DataError, ModelError
 
 if TYPE_CHECKING:
@@ -23,45 +27,65 @@ _ALIASES = {
     "name": ("label", "parameter", "term"),
     "truth": (),
 }
+_METHODS = (
+    "james_stein, empirical_bayes, point_normal, npmle, soft_threshold, hard_threshold or ridge"
+)
 
 
-class Shrinking(NamedTuple):
-    se: float | None
-    method: list[str] | None
-    target: str | None
-    covariate: list[str] | None
-    threshold: str | None
-    ci_prob: float
-    json: bool
+@dataclass(frozen=True, kw_only=True)
+class Shrinking:
+    se: Annotated[float | None, Option(help="One standard error for every row.")] = None
+    method: Annotated[list[str] | None, Option(help=f"{_METHODS}. Repeat it for more.")] = None
+    target: Annotated[str | None, Option(help="A number to shrink towards, or mean.")] = None
+    covariate: Annotated[
+        list[str] | None, Option(help="Shrink towards a regression on this column.")
+    ] = None
+    threshold: Annotated[str | None, Option(help="A number, sure, universal or minimax.")] = None
+    ci_prob: CiProb = 0.95
 
 
-def shrink(
-    printed: Printed,
-    path: Path,
+@dataclass(frozen=True, kw_only=True)
+class TableExports(Exports):
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="A .html, .csv, .md or .tex file. Repeat it for more."),
+    ] = None
+
+
+def run(
+    context: Context,
+    file: Annotated[Path, Argument(help=DATA_FILE)],
     reading: Reading,
-    exports: Exports,
+    exports: TableExports,
     how: Shrinking,
-    arguments: Sequence[str],
+    json: Json = False,
 ) -> None:
+    """Shrink a table of estimates, and set each method's risk beside the MLE's.
+
+    The columns are estimate and se, and optionally name and truth.
+    """
     from ppmle.report.fit.text import wrapped
-    from ppmle.report.shrinkage import page as shrinkage_page
+    from ppmle.report.shrinkage.page import SUFFIXES, shrinkage_page
     from ppmle.table import origin_of
 
-    paths = destinations(exports, f"{path.stem}-shrinkage.html", path, shrinkage_page.SUFFIXES)
-    table, columns = _read(path, reading, how)
-    found = _compared(table, columns, how)
-    used = ", ".join(f"{column!r} as {role}" for role, column in columns.items())
-    notes = [*origin_of(table).notes, f"Read {used}."]
-    printed.passages += [wrapped(notes), repr(found)]
-    printed.values |= found.to_dict() | {"columns": columns, "notes": notes} if how.json else {}
-
-    def page() -> Any:
-        command = shlex.join(["ppmle", *arguments])
-        return shrinkage_page.shrinkage_page(
-            found, title=exports.title, source=path.name, notes=notes, command=command
+    with printing(json) as printed:
+        paths = destinations(exports, f"{file.stem}-shrinkage.html", [file], SUFFIXES)
+        table, columns = _read(file, reading, how)
+        found = _compared(table, columns, how)
+        used = ", ".join(f"{column!r} as {role}" for role, column in columns.items())
+        notes = [*origin_of(table).notes, f"Read {used}."]
+        printed.passages += [wrapped(notes), repr(found)]
+        printed.values |= found.to_dict() | {"columns": columns, "notes": notes} if json else {}
+        command = shlex.join(["ppmle", *context.obj])
+        page = partial(
+            shrinkage_page,
+            found,
+            title=exports.title,
+            source=file.name,
+            notes=notes,
+            command=command,
         )
-
-    printed.wrote(write(paths, exports, found.save, page))
+        printed.finish(write(paths, exports, found.save, page))
 
 
 def _read(path: Path, reading: Reading, how: Shrinking) -> tuple["pd.DataFrame", dict[str, str]]:

@@ -1,0 +1,179 @@
+"""`ppmle fit`: estimates, standard errors, intervals and tests, with no sampling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from ppmle.cli.inputs import Loaded, load
+from ppmle.cli.options import Fixed, Inference, Running, Source, assignments, names, values
+from ppmle.cli.outputs import Printed, checked, printing
+from ppmle.errors import ModelError
+from ppmle.progress import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ppmle.arguments import MonteCarlo
+    from ppmle.inference.fit import Fit
+
+_MOST_PROFILES = 12  # panels that one figure shows legibly
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    map: Annotated[bool, Option("--map", help="The posterior mode in place of the MLE.")] = False
+    fixed: Fixed = None
+    derive: Annotated[list[str] | None, Option(help="Add a quantity, as 'ratio=a/b'.")] = None
+    se: Annotated[
+        Literal["observed", "expected", "opg", "sandwich"] | None,
+        Option(help="The kind of standard error. By default, observed."),
+    ] = None
+    interval: Annotated[
+        Literal["wald", "profile", "bootstrap"] | None,
+        Option(help="The kind of interval. By default, Wald."),
+    ] = None
+    check_model: Annotated[
+        bool, Option("--check-model", help="Run the information-matrix test.")
+    ] = False
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the table as .csv, .md or .tex.")
+    ] = None
+    plot: Annotated[
+        Path | None, Option(help="Save the profiles, or the --region, as .png, .svg or .pdf.")
+    ] = None
+
+
+def run(source: Source, how: Fitting, asked: Inference, running: Running) -> None:
+    """Print estimates, standard errors, intervals and tests."""
+    method = how.interval or ("bootstrap" if asked.bootstrap else "wald")
+    _check_options(method, source, how, asked)
+    from ppmle.arguments import DEFAULT_SEED, MonteCarlo
+
+    seed = DEFAULT_SEED if running.seed is None else running.seed
+    monte_carlo = MonteCarlo.of(asked.reps, seed, not running.quiet)
+    with printing(running.json) as printed:
+        loaded = load(source, asked)
+        with progress("Fitting", None, not running.quiet):
+            fit = _fitted(loaded, how, asked)
+        fit, summary = _print_estimates(printed, fit, method, loaded, how, asked, monte_carlo)
+        _print_tests(printed, fit, loaded, how, asked, monte_carlo)
+        printed.values["random_seed"] = seed
+        if method == "bootstrap" or printed.values["tests"]:
+            printed.passages.append(f"Any simulated figure is from --seed {seed}.")
+        printed.finish(_write(fit, summary, how, asked))
+
+
+def _check_options(method: str, source: Source, how: Fitting, asked: Inference) -> None:
+    """Refuse options that contradict each other, and files that cannot be written."""
+    if how.map and (how.fixed or asked.penalty):
+        raise ModelError("--map takes neither --fixed nor --penalty.")
+    if asked.bootstrap and method != "bootstrap":
+        raise ModelError("--bootstrap gives its own intervals: leave --interval out.")
+    if how.se and method == "bootstrap":
+        raise ModelError("The bootstrap gives its own standard errors: leave --se out.")
+    if asked.region and not how.plot:
+        raise ModelError("--region is drawn as a figure: name its file with --plot.")
+    from ppmle.report.exports import FIGURE_SUFFIXES, TABLE_SUFFIXES
+
+    for path, suffixes in ((how.output, TABLE_SUFFIXES), (how.plot, FIGURE_SUFFIXES)):
+        if path is not None:
+            checked(path, suffixes, [source.data])
+
+
+def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
+    from ppmle import fit_map, fit_mle
+
+    initvals, fixed = values("--init", asked.init), values("--fixed", how.fixed)
+    derived = assignments("--derive", how.derive, "ratio=a/b")
+    if how.map:
+        fit = fit_map(loaded.prepared, initvals=initvals)
+    else:
+        fit = fit_mle(loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty)
+    return fit.derive(derived) if derived else fit
+
+
+def _print_estimates(
+    printed: Printed,
+    fit: "Fit",
+    method: str,
+    loaded: Loaded,
+    how: Fitting,
+    asked: Inference,
+    monte_carlo: "MonteCarlo",
+) -> tuple["Fit", "pd.DataFrame"]:
+    """Returns the fit, which profiling may have improved, and its table."""
+    from ppmle.report.fit.text import fit_text
+
+    summary = fit.summary(
+        method,
+        ci_prob=asked.ci_prob,
+        var_names=asked.var or None,
+        kind=asked.bootstrap if method == "bootstrap" else how.se,
+        cluster=loaded.cluster,
+        **monte_carlo.keywords,
+    )
+    fit = summary.attrs.get("fit", fit)
+    printed.passages.append(fit_text(fit, summary, method.capitalize(), asked.ci_prob))
+    if method == "bootstrap":
+        printed.passages.append(
+            f"From a {summary.attrs['kind']} bootstrap of {monte_carlo.count():,} replicates."
+        )
+    elif how.se or asked.cluster:
+        printed.passages.append(f"Standard errors: {summary.attrs.get('information', how.se)}.")
+    printed.values |= fit.to_dict(ci_prob=asked.ci_prob) | {
+        "intervals": {k: x for k, x in summary.attrs.items() if k != "fit"},
+        "parameters": summary.to_dict("index"),
+    }
+    return fit, summary
+
+
+def _print_tests(
+    printed: Printed,
+    fit: "Fit",
+    loaded: Loaded,
+    how: Fitting,
+    asked: Inference,
+    monte_carlo: "MonteCarlo",
+) -> None:
+    from ppmle.comparison import extras
+    from ppmle.report.comparison.tables import criteria_table, test_results
+    from ppmle.report.fit.text import wrapped
+    from ppmle.report.page.text import table_text
+
+    refused: dict[str, str] = {}
+    tests = [
+        test
+        for hypothesis in asked.test or ()
+        for test in extras.hypothesis_tests(
+            fit, hypothesis, monte_carlo, refused, kind=how.se, cluster=loaded.cluster
+        )
+    ]
+    tests += [fit.information_matrix_test(**monte_carlo.keywords)] if how.check_model else []
+    if loaded.others:
+        criteria, ratios = extras.against_others(fit, loaded.others, monte_carlo, refused)
+        tests += ratios
+        printed.passages.append(table_text(criteria_table(criteria)))
+        printed.values["criteria"] = criteria.to_dict("index")
+    printed.passages += [table_text(test_results(tests))] if tests else []
+    printed.passages += [wrapped(f"Left out: {what}. {reason}" for what, reason in refused.items())]
+    printed.values |= {"tests": [test.to_dict() for test in tests], "omitted": refused}
+
+
+def _write(fit: "Fit", summary: "pd.DataFrame", how: Fitting, asked: Inference) -> Iterator[Path]:
+    from ppmle.report.exports import save_figure, save_table
+
+    if how.output:
+        yield save_table(summary, how.output)
+    if how.plot and asked.region:
+        yield save_figure(fit.profile(names(asked.region), ci_prob=asked.ci_prob).plot(), how.plot)
+    elif how.plot:
+        from ppmle.report.fit.profiles import plot_profiles
+
+        varying = list(fit.summary().query("se != 0 and estimate == estimate").index)
+        if not asked.var and len(varying) > _MOST_PROFILES:
+            raise ModelError(f"There are {len(varying)} profiles to draw. Choose some with --var.")
+        profiles = fit.profiles(asked.var or varying, ci_prob=asked.ci_prob)
+        yield save_figure(plot_profiles(profiles.values()), how.plot)

@@ -1,0 +1,96 @@
+"""`ppmle report`: from a model to the page that compares its MLE with its posterior."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Context, Option
+
+from ppmle.cli.inputs import Loaded, load
+from ppmle.cli.options import Exports, Inference, Running, Source, Truth, names, values
+from ppmle.cli.outputs import destinations, printing, write
+from ppmle.errors import ModelError
+
+if TYPE_CHECKING:
+    from ppmle.comparison.result import Comparison
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparing:
+    prior: Annotated[Literal["declared", "flat"], Option(help="The posterior's.")] = "declared"
+    posterior: Annotated[Path | None, Option(help="A .nc file of draws to use.")] = None
+    sample: Annotated[bool, Option(help="Sample the posterior.")] = True
+    draws: Annotated[int, Option(min=1, help="Draws in each chain.")] = 1000
+    chains: Annotated[int, Option(min=1, help="Chains to run.")] = 4
+    tune: Annotated[int | None, Option(min=0, help="Warm-up draws in each chain.")] = None
+    target_accept: Annotated[float | None, Option(help="NUTS's target acceptance rate.")] = None
+    study: Annotated[bool, Option(help="Include a short simulation study.")] = True
+    shrink: Annotated[list[str] | None, Option(help="An array or entry to shrink.")] = None
+    no_shrink: Annotated[bool, Option("--no-shrink", help="Shrink nothing.")] = False
+    truth: Truth = None
+
+
+def run(
+    context: Context,
+    source: Source,
+    exports: Exports,
+    how: Comparing,
+    asked: Inference,
+    running: Running,
+) -> None:
+    """Compare the MLE, the MAP, Laplace and the posterior, on one HTML page."""
+    if how.shrink and how.no_shrink:
+        raise ModelError("Give either --shrink or --no-shrink, not both.")
+    default = f"{Path(source.model).stem}-report.html"
+    paths = destinations(exports, default, [source.data, how.posterior])
+    with printing(running.json) as printed:
+        loaded = load(source, asked)
+        comparison = _compared(loaded, source, how, asked, running)
+        from ppmle.report.comparison.page import comparison_page
+        from ppmle.report.comparison.subject import Subject
+
+        seed = ["--seed", str(comparison.random_seed)] * (running.seed is None)
+        subject = Subject(
+            comparison=comparison,
+            title=exports.title,
+            file=loaded.file,
+            data=loaded.data,
+            data_name=source.data.name if source.data else None,
+            command=shlex.join(["ppmle", *context.obj, *seed]),
+            study=how.study,
+        )
+        printed.passages.append(repr(comparison))
+        printed.values |= comparison.to_dict() if running.json else {}
+        printed.finish(write(paths, exports, comparison.save, lambda: comparison_page(subject)))
+
+
+def _compared(
+    loaded: Loaded, source: Source, how: Comparing, asked: Inference, running: Running
+) -> "Comparison":
+    from ppmle.comparison.run import compare
+
+    own_truth = None if source.data else loaded.file.truth_in(loaded.prepared.model)
+    return compare(
+        loaded.prepared,
+        prior=how.prior,
+        posterior=how.posterior or (None if how.sample else False),
+        draws=how.draws,
+        chains=how.chains,
+        tune=how.tune,
+        target_accept=how.target_accept,
+        var_names=asked.var or None,
+        shrink=False if how.no_shrink else how.shrink or None,
+        truth=values("--truth", how.truth) or own_truth,
+        ci_prob=asked.ci_prob,
+        initvals=values("--init", asked.init),
+        cluster=loaded.cluster,
+        tests=asked.test or (),
+        bootstrap=asked.bootstrap,
+        penalty=asked.penalty,
+        region=names(asked.region) or None,
+        against=loaded.others,
+        reps=asked.reps,
+        random_seed=running.seed,
+        progressbar=not running.quiet,
+    )
