@@ -126,6 +126,8 @@ def _to_place(value: float, place: int) -> str:
 
 def json_ready(value: Any) -> Any:
     """JSON has no NaN or infinity: NaN becomes None, and infinities "inf" and "-inf"."""
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, dict):
         return {str(key): json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

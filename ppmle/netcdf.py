@@ -74,7 +74,7 @@ def table_dataset(table: pd.DataFrame) -> xr.Dataset:
 
 
 def _storable(dataset: xr.Dataset) -> xr.Dataset:
-    """netCDF has no mixed or categorical labels, and no None, flag or dict as an attribute."""
+    """netCDF has no mixed or categorical labels, and no None, flag, enum or dict attribute."""
     dataset = dataset.copy().drop_encoding()
     for dim, index in dataset.indexes.items():
         if isinstance(index, pd.MultiIndex):
@@ -82,7 +82,7 @@ def _storable(dataset: xr.Dataset) -> xr.Dataset:
         if dim in dataset.dims and (isinstance(index, pd.MultiIndex) or _is_text(index)):
             dataset = dataset.assign_coords({dim: np.array([str(x) for x in index])})
     dataset.attrs = {
-        k: str(x) if x is None or isinstance(x, bool | np.bool_ | dict) else x
+        k: str(x) if x is None or isinstance(x, str | bool | np.bool_ | dict) else x
         for k, x in dataset.attrs.items()
     }
     return dataset

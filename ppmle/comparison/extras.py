@@ -20,6 +20,7 @@ from ppmle.inference.intervals.bootstrap import Bootstrap
 from ppmle.inference.intervals.limits import profile_at
 from ppmle.inference.intervals.profile import Region
 from ppmle.inference.selection import information_criteria, lr_test
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Indices
 
 TEST_METHODS = ("lr", "wald", "score")
@@ -95,7 +96,7 @@ def supplement(
             "bootstrap",
             lambda: fit.bootstrap(request.bootstrap, cluster=cluster, **monte_carlo.keywords),
         )
-    separated = fit.status == "no_finite_maximum" and not fit.solution.maxima.unbounded[0]
+    separated = fit.status == Status.NO_FINITE_MAXIMUM and not fit.solution.maxima.unbounded[0]
     if request.penalty or (separated and attempt({}, "", lambda: is_customary(fit.density))):
         noted = omitted if request.penalty else {}
         firth = attempt(noted, "Firth's estimates", lambda: fit_mle(fit.prepared, penalty="firth"))
@@ -175,8 +176,10 @@ def zero_tests(fit: Fit, entries: Indices) -> pd.DataFrame:
         fit.density.target.graphs,
     )
     unbounded = [rv.name for rv in fit.density.space.variables if graphs.transforms[rv] is None]
-    entries = entries[np.isin(np.array(labels.owners)[entries], unbounded) & (fit.status == "ok")]
-    z = solution.reading.estimate[0, entries] / solution.reading.se[0, entries]
+    entries = entries[
+        np.isin(np.array(labels.owners)[entries], unbounded) & (fit.status == Status.OK)
+    ]
+    z = solution.estimate[entries] / solution.se[entries]
     zeros = np.zeros((len(entries), 1))
     ratio = profile_at(solution, entries[:, None], zeros, False) if entries.size else z
     columns = {"z": z, "p_wald": chi2.sf(z**2, 1), "lr": ratio, "p_lr": chi2.sf(ratio, 1)}

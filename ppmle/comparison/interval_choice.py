@@ -13,21 +13,15 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
 from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
-from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 WRONG_MODEL_P = 0.01
 _SAME_SE = -0.15, 0.05  # a sandwich this little below or above the model's SE changes nothing
 _LEAST_REPS = 199
 
-IRREGULAR = {
-    State.ENTANGLED: "depends on a non-regular parameter",
-    State.ROUGH: "non-regular",
-    State.EDGE: "on the boundary",
-    State.INFINITE: "no finite maximum",
-    State.UNDETERMINED: "not identified",
-}
+IRREGULAR = {state: state.note for state in State if state.note}
 BENT, BIASED, RIVALLED = "likelihood not quadratic", "too narrow or biased", "several maxima"
 BESIDE_EDGE = "another is on the boundary"
 MISFIT, CLUSTERED, CONSTANT = "model in doubt", "clustered data", "constant"
@@ -63,18 +57,18 @@ def advise(
 ) -> Advice:
     """Simulated data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
     solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit)
-    estimate, se = solution.reading.estimate[0, entries], solution.reading.se[0, entries]
+    estimate, se = solution.estimate[entries], solution.se[entries]
     shape, profiled = _shapes(solution, entries, z, budget)
     count = monte_carlo.count(default=min(budget, VERDICT_REPS))
     test, untested = _model_test(fit, count, monte_carlo.seed)
     sandwich = _sandwich(fit, cluster)[entries]
     cases = {
-        **{why: solution.reading.state[0, entries] == state for state, why in IRREGULAR.items()},
+        **{why: solution.state[entries] == state for state, why in IRREGULAR.items()},
         CONSTANT: se == 0,
         CLUSTERED: np.isfinite(sandwich) & (cluster is not None),
         MISFIT: _misfit(fit, sandwich, se, test),
         RIVALLED: _rivalled(solution, entries, z),
-        BESIDE_EDGE: np.full(len(entries), fit.status == "boundary"),
+        BESIDE_EDGE: np.full(len(entries), fit.status == Status.BOUNDARY),
         BENT: ~(shape.bend <= MOST_BEND),
         BIASED: ~shape.holds(ci_prob),
     }
@@ -127,7 +121,7 @@ def _table(
 def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tuple[Shape, Flags]:
     """As many as is cheap are profiled, the most suspect first. The rest are only screened."""
     shape, profiled = Shape(*np.full((4, len(entries)), np.nan)), np.zeros(len(entries), bool)
-    rows = regular = np.flatnonzero(solution.reading.se[0, entries] > 0)
+    rows = regular = np.flatnonzero(solution.se[entries] > 0)
     most = int(np.clip(min(budget // 2, 2e7 // solution.point.size**2), 6, 400))
     if len(regular) > most:
         shape[regular] = screened_shape(solution, entries[regular], z).only
@@ -172,9 +166,9 @@ def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
 
 def _rivalled(solution: Solution, entries: Indices, z: float) -> Flags:
     """Whether another maximum, high enough to belong in the interval, lies outside it."""
-    reading, outside = solution.reading, np.zeros(len(entries), bool)
-    for rival in solution.search.rivals:
-        if rival.regular[0] and 2 * (solution.maxima.value[0] - rival.value[0]) < z**2:
-            values = solution.density.quantities.values(rival.point)[0]
+    reading, outside = solution.estimates, np.zeros(len(entries), bool)
+    for rival in solution.search.other_maxima:
+        if rival.regular[0] and 2 * (solution.value - rival.value[0]) < z**2:
+            values = solution.quantities.values(rival.point)[0]
             outside |= (np.abs(values - reading.estimate[0]) > z * reading.se[0])[entries]
     return outside

@@ -26,6 +26,7 @@ from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
 from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
+from ppmle.inference.solution.status import Status
 from ppmle.naming import unknown_name
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
@@ -282,14 +283,14 @@ class Comparison:
         if self.mle is None or self.mle.solution.maxima.unbounded[0]:
             return []
         solution, entries = self.mle.solution, self.lineup.positions(self.mle.solution)[rows]
-        entries = entries[(entries >= 0) & ~np.isnan(solution.reading.estimate[0, entries])]
-        if not (entries := entries[solution.reading.se[0, entries] != 0]).size:
+        entries = entries[(entries >= 0) & ~np.isnan(solution.estimate[entries])]
+        if not (entries := entries[solution.se[entries] != 0]).size:
             return []
         budget = affordable_refits(self.mle)
         at_jumps = enough_for_a_cutoff(
             MonteCarlo(self.request.reps, self.random_seed), self.ci_prob
         )
-        points = 7 if budget <= 200 else 21 if self.mle.status != "boundary" else 11
+        points = 7 if budget <= 200 else 21 if self.mle.status != Status.BOUNDARY else 11
         return list(
             profile.curves(
                 self.mle, solution, entries, self.ci_prob, at_jumps, points, False

@@ -27,6 +27,7 @@ from ppmle.inference.solution.laplace import posterior_mode
 from ppmle.inference.solution.laplace_marginals import Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import solve
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.posterior.diagnostics import Mixing
 from ppmle.posterior.initialise import MOST_EXPLORED
@@ -104,7 +105,7 @@ def compare(
     work = _Work(prepare(model), prior, settings, settle_seed(random_seed), keywords, shrink, truth)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         comparison = work.run(posterior, name_list(var_names), request, ci_prob)
-    if comparison.mle is not None and comparison.mle.status != "ok":
+    if comparison.mle is not None and comparison.mle.status != Status.OK:
         message = (
             f"The MLE has status {comparison.mle.status!r}. {' '.join(comparison.mle.findings)}"
         )
@@ -176,7 +177,9 @@ class _Work:
             entries=entries,
             mle=mle,
             map=mode,
-            mle_laplace=Laplace(mle.solution, self.seed) if mle and mle.status == "ok" else None,
+            mle_laplace=Laplace(mle.solution, self.seed)
+            if mle and mle.status == Status.OK
+            else None,
             laplace=laplace,
             posterior=None if tree is None else tree["posterior"].to_dataset(),
             shrunk=shrunk,
@@ -233,9 +236,9 @@ class _Work:
 
         def centre() -> Laplace:
             check_size(density.space)
-            start = mode.solution.point if mode.status == "ok" else density.start(initvals)
+            start = mode.solution.point if mode.status == Status.OK else density.start(initvals)
             found = (sampler and sampler.outset.mode) or posterior_mode(density, start)
-            if found.status != "ok":
+            if found.status != Status.OK:
                 raise ModelError(
                     "No normal approximation exists, because the posterior has no smooth, single "
                     f"peak to centre one on: its mode has status {found.status!r}."
@@ -247,7 +250,7 @@ class _Work:
     def _map(self, density: Density, sampler: Sampler | None) -> Fit:
         """Where the sampler's search met only one mode, that search need not be repeated."""
         peak = sampler and sampler.outset.mode
-        if not peak or peak.search.rivals or density.space.size > MOST_EXPLORED:
+        if not peak or peak.search.other_maxima or density.space.size > MOST_EXPLORED:
             return fit_map(self.prepared, initvals=self.settings.initvals)
         solution = solve(density, peak.point, explore=False)
         return Fit(method="MAP", prepared=self.prepared, solution=solution)

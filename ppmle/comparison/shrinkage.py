@@ -219,7 +219,7 @@ def _comparable(
 def _covariances(
     fit: Fit, labels: Labels, truth: Floats | None, omitted: dict[str, str]
 ) -> dict[str, shrinkage.CovarianceComparison]:
-    estimate = fit.density.quantities.labels.split(fit.solution.reading.estimate[0])
+    estimate = fit.density.quantities.labels.split(fit.solution.estimate)
     known, found = {} if truth is None else labels.split(truth), {}
     for one in free_covariances(fit.density, estimate):
         try:

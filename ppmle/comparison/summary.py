@@ -58,7 +58,7 @@ class Lineup:
 
     def positions(self, solution: Solution) -> Indices:
         """Each row's entry among a solution's quantities, or -1."""
-        own, found = solution.density.quantities.labels, np.full(self.labels.size, -1)
+        own, found = solution.labels, np.full(self.labels.size, -1)
         for name in own.slices.keys() & self.labels.slices.keys():
             found[self.labels.slices[name]] = np.arange(own.size)[own.slices[name]]
         return found[self.entries]
@@ -235,7 +235,7 @@ class Lineup:
     def _point(self, name: str, fit: Fit | None) -> dict[str, Floats]:
         estimate = se = np.full(len(self.index), np.nan)
         if fit is not None:
-            reading = fit.solution.reading
+            reading = fit.solution.estimates
             estimate, se = self.spread(fit.solution, np.stack([reading.estimate[0], reading.se[0]]))
         reach = critical_z(self.ci_prob) * se
         limits = {f"{name}_lower": estimate - reach, f"{name}_upper": estimate + reach}

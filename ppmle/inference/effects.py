@@ -13,6 +13,7 @@ from ppmle.bridge.effects.conditional import Conditional, Moments
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
 from ppmle.shrinkage.estimators.stein import james_stein
@@ -125,22 +126,25 @@ class Effects:
     @cached_property
     def _moments(self) -> Moments:
         solution = self._solution
-        moments = self._conditional.moments(solution.point, solution.root)
-        if solution.status == "boundary":
+        moments = self._conditional.moments(solution.point, solution.cov_factor)
+        if solution.status == Status.BOUNDARY:
             # The search stops once nothing is left to gain, a hair short of a group sd of zero.
             edge = (
                 solution.point
-                + 800 * np.sign(solution.maxima.runoff[0]) * self._conditional.spreads
+                + 800 * np.sign(solution.maxima.recession[0]) * self._conditional.spreads
             )
-            exact = self._conditional.moments(edge, solution.root)
+            exact = self._conditional.moments(edge, solution.cov_factor)
             moments = exact if all(np.isfinite(x).all() for x in exact) else moments
-        if solution.status in ("no_finite_maximum", "not_identified"):
+        if solution.status in (Status.NO_FINITE_MAXIMUM, Status.NOT_IDENTIFIED):
             # Whatever moves with an infinite or undetermined parameter has no value of its own.
             maxima = solution.maxima
-            weak = [maxima.runoff[0] * (solution.status == "no_finite_maximum"), *maxima.flat[0].T]
+            weak = [
+                maxima.recession[0] * (solution.status == Status.NO_FINITE_MAXIMUM),
+                *maxima.null_directions[0].T,
+            ]
             for direction in filter(np.any, weak):
                 ahead = solution.point + 0.5 * direction / np.abs(direction).max()
-                change = self._conditional.moments(ahead, solution.root).mode - moments.mode
+                change = self._conditional.moments(ahead, solution.cov_factor).mode - moments.mode
                 moved = ~(np.abs(change) <= 1e-3 * moments.sd + 1e-7)
                 moments.mode[moved] = moments.sd[moved] = np.nan
         return moments
@@ -152,12 +156,13 @@ class Effects:
     def _unpooled(self, effect: str, name: str) -> tuple[Floats, Floats]:
         solution, conditional = self._solution, self._conditional
         # With a group sd of zero nothing can move the effects, so the sd is put back.
-        reset = (solution.maxima.runoff[0] != 0) & conditional.spreads
+        reset = (solution.maxima.recession[0] != 0) & conditional.spreads
         point = np.where(reset, solution.density.start(), solution.point)
-        pooled = conditional.moments(point, solution.root)
+        pooled = conditional.moments(point, solution.cov_factor)
         # Only an estimate that the data hold in place is the same under two faint distributions.
         faint, fainter = (
-            conditional.moments(point, solution.root, unpooled=(effect, x)) for x in (1e-7, 1e-10)
+            conditional.moments(point, solution.cov_factor, unpooled=(effect, x))
+            for x in (1e-7, 1e-10)
         )
         firm = np.abs(fainter.sd - faint.sd) <= 0.1 * faint.sd
         drift = fainter.mode - faint.mode

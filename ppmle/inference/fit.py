@@ -29,6 +29,7 @@ from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 
 if TYPE_CHECKING:
     from ppmle.inference.effects import Effects
@@ -55,7 +56,7 @@ class Fit:
         return "firth" if isinstance(self.density, Penalised) else None
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         """One of "ok", "boundary", "nonregular", "no_finite_maximum" and "not_identified"."""
         return self.solution.status
 
@@ -64,7 +65,7 @@ class Fit:
         """Plain sentences on whatever is unusual. Empty when there is nothing to say."""
         what = "penalised likelihood" if self.penalty else "likelihood"
         what = what if self.method == "MLE" else "posterior density"
-        return describe(self.density, self.solution.search, self.solution.reading, what)
+        return describe(self.density, self.solution.search, self.solution.estimates, what)
 
     @property
     def ledger(self) -> tuple[str, ...]:
@@ -80,7 +81,7 @@ class Fit:
     def estimate(self) -> xr.Dataset:
         """The free variables and the Deterministics, on the declared scale."""
         whole = self.covering(None, everything=True)
-        return whole.density.quantities.labels.dataset(whole.reading.estimate[0].copy())
+        return whole.labels.dataset(whole.estimate.copy())
 
     @cached_property
     def effects(self) -> "Effects":
@@ -111,7 +112,11 @@ class Fit:
     def n_params(self) -> int:
         """The number of free parameters, less those that are held or lie along a ridge."""
         maxima = self.solution.maxima
-        ridges = 0 if maxima.runoff.any() or maxima.unbounded[0] else maxima.flat.any(axis=1).sum()
+        ridges = (
+            0
+            if maxima.recession.any() or maxima.unbounded[0]
+            else maxima.null_directions.any(axis=1).sum()
+        )
         return int(self.solution.free.sum() - ridges)
 
     @property
@@ -132,9 +137,7 @@ class Fit:
         for each observation, and implies the sandwich. `.attrs` say how they were computed.
         """
         whole, found = self.covering(None, everything=True), self.covariance(kind, cluster)
-        return whole.density.quantities.labels.dataset(found.errors(whole)).assign_attrs(
-            found.attrs
-        )
+        return whole.labels.dataset(found.errors(whole)).assign_attrs(found.attrs)
 
     def cov(
         self, kind: str | None = None, *, cluster: Any = None, var_names: VarNames = None
@@ -211,8 +214,8 @@ class Fit:
         monte_carlo, count = MonteCarlo.of(reps, random_seed), points or 25
         return restarting(
             self,
-            lambda f, watch: curves.region(
-                f, f.covering(names), entries, ci_prob, monte_carlo, count, watch
+            lambda f, raise_if_higher: curves.region(
+                f, f.covering(names), entries, ci_prob, monte_carlo, count, raise_if_higher
             ),
         )[1]
 
@@ -231,8 +234,8 @@ class Fit:
         entries = entries if names else entries[~constant(self.solution)]
         return restarting(
             self,
-            lambda f, watch: curves.curves(
-                f, f.covering(names), entries, ci_prob, monte_carlo, points, watch
+            lambda f, raise_if_higher: curves.curves(
+                f, f.covering(names), entries, ci_prob, monte_carlo, points, raise_if_higher
             ),
         )[1]
 
@@ -257,9 +260,9 @@ class Fit:
         self._require_mle("A test")
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
 
-        def work(fit: Fit, watch: bool) -> Test:
+        def work(fit: Fit, raise_if_higher: bool) -> Test:
             null = Null.parse(fit.solution, hypothesis)
-            return run_test(null, method, kind, cluster, simulate, monte_carlo, watch)
+            return run_test(null, method, kind, cluster, simulate, monte_carlo, raise_if_higher)
 
         fit, result = restarting(self, work)
         return result if fit is self else replace(result, fit=fit)
@@ -327,7 +330,7 @@ class Fit:
         """The maximum whose curvature `laplace` uses."""
         if self.method == "MLE":
             return self.solution
-        start = self.solution.point if self.status == "ok" else self.density.start()
+        start = self.solution.point if self.status == Status.OK else self.density.start()
         return posterior_mode(self.density, start)
 
     def to_dict(self, *, ci_prob: float = 0.95) -> dict[str, Any]:

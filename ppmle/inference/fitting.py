@@ -14,6 +14,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import solve
+from ppmle.inference.solution.status import Status
 
 
 def fit_mle(
@@ -53,7 +54,7 @@ def fit_map(
 
 
 def _announced(fit: Fit) -> Fit:
-    if fit.status != "ok":
+    if fit.status != Status.OK:
         message = f"The {fit.method} has status {fit.status!r}. {' '.join(fit.findings)}"
         warnings.warn(message, FitWarning, stacklevel=3)
     return fit

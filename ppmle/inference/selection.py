@@ -74,7 +74,7 @@ def lr_test(
             note = (
                 f"That the smaller model is nested, and off the boundary, is not checked. {error}"
             )
-            if {small.status, large.status} <= {"ok", "not_identified"}:
+            if small.status.is_smooth_interior and large.status.is_smooth_interior:
                 return Test.from_chi_square(_NAME, text, statistic, df, (note,))
             raise NotApplicable(
                 f"A fit is not regular, so the p-value has to be simulated. {error} "
@@ -107,16 +107,19 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
                 refit(large.solution, _as_seen_by(large, batch)),
             )
             ridges = (
-                best.flat.any(axis=1).sum(axis=1) > large.solution.maxima.flat.any(axis=1).sum()
+                best.null_directions.any(axis=1).sum(axis=1)
+                > large.solution.maxima.null_directions.any(axis=1).sum()
             )
-            odd.append(~best.found | best.runoff.any(axis=1) | best.pinned.any(axis=1) | ridges)
+            odd.append(
+                ~best.found | best.recession.any(axis=1) | best.nonsmooth.any(axis=1) | ridges
+            )
             gains.append(np.where(odd[-1], 0.0, best.value - held.value))
     except ModelError as error:
         raise _NoSampler(str(error)) from None
     if np.mean(np.concatenate(gains) < -1e-3) > 0.25:
         raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
     for fit in (small, large):
-        if fit.status not in ("ok", "not_identified"):
+        if not fit.status.is_smooth_interior:
             return f"one fit's status is {fit.status!r}"
     if np.concatenate(odd).sum() >= 2:
         return "the smaller model lies on a boundary or a ridge of the larger"

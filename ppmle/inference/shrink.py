@@ -37,7 +37,7 @@ def shrink(
     if names is None:
         raise ModelError("name is None. Name the array to shrink, or list its entries.")
     solution = fit.covering(names)
-    labels, entries = solution.density.quantities.labels, find_entries(solution, names, "name")
+    labels, entries = solution.labels, find_entries(solution, names, "name")
     factor, index = found.factor(solution)[entries], entry_index(solution, entries)
     se = np.linalg.norm(factor, axis=1)
     if not (se > 0).all():
@@ -51,7 +51,7 @@ def shrink(
             f"Some entries of {listed(names)} follow from the others, as in a simplex or a "
             "zero-sum array, so their covariance is singular. List all but those."
         )
-    estimate = solution.reading.estimate[0]
+    estimate = solution.estimate
     whole = len(names) == 1 and names[0] in labels.shapes
     y = labels.dataset(estimate.copy())[names[0]] if whole else pd.Series(estimate[entries], index)
     if np.abs(unit @ unit.T - np.eye(len(unit))).max() > 1e-7:

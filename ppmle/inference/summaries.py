@@ -12,22 +12,13 @@ from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
 from ppmle.inference.information.covariance import Covariance
 from ppmle.inference.intervals import profile
-from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State
 from ppmle.numerics.objective import Floats, Indices
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
-
-_NOTES = {
-    State.REGULAR: "",
-    State.ENTANGLED: "depends on a non-regular parameter",
-    State.ROUGH: "non-regular",
-    State.EDGE: "on the boundary",
-    State.INFINITE: "no finite maximum",
-    State.UNDETERMINED: "not identified",
-}
 
 
 @dataclass(frozen=True)
@@ -60,12 +51,12 @@ def interval_dataset(fit: "Fit", request: Request) -> xr.Dataset:
 def summary_table(fit: "Fit", request: Request) -> pd.DataFrame:
     answer = _answer(fit, request, everything=False)
     solution, entries = answer.solution, answer.entries
-    states = solution.reading.state[0, entries]
-    notes = np.array([_NOTES[state] for state in State], object)[states]
+    states = solution.state[entries]
+    notes = np.array([state.note for state in State], object)[states]
     notes[(states == State.REGULAR) & np.isnan(answer.se)] = "too few observations"
     notes[np.isin(entries, solution.fixed.entries)] = "fixed"
     columns = {
-        "estimate": solution.reading.estimate[0, entries],
+        "estimate": solution.estimate[entries],
         "se": answer.se,
         "lower": answer.limits[:, 0],
         "upper": answer.limits[:, 1],
@@ -102,7 +93,7 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
     if request.method == "wald":
         found = fit.covariance(request.kind, request.cluster)
         se = found.errors(solution)[entries]
-        limits = solution.reading.estimate[0, entries, None] + np.outer(se, [-z, z])
+        limits = solution.estimate[entries, None] + np.outer(se, [-z, z])
         return _Answer(solution, entries, se, limits, attrs | found.attrs)
     if request.method == "bootstrap":
         drawn = fit.bootstrap(
@@ -118,7 +109,9 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
         )
     final, limits = profile.restarting(
         fit,
-        lambda f, watch: profile.limits(f.covering(names), entries, ci_prob, monte_carlo, watch),
+        lambda f, raise_if_higher: profile.limits(
+            f.covering(names), entries, ci_prob, monte_carlo, raise_if_higher
+        ),
     )
     solution = final.covering(names)
     attrs |= {} if final is fit else {"fit": final}

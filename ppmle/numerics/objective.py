@@ -38,7 +38,7 @@ class Objective(ABC):
         """
 
     @abstractmethod
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
         """Value and gradient. Beyond a wall, the direction back across it, or else zero."""
 
     def values_around(self, points: Floats, offsets: Floats) -> Floats:

@@ -46,11 +46,11 @@ class Restricted(Objective):
         points, _, solved = self._solve(points)
         return np.where(solved, self.objective.value(points), -np.inf)
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
         points, jacobian, solved = self._solve(points)
-        value, ascent = self.objective.ascent(points)
-        ascent = ascent - np.einsum("bj,bjk,bki->bi", ascent, self._lift(jacobian), jacobian)
-        return np.where(solved, value, -np.inf), np.where(solved[:, None], ascent, 0.0)
+        value, gradient = self.objective.value_and_grad(points)
+        gradient = gradient - np.einsum("bj,bjk,bki->bi", gradient, self._lift(jacobian), jacobian)
+        return np.where(solved, value, -np.inf), np.where(solved[:, None], gradient, 0.0)
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
         points, jacobian, solved = self._solve(points)

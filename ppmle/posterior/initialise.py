@@ -9,6 +9,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.recentring import hyper_scales
 from ppmle.errors import ConvergenceError
 from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.newton import newton
 from ppmle.numerics.optimise.shor import axis_scales
@@ -40,7 +41,7 @@ def find_outset(density: Density, start: Floats) -> Outset:
     if not np.isfinite(objective.value(start[None])[0]):
         start = solve(density, start, explore=False).point  # or raises, naming the data
     if not is_dense(density):
-        slope = np.abs(objective.ascent(start[None])[1][0])
+        slope = np.abs(objective.value_and_grad(start[None])[1][0])
         return Outset(centres=start[None], root=1 / np.sqrt(np.maximum(slope, 1.0)))
     held = hyper_scales(density)
     nudged = start + 1e-2 * np.cos(np.arange(start.size))  # a symmetric start can be a saddle
@@ -48,10 +49,10 @@ def find_outset(density: Density, start: Floats) -> Outset:
     climb = newton(objective, start[None], ~held[None], tolerance=1e-6, max_steps=100)
     point, peaked = climb.point[0], climb.concave[0] and climb.settled[0]
     if peaked and not held.any() and (mode := _regular_mode(density, point)):
-        walled = _meets_wall(density, mode.point, 3 * mode.root)
-        return Outset(centres=_weighty_modes(mode), root=mode.root, mode=mode, walled=walled)
+        walled = _meets_wall(density, mode.point, 3 * mode.cov_factor)
+        return Outset(centres=_weighty_modes(mode), root=mode.cov_factor, mode=mode, walled=walled)
     if peaked and held.any():
-        root = np.hstack([climb.root[0], 0.3 * np.diag(held)])
+        root = np.hstack([climb.cov_factor[0], 0.3 * np.diag(held)])
         return Outset(centres=point[None], root=np.linalg.qr(root.T, mode="r").T)
     scales = axis_scales(objective, climb.point, climb.value)[0]
     if scales.min() < 1e-9 * (1 + np.abs(point).max()):  # deep in a spike, where no mass is
@@ -81,7 +82,7 @@ def _regular_mode(density: Density, near: Floats) -> Solution | None:
         mode = solve(density, near, explore=near.size <= MOST_EXPLORED)
     except ConvergenceError:
         return None
-    return mode if mode.status == "ok" else None
+    return mode if mode.status == Status.OK else None
 
 
 def _meets_wall(density: Density, point: Floats, steps: Floats) -> bool:
@@ -93,8 +94,8 @@ def _meets_wall(density: Density, point: Floats, steps: Floats) -> bool:
 
 def _weighty_modes(mode: Solution) -> Floats:
     """The modes whose Laplace fits hold a share of the mass worth a chain, largest first."""
-    peaks = [mode.maxima, *(rival for rival in mode.search.rivals if rival.regular[0])]
-    masses = np.array([m.value[0] + np.linalg.slogdet(m.root[0])[1] for m in peaks])
+    peaks = [mode.maxima, *(rival for rival in mode.search.other_maxima if rival.regular[0])]
+    masses = np.array([m.value[0] + np.linalg.slogdet(m.cov_factor[0])[1] for m in peaks])
     order = np.argsort(-masses)
     return np.array(
         [peaks[i].point[0] for i in order if masses[i] > masses.max() + np.log(_LEAST_MASS)]

@@ -13,6 +13,7 @@ from ppmle.bridge.density.target import MOST_PARAMETERS
 from ppmle.errors import ConvergenceError, NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import solve
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.optimise.local import maximise
@@ -71,13 +72,13 @@ def _check_mode(density: Density, start: Floats) -> None:
         mode = solve(density, start, explore=False)
     except ConvergenceError:
         return
-    if mode.status in ("ok", "nonregular"):
+    if mode.status in (Status.OK, Status.NONREGULAR):
         return
     maxima, owners = mode.maxima, np.array(density.space.labels.owners)
-    loose = (maxima.runoff[0] != 0) | maxima.flat[0].any(axis=1)
+    loose = (maxima.recession[0] != 0) | maxima.null_directions[0].any(axis=1)
     cause = f"the likelihood does not confine {listed(dict.fromkeys(owners[loose].tolist()))}."
     if maxima.unbounded[0] and not loose.any():
-        cause = describe(density, mode.search, mode.reading, "density")[0]
+        cause = describe(density, mode.search, mode.estimates, "density")[0]
     raise NotApplicable(
         f"Under flat priors the posterior is improper: {cause} ppmle.fit_mle shows why. {_REMEDY}"
     )
@@ -100,7 +101,9 @@ def _heavy_tails(
             objective, points[rows], free[rows], tolerance=1e-4, rounds=1, value_only=True
         )
         points[rows] = maxima.point
-        volume = _log_volumes(density, maxima.point, maxima.value, maxima.root, maxima.pinned)
+        volume = _log_volumes(
+            density, maxima.point, maxima.value, maxima.cov_factor, maxima.nonsmooth
+        )
         # Mass per unit of the logarithm, which a transformed coordinate is already.
         mass = maxima.value + volume + np.where(logged, 0.0, np.log(distance))[rows]
         masses[stage, rows] = np.where(maxima.found & ~maxima.unbounded, mass, np.nan)
@@ -114,7 +117,7 @@ def _heavy_tails(
 
 
 def _log_volumes(
-    density: Density, points: Floats, values: Floats, roots: Floats, pinned: np.ndarray
+    density: Density, points: Floats, values: Floats, roots: Floats, nonsmooth: np.ndarray
 ) -> Floats:
     """The log of the space that the free coordinates fill around each conditional maximum."""
     volumes = np.zeros(len(points))
@@ -122,7 +125,7 @@ def _log_volumes(
         square = root[root.any(axis=1)][:, root.any(axis=0)]
         if square.shape[0] == square.shape[1]:
             volumes[row] = np.linalg.slogdet(square)[1]
-    if (rough := pinned.any(axis=1)).any():
+    if (rough := nonsmooth.any(axis=1)).any():
         scales = axis_scales(density.objective(), points[rough], values[rough])
-        volumes[rough] += np.where(pinned[rough], np.log(scales), 0.0).sum(axis=1)
+        volumes[rough] += np.where(nonsmooth[rough], np.log(scales), 0.0).sum(axis=1)
     return volumes

@@ -14,6 +14,7 @@ from ppmle.arguments import Seed, check_count, critical_z, settle_seed, stream
 from ppmle.errors import ModelError
 from ppmle.files import check_writable
 from ppmle.formatting import format_percent as percent
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
@@ -147,9 +148,9 @@ def _logit(predictors: Floats) -> pm.Model:
 def _measures(study: Study) -> dict[str, float]:
     """Each replicate gives one number, since its coefficients' errors are not independent."""
     status, truth = study.status.values[0], study.truth.to_numpy()
-    ran, null = status != "not_run", truth == 0
+    ran, null = status != Status.NOT_RUN, truth == 0
     estimate, se = (study.replicates[name].values[0, ran] for name in ("estimate", "se"))
-    ok, z = status[ran] == "ok", (estimate - truth) / se
+    ok, z = status[ran] == Status.OK, (estimate - truth) / se
     variance, error = mean((z[ok][:, null] ** 2).mean(axis=1))
     measured = {
         "inflation": mean(estimate[ok] @ truth / (truth @ truth)),

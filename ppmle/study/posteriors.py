@@ -47,7 +47,7 @@ def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
     for item in np.flatnonzero(modes.regular):
         one = objective.take(np.full(_NODES, item))
         values, weights = _quadrature(
-            design.density, one, modes.point[item], modes.root[item], entry
+            design.density, one, modes.point[item], modes.cov_factor[item], entry
         )
         if 1 / (weights**2).sum() >= _LEAST_NODES:
             z = (values - record["estimate"].values[item]) / record["se"].values[item]

@@ -5,6 +5,7 @@ from typing import Any
 
 from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
+from ppmle.inference.solution.status import Status
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
 from ppmle.study.setup.design import Design, Source
@@ -24,9 +25,9 @@ def quick_study(
     design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
     size = fit.density.quantities.labels.size
     # Diagnosing a wall or an edge takes hundreds of calls a replicate, whatever the size.
-    most = _MOST_REPS if fit.status == "ok" and not fit.prepared.roles.random else _LEAST_REPS
+    most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
     space = fit.density.space
-    tangled = fit.status != "ok" and not all(map(space.is_entrywise, space.labels.shapes))
+    tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
     for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
         reps = min(most, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
         if reps >= _LEAST_REPS:

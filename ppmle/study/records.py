@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 
 from ppmle.bridge.model.labels import Labels
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.study.refitting import STATUSES, Outcome
 from ppmle.study.setup.asymptotics import Limit
 from ppmle.study.setup.plan import Chunk, Plan
 
-_NOT_RUN = STATUSES.index("not_run")
+_NOT_RUN = STATUSES.index(Status.NOT_RUN)
 
 
 class Records:

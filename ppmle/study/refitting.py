@@ -6,8 +6,14 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.inference.information.scores import sandwich_roots
-from ppmle.inference.solution.constraints import Fixed, Holding, hold, own_coordinates
-from ppmle.inference.solution.estimates import Reading, read, statuses
+from ppmle.inference.solution.constraints import (
+    ConstrainedProblems,
+    Fixed,
+    constrain,
+    own_coordinates,
+)
+from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply
 from ppmle.numerics.optimise.local import maximise
@@ -15,15 +21,7 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.study.setup.design import Sample
 from ppmle.study.setup.truth import Truth
 
-STATUSES = (
-    "ok",
-    "boundary",
-    "nonregular",
-    "no_finite_maximum",
-    "not_identified",
-    "not_converged",
-    "not_run",
-)
+STATUSES = tuple(Status)
 _TEST_TOLERANCE = 5e-5  # the squared Newton decrement, which is the error in a likelihood ratio
 _MATRIX_ENTRIES = 2**20  # restricted fits run together while their Hessians fit in this
 
@@ -99,7 +97,9 @@ def refit(question: Question, sample: Sample) -> tuple[Outcome, Floats]:
     names = statuses(maxima, reading, density.parameters)
     sandwich = np.full(reading.se.shape, np.nan)
     if density.observations.inseparable is None:
-        roots = sandwich_roots(density, maxima.point, maxima.root, sample.data, sample.batched)
+        roots = sandwich_roots(
+            density, maxima.point, maxima.cov_factor, sample.data, sample.batched
+        )
         sandwich = np.linalg.norm(reading.slopes @ roots, axis=2)
         sandwich[sandwich < 1e-6 * reading.se] = np.nan  # an exact fit leaves no residual to use
     outcome = Outcome(
@@ -110,20 +110,22 @@ def refit(question: Question, sample: Sample) -> tuple[Outcome, Floats]:
         lr=lr,
         rival=np.empty((sample.count, 0, len(entries))),
     )
-    return outcome, reading.slopes[:, entries] @ maxima.root
+    return outcome, reading.slopes[:, entries] @ maxima.cov_factor
 
 
-def holding(density: Density, fixed: Fixed, objective: Objective, starts: Floats) -> Holding:
+def holding(
+    density: Density, fixed: Fixed, objective: Objective, starts: Floats
+) -> ConstrainedProblems:
     """The problems with the `fixed` values held."""
-    return hold(density, objective, starts, fixed.entries[None], fixed.values[None])
+    return constrain(density, objective, starts, fixed.entries[None], fixed.values[None])
 
 
 def _fit_and_test(
     density: Density, question: Question, objective: Objective, starts: Floats, retries: int = 2
-) -> tuple[Maxima, Reading, Floats]:
+) -> tuple[Maxima, Estimates, Floats]:
     held = holding(density, question.fixed, objective, starts)
     maxima = maximise(held.objective, held.starts, held.free)
-    reading = read(density.quantities, maxima)
+    reading = estimates_at(density.quantities, maxima)
     reading.estimate[:, question.fixed.entries] = question.fixed.values
 
     tests = question.tests
@@ -147,7 +149,7 @@ def _under_the_truth(
     question: Question,
     objective: Objective,
     maxima: Maxima,
-    reading: Reading,
+    reading: Estimates,
     tests: Indices,
 ) -> tuple[Floats, Floats]:
     """The maximum with each tested entry at its true value, and each data set's best such point."""
@@ -186,8 +188,8 @@ def _guesses(
     else:
         direction, gap = slopes[sets, entries], truth.values[entries] - estimate[sets, entries]
     with np.errstate(all="ignore"):
-        whitened = apply(maxima.root.transpose(0, 2, 1), direction)
-        shift = apply(maxima.root, whitened) * (gap / (whitened**2).sum(axis=1))[:, None]
+        whitened = apply(maxima.cov_factor.transpose(0, 2, 1), direction)
+        shift = apply(maxima.cov_factor, whitened) * (gap / (whitened**2).sum(axis=1))[:, None]
     usable = maxima.regular & np.isfinite(shift).all(axis=1) & (not truth.on_edge)
     return np.where(usable[:, None], maxima.point + shift, truth.start)
 
@@ -204,9 +206,9 @@ def _restricted(
     truth, coordinates = question.truth, question.coordinates[entries]
     if coordinates[0] >= 0:
         held = holding(density, question.fixed, objective, guesses)
-        pinned = np.eye(truth.point.size, dtype=bool)[coordinates]
-        problems, free = held.objective, held.free & ~pinned
-        starts = np.where(pinned, truth.point, held.starts)
+        nonsmooth = np.eye(truth.point.size, dtype=bool)[coordinates]
+        problems, free = held.objective, held.free & ~nonsmooth
+        starts = np.where(nonsmooth, truth.point, held.starts)
     else:
         # The first start chooses the coordinate to solve for, so it is the truth.
         values = truth.values[None]
@@ -214,7 +216,7 @@ def _restricted(
             values = density.quantities.values(truth.point[None])
         both = question.fixed.beside(entries[None, :1], values[:, entries[:1]])
         padded = objective.take(np.r_[0, np.arange(len(guesses))])
-        held = hold(density, padded, np.vstack([truth.start, guesses]), *both)
+        held = constrain(density, padded, np.vstack([truth.start, guesses]), *both)
         problems = held.objective.take(np.arange(1, len(guesses) + 1))
         starts, free = held.starts[1:], held.free[1:]
     if not free.any():
@@ -224,8 +226,12 @@ def _restricted(
 
     root = None
     if free_fits is not None and not question.fixed.entries.size:
-        root = np.where(free_fits.regular[:, None, None], free_fits.root, np.eye(starts.shape[1]))
-    tops = maximise(problems, starts, free, root=root, tolerance=_TEST_TOLERANCE, value_only=True)
+        root = np.where(
+            free_fits.regular[:, None, None], free_fits.cov_factor, np.eye(starts.shape[1])
+        )
+    tops = maximise(
+        problems, starts, free, cov_factor=root, tolerance=_TEST_TOLERANCE, value_only=True
+    )
     lost = np.flatnonzero(~tops.found & (guesses != truth.start).any(axis=1))
     if lost.size:
         anew = np.tile(truth.start, (lost.size, 1))

@@ -19,7 +19,7 @@ from ppmle.comparison.interval_choice import advise
 from ppmle.inference.intervals.signed_root import profiled_shape
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import simulated_batches
-from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import solve
 from ppmle.model_file import load_model
 
@@ -90,7 +90,7 @@ def judged(name, model, truth, reps, verdicts):
     entries, covered, approved = np.arange(len(values)), [], []
     for batch in simulated_batches(density, point, reps, rng):
         maxima = refit(solution, batch, point)
-        reading = read(density.quantities, maxima)
+        reading = estimates_at(density.quantities, maxima)
         covered.append(np.abs(reading.estimate - values) <= Z * reading.se)
         if not len(approved):
             approved = np.zeros((min(verdicts, batch.count), len(values)), bool)
@@ -125,7 +125,7 @@ def quoted(name, model, truth, count):
             cluster=None,
             monte_carlo=MonteCarlo(400, index),
         ).table
-        wald = np.abs(solution.reading.estimate[0] - values) <= Z * solution.reading.se[0]
+        wald = np.abs(solution.estimate - values) <= Z * solution.se
         hits.append([wald, (table["lower"] <= values) & (values <= table["upper"])])
     wald, ours = np.mean(hits, axis=0)
     columns = {"design": name, "parameter": density.quantities.labels.entries}

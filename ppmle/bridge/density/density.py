@@ -90,7 +90,7 @@ class Density:
         """Sentences on how far the density itself, if it is approximate, can be trusted here."""
         return ()
 
-    def scout(self, times: int = 1) -> "Density | None":
+    def subsample(self, times: int = 1) -> "Density | None":
         """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
         count = times * PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
         if not self._is_large or self.rows is None or self.rows < (2 if times == 1 else 8) * count:

@@ -48,10 +48,14 @@ class Kernel:
 
     def _compile(self, kind: str, guarded: bool) -> Mapped:
         functions: dict[str, Callable[..., jax.Array]]
-        functions = {"value": self.total, "ascent": self._ascent, "derivatives": self._derivatives}
+        functions = {
+            "value": self.total,
+            "value_and_grad": self._value_and_grad,
+            "derivatives": self._derivatives,
+        }
         return Mapped(partial(functions[kind], guarded=guarded))
 
-    def _ascent(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
+    def _value_and_grad(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
         value, gradient = jax.value_and_grad(self.total)(point, data, guarded)
         back = -jax.grad(lambda x: jnp.asarray(self._violation(x, data), float))(point)
         return jnp.concatenate([value[None], gradient, back])
@@ -104,9 +108,9 @@ class CompiledObjective(Objective):
             _, gradient[bad], hessian[bad] = rescued
         return value, gradient, (hessian + hessian.transpose(0, 2, 1)) / 2
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
         size = points.shape[1]
-        packed = self._exactly("ascent", 1 + size, points)
+        packed = self._exactly("value_and_grad", 1 + size, points)
         value, gradient = packed[:, 0], packed[:, 1 : size + 1]
         if (bad := _spoiled(packed[:, : size + 1])).size:
             gradient[bad] = differenced_gradient(self.take(bad), points[bad])

@@ -51,7 +51,7 @@ class StagedKernel(Kernel):
             found = self._found(points, data, where)
             if kind == "value":
                 return found[:, 0].copy()
-            if kind == "ascent" and not np.isfinite(found[:, 0]).any():
+            if kind == "value_and_grad" and not np.isfinite(found[:, 0]).any():
                 back = self._ways_back([points], data, **where)
                 return np.column_stack([found[:, 0], np.zeros_like(points), back])
             packed = np.array(second([found, *arguments], data, **where))
@@ -125,5 +125,5 @@ class StagedKernel(Kernel):
     def _given(self, kind: str, guarded: bool, packed: jax.Array, *arguments: Any) -> jax.Array:
         found = ravel_pytree(self._blank(arguments[-1]))[1](packed[1:])
         given = Kernel(lambda *a: self._staged_terms(*a, found), self._violation)
-        function = given._ascent if kind == "ascent" else given._derivatives
+        function = given._value_and_grad if kind == "value_and_grad" else given._derivatives
         return partial(function, guarded=guarded)(*arguments)

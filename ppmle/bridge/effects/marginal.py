@@ -59,7 +59,7 @@ class MarginalDensity(Density):
     def cautions(self, point: Floats) -> tuple[str, ...]:
         return integration_cautions(self.target, self, point)
 
-    def scout(self, times: int = 1) -> "MarginalDensity | None":
+    def subsample(self, times: int = 1) -> "MarginalDensity | None":
         """One piece of the groups."""
         if len(pieces := self._pieces) == 1 or times > 1:
             return None

@@ -25,8 +25,9 @@ from ppmle.inference.information.scores import square_root
 from ppmle.inference.intervals.limits import HigherMaximum
 from ppmle.inference.resampling.refit import interior_point, refit
 from ppmle.inference.resampling.replicates import Replicates, simulated_batches
-from ppmle.inference.solution.estimates import State, read
+from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Floats
 from ppmle.progress import progress
 
@@ -61,7 +62,7 @@ class _Problem:
     """A fit, and the same under a hypothesis."""
 
     null: Null
-    watch: bool
+    raise_if_higher: bool
 
     @property
     def full(self) -> Solution:
@@ -81,7 +82,7 @@ class _Problem:
             raise _Impossible from None
         if restricted.maxima.unbounded[0]:
             raise NotApplicable(f"The likelihood is unbounded under {self.null.text}.")
-        if self.watch and restricted.maxima.value[0] > self.full.maxima.value[0] + 1e-3:
+        if self.raise_if_higher and restricted.value > self.full.value + 1e-3:
             raise HigherMaximum(restricted.point)
         return restricted
 
@@ -93,7 +94,7 @@ class _Problem:
     def loses_parameters(self) -> bool:
         """Whether the hypothesis leaves some parameter with no effect on the likelihood."""
         lost, own = (
-            np.sum((x.reading.state[0] == State.UNDETERMINED) & x.density.parameters)
+            np.sum((x.state == State.UNDETERMINED) & x.density.parameters)
             for x in (self.restricted, self.full)
         )
         return bool(lost > own)
@@ -102,11 +103,11 @@ class _Problem:
         """Why the statistic does not follow a chi-square, if it does not."""
         if self.on_edge:
             return "the hypothesis lies on the boundary of the parameters"
-        if self.full.status not in ("ok", "not_identified"):
+        if not self.full.status.is_smooth_interior:
             return f"the fit's status is {self.full.status!r}"
         if fitted_under_null and self.loses_parameters:
             return "some parameters are not identified under the hypothesis"
-        if fitted_under_null and self.restricted.status not in ("ok", "not_identified"):
+        if fitted_under_null and not self.restricted.status.is_smooth_interior:
             return f"the fit under the hypothesis has status {self.restricted.status!r}"
         return None
 
@@ -118,19 +119,21 @@ def run_test(
     cluster: Any,
     simulate: bool | None,
     monte_carlo: MonteCarlo,
-    watch: bool,
+    raise_if_higher: bool,
 ) -> Test:
     """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
     check_choice("method", method, tuple(_NAMES))
     check_choice("simulate", simulate, (None, True, False))
     if null.solution.maxima.unbounded[0]:
         raise NotApplicable("The likelihood is unbounded, so nothing can be tested against it.")
-    if (null.solution.reading.state[0, null.entries] == State.UNDETERMINED).any() and (
-        null.solution.status == "not_identified"
+    if (null.solution.state[null.entries] == State.UNDETERMINED).any() and (
+        null.solution.status == Status.NOT_IDENTIFIED
     ):
         raise NotApplicable(f"The data do not identify {null.text}, so it cannot be tested.")
     try:
-        return _calibrated(_Problem(null, watch), method, kind, cluster, simulate, monte_carlo)
+        return _calibrated(
+            _Problem(null, raise_if_higher), method, kind, cluster, simulate, monte_carlo
+        )
     except _Impossible:
         note = "The data are impossible under the hypothesis."
         return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
@@ -178,7 +181,7 @@ def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 
     def replicated(batch: Replicates) -> Floats:
         held = refit(restricted, batch, value_only=True)
-        if problem.on_edge or problem.loses_parameters or restricted.maxima.runoff.any():
+        if problem.on_edge or problem.loses_parameters or restricted.maxima.recession.any():
             best = highest(full, batch, scattered=problem.loses_parameters)
         else:
             best = refit(full, batch, held.point, value_only=True).supremum
@@ -186,9 +189,7 @@ def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 
     penalised = isinstance(full.density, Penalised)
     notes = ("Both log-likelihoods include Firth's penalty.",) if penalised else ()
-    return _Statistic(
-        2 * max(full.maxima.value[0] - restricted.maxima.value[0], 0), replicated, notes
-    )
+    return _Statistic(2 * max(full.value - restricted.value, 0), replicated, notes)
 
 
 def highest(solution: Solution, batch: Replicates, *, scattered: bool) -> Floats:
@@ -213,13 +214,13 @@ def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(full, batch)
-        reading = read(full.density.quantities, maxima)
+        reading = estimates_at(full.quantities, maxima)
         gaps = reading.estimate[:, null.entries] - null.values
-        values = _quadratic_form(gaps, reading.slopes[:, null.entries] @ maxima.root)
+        values = _quadratic_form(gaps, reading.slopes[:, null.entries] @ maxima.cov_factor)
         # With no standard error, on the edge or at infinity, Wald's test cannot reject.
         return np.where(maxima.found, np.nan_to_num(values), np.nan)
 
-    gap = full.reading.estimate[:, null.entries] - null.values
+    gap = full.estimates.estimate[:, null.entries] - null.values
     value = _checked(_quadratic_form(gap, factor[None])[0], found.description)
     plain = kind == "observed" and not isinstance(full.density, Penalised)
     if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
@@ -231,17 +232,17 @@ def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     full, null, density = problem.full, problem.null, problem.full.density
     settle_kind(kind, cluster)
-    if problem.on_edge or problem.restricted.status not in ("ok", "not_identified"):
+    if problem.on_edge or not problem.restricted.status.is_smooth_interior:
         raise NotApplicable(
             f"The likelihood has no regular derivatives under {null.text}, as on a boundary or at "
             "a jump, so there is no score test. Use method='lr'."
         )
     restricted, point = problem.restricted, problem.restricted.point
-    smooth = full.status in ("ok", "not_identified")
+    smooth = full.status.is_smooth_interior
     basis = regular_basis(full) if smooth else np.eye(point.size)[:, full.free]
-    basis = full.hold(density.objective(), point[None]).objective.tangent(point[None], basis[None])[
-        0
-    ]
+    basis = full.constrain(density.objective(), point[None]).objective.tangent(
+        point[None], basis[None]
+    )[0]
     exact = kind == "observed" or find_blocks(density, point) is not None
     default = "expected" if exact else "observed"
     kind = settle_kind(kind, cluster, default)
@@ -259,9 +260,13 @@ def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(restricted, batch)
-        return np.where(maxima.found, statistics(batch.objective.ascent(maxima.point)[1]), np.nan)
+        return np.where(
+            maxima.found, statistics(batch.objective.value_and_grad(maxima.point)[1]), np.nan
+        )
 
-    value = _checked(statistics(density.objective().ascent(point[None])[1])[0], found.description)
+    value = _checked(
+        statistics(density.objective().value_and_grad(point[None])[1])[0], found.description
+    )
     notes = (f"Information: {found.description}.",)
     return _Statistic(value, None if kind == "sandwich" else replicated, notes)
 

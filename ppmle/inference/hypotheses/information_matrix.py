@@ -11,6 +11,7 @@ from ppmle.inference.information.scores import Units, score_products
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 
 
@@ -22,24 +23,26 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
     """
     density = solution.density
     Units.of(density, "The information-matrix test")
-    if solution.status not in ("ok", "not_identified") or isinstance(density, Penalised):
-        seen = "is penalised" if solution.status == "ok" else f"has status {solution.status!r}"
+    if not solution.status.is_smooth_interior or isinstance(density, Penalised):
+        seen = "is penalised" if solution.status == Status.OK else f"has status {solution.status!r}"
         raise NotApplicable(
             f"The information-matrix test needs a regular MLE, and this fit {seen}."
         )
-    rank = int(solution.root.any(axis=0).sum())
+    rank = int(solution.cov_factor.any(axis=0).sum())
 
     def ratios(products: Floats) -> np.ndarray:
         return np.linalg.eigvalsh(np.nan_to_num(products))[:, ::-1][:, :rank]
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(solution, batch)
-        alike = maxima.found & (maxima.root.any(axis=1).sum(axis=1) == rank)
-        roots = np.where((alike & ~maxima.runoff.any(axis=1))[:, None, None], maxima.root, np.nan)
+        alike = maxima.found & (maxima.cov_factor.any(axis=1).sum(axis=1) == rank)
+        roots = np.where(
+            (alike & ~maxima.recession.any(axis=1))[:, None, None], maxima.cov_factor, np.nan
+        )
         products = score_products(density, maxima.point, roots, batch.data, batch.batched)
         return np.where(np.isfinite(products).all(axis=(1, 2)), _size(ratios(products)), np.nan)
 
-    own = ratios(score_products(density, solution.maxima.point, solution.maxima.root))
+    own = ratios(score_products(density, solution.maxima.point, solution.maxima.cov_factor))
     if not rank or own.max() < 1e-8:
         raise NotApplicable(
             "Every observation's score is zero, because the model fits each one exactly. The "

@@ -43,7 +43,7 @@ class Null:
             )
         null = cls(solution, entries[kept], values[kept], text)
         point, reached = null.meet(start, null.values)
-        found = solution.density.quantities.values(point[None])[0, entries]
+        found = solution.quantities.values(point[None])[0, entries]
         if not reached or not np.allclose(found, values, rtol=1e-6, atol=1e-8):
             raise ModelError(
                 f"No parameter values were found that meet the hypothesis {text}: it lies outside "
@@ -61,7 +61,7 @@ class Null:
         """A point near `start` that gives the entries these values, and whether it does."""
         objective = self.solution.density.objective()
         with np.errstate(all="ignore"):
-            held = self.solution.hold(objective, start[None], self.entries[None], values[None])
+            held = self.solution.constrain(objective, start[None], self.entries[None], values[None])
         return held.starts[0], bool(held.reached[0])
 
     @cached_property
@@ -80,14 +80,16 @@ class Null:
     def rules_out_the_data(self) -> bool:
         """Whether the profile falls without limit on the way to the edge."""
         values = np.array([self._inside(share) for share in (1e-5, 1e-7, 1e-9)])
-        drops = profile_at(self.solution, np.tile(self.entries, (3, 1)), values, watch=False)
+        drops = profile_at(
+            self.solution, np.tile(self.entries, (3, 1)), values, raise_if_higher=False
+        )
         with np.errstate(invalid="ignore"):
             first, second = np.diff(drops)
         return bool(second > max(1, first / 2))
 
     def _inside(self, share: float) -> Floats:
         """No point reaches an edge, so a value there is held this share of the way back."""
-        typical = self.solution.density.quantities.values(generic_point(self.solution)[None])
+        typical = self.solution.quantities.values(generic_point(self.solution)[None])
         return self.values + share * self.inward * np.abs(typical[0, self.entries] - self.values)
 
     def _height(self, start: Floats, values: Floats) -> float:
@@ -101,7 +103,7 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
     if isinstance(hypothesis, Mapping) and hypothesis:
         solution = _covering(solution, [getattr(key, "name", key) for key in hypothesis])
         given = Fixed.parse(solution.density, hypothesis, "hypothesis")
-        names = solution.density.quantities.labels.entries
+        names = solution.labels.entries
         pairs = zip(given.entries, given.values, strict=True)
         return (
             solution,
@@ -125,7 +127,7 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
                 "in 'beta[1] = beta[2]'; or a function of the parameters that is zero under it."
             )
         solution = _covering(solution, texts)
-        parts = [Expression(x, solution.density.quantities.labels, "hypothesis") for x in texts]
+        parts = [Expression(x, solution.labels, "hypothesis") for x in texts]
         formula, count = _stacked(parts), sum(part.size for part in parts)
         pairs_ = zip(texts, parts, strict=True)
         text = listed(x if part.is_equation else f"{x} = 0" for x, part in pairs_)
@@ -133,7 +135,7 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
         if len(plain) == len(parts):
             values = np.concatenate([np.full(len(entries), x) for entries, x in plain])
             return solution, np.concatenate([entries for entries, _ in plain]), values, text
-    first = solution.density.quantities.labels.size
+    first = solution.labels.size
     names = [f"restriction {i + 1} of the hypothesis" for i in range(count)]
     return with_formula(solution, names, formula), first + np.arange(count), np.zeros(count), text
 
@@ -144,7 +146,7 @@ def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solu
         raise ModelError(f"derive takes a dict such as {{'ratio': 'a / b'}}, not {expressions!r}.")
     for name, text in expressions.items():
         solution = _covering(solution, [text])
-        labels = solution.density.quantities.labels
+        labels = solution.labels
         if (
             name in labels.shapes
             or name in labels.coords
@@ -179,13 +181,13 @@ def _stacked(parts: Sequence[Expression]) -> Formula:
 
 
 def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Formula, int]:
-    labels: Labels = solution.density.quantities.labels
+    labels: Labels = solution.labels
 
     def one(quantities: np.ndarray) -> np.ndarray:
         return np.ravel(np.asarray(function(labels.split(quantities))))
 
     try:
-        example = one(solution.density.quantities.values(solution.maxima.point)[0])
+        example = one(solution.quantities.values(solution.maxima.point)[0])
     except KeyError as error:
         raise ModelError(
             f"The hypothesis asked for {error}, and is given {listed(labels.shapes)}: a dict with "
@@ -206,8 +208,8 @@ def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Fo
 
 def _independent(solution: Solution, point: Floats, entries: Indices) -> list[int]:
     """The restrictions that do not follow from earlier ones, as a zero-sum array's last does."""
-    slopes = solution.density.quantities.slopes(point[None])[1][0]
-    se = np.linalg.norm(solution.root, axis=1)
+    slopes = solution.quantities.slopes(point[None])[1][0]
+    se = np.linalg.norm(solution.cov_factor, axis=1)
     scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
 
     def free_of_each_other(chosen: list[int]) -> bool:

@@ -19,8 +19,9 @@ from ppmle.inference.information.scores import (
     unit_scores,
 )
 from ppmle.inference.resampling.refit import has_jump
-from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.shor import axis_scales
 
@@ -48,14 +49,14 @@ class Covariance:
 
     def factor(self, solution: Solution) -> Floats:
         """For each quantity a row, whose products are the covariances. NaN where there is none."""
-        slopes = solution.reading.slopes[0]
+        slopes = solution.slopes
         if self.spans_kinks:
-            smooth = np.zeros_like(solution.maxima.pinned)
-            maxima = replace(solution.maxima, pinned=smooth, entangled=smooth)
-            slopes = np.where(slopes == 0, 0.0, read(solution.density.quantities, maxima).slopes[0])
+            smooth = np.zeros_like(solution.maxima.nonsmooth)
+            maxima = replace(solution.maxima, nonsmooth=smooth, nonregular_se=smooth)
+            slopes = np.where(slopes == 0, 0.0, estimates_at(solution.quantities, maxima).slopes[0])
         factor = slopes @ self.root
         # Scores that are all zero, as for a mean with one observation, say nothing of its spread.
-        factor[np.linalg.norm(factor, axis=1) < 1e-5 * solution.reading.se[0]] = np.nan
+        factor[np.linalg.norm(factor, axis=1) < 1e-5 * solution.se] = np.nan
         return factor
 
     def errors(self, solution: Solution) -> Floats:
@@ -80,12 +81,12 @@ def covariance(solution: Solution, kind: str, cluster: Any = None) -> Covariance
     """Along the directions in which the maximum is regular."""
     density, point = solution.density, solution.point
     if kind == "observed" and not isinstance(density, Penalised):
-        return Covariance(solution.root, "observed information")
+        return Covariance(solution.cov_factor, "observed information")
     basis = regular_basis(solution)
     # A kink has no curvature, but the score still has a variance.
-    kinked = kind in ("expected", "opg") and solution.status == "nonregular"
+    kinked = kind in ("expected", "opg") and solution.status == Status.NONREGULAR
     if kinked := kinked and not has_jump(solution):
-        held = solution.hold(density.objective(), point[None])
+        held = solution.constrain(density.objective(), point[None])
         scales = axis_scales(held.objective, point[None], solution.maxima.value)[0]
         basis = held.objective.tangent(point[None], np.diag(scales)[None])[0][:, solution.free]
     if not basis.shape[1] or solution.maxima.unbounded[0]:
@@ -108,7 +109,7 @@ def covariance(solution: Solution, kind: str, cluster: Any = None) -> Covariance
 
 def regular_basis(solution: Solution) -> Floats:
     """Directions of one standard error each, leaving out those that are held or irregular."""
-    return solution.root[:, solution.root.any(axis=0)]
+    return solution.cov_factor[:, solution.cov_factor.any(axis=0)]
 
 
 def information(density: Density, point: Floats, basis: Floats, kind: str) -> Information:

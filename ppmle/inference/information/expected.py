@@ -304,7 +304,7 @@ def _simulated_loglik(density: Density, point: Floats, others: Floats, relative:
     """Differences from `point` lose most of their noise once the score is regressed out."""
     heights, gradients = [], []
     for batch in simulated_batches(density, point, _REPS, np.random.default_rng(0)):
-        own, gradient = batch.objective.ascent(np.tile(point, (batch.count, 1)))
+        own, gradient = batch.objective.value_and_grad(np.tile(point, (batch.count, 1)))
         values = np.array([batch.objective.value(np.tile(x, (batch.count, 1))) for x in others])
         heights.append((values - own if relative else values).T)
         gradients.append(gradient)

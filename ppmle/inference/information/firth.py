@@ -38,7 +38,7 @@ class Penalised(Density):
     @classmethod
     def of(cls, density: Density, start: Floats) -> "Penalised":
         """Refuses a model whose information cannot be differentiated exactly."""
-        density.objective().ascent(start[None])  # finds out whether it is differentiable
+        density.objective().value_and_grad(start[None])  # finds out whether it is differentiable
         plain = type(density) is Density and density.kernel.differentiable
         blocks = find_blocks(density, start) if plain else None
         if blocks is None or len(blocks) != len(density.data.responses):
@@ -72,7 +72,7 @@ class Penalised(Density):
             penalty = replace(penalty, weights=data.weights, items=np.arange(count))
         return _Sum(self.unpenalised.replicates(count, data, batched), penalty)
 
-    def scout(self, times: int = 1) -> None:
+    def subsample(self, times: int = 1) -> None:
         return None
 
     def cautions(self, point: Floats) -> tuple[str, ...]:
@@ -133,8 +133,8 @@ class _Sum(Objective):
     def value(self, points: Floats) -> Floats:
         return self.first.value(points) + self.second.value(points)
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
-        a, b = self.first.ascent(points), self.second.ascent(points)
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
+        a, b = self.first.value_and_grad(points), self.second.value_and_grad(points)
         return a[0] + b[0], a[1] + b[1]
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
@@ -162,9 +162,9 @@ class _Penalty(Objective):
     def value(self, points: Floats) -> Floats:
         return self._each(points, [()], lambda f, i: [f.value(points[i])])[0]
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
         value, gradient = self._each(
-            points, [(), points.shape[1:]], lambda f, i: f.ascent(points[i])
+            points, [(), points.shape[1:]], lambda f, i: f.value_and_grad(points[i])
         )
         return value, gradient
 

@@ -13,8 +13,9 @@ from ppmle.inference.intervals.profile import profile_cutoffs
 from ppmle.inference.intervals.signed_root import Shape
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import simulated_batches
-from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats, Indices
 
 SIMULATED = ("coverage_wald", "coverage_profile", "without_wald")  # shares of all the data sets
@@ -41,7 +42,7 @@ def calibrated_limits(
     Both start from the adjustment for the other parameters. For the first few entries, the cutoff
     is then raised as far as data simulated from the fit show that it must be.
     """
-    z, regular = critical_z(ci_prob), solution.status == "ok"
+    z, regular = critical_z(ci_prob), solution.status == Status.OK
     shift = np.where(regular & (np.abs(shape.shift) > _LEAST_SHIFT), shape.shift, 0.0)
     at_jumps = enough_for_a_cutoff(monte_carlo, ci_prob)
     reach = np.sqrt(profile_cutoffs(solution, entries[:, None], ci_prob, at_jumps))
@@ -72,9 +73,11 @@ def calibrated_limits(
 def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Floats) -> Floats:
     """A large bias can put both limits on one side of the estimate."""
     if np.array_equal(low, -high, equal_nan=True):
-        return profile_limits(solution, entries, high**2, watch=False).T
+        return profile_limits(solution, entries, high**2, raise_if_higher=False).T
     roots = np.concatenate([low, high])
-    both = profile_limits(solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4), watch=False)
+    both = profile_limits(
+        solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4), raise_if_higher=False
+    )
     return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
 
 
@@ -85,7 +88,7 @@ def _simulate(
 
     That is NaN where a data set gives no Wald interval.
     """
-    density, point, truth = solution.density, solution.point, solution.reading.estimate[0]
+    density, point, truth = solution.density, solution.point, solution.estimate
     roots, wald = [], []
     for batch in simulated_batches(density, point, reps, rng):
         best = refit(solution, batch)
@@ -93,7 +96,7 @@ def _simulate(
             refit(solution, batch, point, one, truth[one], value_only=True).supremum
             for one in entries[:, None, None]
         ]
-        reading = read(density.quantities, best)
+        reading = estimates_at(density.quantities, best)
         errors = (truth - reading.estimate)[:, entries]
         sizes = np.sqrt(2 * np.maximum(best.supremum - held, 0))
         roots.append(np.where(np.isnan(sizes), np.inf, np.copysign(sizes, errors.T)))

@@ -15,9 +15,10 @@ from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.scores import Units, cluster_codes, cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import at_jump, constant, refit
 from ppmle.inference.resampling.replicates import Replicates, resampled_batches, simulated_batches
-from ppmle.inference.solution.estimates import State, read, statuses
+from ppmle.inference.solution.estimates import estimates_at, statuses
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State, Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.progress import progress
@@ -39,7 +40,7 @@ class Bootstrap:
     @property
     def estimates(self) -> xr.Dataset:
         """The replicates, along a dimension `rep`."""
-        return self.solution.density.quantities.labels.dataset(self.values.copy(), ["rep"])
+        return self.solution.labels.dataset(self.values.copy(), ["rep"])
 
     @property
     def statuses(self) -> dict[str, int]:
@@ -53,7 +54,7 @@ class Bootstrap:
 
     def se(self) -> xr.Dataset:
         """The replicates' standard deviation: infinite if any replicate is."""
-        return self.solution.density.quantities.labels.dataset(self.moments()[1])
+        return self.solution.labels.dataset(self.moments()[1])
 
     def interval(
         self,
@@ -75,7 +76,7 @@ class Bootstrap:
     ) -> pd.DataFrame:
         """A row for each entry: estimate, bias, standard error and limits."""
         entries = find_entries(self.solution, var_names)
-        estimate = self.solution.reading.estimate[0, entries]
+        estimate = self.solution.estimate[entries]
         mean, sd = (x[entries] for x in self.moments())
         lower, upper = self.limits(entries, method, ci_prob).T
         columns = {"estimate": estimate, "bias": mean - estimate, "se": sd}
@@ -86,7 +87,7 @@ class Bootstrap:
     def limits(self, entries: Indices, method: str | None, ci_prob: float) -> Floats:
         """The two limits of each entry, or NaN where the bootstrap gives none."""
         check_choice("method", method, METHODS)
-        z, reading = critical_z(ci_prob) * np.array([-1.0, 1.0]), self.solution.reading
+        z, reading = critical_z(ci_prob) * np.array([-1.0, 1.0]), self.solution.estimates
         if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
             raise NotApplicable(
                 f"{len(self.values)} replicates are too few for ci_prob={ci_prob}. Use at least "
@@ -122,10 +123,10 @@ class Bootstrap:
     @cached_property
     def _valid(self) -> Flags:
         """Replicates that cannot differ, though the likelihood is curved, measure nothing."""
-        reading = self.solution.reading
+        reading = self.solution.estimates
         with np.errstate(invalid="ignore"):
             spread = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
-        return (reading.state[0] <= State.ROUGH) & (
+        return (reading.state[0] <= State.NONSMOOTH) & (
             ~(spread < 1e-4 * reading.se[0]) | constant(self.solution)
         )
 
@@ -181,13 +182,13 @@ def bootstrap(
     with progress("Bootstrapping", reps, monte_carlo.progressbar) as advance:
         for batch in batches:
             maxima = refit(solution, batch)
-            reading = read(density.quantities, maxima)
+            reading = estimates_at(density.quantities, maxima)
             reading.estimate[:, solution.fixed.entries] = solution.fixed.values
             values.append(reading.estimate)
             outcomes.append(statuses(maxima, reading, density.parameters))
             if kind == "parametric":
                 at_fit = np.tile(solution.point, (batch.count, 1))
-                scores.append(batch.objective.ascent(at_fit)[1] @ solution.root)
+                scores.append(batch.objective.value_and_grad(at_fit)[1] @ solution.cov_factor)
             advance(batch.count)
     result = Bootstrap(
         kind=kind,
@@ -213,12 +214,12 @@ def _can_simulate(solution: Solution) -> bool:
 def _check_consistent(solution: Solution, kind: str, cluster: Any, jumps: Flags) -> None:
     if kind == "parametric" and cluster is not None:
         raise ModelError("cluster needs kind='case': the model itself draws no clusters.")
-    if solution.status == "no_finite_maximum":
+    if solution.status == Status.NO_FINITE_MAXIMUM:
         raise NotApplicable(
             "The fit has no finite maximum, and its replicates would have none either. Use the "
             "profile interval, or bootstrap a fit with penalty='firth'."
         )
-    on_edge = solution.reading.state[0] == State.EDGE
+    on_edge = solution.state == State.BOUNDARY
     culprits = np.flatnonzero((jumps | on_edge) & solution.density.parameters)
     if kind == "case" and culprits.size:
         where = "at a jump of the likelihood" if jumps.any() else "on the boundary"
@@ -239,15 +240,15 @@ def _acceleration(solution: Solution, scores: Floats | None, codes: Indices | No
         weights, scale = np.ones(len(scores)), np.sqrt(len(scores))
     else:
         weights, scale = Units.of(density).weights(density), 1.0
-        scores = unit_scores(density, solution.point, solution.root)
+        scores = unit_scores(density, solution.point, solution.cov_factor)
         if codes is not None:
             scores = cluster_totals(scores, weights, codes)
             weights = np.ones(len(scores))
     scores = scores - weights @ scores / weights.sum()
-    acceleration = np.zeros(solution.reading.se.shape[1])
+    acceleration = np.zeros(solution.estimates.se.shape[1])
     with np.errstate(all="ignore"):
-        for entry in np.flatnonzero(solution.reading.se[0] > 0):
-            influence = scores @ (solution.reading.slopes[0, entry] @ solution.root)
+        for entry in np.flatnonzero(solution.se > 0):
+            influence = scores @ (solution.slopes[entry] @ solution.cov_factor)
             acceleration[entry] = weights @ influence**3 / (weights @ influence**2) ** 1.5
     return np.nan_to_num(acceleration * scale / 6)
 

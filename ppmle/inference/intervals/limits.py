@@ -24,21 +24,25 @@ class HigherMaximum(Exception):
 
 
 def profile_drops(
-    solution: Solution, entries: Indices, values: Floats, guesses: list[Floats], watch: bool = True
+    solution: Solution,
+    entries: Indices,
+    values: Floats,
+    guesses: list[Floats],
+    raise_if_higher: bool = True,
 ) -> tuple[Floats, Floats]:
     """Twice the loss in log-likelihood with `entries[i]` held at `values[i]`, and the maximisers.
 
     A search starts from the first of its `guesses` that serves. An impossible value loses
     infinitely much, and a search that fails gives NaN. With `watch`, a gain raises `HigherMaximum`.
     """
-    top, count = solution.maxima.value[0], len(entries)
+    top, count = solution.value, len(entries)
     heights, points = np.full(count, -np.inf), np.array(guesses[0])
     found, pending = np.zeros(count, bool), np.arange(count)
     # Holding a function of several coordinates, such as a ratio, can cut the space in two.
     bent = (own_coordinates(solution.density)[entries] < 0).any(axis=1)
     guesses = [*guesses, np.tile(generic_point(solution), (count, 1))]
     for attempt, starts in enumerate(guesses):
-        if attempt and solution.maxima.runoff.any() and attempt == len(guesses) - 1:
+        if attempt and solution.maxima.recession.any() and attempt == len(guesses) - 1:
             pending = np.arange(count)  # a search that starts at a limit may not find its way back
         if not pending.size:
             continue
@@ -49,7 +53,7 @@ def profile_drops(
         heights[items], points[items], found[items] = height[better], point[better], done[better]
         pending = pending[~found[pending] | (bent[pending] & (attempt == 0))]
     drops = 2 * (top - heights)
-    if watch and (rises := found & (drops < -1e-3)).any():
+    if raise_if_higher and (rises := found & (drops < -1e-3)).any():
         raise HigherMaximum(points[np.where(rises, drops, 0).argmin()])
     return np.where(found | (drops == np.inf), np.maximum(drops, 0), np.nan), points
 
@@ -59,10 +63,10 @@ def _climb(
 ) -> tuple[Floats, Floats, Flags]:
     """Each restricted maximum's height and place, and whether it is a proper one."""
     try:
-        held = solution.hold(solution.density.objective(), starts, entries, values)
+        held = solution.constrain(solution.density.objective(), starts, entries, values)
     except ModelError:  # a quantity is stationary at its start, unless it cannot be held at all
         starts = starts + generic_point(solution) - interior_point(solution)
-        held = solution.hold(solution.density.objective(), starts, entries, values)
+        held = solution.constrain(solution.density.objective(), starts, entries, values)
     heights, points = np.full(len(starts), -np.inf), np.array(starts)
     found = np.zeros(len(starts), bool)
     if (items := np.flatnonzero(held.reached)).size:
@@ -70,7 +74,7 @@ def _climb(
             held.objective.take(items),
             held.starts[items],
             held.free[items],
-            root=solution.warm_root,
+            cov_factor=solution.warm_cov_factor,
             tolerance=1e-6,  # the last step is taken without being checked, and leaves far less
             value_only=True,
         )
@@ -98,11 +102,11 @@ class _Sides(Batch):
 
 
 def _sides(solution: Solution, entries: Indices, signs: Floats) -> _Sides:
-    quantities = solution.density.quantities
+    quantities = solution.quantities
     values, slopes = (x[0, entries] for x in quantities.slopes(solution.maxima.point))
-    se = solution.reading.se[0, entries]
+    se = solution.se[entries]
     regular = se > 0
-    column = slopes @ solution.root @ solution.root.T
+    column = slopes @ solution.cov_factor @ solution.cov_factor.T
     path = np.where(regular[:, None], column / se[:, None] ** 2, 0.0)
 
     # Pushing the coordinates far along the gradient finds the end of the support, if it has one.
@@ -120,7 +124,7 @@ def _sides(solution: Solution, entries: Indices, signs: Floats) -> _Sides:
     if (doubtful := np.flatnonzero(bounded & unsure)).size:
         beyond = farther + signs * 1e-3 * (np.abs(farther - values) + unit)
         starts = np.tile(generic_point(solution), (doubtful.size, 1))
-        held = solution.hold(
+        held = solution.constrain(
             solution.density.objective(), starts, entries[doubtful, None], beyond[doubtful, None]
         )
         bounded[doubtful] = ~held.reached
@@ -133,7 +137,7 @@ def profile_limits(
     cutoffs: Floats | float,
     *,
     tolerance: float = 1e-6,
-    watch: bool = True,
+    raise_if_higher: bool = True,
 ) -> Floats:
     """For each entry, the two values at which the likelihood-ratio statistic reaches its cutoff.
 
@@ -142,7 +146,7 @@ def profile_limits(
     with np.errstate(all="ignore"):
         goal = np.sqrt(np.repeat(np.broadcast_to(cutoffs, len(entries)), 2))
         entries, signs = np.repeat(entries, 2), np.tile([-1.0, 1.0], len(entries))
-        estimate, still = solution.reading.estimate[0, entries], constant(solution)[entries]
+        estimate, still = solution.estimate[entries], constant(solution)[entries]
         limits = np.where(still, estimate, np.nan)
         items = np.flatnonzero(~still & (goal > 0) & ~solution.maxima.unbounded[0])
         limits[items] = contour_limits(
@@ -152,7 +156,9 @@ def profile_limits(
             sides = _sides(solution, entries[items], signs[items])
             at_end = estimate[items] == sides.bound
             limits[items[at_end]], items = sides.bound[at_end], items[~at_end]
-            limits[items] = _cross(solution, sides[~at_end], goal[items], tolerance, watch)
+            limits[items] = _cross(
+                solution, sides[~at_end], goal[items], tolerance, raise_if_higher
+            )
     return limits.reshape(-1, 2)
 
 
@@ -195,7 +201,7 @@ class _Bracket(Batch):
 
 
 def _cross(
-    solution: Solution, sides: _Sides, goal: Floats, tolerance: float, watch: bool
+    solution: Solution, sides: _Sides, goal: Floats, tolerance: float, raise_if_higher: bool
 ) -> Floats:
     """Secant steps on the signed root, which is nearly straight, kept inside a bracket."""
     count = len(sides)
@@ -225,7 +231,7 @@ def _cross(
         if attempt > 3:  # by now the path is a poor guide, and could lead to another peak
             guesses.reverse()
         drops, points = profile_drops(
-            solution, sides.entries[:, None], value[:, None], guesses, watch
+            solution, sides.entries[:, None], value[:, None], guesses, raise_if_higher
         )
         root, before = np.sqrt(drops), np.abs(state.last_root - goal)
         inside = root < goal
@@ -255,34 +261,40 @@ def beyond_a_pole(solution: Solution, entries: Indices, limits: Floats, cutoffs:
     They do for a ratio whose denominator may have either sign.
     """
     result = np.zeros(len(entries), bool)
-    regular = solution.reading.se[0, entries] > 0
+    regular = solution.se[entries] > 0
     for i in np.flatnonzero((np.isinf(limits).sum(axis=1) == 1) & regular):
-        along = solution.reading.slopes[0, entries[i]] @ solution.root
+        along = solution.slopes[entries[i]] @ solution.cov_factor
         steps = np.linspace(-2, 2, 161)[:, None] * np.sqrt(cutoffs[i])
-        points = solution.point + steps * (solution.root @ along) / np.linalg.norm(along)
-        held = solution.hold(solution.density.objective(), points)
-        likely = (
-            2 * (solution.maxima.value[0] - held.objective.value(held.starts)) < 0.999 * cutoffs[i]
-        )
-        values = solution.density.quantities.values(held.starts)[:, entries[i]]
+        points = solution.point + steps * (solution.cov_factor @ along) / np.linalg.norm(along)
+        held = solution.constrain(solution.density.objective(), points)
+        likely = 2 * (solution.value - held.objective.value(held.starts)) < 0.999 * cutoffs[i]
+        values = solution.quantities.values(held.starts)[:, entries[i]]
         result[i] = (likely & ((values < limits[i, 0]) | (values > limits[i, 1]))).any()
     return result
 
 
 def profile_grid(
-    solution: Solution, entries: Indices, points: int, reach: Floats, watch: bool = True
+    solution: Solution, entries: Indices, points: int, reach: Floats, raise_if_higher: bool = True
 ) -> Floats:
     """For each entry, values that span its profile out to a signed root of `reach`."""
-    estimates = solution.reading.estimate[0, entries]
-    ends = profile_limits(solution, entries, reach**2, tolerance=1e-2, watch=watch)
+    estimates = solution.estimate[entries]
+    ends = profile_limits(
+        solution, entries, reach**2, tolerance=1e-2, raise_if_higher=raise_if_higher
+    )
     if (unended := np.flatnonzero(~np.isfinite(ends).all(axis=1))).size:
         near = np.hstack(
             [
-                profile_limits(solution, entries[unended], cutoff, tolerance=1e-2, watch=watch)
+                profile_limits(
+                    solution,
+                    entries[unended],
+                    cutoff,
+                    tolerance=1e-2,
+                    raise_if_higher=raise_if_higher,
+                )
                 for cutoff in (0.25, reach[unended] ** 2 / 2)
             ]
         )
-        here = solution.density.quantities.values(solution.maxima.point)[0, entries[unended]]
+        here = solution.quantities.values(solution.maxima.point)[0, entries[unended]]
         for i, inner, value in zip(unended, near, here, strict=True):
             ends[i] = _finite_ends(ends[i], inner, estimates[i], value)
     return np.array([_spaced(*pair, points) for pair in zip(ends, estimates, strict=True)])
@@ -303,48 +315,55 @@ def _spaced(ends: Floats, estimate: float, points: int) -> Floats:
     return np.interp(np.arange(points), [0, points // 2, points - 1], [ends[0], estimate, ends[1]])
 
 
-def profile_at(solution: Solution, entries: Indices, values: Floats, watch: bool = True) -> Floats:
+def profile_at(
+    solution: Solution, entries: Indices, values: Floats, raise_if_higher: bool = True
+) -> Floats:
     """The likelihood-ratio statistic with `entries[i]` held at `values[i]`, for any such rows."""
-    return _profile_from_fit(solution, entries, values, watch)[0]
+    return _profile_from_fit(solution, entries, values, raise_if_higher)[0]
 
 
 def region_grid(
-    solution: Solution, entries: Indices, points: int, reach: float, watch: bool = True
+    solution: Solution, entries: Indices, points: int, reach: float, raise_if_higher: bool = True
 ) -> tuple[Floats, Floats]:
     """Values of two entries that cover their region: a column of the second for each of the first.
 
     Each column lies across the ridge, which a rectangular grid would step over if it is narrow.
     """
-    x, y = profile_grid(solution, entries, points, np.full(2, reach), watch)
+    x, y = profile_grid(solution, entries, points, np.full(2, reach), raise_if_higher)
     low, high = np.full(points, y[0]), np.full(points, y[-1])
-    a, b = solution.reading.slopes[0, entries] @ solution.root
+    a, b = solution.slopes[entries] @ solution.cov_factor
     with np.errstate(all="ignore"):
         across = reach * np.linalg.norm(b - a * (a @ b) / (a @ a))
     if 0 < across < (y[-1] - y[0]) / 4:
-        ridge = _profile_from_fit(solution, np.full((points, 1), entries[0]), x[:, None], watch)[1]
-        centre = np.clip(solution.density.quantities.values(ridge)[:, entries[1]], y[0], y[-1])
+        ridge = _profile_from_fit(
+            solution, np.full((points, 1), entries[0]), x[:, None], raise_if_higher
+        )[1]
+        centre = np.clip(solution.quantities.values(ridge)[:, entries[1]], y[0], y[-1])
         while True:
             low, high = np.maximum(centre - across, y[0]), np.minimum(centre + across, y[-1])
             rim = np.column_stack([np.tile(x, 2), np.r_[low, high]])
             rim = rim[(rim[:, 1] > y[0]) & (rim[:, 1] < y[-1])]
             held, across = np.tile(entries, (len(rim), 1)), 1.5 * across
-            if not len(rim) or not (profile_at(solution, held, rim, watch) < 0.8 * reach**2).any():
+            if (
+                not len(rim)
+                or not (profile_at(solution, held, rim, raise_if_higher) < 0.8 * reach**2).any()
+            ):
                 break
     return np.tile(x, (points, 1)), np.linspace(low, high, points)
 
 
 def _profile_from_fit(
-    solution: Solution, entries: Indices, values: Floats, watch: bool
+    solution: Solution, entries: Indices, values: Floats, raise_if_higher: bool
 ) -> tuple[Floats, Floats]:
-    quantities = solution.density.quantities
+    quantities = solution.quantities
     origin, slopes = (x[0, entries] for x in quantities.slopes(solution.maxima.point))
     at_fit = np.tile(solution.point, (len(entries), 1))
     with np.errstate(all="ignore"):
         gaps = (values - origin)[:, :, None]
-        moves = np.linalg.pinv(np.nan_to_num(slopes @ solution.root)) @ gaps
+        moves = np.linalg.pinv(np.nan_to_num(slopes @ solution.cov_factor)) @ gaps
         # A step of very many standard errors shows only that the line is no guide there.
         moves *= np.minimum(1, 6 / np.linalg.norm(moves, axis=1, keepdims=True))
-        guesses = [at_fit + np.nan_to_num(solution.root @ moves)[:, :, 0], at_fit]
-        drops, points = profile_drops(solution, entries, values, guesses, watch)
-    drops[(values == solution.reading.estimate[0, entries]).all(axis=1)] = 0.0
+        guesses = [at_fit + np.nan_to_num(solution.cov_factor @ moves)[:, :, 0], at_fit]
+        drops, points = profile_drops(solution, entries, values, guesses, raise_if_higher)
+    drops[(values == solution.estimate[entries]).all(axis=1)] = 0.0
     return drops, points

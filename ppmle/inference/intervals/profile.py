@@ -57,7 +57,7 @@ class Profile:
     @property
     def loglik(self) -> Floats:
         """The function that the fit maximised, with any penalty or prior."""
-        return self.fit.solution.maxima.value[0] - self.statistic / 2
+        return self.fit.solution.value - self.statistic / 2
 
     def to_frame(self) -> pd.DataFrame:
         names = ("loglik", "statistic", "signed_root", "wald_root")
@@ -120,7 +120,7 @@ def profile_cutoffs(
     # At the edge of a prior's support it is lower, but the truth may well lie inside.
     cutoffs[jumps] = np.maximum(simulated, cutoffs[jumps])
     if np.isnan(cutoffs).any():
-        names = solution.density.quantities.labels.entries
+        names = solution.labels.entries
         lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
         warn(
             f"No profile interval is given for {lost}: the likelihood jumps there, so its "
@@ -145,7 +145,7 @@ def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", 
     else:
         result = work(fit, False)
     if fit is not first:
-        gain = fit.solution.maxima.value[0] - first.solution.maxima.value[0]
+        gain = fit.solution.value - first.solution.value
         warn(
             f"Profiling found a maximum that is higher by {gain:.3g} on the log scale, so the fit "
             "was restarted there and this answer is the new fit's. Use that fit from now on: it "
@@ -160,36 +160,43 @@ def _restarted(solution: Solution, point: Floats) -> Solution | None:
     except PpmleError:
         return None
     top = better.maxima
-    if top.unbounded[0] or not top.value[0] > solution.maxima.value[0] + 1e-4:
+    if top.unbounded[0] or not top.value[0] > solution.value + 1e-4:
         return None
     if _is_spurious(solution, better):
         return None
-    known = any(abs(m.value[0] - solution.maxima.value[0]) < 1e-6 for m in better.search.rivals)
-    rivals = better.search.rivals + (() if known else (solution.maxima,))
-    return replace(better, search=replace(better.search, rivals=rivals))
+    known = any(abs(m.value[0] - solution.value) < 1e-6 for m in better.search.other_maxima)
+    other_maxima = better.search.other_maxima + (() if known else (solution.maxima,))
+    return replace(better, search=replace(better.search, other_maxima=other_maxima))
 
 
 def _is_spurious(fit: Solution, better: Solution) -> bool:
     """A needle on a few close observations, of the kind that an unbounded mixture has many of."""
-    unbounded = any(m.unbounded[0] for m in (*fit.search.rivals, *better.search.rivals))
-    before, after = (np.linalg.norm(x.root, axis=1) for x in (fit, better))
+    unbounded = any(m.unbounded[0] for m in (*fit.search.other_maxima, *better.search.other_maxima))
+    before, after = (np.linalg.norm(x.cov_factor, axis=1) for x in (fit, better))
     smallest = after[after > 0].min(initial=np.inf) / before[before > 0].min(initial=np.inf)
     return bool(unbounded and smallest < 1 / 20)
 
 
 def limits(
-    solution: Solution, entries: Indices, ci_prob: float, monte_carlo: MonteCarlo, watch: bool
+    solution: Solution,
+    entries: Indices,
+    ci_prob: float,
+    monte_carlo: MonteCarlo,
+    raise_if_higher: bool,
 ) -> Floats:
     """Each entry's profile interval."""
     return _hull(
-        solution, entries, profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo), watch
+        solution,
+        entries,
+        profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo),
+        raise_if_higher,
     )
 
 
-def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) -> Floats:
+def _hull(solution: Solution, entries: Indices, cutoffs: Floats, raise_if_higher: bool) -> Floats:
     """The limits, and a warning wherever the likely values are not one interval."""
-    ends = profile_limits(solution, entries, cutoffs, watch=watch)
-    quantities, sentences = solution.density.quantities, []
+    ends = profile_limits(solution, entries, cutoffs, raise_if_higher=raise_if_higher)
+    quantities, sentences = solution.quantities, []
     names = np.array(quantities.labels.entries, object)[entries]
     if (split := beyond_a_pole(solution, entries, ends, cutoffs)).any():
         ends[split] = -np.inf, np.inf
@@ -197,9 +204,9 @@ def _hull(solution: Solution, entries: Indices, cutoffs: Floats, watch: bool) ->
             f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
             "denominator may be zero, so the interval that holds them is the whole line."
         )
-    for rival in solution.search.rivals:
+    for rival in solution.search.other_maxima:
         drop, values = (
-            2 * (solution.maxima.value[0] - rival.value[0]),
+            2 * (solution.value - rival.value[0]),
             quantities.values(rival.point)[0, entries],
         )
         outside = (drop < cutoffs) & ((values < ends[:, 0]) | (values > ends[:, 1]))
@@ -228,18 +235,18 @@ def curves(
     ci_prob: float,
     monte_carlo: MonteCarlo,
     points: int,
-    watch: bool,
+    raise_if_higher: bool,
 ) -> dict[str, Profile]:
     """The profiles of all these entries, a little beyond their intervals."""
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
     cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
-    ends = _hull(solution, entries, cutoffs, watch)
+    ends = _hull(solution, entries, cutoffs, raise_if_higher)
     reach = 1.5 * np.sqrt(np.nan_to_num(cutoffs, nan=critical_z(ci_prob) ** 2))
-    grid = profile_grid(solution, entries, points, reach, watch)
+    grid = profile_grid(solution, entries, points, reach, raise_if_higher)
     held = np.repeat(entries, points)[:, None]
-    drops = profile_at(solution, held, grid.reshape(-1, 1), watch).reshape(grid.shape)
-    names, reading = solution.density.quantities.labels.entries, solution.reading
+    drops = profile_at(solution, held, grid.reshape(-1, 1), raise_if_higher).reshape(grid.shape)
+    names, reading = solution.labels.entries, solution.estimates
     se = fit.covariance().errors(solution)
     return {
         names[entry]: Profile(
@@ -264,18 +271,18 @@ def region(
     ci_prob: float,
     monte_carlo: MonteCarlo,
     points: int,
-    watch: bool,
+    raise_if_higher: bool,
 ) -> Region:
     """The joint profile of two entries, on a grid that holds their region."""
     _check_profiled(solution, entries)
     points = check_count("points", points, 3)
     cutoff = float(profile_cutoffs(solution, entries[None], ci_prob, monte_carlo)[0])
     reach = 1.15 * np.sqrt(np.nan_to_num(cutoff, nan=chi2.ppf(ci_prob, 2)))
-    x, y = region_grid(solution, entries, points, reach, watch)
+    x, y = region_grid(solution, entries, points, reach, raise_if_higher)
     values = np.column_stack([x.ravel(), y.ravel()])
-    drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, watch)
-    names = solution.density.quantities.labels.entries
-    first, second = solution.reading.estimate[0, entries]
+    drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, raise_if_higher)
+    names = solution.labels.entries
+    first, second = solution.estimate[entries]
     factor = fit.covariance().factor(solution)[entries]
     return Region(
         fit=fit,
@@ -294,7 +301,7 @@ def _check_profiled(solution: Solution, entries: Indices) -> None:
     if solution.maxima.unbounded[0]:
         raise NotApplicable("The likelihood is unbounded, so it has no profile. See fit.findings.")
     if (still := entries[constant(solution)[entries]]).size:
-        names = solution.density.quantities.labels.entries
+        names = solution.labels.entries
         raise NotApplicable(
             f"There is no profile of {listed(names[i] for i in still)}: fixed= or the model "
             "itself leaves no other value."

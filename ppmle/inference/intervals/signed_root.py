@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from ppmle.inference.solution.estimates import read
+from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
@@ -48,29 +48,29 @@ def profiled_shape(
     with np.errstate(all="ignore"):
         limits, starts, volume = _wald_limits(solution, maxima, entries, z)
         problems, which, _ = np.indices(limits.shape).reshape(3, -1)
-        held = solution.hold(
+        held = solution.constrain(
             objective.take(problems),
             starts.reshape(len(problems), -1),
             entries[which, None],
             limits.reshape(-1, 1),
         )
-        root = maxima.root[problems] if solution.warm_root is not None else None
+        root = maxima.cov_factor[problems] if solution.warm_cov_factor is not None else None
         ends = maximise(
-            held.objective, held.starts, held.free, root=root, tolerance=1e-7, value_only=True
+            held.objective, held.starts, held.free, cov_factor=root, tolerance=1e-7, value_only=True
         )
         drops = np.maximum(2 * (maxima.value[problems] - ends.value), 0)
         roots = np.where(held.reached, np.sqrt(drops), np.inf)
         roots = np.where(ends.found | np.isinf(roots), roots, np.nan).reshape(limits.shape)
-        rank = int(solution.root.any(axis=0).sum()) - 1
-        growth = _log_volume(ends.root, rank).reshape(limits.shape) - volume[:, :, None]
+        rank = int(solution.cov_factor.any(axis=0).sum()) - 1
+        growth = _log_volume(ends.cov_factor, rank).reshape(limits.shape) - volume[:, :, None]
         # Along a run to infinity the room is boundless, and its growth means nothing.
-        measured = np.isfinite(growth) & ~maxima.runoff.any(axis=1)[:, None, None]
+        measured = np.isfinite(growth) & ~maxima.recession.any(axis=1)[:, None, None]
         return _shape(roots, np.where(measured, growth, 0.0), z)
 
 
 def screened_shape(solution: Solution, entries: Indices, z: float) -> Shape:
     """A quick stand-in from values alone, with the other parameters moved along straight lines."""
-    maxima, quantities = solution.maxima, solution.density.quantities
+    maxima, quantities = solution.maxima, solution.quantities
     with np.errstate(all="ignore"):
         limits, starts, _ = _wald_limits(solution, maxima, entries, z, volumes=False)
         points = starts.reshape(2 * len(entries), -1)
@@ -85,15 +85,15 @@ def _wald_limits(
     solution: Solution, maxima: Maxima, entries: Indices, z: float, *, volumes: bool = True
 ) -> tuple[Floats, Floats, Floats]:
     """The limits, points near their maximisers, and the others' log-volume at the maximum."""
-    reading = read(solution.density.quantities, maxima)
+    reading = estimates_at(solution.quantities, maxima)
     se, sides = reading.se[:, entries, None], np.array([-z, z])
-    directions = reading.slopes[:, entries] @ maxima.root / se
-    paths = directions @ maxima.root.transpose(0, 2, 1)
+    directions = reading.slopes[:, entries] @ maxima.cov_factor / se
+    paths = directions @ maxima.cov_factor.transpose(0, 2, 1)
     starts = maxima.point[:, None, None] + sides[:, None] * paths[:, :, None]
     volume = np.zeros(se.shape[:2])
     if volumes:
-        others = maxima.root[:, None] - paths[..., None] * directions[:, :, None]
-        volume = _log_volume(others, int(solution.root.any(axis=0).sum()) - 1)
+        others = maxima.cov_factor[:, None] - paths[..., None] * directions[:, :, None]
+        volume = _log_volume(others, int(solution.cov_factor.any(axis=0).sum()) - 1)
     return reading.estimate[:, entries, None] + se * sides, starts, volume
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmle.inference.solution.constraints import own_coordinates
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats, Indices, Objective, apply
 
 _STEPS = 12
@@ -20,14 +21,14 @@ def contour_limits(
     """Where each signed root reaches `signs * goals`, or NaN where this way does not serve."""
     limits, density = np.full(len(entries), np.nan), solution.density
     own = own_coordinates(density)
-    if solution.status != "ok" or (own[solution.fixed.entries] < 0).any() or not len(entries):
+    if solution.status != Status.OK or (own[solution.fixed.entries] < 0).any() or not len(entries):
         return limits
-    root, objective = solution.root, density.objective()
+    root, objective = solution.cov_factor, density.objective()
     size = np.prod([density.observations.count or 1, len(entries), root.size], dtype=float)
 
     def headings(points: Floats, items: Indices) -> Floats:
         """An entry with a coordinate of its own is extreme where that is, which is linear."""
-        slopes = solution.reading.slopes[0, entries[items]]
+        slopes = solution.slopes[entries[items]]
         if (bent := np.flatnonzero(own[entries[items]] < 0)).size:
             slopes[bent] = density.quantities.slopes(points[bent])[1][
                 range(bent.size), entries[items[bent]]
@@ -43,7 +44,7 @@ def contour_limits(
         value, gradient, inverse = _model(objective, points, root, size < _MOST_WORK)
         heading = headings(points, on)
         uphill, outward = apply(inverse, gradient), apply(inverse, heading)
-        room = goals[on] ** 2 - 2 * (solution.maxima.value[0] - value) + np.vecdot(gradient, uphill)
+        room = goals[on] ** 2 - 2 * (solution.value - value) + np.vecdot(gradient, uphill)
         step = uphill + np.sqrt(room / np.vecdot(heading, outward))[:, None] * outward
         place, length = place + step, np.vecdot(step, step)
         sound = (np.vecdot(heading, first[on]) > 0.7) & (
@@ -58,7 +59,7 @@ def contour_limits(
         on, place, last = on[going], place[going], length[going]
         if not on.size:
             break
-    return np.where(signs * (limits - solution.reading.estimate[0, entries]) > 0, limits, np.nan)
+    return np.where(signs * (limits - solution.estimate[entries]) > 0, limits, np.nan)
 
 
 def _model(
@@ -67,7 +68,7 @@ def _model(
     """Value, gradient and inverse curvature along `root`. That is NaN unless it is concave."""
     shape, unit = (len(points), *root.shape), np.eye(len(root))
     if not exact:
-        value, gradient = objective.ascent(points)
+        value, gradient = objective.value_and_grad(points)
         return value, gradient @ root, np.broadcast_to(unit, shape)
     value, gradient, hessian = objective.derivatives(points, np.broadcast_to(root, shape))
     finite = np.isfinite(hessian).all(axis=(1, 2), keepdims=True)

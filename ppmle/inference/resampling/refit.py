@@ -3,8 +3,8 @@
 import numpy as np
 
 from ppmle.inference.resampling.replicates import Replicates, simulated_batches
-from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
@@ -13,13 +13,13 @@ from ppmle.numerics.optimise.shor import axis_scales
 
 def interior_point(solution: Solution) -> Floats:
     """The maximum, drawn back from any edge or limit, where a search would see no slope."""
-    return np.where(solution.maxima.runoff[0] != 0, solution.density.start(), solution.point)
+    return np.where(solution.maxima.recession[0] != 0, solution.density.start(), solution.point)
 
 
 def generic_point(solution: Solution) -> Floats:
     """A point beside `interior_point`, off any symmetry that could hide a quantity's slope."""
     point = interior_point(solution)
-    se = np.linalg.norm(solution.root, axis=1)
+    se = np.linalg.norm(solution.cov_factor, axis=1)
     return point + 0.1 * np.cos(1 + np.arange(point.size)) * np.where(
         se > 0, np.minimum(se, 1), 0.1
     )
@@ -30,7 +30,7 @@ def constant(solution: Solution) -> Flags:
     density, near = solution.density, generic_point(solution)
     points = np.array([near, near + 7 * (interior_point(solution) - near)])
     with np.errstate(all="ignore"):
-        values = density.quantities.values(solution.hold(density.objective(), points).starts)
+        values = density.quantities.values(solution.constrain(density.objective(), points).starts)
         change = np.abs(values[1] - values[0])
         moves = change[density.parameters & (change > 1e-12 * np.abs(values[0]))]
         return change <= 1e-12 * (np.abs(values[0]) + moves.min(initial=1.0))
@@ -48,12 +48,12 @@ def refit(
     """Each data set's maximum, with the solution's fixed values held, and `entries` as well."""
     starts = interior_point(solution) if starts is None else starts
     starts = np.array(np.broadcast_to(starts, (batch.count, solution.point.size)))
-    held = solution.hold(batch.objective, starts, entries, values)
+    held = solution.constrain(batch.objective, starts, entries, values)
     return maximise(
         held.objective,
         held.starts,
         held.free,
-        root=solution.warm_root,
+        cov_factor=solution.warm_cov_factor,
         tolerance=1e-8 if value_only else 1e-12,
         value_only=value_only,
     )
@@ -61,11 +61,11 @@ def refit(
 
 def has_jump(solution: Solution) -> bool:
     """Whether the likelihood is discontinuous near its maximum, and does not merely have kinks."""
-    rough = np.flatnonzero(solution.maxima.pinned[0])
+    rough = np.flatnonzero(solution.maxima.nonsmooth[0])
     if not rough.size:
         return False
     point = solution.maxima.point
-    objective = solution.hold(solution.density.objective(), point).objective
+    objective = solution.constrain(solution.density.objective(), point).objective
     scales = axis_scales(objective, point, solution.maxima.value)[0]
     reach = 2 * np.vstack([np.diag(scales)[rough], -np.diag(scales)[rough]])
     near, far = np.repeat(point, len(reach), axis=0), point + reach
@@ -83,7 +83,7 @@ def has_jump(solution: Solution) -> bool:
 
 def at_jump(solution: Solution, entries: Indices) -> Flags:
     """Whether each entry moves with a parameter at which the likelihood jumps."""
-    rough = np.isin(solution.reading.state[0, entries], (State.ROUGH, State.ENTANGLED))
+    rough = np.isin(solution.state[entries], (State.NONSMOOTH, State.NONREGULAR_SE))
     return rough & (rough.any() and not solution.maxima.unbounded[0] and has_jump(solution))
 
 
@@ -91,7 +91,7 @@ def simulated_cutoffs(
     solution: Solution, groups: Indices, probability: float, reps: int, rng: np.random.Generator
 ) -> Floats:
     """For each row of entries, a quantile of its LR statistic in data drawn from the fit."""
-    truth = solution.density.quantities.values(solution.maxima.point)[0]
+    truth = solution.quantities.values(solution.maxima.point)[0]
     statistics = []
     for batch in simulated_batches(solution.density, solution.point, reps, rng):
         best = refit(solution, batch, solution.point, value_only=True).supremum

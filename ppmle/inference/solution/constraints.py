@@ -52,7 +52,7 @@ class Fixed:
 
 
 @dataclass(frozen=True)
-class Holding:
+class ConstrainedProblems:
     """A batch of problems, ready for `maximise(objective, starts, free)`."""
 
     objective: Objective
@@ -61,7 +61,7 @@ class Holding:
     reached: Flags  # false where no point gives the quantities those values
 
 
-def hold(
+def constrain(
     density: Density,
     objective: Objective,
     starts: Floats,
@@ -69,7 +69,7 @@ def hold(
     values: Floats,
     *,
     scales: Floats | None = None,
-) -> Holding:
+) -> ConstrainedProblems:
     """Restrict problem i of `objective` to where `entries[i]` take `values[i]`.
 
     One row of `entries` and `values` may serve the whole batch. `scales` are rough standard
@@ -77,7 +77,9 @@ def hold(
     """
     batch, size = starts.shape
     if not entries.shape[1]:
-        return Holding(objective, starts, np.ones((batch, size), bool), np.ones(batch, bool))
+        return ConstrainedProblems(
+            objective, starts, np.ones((batch, size), bool), np.ones(batch, bool)
+        )
     quantities = density.quantities
 
     def restrictions(points: Floats, problems: Indices) -> tuple[Floats, Floats]:
@@ -100,7 +102,9 @@ def hold(
     free = np.broadcast_to(restricted.free(size), starts.shape)
     # A variable's own coordinate has to be solved for only once.
     objective = objective if (own >= 0).all() else restricted
-    return Holding(objective, np.where(free, starts, solved), free, np.broadcast_to(close, batch))
+    return ConstrainedProblems(
+        objective, np.where(free, starts, solved), free, np.broadcast_to(close, batch)
+    )
 
 
 def own_coordinates(density: Density) -> Indices:

@@ -1,29 +1,18 @@
 """Reads maxima on the declared scale: estimates, limits, and what must be withheld."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from ppmle.bridge.density.quantities import Quantities
+from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, apply
 from ppmle.numerics.optimise.maxima import Maxima
 
 
-class State(IntEnum):
-    """What became of one quantity."""
-
-    REGULAR = 0
-    ENTANGLED = 1  # smooth itself, but its spread depends on a rough one
-    ROUGH = 2  # on a wall, a kink or a flat top
-    EDGE = 3
-    INFINITE = 4
-    UNDETERMINED = 5
-
-
 @dataclass
-class Reading(Batch):
+class Estimates(Batch):
     """For each problem, a row of quantities."""
 
     estimate: Floats
@@ -32,45 +21,48 @@ class Reading(Batch):
     state: np.ndarray
 
 
-def read(quantities: Quantities, maxima: Maxima) -> Reading:
+def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
     """Estimates and standard errors. A search that failed gives NaN throughout."""
     with np.errstate(all="ignore"):
         estimate, slopes = quantities.slopes(maxima.point)
-        estimate, se = np.array(estimate), np.linalg.norm(slopes @ maxima.root, axis=2)
+        estimate, se = np.array(estimate), np.linalg.norm(slopes @ maxima.cov_factor, axis=2)
         state = np.full(estimate.shape, State.REGULAR)
-        for flags, marked in ((maxima.entangled, State.ENTANGLED), (maxima.pinned, State.ROUGH)):
+        for flags, marked in (
+            (maxima.nonregular_se, State.NONREGULAR_SE),
+            (maxima.nonsmooth, State.NONSMOOTH),
+        ):
             state[((slopes != 0) & flags[:, None]).any(axis=2)] = marked
-        if (items := np.flatnonzero(maxima.runoff.any(axis=1))).size:
+        if (items := np.flatnonzero(maxima.recession.any(axis=1))).size:
             running = maxima[items]
             moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
             limit = np.where(moves, _limits(quantities, running), estimate[items])
             estimate[items] = limit
             # The gap between ordered entries can close with no entry moving: the later one tells.
-            involved = ((slopes[items] != 0) & (running.runoff != 0)[:, None]).any(axis=2)
+            involved = ((slopes[items] != 0) & (running.recession != 0)[:, None]).any(axis=2)
             first = involved.cumsum(axis=1) == 1
             first &= np.isin(quantities.labels.owners, list(quantities.readout.space.labels.shapes))
             moves = np.where(moves.any(axis=1, keepdims=True), moves, involved & first)
-            where = np.where(np.isinf(limit), State.INFINITE, State.EDGE)
+            where = np.where(np.isinf(limit), State.INFINITE, State.BOUNDARY)
             state[items] = np.where(moves, where, state[items])
-        on_ridge = _changes_along(slopes, maxima.flat, 1e-6) | ~maxima.found[:, None]
-    state[on_ridge | np.isnan(estimate) & (state == State.EDGE)] = State.UNDETERMINED
+        on_ridge = _changes_along(slopes, maxima.null_directions, 1e-6) | ~maxima.found[:, None]
+    state[on_ridge | np.isnan(estimate) & (state == State.BOUNDARY)] = State.UNDETERMINED
     estimate[state == State.UNDETERMINED] = np.nan
     withheld = state != State.REGULAR
     slopes = np.where(withheld[:, :, None], np.nan, slopes)
-    return Reading(estimate, slopes, np.where(withheld, np.nan, se), state)
+    return Estimates(estimate, slopes, np.where(withheld, np.nan, se), state)
 
 
-def statuses(maxima: Maxima, reading: Reading, parameters: Flags) -> np.ndarray:
+def statuses(maxima: Maxima, reading: Estimates, parameters: Flags) -> np.ndarray:
     """Each problem's `Fit.status`, or "not_converged". `parameters` marks the free variables."""
     infinite = (reading.state[:, parameters] == State.INFINITE).any(axis=1)
     cases = {
-        "not_converged": ~maxima.found,
-        "no_finite_maximum": maxima.unbounded | infinite,
-        "boundary": maxima.runoff.any(axis=1),
-        "not_identified": maxima.flat.any(axis=(1, 2)),
-        "nonregular": maxima.pinned.any(axis=1),
+        Status.NOT_CONVERGED: ~maxima.found,
+        Status.NO_FINITE_MAXIMUM: maxima.unbounded | infinite,
+        Status.BOUNDARY: maxima.recession.any(axis=1),
+        Status.NOT_IDENTIFIED: maxima.null_directions.any(axis=(1, 2)),
+        Status.NONREGULAR: maxima.nonsmooth.any(axis=1),
     }
-    return np.select(list(cases.values()), list(cases), "ok")
+    return np.select(list(cases.values()), list(cases), Status.OK)
 
 
 def _changes_along(slopes: Floats, directions: Floats, tolerance: float) -> Flags:
@@ -85,23 +77,23 @@ def _moves(
     quantities: Quantities, maxima: Maxima, estimate: Floats, slopes: Floats, se: Floats
 ) -> Flags:
     """Whether a quantity takes part in the run, and is not just brought to its limit by it."""
-    runoff = maxima.runoff
-    cancels = ~_changes_along(slopes, runoff[:, :, None], 1e-4)
-    cancels &= apply(np.abs(slopes), np.abs(runoff)) > 0
-    ahead, behind = (quantities.values(maxima.point + k * runoff) - estimate for k in (1, -1))
+    recession = maxima.recession
+    cancels = ~_changes_along(slopes, recession[:, :, None], 1e-4)
+    cancels &= apply(np.abs(slopes), np.abs(recession)) > 0
+    ahead, behind = (quantities.values(maxima.point + k * recession) - estimate for k in (1, -1))
     settled = (np.abs(ahead) <= 1e-3 * se) & ((se > 0) | (behind == 0))
     return ~(cancels | settled)
 
 
 def _limits(quantities: Quantities, maxima: Maxima) -> Floats:
     """The limit along the run: from three far points, the farthest at which all are defined."""
-    speeds = np.abs(maxima.runoff)
+    speeds = np.abs(maxima.recession)
     fastest = speeds.max(axis=1)
     slowest = np.where(speeds > 0, speeds, np.inf).min(axis=1)
     limit = np.full((len(maxima), quantities.labels.size), np.nan)
     for distance in (800 / slowest, 70 / fastest, 8 / fastest):
         near, far, farther = (
-            quantities.values(maxima.point + k * distance[:, None] * maxima.runoff)
+            quantities.values(maxima.point + k * distance[:, None] * maxima.recession)
             for k in (1, 2, 4)
         )
         last, ratio = farther - far, (farther - far) / (far - near)

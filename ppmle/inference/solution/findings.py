@@ -7,13 +7,14 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.roles import prior_name
 from ppmle.formatting import format_number
-from ppmle.inference.solution.estimates import Reading, State, read
+from ppmle.inference.solution.estimates import Estimates, estimates_at
+from ppmle.inference.solution.status import State
 from ppmle.naming import listed
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search
 
 
-def describe(density: Density, search: Search, reading: Reading, what: str) -> tuple[str, ...]:
+def describe(density: Density, search: Search, reading: Estimates, what: str) -> tuple[str, ...]:
     """`what` is the function that was maximised: "likelihood" or "posterior density"."""
     return (
         *_irregularities(density, search.best, reading, what),
@@ -22,7 +23,7 @@ def describe(density: Density, search: Search, reading: Reading, what: str) -> t
     )
 
 
-def _irregularities(density: Density, best: Maxima, reading: Reading, what: str) -> Iterator[str]:
+def _irregularities(density: Density, best: Maxima, reading: Estimates, what: str) -> Iterator[str]:
     def names(*states: State) -> str:
         return listed(density.quantities.labels.entries[i] for i in _in(density, reading, *states))
 
@@ -32,8 +33,9 @@ def _irregularities(density: Density, best: Maxima, reading: Reading, what: str)
             "because the model can fit some of the data exactly. Use more data or fewer "
             "parameters, bound the scale away from zero, or use the posterior."
         )
-        if names(State.UNDETERMINED, State.ENTANGLED):
-            yield f"No standard error is given for {names(State.UNDETERMINED, State.ENTANGLED)}."
+        if names(State.UNDETERMINED, State.NONREGULAR_SE):
+            withheld = names(State.UNDETERMINED, State.NONREGULAR_SE)
+            yield f"No standard error is given for {withheld}."
         return
     if names(State.INFINITE):
         yield (
@@ -44,32 +46,33 @@ def _irregularities(density: Density, best: Maxima, reading: Reading, what: str)
         )
     else:
         yield from _edges(density, reading, what)
-    if names(State.UNDETERMINED) and best.runoff.any():
+    if names(State.UNDETERMINED) and best.recession.any():
         yield f"In that limit the data do not determine {names(State.UNDETERMINED)}."
     elif names(State.UNDETERMINED):
-        count = int(best.flat.any(axis=1).sum())
+        count = int(best.null_directions.any(axis=1).sum())
         yield (
             f"The data do not identify {names(State.UNDETERMINED)}: the {what} is equally high "
             "along a ridge of their values. Remove what is redundant, such as a collinear "
             f"predictor, or hold {count} of them with fixed=."
         )
-    if names(State.ROUGH):
+    if names(State.NONSMOOTH):
         yield (
-            f"The maximum in {names(State.ROUGH)} is at a jump, a kink or a flat top of the "
+            f"The maximum in {names(State.NONSMOOTH)} is at a jump, a kink or a flat top of the "
             f"{what}, as when the support depends on a parameter. The estimate is exact, but "
             "curvature gives it no standard error and no normal approximation. Quote the profile "
             "interval or the posterior."
         )
-    if names(State.ENTANGLED):
+    if names(State.NONREGULAR_SE):
         yield (
-            f"The spread of {names(State.ENTANGLED)} depends on "
-            f"{names(State.ROUGH, State.UNDETERMINED)}, so those standard errors are withheld too."
+            f"The spread of {names(State.NONREGULAR_SE)} depends on "
+            f"{names(State.NONSMOOTH, State.UNDETERMINED)}, "
+            "so those standard errors are withheld too."
         )
 
 
-def _edges(density: Density, reading: Reading, what: str) -> Iterator[str]:
+def _edges(density: Density, reading: Estimates, what: str) -> Iterator[str]:
     labels, graphs = density.quantities.labels, density.target.graphs
-    on_edge = _in(density, reading, State.EDGE)
+    on_edge = _in(density, reading, State.BOUNDARY)
     for name in dict.fromkeys(labels.owners[i] for i in on_edge):
         rv = graphs.model[name]
         values = listed(
@@ -90,22 +93,22 @@ def _edges(density: Density, reading: Reading, what: str) -> Iterator[str]:
         )
 
 
-def _rivals(density: Density, search: Search, reading: Reading, what: str) -> Iterator[str]:
+def _rivals(density: Density, search: Search, reading: Estimates, what: str) -> Iterator[str]:
     best, entries = search.best, density.quantities.labels.entries
     if best.unbounded[0]:
         return
-    spikes = [rival for rival in search.rivals if rival.unbounded[0]]
+    spikes = [rival for rival in search.other_maxima if rival.unbounded[0]]
     if spikes:
-        heading = _heading(density, read(density.quantities, spikes[0]))
+        heading = _heading(density, estimates_at(density.quantities, spikes[0]))
         yield (
             f"The {what} is also unbounded, as {heading}"
             ": there the model collapses onto a few observations. The estimates are the highest "
             "proper maximum, which is the one to use."
         )
-    peaks = sorted((m for m in search.rivals if m.regular[0]), key=lambda m: -m.value[0])
+    peaks = sorted((m for m in search.other_maxima if m.regular[0]), key=lambda m: -m.value[0])
     if not peaks:
         return
-    gap, other = best.value[0] - peaks[0].value[0], read(density.quantities, peaks[0])
+    gap, other = best.value[0] - peaks[0].value[0], estimates_at(density.quantities, peaks[0])
     apart = np.nan_to_num(np.abs(other.estimate - reading.estimate)[0] / other.se[0])
     farthest = [i for i in np.argsort(-apart * density.parameters)[:3] if apart[i] > 0.1]
     place = listed(f"{entries[i]} = {_number(other.estimate[0, i])}" for i in sorted(farthest))
@@ -122,14 +125,14 @@ def _rivals(density: Density, search: Search, reading: Reading, what: str) -> It
         )
 
 
-def _heading(density: Density, reading: Reading) -> str:
+def _heading(density: Density, reading: Estimates) -> str:
     entries = density.quantities.labels.entries
-    moving = _in(density, reading, State.INFINITE, State.EDGE)
-    moving = moving if moving.size else _in(density, reading, State.ROUGH)
+    moving = _in(density, reading, State.INFINITE, State.BOUNDARY)
+    moving = moving if moving.size else _in(density, reading, State.NONSMOOTH)
     return listed(f"{entries[i]} goes to {_number(reading.estimate[0, i])}" for i in moving)
 
 
-def _in(density: Density, reading: Reading, *states: State) -> np.ndarray:
+def _in(density: Density, reading: Estimates, *states: State) -> np.ndarray:
     return np.flatnonzero(np.isin(reading.state[0], states) & density.parameters)
 
 

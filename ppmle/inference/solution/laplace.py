@@ -10,6 +10,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.errors import NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 
 _MOST_BULK = 25_000_000  # values: 200 MB
@@ -22,11 +23,13 @@ def posterior_mode(density: Density, start: Floats) -> Solution:
 
 def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> Floats:
     """Unconstrained Gaussian draws around a regular maximum."""
-    if solution.status != "ok":
-        findings = describe(solution.density, solution.search, solution.reading, "density")
+    if solution.status != Status.OK:
+        findings = describe(solution.density, solution.search, solution.estimates, "density")
         raise NotApplicable(f"No Laplace approximation exists. {' '.join(findings)}")
-    points = solution.point + rng.standard_normal((count, solution.point.size)) @ solution.root.T
-    return solution.hold(solution.density.objective(), points).starts
+    points = (
+        solution.point + rng.standard_normal((count, solution.point.size)) @ solution.cov_factor.T
+    )
+    return solution.constrain(solution.density.objective(), points).starts
 
 
 def laplace_tree(

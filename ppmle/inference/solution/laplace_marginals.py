@@ -30,12 +30,12 @@ class Laplace:
     @cached_property
     def values(self) -> Floats:
         """Draws of the quantities, of shape (draws, entries)."""
-        return self.solution.density.quantities.values(self._points(self._noise))
+        return self.solution.quantities.values(self._points(self._noise))
 
     def curve(self, entry: int) -> tuple[Floats, Floats] | None:
         """The exact marginal density, if the entry is monotone in one linear combination."""
-        solution, quantities = self.solution, self.solution.density.quantities
-        direction = solution.reading.slopes[0, entry] @ solution.root
+        solution, quantities = self.solution, self.solution.quantities
+        direction = solution.slopes[entry] @ solution.cov_factor
         if not (se := np.linalg.norm(direction)) > 0:
             return None
         direction = direction / se
@@ -66,11 +66,11 @@ class Laplace:
     @cached_property
     def _noise(self) -> Floats:
         """Normal draws with exactly zero mean and unit covariance, so linear entries are exact."""
-        size, entries = self.solution.point.size, self.solution.density.quantities.labels.size
+        size, entries = self.solution.point.size, self.solution.labels.size
         count = max(int(np.clip(1e6 // entries, 2000, 10_000)), 2 * size)
         half = np.random.default_rng(self.seed).standard_normal((count, size))
         half = np.linalg.solve(np.linalg.cholesky(half.T @ half / count), half.T).T
         return np.concatenate([half, -half])
 
     def _points(self, noise: Floats) -> Floats:
-        return self.solution.point + noise @ self.solution.root.T
+        return self.solution.point + noise @ self.solution.cov_factor.T

@@ -26,20 +26,20 @@ def name_list(var_names: VarNames, argument: str = "var_names") -> list[str] | N
 
 def find_entries(solution: Solution, var_names: VarNames, argument: str = "var_names") -> Indices:
     """The entries of these variables, each once, or all."""
-    labels, names = solution.density.quantities.labels, name_list(var_names, argument)
+    labels, names = solution.labels, name_list(var_names, argument)
     if names is None:
         return np.arange(labels.size)
     return pd.unique(labels.find(names, argument=argument))
 
 
 def entry_index(solution: Solution, entries: Indices) -> pd.Index:
-    names = solution.density.quantities.labels.entries
+    names = solution.labels.entries
     return pd.Index([names[entry] for entry in entries], name="parameter")
 
 
 def limits_dataset(solution: Solution, entries: Indices, limits: Floats) -> xr.Dataset:
     """The variables that have any of these entries, with NaN for their other entries."""
-    labels = solution.density.quantities.labels
+    labels = solution.labels
     everything = np.full((2, labels.size), np.nan)
     everything[:, entries] = limits.T
     dataset = labels.dataset(everything, ["ci_bound"]).assign_coords(ci_bound=["lower", "upper"])

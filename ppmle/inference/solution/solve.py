@@ -10,9 +10,12 @@ from threadpoolctl import threadpool_limits
 from ppmle.bridge.density.checks import impossible_data
 from ppmle.bridge.density.chunks import PIECE_ROWS
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.quantities import Quantities
+from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ConvergenceError, ModelError
-from ppmle.inference.solution.constraints import Fixed, Holding, hold
-from ppmle.inference.solution.estimates import Reading, read, statuses
+from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
+from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
@@ -40,40 +43,74 @@ class Solution:
         return self.maxima.point[0]
 
     @property
-    def root(self) -> Floats:
+    def cov_factor(self) -> Floats:
         """`root @ root.T` is the inverse observed information along the regular directions."""
-        return self.maxima.root[0]
+        return self.maxima.cov_factor[0]
+
+    @property
+    def value(self) -> float:
+        """The log-density at `point`."""
+        return float(self.maxima.value[0])
+
+    @property
+    def quantities(self) -> Quantities:
+        """What is reported: the free variables and Deterministics, on the declared scale."""
+        return self.density.quantities
+
+    @property
+    def labels(self) -> Labels:
+        return self.quantities.labels
+
+    @property
+    def estimate(self) -> Floats:
+        """Each quantity at the maximum: its limit if it has one there, NaN if undetermined."""
+        return self.estimates.estimate[0]
+
+    @property
+    def se(self) -> Floats:
+        """Each quantity's standard error from the observed information, or NaN."""
+        return self.estimates.se[0]
+
+    @property
+    def slopes(self) -> Floats:
+        """Each quantity's gradient on the unconstrained scale; NaN where `se` is."""
+        return self.estimates.slopes[0]
+
+    @property
+    def state(self) -> np.ndarray:
+        """Each quantity's `State`."""
+        return self.estimates.state[0]
 
     @cached_property
-    def reading(self) -> Reading:
+    def estimates(self) -> Estimates:
         """`density.quantities` at the maximum, as a batch of one."""
-        reading = read(self.density.quantities, self.maxima)
+        reading = estimates_at(self.density.quantities, self.maxima)
         reading.estimate[0, self.fixed.entries] = self.fixed.values
         reading.se[0, self.fixed.entries] = reading.slopes[0, self.fixed.entries] = 0.0
         return reading
 
     @cached_property
-    def status(self) -> str:
-        return str(statuses(self.maxima, self.reading, self.density.parameters)[0])
+    def status(self) -> Status:
+        return Status(statuses(self.maxima, self.estimates, self.density.parameters)[0])
 
     @property
-    def warm_root(self) -> Floats | None:
+    def warm_cov_factor(self) -> Floats | None:
         """The `root` to pass to nearby searches, where it covers every coordinate."""
-        return self.root if self.maxima.regular[0] and self.free.all() else None
+        return self.cov_factor if self.maxima.regular[0] and self.free.all() else None
 
-    def hold(
+    def constrain(
         self,
         objective: Objective,
         starts: Floats,
         entries: Indices | None = None,
         values: Floats | None = None,
-    ) -> Holding:
+    ) -> ConstrainedProblems:
         """Problems with this solution's fixed values held, and these entries as well."""
         if entries is None or values is None:
             entries, values = np.empty((1, 0), int), np.empty((1, 0))
-        se = np.linalg.norm(self.root, axis=1)
+        se = np.linalg.norm(self.cov_factor, axis=1)
         scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
-        return hold(
+        return constrain(
             self.density, objective, starts, *self.fixed.beside(entries, values), scales=scales
         )
 
@@ -87,16 +124,16 @@ def solve(
     # Round values are special: they can hide how a quantity depends on the coordinates, and a
     # gamma density is finite at zero only if its shape is exactly one.
     start = start + (1e-2 if fixed.entries.size else 1e-12) * np.cos(np.arange(start.size))
-    held = _hold_fixed(density, density.objective(), start, fixed)
-    if scout := density.scout():
-        part = _hold_fixed(density, scout.objective(), start, fixed)
+    held = _constrain_fixed(density, density.objective(), start, fixed)
+    if subsample := density.subsample():
+        part = _constrain_fixed(density, subsample.objective(), start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
         # BLAS threads spin after each small product, on the cores that the pieces need.
         with threadpool_limits(1, "blas"):
             rough = search(*problem, observations=PIECE_ROWS, explore=explore)
             # A larger part, on the way, spares the whole data a step.
-            if rough.best.regular[0] and (scout := density.scout(_LARGER_PART)):
-                part = _hold_fixed(density, scout.objective(), start, fixed)
+            if rough.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
+                part = _constrain_fixed(density, subsample.objective(), start, fixed)
                 rough = refine(part.objective, rough, part.starts[0], part.free[0])
             found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
@@ -119,8 +156,10 @@ def solve(
     return Solution(density, fixed, held.free[0], found)
 
 
-def _hold_fixed(density: Density, objective: Objective, start: Floats, fixed: Fixed) -> Holding:
-    held = hold(density, objective, start[None], fixed.entries[None], fixed.values[None])
+def _constrain_fixed(
+    density: Density, objective: Objective, start: Floats, fixed: Fixed
+) -> ConstrainedProblems:
+    held = constrain(density, objective, start[None], fixed.entries[None], fixed.values[None])
     if not held.reached[0]:
         entries = density.quantities.labels.entries
         pairs = zip(fixed.entries, fixed.values, strict=True)

@@ -9,142 +9,150 @@ import numpy as np
 
 from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.newton import Climb, newton
+from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import is_regular, walk
 
 _FAR_FROM_A_PARABOLA = 3.0
 
 
-def diagnose_weak(objective: Objective, climb: Climb, free: Flags) -> Maxima:
+def diagnose_flat(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
     """Where a higher point turns up instead, it is returned with `found` false."""
-    return _classify(objective, free, *_hold_until_regular(objective, climb, free))
+    return _classify(objective, free, *_hold_until_regular(objective, run, free))
 
 
-def _classify(objective: Objective, free: Flags, climb: Climb, firm: Flags, found: Flags) -> Maxima:
-    maxima = Maxima.unfound(climb.point)
-    maxima.value, maxima.root, maxima.found = climb.value.copy(), climb.root, found
-    item, coordinate = np.nonzero(free & ~firm & found[:, None])
+def _classify(
+    objective: Objective, free: Flags, run: NewtonRun, identified: Flags, found: Flags
+) -> Maxima:
+    maxima = Maxima.unfound(run.point)
+    maxima.value, maxima.cov_factor, maxima.found = run.value.copy(), run.cov_factor, found
+    item, coordinate = np.nonzero(free & ~identified & found[:, None])
     if not item.size:
         return maxima
 
-    tangents, bend, profile_bend = _tangents(objective, climb, firm)
+    tangents, curvature, profile_curvature = _tangents(objective, run, identified)
     directions = tangents[item, :, coordinate]
     ahead, behind = (
-        walk(objective.take(item), climb[item], k * directions, firm[item]) for k in (1, -1)
+        walk(objective.take(item), run[item], k * directions, identified[item]) for k in (1, -1)
     )
     # A maximum in a sharply curved valley, or beside a kink, fails the probe and is regular.
-    parabola = profile_bend[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
+    parabola = profile_curvature[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
     regular = (
         ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
     )
     if regular.any():
-        firm[item[regular], coordinate[regular]] = True
+        identified[item[regular], coordinate[regular]] = True
         again = np.unique(item[regular])
-        climb[again] = newton(objective.take(again), climb.point[again], firm[again])
-        found[again] = (climb.concave & climb.settled)[again]
-        return _classify(objective, free, climb, firm, found)
+        run[again] = newton(objective.take(again), run.point[again], identified[again])
+        found[again] = (run.concave & run.settled)[again]
+        return _classify(objective, free, run, identified, found)
 
     # What a firm coordinate moves along a weak direction may be no more than rounding.
-    span = np.minimum(np.minimum(ahead.distance, behind.distance), 1e4 / bend[item, coordinate])
-    span = np.where(np.isfinite(span), span, 1 + np.abs(climb.point[item, coordinate]))
+    span = np.minimum(
+        np.minimum(ahead.distance, behind.distance), 1e4 / curvature[item, coordinate]
+    )
+    span = np.where(np.isfinite(span), span, 1 + np.abs(run.point[item, coordinate]))
     directions = directions * span[:, None]
     ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
-    slight = np.abs(directions) * climb.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
-    directions[firm[item] & slight] = 0.0
+    slight = np.abs(directions) * run.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
+    directions[identified[item] & slight] = 0.0
 
-    maxima.flat[item[ridge], :, coordinate[ridge]] = directions[ridge]
+    maxima.null_directions[item[ridge], :, coordinate[ridge]] = directions[ridge]
     outward = behind.closed.astype(float) - ahead.closed
-    np.add.at(maxima.runoff, item, outward[:, None] * directions)
-    maxima.pinned[item[top], coordinate[top]] = True
+    np.add.at(maxima.recession, item, outward[:, None] * directions)
+    maxima.nonsmooth[item[top], coordinate[top]] = True
     for side in (ahead, behind):
         maxima.point[item[side.higher]] = side.point[side.higher]
         maxima.found[item[side.higher]] = False
 
-    _find_joint_runoff(objective, maxima, climb, tangents, firm)
-    centre_flat_tops(objective, maxima, climb, tangents, firm)
-    _release_bystanders(objective, maxima, free, firm)
-    _finish_runs(objective, maxima, firm)
-    _compare_along_ridges(objective, maxima, firm)
+    _find_joint_recession(objective, maxima, run, tangents, identified)
+    centre_flat_tops(objective, maxima, run, tangents, identified)
+    _release_bystanders(objective, maxima, free, identified)
+    _finish_runs(objective, maxima, identified)
+    _compare_along_ridges(objective, maxima, identified)
     return maxima
 
 
 def _hold_until_regular(
-    objective: Objective, climb: Climb, free: Flags
-) -> tuple[Climb, Flags, Flags]:
-    climb, firm = climb[np.arange(len(climb))], free.copy()
-    regular, items = np.zeros(len(climb), bool), np.arange(len(climb))
-    while (items := items[np.isfinite(climb.value[items])]).size:
-        local, here = objective.take(items), climb[items]
-        misfit = _misfit(local, here, firm[items])
+    objective: Objective, run: NewtonRun, free: Flags
+) -> tuple[NewtonRun, Flags, Flags]:
+    run, identified = run[np.arange(len(run))], free.copy()
+    regular, items = np.zeros(len(run), bool), np.arange(len(run))
+    while (items := items[np.isfinite(run.value[items])]).size:
+        local, here = objective.take(items), run[items]
+        misfit = _misfit(local, here, identified[items])
         regular[items] = is_regular(local, here) & (misfit < _FAR_FROM_A_PARABOLA).all(axis=1)
         # Of the coordinates that are far from a parabola, the most inflated one is held.
-        inflation = np.nan_to_num(np.log1p(np.linalg.norm(here.root, axis=2) * here.stiffness))
+        inflation = np.nan_to_num(
+            np.log1p(np.linalg.norm(here.cov_factor, axis=2) * here.stiffness)
+        )
         score = np.where(misfit < _FAR_FROM_A_PARABOLA, misfit, _FAR_FROM_A_PARABOLA + inflation)
-        going = ~regular[items] & firm[items].any(axis=1)
+        going = ~regular[items] & identified[items].any(axis=1)
         items = items[going]
         if items.size:
-            firm[items, score[going].argmax(axis=1)] = False
-            climb[items] = newton(
-                objective.take(items), climb.point[items], firm[items], max_steps=50
+            identified[items, score[going].argmax(axis=1)] = False
+            run[items] = newton(
+                objective.take(items), run.point[items], identified[items], max_steps=50
             )
-    return climb, firm, regular
+    return run, identified, regular
 
 
-def _misfit(objective: Objective, climb: Climb, firm: Flags) -> Floats:
+def _misfit(objective: Objective, run: NewtonRun, identified: Flags) -> Floats:
     """How far each firm coordinate's profile is from its parabola, as a log ratio; else -1."""
-    step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(climb.value)))[:, None]
-    covariance = climb.root @ climb.root.transpose(0, 2, 1)
-    se = np.linalg.norm(climb.root, axis=2)
-    offsets = covariance * (step / np.where(firm, se, 1.0))[:, :, None]
-    sides = np.stack([objective.values_around(climb.point, k * offsets) for k in (1, -1)])
-    ratio = (climb.value[:, None] - sides) / (step**2 / 2)
+    step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(run.value)))[:, None]
+    covariance = run.cov_factor @ run.cov_factor.transpose(0, 2, 1)
+    se = np.linalg.norm(run.cov_factor, axis=2)
+    offsets = covariance * (step / np.where(identified, se, 1.0))[:, :, None]
+    sides = np.stack([objective.values_around(run.point, k * offsets) for k in (1, -1)])
+    ratio = (run.value[:, None] - sides) / (step**2 / 2)
     misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
-    return np.where(firm, misfit, -1.0)
+    return np.where(identified, misfit, -1.0)
 
 
-def _tangents(objective: Objective, climb: Climb, firm: Flags) -> tuple[Floats, Floats, Floats]:
+def _tangents(
+    objective: Objective, run: NewtonRun, identified: Flags
+) -> tuple[Floats, Floats, Floats]:
     """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
 
     Also returns the square root of the curvature along each held coordinate alone, and the
     curvature along its column.
     """
-    slot_of = np.argsort(np.argsort(firm, axis=1, kind="stable"), axis=1)
-    placed = np.eye(firm.shape[1])[slot_of] * ~firm[:, :, None]
-    hessian = np.nan_to_num(objective.derivatives(climb.point, climb.root + placed)[2])
+    slot_of = np.argsort(np.argsort(identified, axis=1, kind="stable"), axis=1)
+    placed = np.eye(identified.shape[1])[slot_of] * ~identified[:, :, None]
+    hessian = np.nan_to_num(objective.derivatives(run.point, run.cov_factor + placed)[2])
     coupling = hessian @ placed.transpose(0, 2, 1)
     alone = -np.diagonal(placed @ coupling, axis1=1, axis2=2)
-    relief = ((coupling * climb.root.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
-    return diagonal(~firm) + climb.root @ coupling, np.sqrt(np.abs(alone)), alone - relief
+    relief = ((coupling * run.cov_factor.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
+    return diagonal(~identified) + run.cov_factor @ coupling, np.sqrt(np.abs(alone)), alone - relief
 
 
-def _find_joint_runoff(
-    objective: Objective, maxima: Maxima, climb: Climb, tangents: Floats, firm: Flags
+def _find_joint_recession(
+    objective: Objective, maxima: Maxima, run: NewtonRun, tangents: Floats, identified: Flags
 ) -> None:
     """Coordinates that are hemmed in one at a time may still escape together, along a ray."""
-    escaping = maxima.pinned | ~firm & (maxima.runoff != 0)
-    items = np.flatnonzero(maxima.found & maxima.pinned.any(axis=1) & (escaping.sum(axis=1) > 1))
-    rays = np.einsum("bij,bj->bi", tangents[items], (climb.point * escaping)[items])
+    escaping = maxima.nonsmooth | ~identified & (maxima.recession != 0)
+    items = np.flatnonzero(maxima.found & maxima.nonsmooth.any(axis=1) & (escaping.sum(axis=1) > 1))
+    rays = np.einsum("bij,bj->bi", tangents[items], (run.point * escaping)[items])
     items, rays = items[rays.any(axis=1)], rays[rays.any(axis=1)]
     if not items.size:
         return
-    rays[firm[items] & (np.abs(rays) * climb.stiffness[items] < 1e-4)] = 0.0
+    rays[identified[items] & (np.abs(rays) * run.stiffness[items] < 1e-4)] = 0.0
     local = objective.take(items)
-    ahead, behind = (walk(local, climb[items], k * rays, firm[items]) for k in (1, -1))
+    ahead, behind = (walk(local, run[items], k * rays, identified[items]) for k in (1, -1))
     runs = behind.closed & ~ahead.closed
-    maxima.runoff[items[runs]] = (rays * behind.distance[:, None])[runs]
-    maxima.pinned[items[runs]] = False
+    maxima.recession[items[runs]] = (rays * behind.distance[:, None])[runs]
+    maxima.nonsmooth[items[runs]] = False
 
 
 def centre_flat_tops(
-    objective: Objective, maxima: Maxima, climb: Climb, lines: Floats, firm: Flags
+    objective: Objective, maxima: Maxima, run: NewtonRun, lines: Floats, identified: Flags
 ) -> None:
     """Move to the middle of a flat top, as the median of an even sample does.
 
     Column j of `lines` is the direction in which pinned coordinate j may be flat.
     """
-    for coordinate in np.flatnonzero(maxima.pinned.any(axis=0)):
-        items = np.flatnonzero(maxima.found & maxima.pinned[:, coordinate])
-        here, line = climb[items], lines[items, :, coordinate]
+    for coordinate in np.flatnonzero(maxima.nonsmooth.any(axis=0)):
+        items = np.flatnonzero(maxima.found & maxima.nonsmooth[:, coordinate])
+        here, line = run[items], lines[items, :, coordinate]
         here.point = maxima.point[items]
         floor = here.value - 1e-13 * (1 + np.abs(here.value))
         hair = 1e-8 * (1 + np.abs(here.point[:, [coordinate]])) * line
@@ -154,53 +162,64 @@ def centre_flat_tops(
             continue
         items, here, line = items[flat], here[flat], line[flat]
         local = objective.take(items)
-        ahead, behind = (walk(local, here, k * line, firm[items], exactly=True) for k in (1, -1))
+        ahead, behind = (
+            walk(local, here, k * line, identified[items], exactly=True) for k in (1, -1)
+        )
         middle = here.point + line * (ahead.distance - behind.distance)[:, None] / 2
         level = local.value(middle) >= floor[flat]
         maxima.point[items[level]] = middle[level]
 
 
-def _release_bystanders(objective: Objective, maxima: Maxima, free: Flags, firm: Flags) -> None:
+def _release_bystanders(
+    objective: Objective, maxima: Maxima, free: Flags, identified: Flags
+) -> None:
     """Where several directions are open, a coordinate that need not run off is undetermined."""
-    several = maxima.found & ((free & ~firm & (maxima.runoff != 0)).sum(axis=1) > 1)
-    item, coordinate = np.nonzero(several[:, None] & (maxima.runoff != 0))
+    several = maxima.found & ((free & ~identified & (maxima.recession != 0)).sum(axis=1) > 1)
+    item, coordinate = np.nonzero(several[:, None] & (maxima.recession != 0))
     if not item.size:
         return
     rows = np.arange(item.size)
     starts, others = 0.1 * maxima.point[item], free[item]
-    starts = np.where(free[item] & (maxima.runoff[item] != 0), starts, maxima.point[item])
+    starts = np.where(free[item] & (maxima.recession[item] != 0), starts, maxima.point[item])
     starts[rows, coordinate], others[rows, coordinate] = 0.0, False
     idle = newton(objective.take(item), starts, others).value > maxima.value[item] - 1e-6
     some_must_run = np.bincount(item, ~idle, len(maxima)) > 0
     idle &= some_must_run[item]
-    maxima.flat[item[idle], coordinate[idle], coordinate[idle]] = 1.0
+    maxima.null_directions[item[idle], coordinate[idle], coordinate[idle]] = 1.0
 
 
-def _compare_along_ridges(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+def _compare_along_ridges(objective: Objective, maxima: Maxima, identified: Flags) -> None:
     """A standard error that depends on where along a ridge it is measured is withheld."""
-    items = np.flatnonzero(maxima.found & maxima.flat.any(axis=(1, 2)) & ~maxima.runoff.any(axis=1))
+    items = np.flatnonzero(
+        maxima.found & maxima.null_directions.any(axis=(1, 2)) & ~maxima.recession.any(axis=1)
+    )
     if not items.size:
         return
-    point, direction = maxima.point[items], maxima.flat[items].sum(axis=2)
+    point, direction = maxima.point[items], maxima.null_directions[items].sum(axis=2)
     step = 0.1 * direction / (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
-    moved = newton(objective.take(items), point + step, firm[items], max_steps=20)
-    here, there = (np.linalg.norm(root, axis=2) for root in (maxima.root[items], moved.root))
+    moved = newton(objective.take(items), point + step, identified[items], max_steps=20)
+    here, there = (
+        np.linalg.norm(cov_factor, axis=2)
+        for cov_factor in (maxima.cov_factor[items], moved.cov_factor)
+    )
     level = moved.concave & (np.abs(moved.value - maxima.value[items]) < 1e-6)
-    maxima.entangled[items] = (
+    maxima.nonregular_se[items] = (
         level[:, None] & (direction == 0) & (np.abs(there - here) > 1e-3 * here)
     )
 
 
-def _finish_runs(objective: Objective, maxima: Maxima, firm: Flags) -> None:
+def _finish_runs(objective: Objective, maxima: Maxima, identified: Flags) -> None:
     """Go further out where rounding allows, so that the others reach their limits exactly."""
-    items = np.flatnonzero(maxima.found & maxima.runoff.any(axis=1))
+    items = np.flatnonzero(maxima.found & maxima.recession.any(axis=1))
     if not items.size:
         return
     local = objective.take(items)
-    further = newton(local, (maxima.point + maxima.runoff)[items], firm[items], max_steps=10)
+    further = newton(
+        local, (maxima.point + maxima.recession)[items], identified[items], max_steps=10
+    )
     gain = further.value - maxima.value[items]
     sound = further.concave & (further.decrement < 1e-14) & (gain >= 0) & (gain < 1e-7)
     items, further = items[sound], further[sound]
-    maxima.runoff[items] *= 2
+    maxima.recession[items] *= 2
     maxima.point[items], maxima.value[items] = further.point, further.value
-    maxima.root[items] = further.root
+    maxima.cov_factor[items] = further.cov_factor

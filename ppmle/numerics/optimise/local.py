@@ -3,13 +3,13 @@
 import numpy as np
 
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.optimise.diagnose_flat import diagnose_weak
-from ppmle.numerics.optimise.diagnose_kinks import diagnose_rough
+from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
+from ppmle.numerics.optimise.diagnose_kinks import diagnose_kinks
 from ppmle.numerics.optimise.diagnose_unbounded import diagnose_unbounded
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.newton import EXACT, Climb, collapsed, newton
+from ppmle.numerics.optimise.newton import EXACT, NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import is_regular, rounding_noise
-from ppmle.numerics.optimise.shor import dilate
+from ppmle.numerics.optimise.shor import r_algorithm
 from ppmle.numerics.optimise.stretched import Stretched
 
 
@@ -18,7 +18,7 @@ def maximise(
     starts: Floats,
     free: Flags | None = None,
     *,
-    root: Floats | None = None,
+    cov_factor: Floats | None = None,
     tolerance: float = EXACT,
     rounds: int = 8,
     value_only: bool = False,
@@ -30,8 +30,8 @@ def maximise(
     `value_only` accepts any point that leaves nothing to gain as regular, which is quicker.
     """
     free = np.broadcast_to(True if free is None else free, starts.shape)
-    if root is not None:
-        root = np.broadcast_to(root, (*starts.shape, starts.shape[1]))
+    if cov_factor is not None:
+        cov_factor = np.broadcast_to(cov_factor, (*starts.shape, starts.shape[1]))
     maxima, pending = Maxima.unfound(starts), np.arange(len(starts))
     with np.errstate(all="ignore"):
         for count in range(rounds):
@@ -46,15 +46,15 @@ def maximise(
                 )
                 attempt = local.leave(attempt)
             else:
-                attempt = _attempt(local, before, free[pending], root, tolerance, value_only)
-            maxima[pending], root = attempt, None
+                attempt = _attempt(local, before, free[pending], cov_factor, tolerance, value_only)
+            maxima[pending], cov_factor = attempt, None
             pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
             if not pending.size:
                 break
         maxima.point = objective.project(maxima.point)
-        maxima.root = objective.tangent(maxima.point, maxima.root)
-        maxima.flat = objective.tangent(maxima.point, maxima.flat)
-        maxima.runoff = objective.tangent(maxima.point, maxima.runoff[:, :, None])[:, :, 0]
+        maxima.cov_factor = objective.tangent(maxima.point, maxima.cov_factor)
+        maxima.null_directions = objective.tangent(maxima.point, maxima.null_directions)
+        maxima.recession = objective.tangent(maxima.point, maxima.recession[:, :, None])[:, :, 0]
     return maxima
 
 
@@ -62,40 +62,40 @@ def _attempt(
     objective: Objective,
     starts: Floats,
     free: Flags,
-    root: Floats | None,
+    cov_factor: Floats | None,
     tolerance: float,
     value_only: bool,
 ) -> Maxima:
     trail: list[tuple[Floats, Floats]] = []
-    climb = newton(objective, starts, free, root=root, tolerance=tolerance, trail=trail)
-    maxima = Maxima.unfound(climb.point)
-    maxima.value, maxima.root = climb.value.copy(), climb.root.copy()
-    level = climb.concave & climb.settled & ~collapsed(climb)
-    maxima.found = level if value_only else is_regular(objective, climb)
+    run = newton(objective, starts, free, cov_factor=cov_factor, tolerance=tolerance, trail=trail)
+    maxima = Maxima.unfound(run.point)
+    maxima.value, maxima.cov_factor = run.value.copy(), run.cov_factor.copy()
+    level = run.concave & run.settled & ~collapsed(run)
+    maxima.found = level if value_only else is_regular(objective, run)
 
-    if (outside := np.flatnonzero(~np.isfinite(climb.value))).size:
+    if (outside := np.flatnonzero(~np.isfinite(run.value))).size:
         scales = 0.1 * (1 + np.abs(starts[outside])) * free[outside]
-        maxima.point[outside], _ = dilate(
+        maxima.point[outside], _ = r_algorithm(
             objective.take(outside), starts[outside], scales, until_finite=True
         )
-    if (items := np.flatnonzero(~maxima.found & np.isfinite(climb.value))).size:
+    if (items := np.flatnonzero(~maxima.found & np.isfinite(run.value))).size:
         paths, stiffnesses = np.stack([np.stack(step)[:, items] for step in trail], axis=2)
         rest = objective.take(items)
-        maxima[items] = _diagnose(rest, climb[items], paths, stiffnesses, free[items])
+        maxima[items] = _diagnose(rest, run[items], paths, stiffnesses, free[items])
     return maxima
 
 
 def _diagnose(
-    objective: Objective, climb: Climb, paths: Floats, stiffnesses: Floats, free: Flags
+    objective: Objective, run: NewtonRun, paths: Floats, stiffnesses: Floats, free: Flags
 ) -> Maxima:
     """Sort climbs that did not end on a regular maximum by how they ended."""
-    maxima = Maxima.unfound(climb.point)
-    stalled = ~climb.settled | collapsed(climb)
-    tolerable = np.maximum(1e-5, 1e-9 * np.abs(climb.value))
-    noisy = rounding_noise(objective, climb.point, climb.stiffness) > tolerable
-    travelled = (np.abs(climb.point - paths[:, 0]) > 8).any(axis=1)
-    decided = climb.rising & ~noisy  # a long valley, which only needs more steps
-    overflowing = (np.abs(np.abs(climb.point) - 680) < 80).any(axis=1)  # as a logarithm would
+    maxima = Maxima.unfound(run.point)
+    stalled = ~run.settled | collapsed(run)
+    tolerable = np.maximum(1e-5, 1e-9 * np.abs(run.value))
+    noisy = rounding_noise(objective, run.point, run.stiffness) > tolerable
+    travelled = (np.abs(run.point - paths[:, 0]) > 8).any(axis=1)
+    decided = run.rising & ~noisy  # a long valley, which only needs more steps
+    overflowing = (np.abs(np.abs(run.point) - 680) < 80).any(axis=1)  # as a logarithm would
     for item in np.flatnonzero((noisy | (stalled | overflowing) & travelled) & ~decided):
         one, path, stiffness = np.array([item]), paths[item], stiffnesses[item]
         local = objective.take(one)
@@ -103,39 +103,39 @@ def _diagnose(
         resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
         sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
         if len(earlier := sound[np.abs(sound - path[-1]).max(axis=1) > 4]):
-            maxima[one] = diagnose_unbounded(local, earlier[-1], climb[one], free[item])
+            maxima[one] = diagnose_unbounded(local, earlier[-1], run[one], free[item])
         decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
         if noisy[item] and not decided[item]:
             # Rounding can fake any height, so the climb is taken back to where it was sound.
-            climb[one] = newton(local, sound[-1:], free[one], max_steps=1, tolerance=np.inf)
+            run[one] = newton(local, sound[-1:], free[one], max_steps=1, tolerance=np.inf)
             stalled[item] = False
-    maxima.value[climb.rising & ~noisy] = climb.value[climb.rising & ~noisy]
+    maxima.value[run.rising & ~noisy] = run.value[run.rising & ~noisy]
     if (weak := np.flatnonzero(~decided & ~stalled)).size:
-        maxima[weak] = diagnose_weak(objective.take(weak), climb[weak], free[weak])
-    if (rough := np.flatnonzero(~decided & stalled)).size:
-        maxima[rough] = diagnose_rough(objective.take(rough), climb[rough], free[rough])
+        maxima[weak] = diagnose_flat(objective.take(weak), run[weak], free[weak])
+    if (kinked := np.flatnonzero(~decided & stalled)).size:
+        maxima[kinked] = diagnose_kinks(objective.take(kinked), run[kinked], free[kinked])
     return maxima
 
 
-def find_entangled(objective: Objective, maxima: Maxima, free: Flags) -> Flags:
+def find_nonregular_se(objective: Objective, maxima: Maxima, free: Flags) -> Flags:
     """Smooth coordinates whose profile is wider than it looks with the pinned ones held.
 
     Their curvature would give a standard error that is plausible and too small.
     """
-    se = np.linalg.norm(maxima.root, axis=2)
-    suspect = maxima.found & ~maxima.unbounded & maxima.pinned.any(axis=1)
+    se = np.linalg.norm(maxima.cov_factor, axis=2)
+    suspect = maxima.found & ~maxima.unbounded & maxima.nonsmooth.any(axis=1)
     item, coordinate = np.nonzero(suspect[:, None] & (se > 0))
-    entangled = maxima.entangled.copy()
+    nonregular_se = maxima.nonregular_se.copy()
     if not item.size:
-        return entangled
+        return nonregular_se
     rows, reach = np.arange(item.size), 1.5
-    column = np.einsum("bik,bk->bi", maxima.root[item], maxima.root[item, coordinate])
+    column = np.einsum("bik,bk->bi", maxima.cov_factor[item], maxima.cov_factor[item, coordinate])
     others = np.broadcast_to(free, maxima.point.shape)[item]
     others[rows, coordinate] = False
     local, recovered = objective.take(item), np.zeros(item.size)
     for side in (reach, -reach):
         starts = maxima.point[item] + side * column / se[item, coordinate, None]
-        held = newton(local, starts, others & ~maxima.pinned[item]).value
+        held = newton(local, starts, others & ~maxima.nonsmooth[item]).value
         recovered += np.nan_to_num(maximise(local, starts, others, rounds=2).value - held)
-    entangled[item, coordinate] |= recovered > 0.1 * reach**2
-    return entangled
+    nonregular_se[item, coordinate] |= recovered > 0.1 * reach**2
+    return nonregular_se

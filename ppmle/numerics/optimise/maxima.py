@@ -15,11 +15,11 @@ class Maxima(Batch):
     point: Floats  # always finite: a run to infinity stops once nothing is left to gain
     value: Floats  # the value at `point`
     found: Flags  # false where the search ended with neither a maximum nor a diagnosis
-    root: Floats  # root @ root.T is the covariance along the directions that are regular
-    runoff: Floats  # direction in which the value rises for ever, or zero
-    flat: Floats  # columns are directions that the function does not determine, or zero
-    pinned: Flags  # coordinates that sit on a wall, a kink or a flat top
-    entangled: Flags  # smooth coordinates whose spread depends on a pinned or undetermined one
+    cov_factor: Floats  # root @ root.T is the covariance along the directions that are regular
+    recession: Floats  # direction in which the value rises for ever, or zero
+    null_directions: Floats  # columns are directions that the function does not determine, or zero
+    nonsmooth: Flags  # coordinates that sit on a wall, a kink or a flat top
+    nonregular_se: Flags  # smooth coordinates whose spread depends on a pinned or undetermined one
     unbounded: Flags  # whether the value grows without limit
 
     @classmethod
@@ -30,18 +30,22 @@ class Maxima(Batch):
             point=np.array(points, float),
             value=np.full(batch, -np.inf),
             found=np.zeros(batch, bool),
-            root=np.zeros((batch, size, size)),
-            runoff=np.zeros((batch, size)),
-            flat=np.zeros((batch, size, size)),
-            pinned=np.zeros((batch, size), bool),
-            entangled=np.zeros((batch, size), bool),
+            cov_factor=np.zeros((batch, size, size)),
+            recession=np.zeros((batch, size)),
+            null_directions=np.zeros((batch, size, size)),
+            nonsmooth=np.zeros((batch, size), bool),
+            nonregular_se=np.zeros((batch, size), bool),
             unbounded=np.zeros(batch, bool),
         )
 
     @property
     def regular(self) -> Flags:
         """Whether each is an interior maximum with positive-definite curvature."""
-        weak = self.runoff.any(axis=1) | self.flat.any(axis=(1, 2)) | self.pinned.any(axis=1)
+        weak = (
+            self.recession.any(axis=1)
+            | self.null_directions.any(axis=(1, 2))
+            | self.nonsmooth.any(axis=1)
+        )
         return self.found & ~weak & ~self.unbounded
 
     @property

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ppmle.numerics.objective import Flags, Floats, Objective
-from ppmle.numerics.optimise.local import find_entangled, maximise
+from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.newton import Climb, newton
+from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import rounding_noise
 from ppmle.numerics.optimise.starts import possible_start, scatter
 
@@ -21,7 +21,7 @@ class Search:
     """The best maximum, as a batch of one, and the other places where a climb ended."""
 
     best: Maxima
-    rivals: tuple[Maxima, ...]
+    other_maxima: tuple[Maxima, ...]
 
 
 def search(
@@ -56,16 +56,20 @@ def search(
         return _conclude(objective, known, free)
 
 
-def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> Search:
+def refine(objective: Objective, approximate: Search, start: Floats, free: Flags) -> Search:
     """Finish on the whole data what a search on a part of it found."""
     known: list[Maxima] = []
     with np.errstate(all="ignore"):
-        for guess in (rough.best, *[m for m in rough.rivals if m.regular[0]][:4]):
+        for guess in (approximate.best, *[m for m in approximate.other_maxima if m.regular[0]][:4]):
             # What the part could not determine, the whole may: that begins afresh.
-            weak = (guess.runoff[0] != 0) | guess.flat[0].any(axis=1) | ~np.isfinite(guess.value)
+            weak = (
+                (guess.recession[0] != 0)
+                | guess.null_directions[0].any(axis=1)
+                | ~np.isfinite(guess.value)
+            )
             point = np.where(weak, start, guess.point[0])
             if guess.regular[0] and free.sum() > _MANY:
-                point = _approach(objective, point, guess.root[0] * free[:, None])
+                point = _approach(objective, point, guess.cov_factor[0] * free[:, None])
             # The last step is taken without being checked, and leaves far less than this.
             result = maximise(objective, point[None], free, tolerance=1e-8)
             if not any(_same_place(result.point[0], result.value[0], m) for m in known):
@@ -73,16 +77,16 @@ def refine(objective: Objective, rough: Search, start: Floats, free: Flags) -> S
         return _conclude(objective, known, free)
 
 
-def _approach(objective: Objective, point: Floats, root: Floats, calls: int = 25) -> Floats:
+def _approach(objective: Objective, point: Floats, cov_factor: Floats, calls: int = 25) -> Floats:
     """Get close on gradients alone, which cost far less than Hessians when there are many."""
 
     def loss(offset: Floats) -> tuple[float, Floats]:
-        value, gradient = objective.ascent((point + root @ offset)[None])
-        return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ root
+        value, gradient = objective.value_and_grad((point + cov_factor @ offset)[None])
+        return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ cov_factor
 
     options = {"maxfun": calls, "gtol": 3e-6, "ftol": 1e-15}
     found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
-    return point + root @ found.x
+    return point + cov_factor @ found.x
 
 
 def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
@@ -92,7 +96,7 @@ def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
         height = best.value[0] + 1 + _margin(best)
         lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
         best = next((m for m in lost if _noise(objective, m.point) < 1e-2), best)
-    best.entangled = find_entangled(objective, best, free)
+    best.nonregular_se = find_nonregular_se(objective, best, free)
     return Search(best, tuple(m for m in known if m is not best and m.found[0]))
 
 
@@ -103,16 +107,16 @@ def _noise(objective: Objective, point: Floats) -> float:
 def _best(known: list[Maxima]) -> Maxima:
     """The highest, where a spike gives way to any true maximum and ties go to the earliest."""
     found = [m for m in known if m.found[0]]
-    spikes = [m for m in found if m.unbounded[0]]
+    degenerate = [m for m in found if m.unbounded[0]]
     bounded = [m for m in found if not m.unbounded[0]]
-    if spikes:
-        bounded = [m for m in bounded if not m.flat.any() and not m.runoff.any()]
+    if degenerate:
+        bounded = [m for m in bounded if not m.null_directions.any() and not m.recession.any()]
     unfinished = max(known, key=lambda m: -np.inf if m.found[0] else m.value[0])
     if not bounded:
-        return spikes[0] if spikes else unfinished
+        return degenerate[0] if degenerate else unfinished
     top = max(m.value[0] for m in bounded)
     if (
-        not spikes
+        not degenerate
         and not unfinished.found[0]
         and unfinished.value[0] > top + 1e-2 + 1e-6 * abs(top)
     ):
@@ -123,7 +127,7 @@ def _best(known: list[Maxima]) -> Maxima:
 
 def _margin(maxima: Maxima) -> float:
     """By how much another height must differ. Far out along a run, rounding is considerable."""
-    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.runoff.any() else _SAME_HEIGHT
+    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.recession.any() else _SAME_HEIGHT
 
 
 def _new_maxima(
@@ -134,27 +138,29 @@ def _new_maxima(
     alone = len(known) == 1 and best.regular[0]
     if not len(starts) or (alone and _looks_concave(objective, starts, best)):
         return []
-    starts, scouts = _scout(objective, starts, free, best)
+    starts, trials = _trial_runs(objective, starts, free, best)
     bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
     fresh: list[Maxima] = []
     finished = 0
-    for item in np.argsort(-scouts.value):
-        scout = scouts[np.array([item])]
-        peak = scout.concave[0] and scout.settled[0]
-        close = best.pinned.any() and finished < 2 and scout.value[0] > bar - 3
-        if any(_same_place(scout.point[0], scout.value[0], m) for m in known + fresh):
+    for item in np.argsort(-trials.value):
+        trial = trials[np.array([item])]
+        peak = trial.concave[0] and trial.settled[0]
+        close = best.nonsmooth.any() and finished < 2 and trial.value[0] > bar - 3
+        if any(_same_place(trial.point[0], trial.value[0], m) for m in known + fresh):
             continue
-        spiky = any(m.unbounded[0] for m in known + fresh)  # one spike tells all that they can
-        higher = scout.value[0] > bar + _margin(best) and not spiky
+        any_degenerate = any(
+            m.unbounded[0] for m in known + fresh
+        )  # one spike tells all that they can
+        higher = trial.value[0] > bar + _margin(best) and not any_degenerate
         if finished >= 4 or not (peak or close or higher):
             continue
-        if scout.value[0] < bar - 10:  # too low to matter to any interval or test
+        if trial.value[0] < bar - 10:  # too low to matter to any interval or test
             break
         finished += 1
         # From its start again, if it may be a spike: the diagnosis of one needs the whole path.
-        result = maximise(objective, scout.point if scout.settled[0] else starts[[item]], free)
-        if not result.found[0] and not scout.settled[0] and result.value[0] < scout.value[0]:
-            result = maximise(objective, scout.point, free)
+        result = maximise(objective, trial.point if trial.settled[0] else starts[[item]], free)
+        if not result.found[0] and not trial.settled[0] and result.value[0] < trial.value[0]:
+            result = maximise(objective, trial.point, free)
         worth_telling = (
             result.regular[0] or result.unbounded[0] or result.value[0] > bar + _margin(best)
         )
@@ -165,33 +171,35 @@ def _new_maxima(
     return fresh
 
 
-def _scout(objective: Objective, starts: Floats, free: Flags, best: Maxima) -> tuple[Floats, Climb]:
+def _trial_runs(
+    objective: Objective, starts: Floats, free: Flags, best: Maxima
+) -> tuple[Floats, NewtonRun]:
     """Brief climbs with their starts, less those that come so near `best` as to end on it."""
     if best.regular[0] and free.sum() > _MANY:
-        ends = np.array([_approach(objective, x, best.root[0], calls=150) for x in starts])
+        ends = np.array([_approach(objective, x, best.cov_factor[0], calls=150) for x in starts])
         away = ~_is_close(ends, objective.value(ends), best)
         starts = starts[away]
     everywhere = np.broadcast_to(free, starts.shape)
-    scouts = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
+    trials = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
     if best.regular[0]:
-        away = ~(scouts.concave & _is_close(scouts.point, scouts.value, best))
-        starts, scouts, everywhere = starts[away], scouts[away], everywhere[away]
-    if (near := scouts.decrement <= 0.1).any():
-        points = scouts.point[near]
-        scouts[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
-    return starts, scouts
+        away = ~(trials.concave & _is_close(trials.point, trials.value, best))
+        starts, trials, everywhere = starts[away], trials[away], everywhere[away]
+    if (near := trials.decrement <= 0.1).any():
+        points = trials.point[near]
+        trials[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
+    return starts, trials
 
 
 def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
     """Whether each point is below `best`, and within half a standard error of it."""
-    offsets = (points - best.point) @ np.linalg.pinv(best.root[0], rcond=1e-15).T
+    offsets = (points - best.point) @ np.linalg.pinv(best.cov_factor[0], rcond=1e-15).T
     return (values < best.value + _SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
 
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
     """Whether the function curves down at all these far-flung points, leaving one maximum."""
     points = points[:: 4 if points.shape[1] > _MANY else 1]
-    basis = np.broadcast_to(best.root, (*points.shape, points.shape[1]))
+    basis = np.broadcast_to(best.cov_factor, (*points.shape, points.shape[1]))
     value, _, hessian = objective.derivatives(points, basis)
     if not np.isfinite(hessian).all() or (value > best.value).any():
         return False
@@ -205,5 +213,5 @@ def _same_place(point: Floats, value: float, other: Maxima) -> bool:
     if not other.regular[0]:
         return value < other.value[0] + _margin(other)
     return bool(
-        (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.root[0], axis=1)).all()
+        (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.cov_factor[0], axis=1)).all()
     )

@@ -21,13 +21,15 @@ _SHRINKAGE = (4.0, 4.0, 4.0, 4.0, 8.0, 8.0, 16.0, 16.0, 64.0, 256.0, 1e3, 1e4, 1
 
 
 @dataclass
-class Climb(Batch):
+class NewtonRun(Batch):
     """Where each search stands."""
 
     point: Floats
     value: Floats
-    root: Floats  # root @ root.T inverts the curvature; held coordinates leave leading zero columns
-    coroot: Floats  # the inverse of root, on the free coordinates
+    cov_factor: (
+        Floats  # root @ root.T inverts the curvature; held coordinates leave leading zero columns
+    )
+    precision_factor: Floats  # the inverse of root, on the free coordinates
     decrement: Floats  # squared: twice the gain that the quadratic model still expects
     concave: Flags  # whether every free direction curved down by a measurable amount
     steady: Flags  # whether the last step, a measurable one, went just as the model foretold
@@ -38,7 +40,7 @@ class Climb(Batch):
     @property
     def stiffness(self) -> Floats:
         """For each coordinate, one over its standard error with all the others held."""
-        return np.linalg.norm(self.coroot, axis=1)
+        return np.linalg.norm(self.precision_factor, axis=1)
 
     @property
     def settled(self) -> Flags:
@@ -67,25 +69,25 @@ def newton(
     starts: Floats,
     free: Flags,
     *,
-    root: Floats | None = None,
+    cov_factor: Floats | None = None,
     tolerance: float = EXACT,
     max_steps: int = 200,
     trail: list[tuple[Floats, Floats]] | None = None,
-) -> Climb:
+) -> NewtonRun:
     """Climb from each start, moving only its `free` coordinates.
 
     `root` is a factor of the covariance near the starts, with all coordinates free, if one is
     known. `trail` collects the whole batch's points and stiffnesses after each step.
     """
     with np.errstate(all="ignore"):
-        climb = _begin(starts, free, root)
+        run = _begin(starts, free, cov_factor)
         held_slots = np.sort(free, axis=1) == 0
-        idle = np.zeros(len(climb), int)
-        active = np.arange(len(climb))
+        idle = np.zeros(len(run), int)
+        active = np.arange(len(run))
         for count in range(max_steps):
             if not active.size:
                 break
-            state, unscaled = climb[active], count == 0 and root is None
+            state, unscaled = run[active], count == 0 and cov_factor is None
             before = state.decrement.copy()
             gain = _step(objective.take(active), state, held_slots[active], unscaled, tolerance)
             creeping = (state.decrement < _SETTLED) & (state.decrement > 0.05 * before)
@@ -94,38 +96,38 @@ def newton(
             slow = (state.decrement < _CLOSE) & (state.decrement > 0.05 * before)
             idle[active[slow & (np.abs(gain - state.decrement / 2) > state.decrement / 2)]] += 2
             state.rising = (count == max_steps - 1) & (gain > 1e-6)
-            climb[active] = state
+            run[active] = state
             if trail is not None:
-                trail.append((climb.point.copy(), climb.stiffness))
+                trail.append((run.point.copy(), run.stiffness))
             going = (state.decrement > tolerance) & np.isfinite(gain) & ~collapsed(state)
             active = active[going & (idle[active] < 3)]
-    return climb
+    return run
 
 
-def collapsed(climb: Climb) -> Flags:
+def collapsed(run: NewtonRun) -> Flags:
     """Whether a peak has become narrower than floating point can describe."""
     with np.errstate(all="ignore"):
-        narrow = (climb.stiffness * (np.abs(climb.point) + 1e-100) > 1e14).any(axis=1)
-    return narrow & (climb.decrement < 1e6)  # a far start is steep without being a peak
+        narrow = (run.stiffness * (np.abs(run.point) + 1e-100) > 1e14).any(axis=1)
+    return narrow & (run.decrement < 1e6)  # a far start is steep without being a peak
 
 
-def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
+def _begin(starts: Floats, free: Flags, cov_factor: Floats | None) -> NewtonRun:
     batch = len(starts)
     held_first = np.argsort(free, axis=1, kind="stable")
     basis = np.take_along_axis(diagonal(free), held_first[:, None, :], axis=2)
     cobasis = basis.transpose(0, 2, 1).copy()
-    if root is not None:
+    if cov_factor is not None:
         # A QR of the inverse factor, held columns last, whitens the free coordinates alone.
-        columns = np.take_along_axis(np.linalg.inv(root), held_first[:, None, ::-1], axis=2)
+        columns = np.take_along_axis(np.linalg.inv(cov_factor), held_first[:, None, ::-1], axis=2)
         triangle = np.linalg.qr(columns, mode="r")[:, ::-1, ::-1]
         basis, cobasis = basis @ np.linalg.inv(triangle), triangle @ cobasis
         slots = np.sort(free, axis=1)
         basis, cobasis = basis * slots[:, None, :], cobasis * slots[:, :, None]
-    return Climb(
+    return NewtonRun(
         point=np.array(starts, float),
         value=np.full(batch, -np.inf),
-        root=basis,
-        coroot=cobasis,
+        cov_factor=basis,
+        precision_factor=cobasis,
         decrement=np.full(batch, np.inf),
         concave=np.zeros(batch, bool),
         steady=np.zeros(batch, bool),
@@ -136,10 +138,10 @@ def _begin(starts: Floats, free: Flags, root: Floats | None) -> Climb:
 
 
 def _step(
-    objective: Objective, state: Climb, held_slots: Flags, unscaled: bool, tolerance: float
+    objective: Objective, state: NewtonRun, held_slots: Flags, unscaled: bool, tolerance: float
 ) -> Floats:
     """Advance `state` in place. Returns each gain in value, or NaN where no step can be made."""
-    value, gradient, hessian = objective.derivatives(state.point, state.root)
+    value, gradient, hessian = objective.derivatives(state.point, state.cov_factor)
     usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
     gradient = np.where(usable[:, None], gradient, 0.0)
     information = np.where(usable[:, None, None], -hessian, 0.0)
@@ -147,7 +149,10 @@ def _step(
     if unscaled:
         scale = np.sqrt(np.abs(np.diagonal(information, axis1=1, axis2=2)))
         scale = np.where(scale > 1e-100, scale, 1.0)
-        state.root, state.coroot = state.root / scale[:, None], state.coroot * scale[:, :, None]
+        state.cov_factor, state.precision_factor = (
+            state.cov_factor / scale[:, None],
+            state.precision_factor * scale[:, :, None],
+        )
         gradient, information = gradient / scale, information / scale[:, None] / scale[:, :, None]
 
     model = _quadratic_model(state, gradient, information, held_slots)
@@ -164,13 +169,13 @@ def _step(
     if moving.size:
         gain[moving], curvature[moving] = _line_search(objective, state, model, moving)
     curvature = np.where(state.decrement[:, None] < _CLOSE, model.curvature, curvature)
-    state.root = model.axes / np.sqrt(curvature)[:, None, :]
-    state.coroot = model.coaxes * np.sqrt(curvature)[:, :, None]
+    state.cov_factor = model.axes / np.sqrt(curvature)[:, None, :]
+    state.precision_factor = model.coaxes * np.sqrt(curvature)[:, :, None]
     return gain
 
 
 def _quadratic_model(
-    state: Climb, gradient: Floats, information: Floats, held_slots: Flags
+    state: NewtonRun, gradient: Floats, information: Floats, held_slots: Flags
 ) -> _Model:
     if held_slots.any():
         # Below every real eigenvalue, so that held slots stay first and mix with nothing.
@@ -179,8 +184,12 @@ def _quadratic_model(
     eigenvalues, rotation = np.linalg.eigh(information)
     rotation = rotation * ~held_slots[:, None, :]
     eigenvalues = np.where(held_slots, 0.0, eigenvalues)
-    axes, turned = state.root @ rotation, rotation.transpose(0, 2, 1)
-    coaxes, slope, curvature = turned @ state.coroot, apply(turned, gradient), np.abs(eigenvalues)
+    axes, turned = state.cov_factor @ rotation, rotation.transpose(0, 2, 1)
+    coaxes, slope, curvature = (
+        turned @ state.precision_factor,
+        apply(turned, gradient),
+        np.abs(eigenvalues),
+    )
 
     room = 1 / (np.abs(axes) / (1 + np.abs(state.point))[:, :, None]).max(axis=1)
     visible = _RESOLVED * np.maximum(curvature.max(axis=1, keepdims=True), 1e-3)
@@ -197,7 +206,7 @@ def _quadratic_model(
 
 
 def _line_search(
-    objective: Objective, state: Climb, model: _Model, moving: Indices
+    objective: Objective, state: NewtonRun, model: _Model, moving: Indices
 ) -> tuple[Floats, Floats]:
     """Shorten each step until it gains a fair part of what the model promised."""
     gain, used = np.full(len(state), np.nan), model.curvature.copy()
@@ -235,7 +244,7 @@ def _line_search(
     return gain[moving], used[moving]
 
 
-def _extend(objective: Objective, state: Climb, items: Indices, shift: Floats) -> None:
+def _extend(objective: Objective, state: NewtonRun, items: Indices, shift: Floats) -> None:
     """Keep doubling a step that beat its promise: Newton crawls down an exponential."""
     for _ in range(5):
         if not items.size:

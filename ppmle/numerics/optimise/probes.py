@@ -6,35 +6,37 @@ import numpy as np
 
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
-from ppmle.numerics.optimise.newton import Climb, collapsed, newton
+from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 
 _LADDER = 4.0 ** np.arange(-14, 6)
 
 
-def is_regular(objective: Objective, climb: Climb) -> Flags:
+def is_regular(objective: Objective, run: NewtonRun) -> Flags:
     """Whether each climb ended on a maximum whose curvature holds a short way off.
 
     On a ridge or a run to infinity the standard error is so large that even a sliver of it
     leads to a very different curvature.
     """
-    regular = climb.concave & climb.settled & ~collapsed(climb)
-    generic = 1 + 0.5 * np.cos(2.4 * np.arange(climb.point.shape[1]))
-    if (items := np.flatnonzero(regular & ~climb.steady)).size:
-        near = climb[items]
+    regular = run.concave & run.settled & ~collapsed(run)
+    generic = 1 + 0.5 * np.cos(2.4 * np.arange(run.point.shape[1]))
+    if (items := np.flatnonzero(regular & ~run.steady)).size:
+        near = run[items]
         sliver = np.clip(30 * np.sqrt(near.decrement), 1e-6, 0.1)[:, None]
-        probe = near.point + apply(near.root, sliver * generic)
-        _, gradient, hessian = objective.take(items).derivatives(probe, near.root)
-        moving = near.root.any(axis=1)
-        bends_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
-        regular[items] = bends_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
+        probe = near.point + apply(near.cov_factor, sliver * generic)
+        _, gradient, hessian = objective.take(items).derivatives(probe, near.cov_factor)
+        moving = near.cov_factor.any(axis=1)
+        curves_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
+        regular[items] = curves_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
 
     # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
-    if (items := np.flatnonzero(regular & ~climb.steady & (climb.decrement > 1e-12))).size:
-        near = climb[items]
+    if (items := np.flatnonzero(regular & ~run.steady & (run.decrement > 1e-12))).size:
+        near = run[items]
         size = np.sqrt(np.maximum(4e-4, 1e-8 * np.abs(near.value)))[:, None]
-        step = apply(near.root, size * generic)
+        step = apply(near.cov_factor, size * generic)
         sides = objective.take(items).values_around(near.point, np.stack([step, -step], axis=1))
-        expected = ((size * generic * near.root.any(axis=1)) ** 2).sum(axis=1, keepdims=True) / 2
+        expected = ((size * generic * near.cov_factor.any(axis=1)) ** 2).sum(
+            axis=1, keepdims=True
+        ) / 2
         regular[items] = (near.value[:, None] - sides <= 20 * expected + 1e-9).all(axis=1)
     return regular
 
@@ -65,14 +67,19 @@ class Walk(Batch):
 
 
 def walk(
-    objective: Objective, climb: Climb, directions: Floats, firm: Flags, *, exactly: bool = False
+    objective: Objective,
+    run: NewtonRun,
+    directions: Floats,
+    identified: Flags,
+    *,
+    exactly: bool = False,
 ) -> Walk:
     """Follow each direction to the first real change in value, and refit `firm` there.
 
     `exactly` finds the very end of a flat stretch.
     """
-    points, value = climb.point, climb.value
-    noise = 10 * rounding_noise(objective, points, climb.stiffness * firm)
+    points, value = run.point, run.value
+    noise = 10 * rounding_noise(objective, points, run.stiffness * identified)
     threshold = np.maximum(1e-10 if exactly else 1e-3 + 3e-7 * np.abs(value), 3 * noise)
     unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
     ladder = unit[:, None] * _LADDER
@@ -101,15 +108,19 @@ def walk(
     edge_noise = 100 * np.nan_to_num(np.minimum(moves.max(axis=1), -moves.min(axis=1))).clip(0)
     real = np.isfinite(change) & (edge_noise < np.abs(change))
     # Overflow also gives -inf, but only a real wall has a way back across it.
-    wall = (change == -np.inf) & (edge_noise < threshold)
-    if wall.any():
-        wall[wall] = objective.take(np.flatnonzero(wall)).ascent(edge[wall])[1].any(axis=1)
+    at_support_end = (change == -np.inf) & (edge_noise < threshold)
+    if at_support_end.any():
+        at_support_end[at_support_end] = (
+            objective.take(np.flatnonzero(at_support_end))
+            .value_and_grad(edge[at_support_end])[1]
+            .any(axis=1)
+        )
 
-    refitted = newton(objective, edge, firm[items], max_steps=40)
+    refitted = newton(objective, edge, identified[items], max_steps=40)
     change = refitted.value - value
     slack = np.maximum(noise[items], edge_noise)
-    result.distance[items] = np.where(real | wall, high, np.inf)
-    result.closed[items] = wall | real & (change < -np.maximum(slack, 1e-11))
+    result.distance[items] = np.where(real | at_support_end, high, np.inf)
+    result.closed[items] = at_support_end | real & (change < -np.maximum(slack, 1e-11))
     result.higher[items] = real & (change > np.maximum(slack, 1e-6))
     result.drop[items], result.point[items] = -change, refitted.point
     return result

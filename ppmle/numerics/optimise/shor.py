@@ -21,11 +21,11 @@ def axis_scales(objective: Objective, points: Floats, value: Floats) -> Floats:
             far = change.min(axis=0) > 0.5
             low, high = np.where(far, low, middle), np.where(far, middle, high)
         # Walls on both sides hide the scale, and the slope is then the only measure of it.
-        slope = np.abs(objective.ascent(points)[1])
+        slope = np.abs(objective.value_and_grad(points)[1])
         return np.maximum(size * 2**high, np.fmin(0.1 / slope, 1e-6 * size))
 
 
-def dilate(
+def r_algorithm(
     objective: Objective, starts: Floats, scales: Floats, *, until_finite: bool = False
 ) -> tuple[Floats, Floats]:
     """The best point and value found by Shor's r-algorithm. A zero scale holds a coordinate.
@@ -35,9 +35,9 @@ def dilate(
     """
     batch, size = starts.shape
     point, space = starts.copy(), diagonal(scales)
-    value, ascent = objective.ascent(point)
+    value, gradient = objective.value_and_grad(point)
     best, best_value = starts.copy(), np.where(np.isnan(value), -np.inf, value)
-    heading = _unit(scales * ascent)
+    heading = _unit(scales * gradient)
     length, (run, barren) = np.ones(batch), np.zeros((2, batch), int)
     active = np.flatnonzero(heading.any(axis=1) & ~(until_finite & np.isfinite(value)))
     for _ in range(400 * size + 400):
@@ -45,13 +45,13 @@ def dilate(
             break
         shift = length[active, None] * apply(space[active], heading[active])
         point[active] += shift
-        value, ascent = objective.take(active).ascent(point[active])
+        value, gradient = objective.take(active).value_and_grad(point[active])
         better = (value >= best_value[active]) & np.isfinite(value)
         fruitful = value > best_value[active] + 1e-15 * np.abs(value)
         barren[active] = np.where(fruitful, 0, barren[active] + 1)
         best[active[better]], best_value[active[better]] = point[active[better]], value[better]
 
-        seen = _unit(apply(space[active].transpose(0, 2, 1), ascent))
+        seen = _unit(apply(space[active].transpose(0, 2, 1), gradient))
         lost = ~seen.any(axis=1)
         seen[lost] = -heading[active[lost]]
         onward = (seen * heading[active]).sum(axis=1) > 0
@@ -81,7 +81,7 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
     hair = diagonal(np.maximum(1e-7 * scales, 1e-14 * np.abs(points)) * (scales > 0))
     spread = objective.take(np.repeat(np.arange(batch), size))
     (ahead, slope_ahead), (behind, slope_behind) = (
-        spread.ascent((points[:, None] + k * hair).reshape(-1, size)) for k in (1, -1)
+        spread.value_and_grad((points[:, None] + k * hair).reshape(-1, size)) for k in (1, -1)
     )
     with np.errstate(all="ignore"):
         turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)

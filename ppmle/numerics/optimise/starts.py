@@ -37,11 +37,15 @@ def scatter(
     centre, size = best.point[0], start.size
     widths = np.tile(_WIDTHS, repeats)[:, None]
     draws = rng.standard_normal((len(widths), size))
-    shifts = widths * np.sqrt(observations / size) * (draws @ best.root[0].T)
+    shifts = widths * np.sqrt(observations / size) * (draws @ best.cov_factor[0].T)
     if not best.regular[0]:
-        weak = (best.runoff[0] != 0) | ~best.root[0].any(axis=1) | best.flat[0].any(axis=1)
+        weak = (
+            (best.recession[0] != 0)
+            | ~best.cov_factor[0].any(axis=1)
+            | best.null_directions[0].any(axis=1)
+        )
         weak |= ~best.found[0]
-        centre = np.where(weak & ~best.pinned[0], start, centre)
+        centre = np.where(weak & ~best.nonsmooth[0], start, centre)
         shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
     factors = np.exp(rng.standard_normal((4 * repeats, size)))
     jitter = rng.standard_normal((2 * repeats, size))
@@ -51,7 +55,7 @@ def scatter(
         centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
         start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
     ]
-    if best.found[0] and (best.pinned.any() or repeats > 1):
+    if best.found[0] and (best.nonsmooth.any() or repeats > 1):
         starts.append(_peaks_along_axes(objective, best, observations))
     return np.concatenate(starts)
 
@@ -61,7 +65,9 @@ def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -
     point, size = best.point[0], best.point.shape[1]
     scales = axis_scales(objective, best.point, best.value)[0]
     grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
-    scanned = np.flatnonzero(best.pinned[0] if best.pinned.any() else np.full(size, size <= 10))
+    scanned = np.flatnonzero(
+        best.nonsmooth[0] if best.nonsmooth.any() else np.full(size, size <= 10)
+    )
     peaks = [np.empty((0, size))]
     for coordinate in scanned[:10]:
         line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])

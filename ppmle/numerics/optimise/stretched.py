@@ -25,22 +25,31 @@ class Stretched(Objective):
     def leave(self, maxima: Maxima) -> Maxima:
         """Stretched maxima in ordinary coordinates."""
         point, rate = self._ordinary(maxima.point)
-        root, flat = rate[:, :, None] * maxima.root, rate[:, :, None] * maxima.flat
-        return replace(maxima, point=point, root=root, flat=flat, runoff=rate * maxima.runoff)
+        cov_factor, flat = (
+            rate[:, :, None] * maxima.cov_factor,
+            rate[:, :, None] * maxima.null_directions,
+        )
+        return replace(
+            maxima,
+            point=point,
+            cov_factor=cov_factor,
+            null_directions=flat,
+            recession=rate * maxima.recession,
+        )
 
     def value(self, points: Floats) -> Floats:
         return self.objective.value(self._ordinary(points)[0])
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
         points, rate = self._ordinary(points)
-        value, ascent = self.objective.ascent(points)
-        return value, rate * ascent
+        value, gradient = self.objective.value_and_grad(points)
+        return value, rate * gradient
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
         points, rate = self._ordinary(points)
         value, gradient, hessian = self.objective.derivatives(points, rate[:, :, None] * basis)
-        bend = self.objective.derivatives(points, diagonal(points * self.marked))[1]
-        return value, gradient, hessian + basis.transpose(0, 2, 1) @ (bend[:, :, None] * basis)
+        curvature = self.objective.derivatives(points, diagonal(points * self.marked))[1]
+        return value, gradient, hessian + basis.transpose(0, 2, 1) @ (curvature[:, :, None] * basis)
 
     def _ordinary(self, points: Floats) -> tuple[Floats, Floats]:
         inner = np.where(self.marked, points, 0.0)

@@ -16,7 +16,7 @@ from ppmle.report.page.blocks import Table
 
 def known_table(fit: Fit, file: ModelFile, data: pd.DataFrame, *, example: bool) -> Table | None:
     """None where the file knows nothing of these data. True values are the example's alone."""
-    reading, labels = fit.solution.reading, fit.density.quantities.labels
+    reading, labels = fit.solution.estimates, fit.density.quantities.labels
     sample = {
         str(k): x.to_numpy()
         for group in data_groups(fit.density).values()

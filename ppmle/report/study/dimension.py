@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, MUTED, colour, style
@@ -81,7 +82,7 @@ def _trends(demo: HighDimensional) -> Plot:
 def _coefficients(demo: HighDimensional) -> Plot:
     n = max(size for regime, size in demo.studies if regime == GROWING)
     study, (figure, (axes,)) = demo.studies[GROWING, n], panel_grid()
-    truth, shown_rep = study.truth.to_numpy(), (study.status.values[0] == "ok").argmax()
+    truth, shown_rep = study.truth.to_numpy(), (study.status.values[0] == Status.OK).argmax()
     order = np.argsort(truth, kind="stable")
     estimate = study.replicates["estimate"].values[0, shown_rep]
     axes.plot(estimate[order], "o", color=colour("MLE"), markersize=3, label="MLE")

@@ -72,7 +72,12 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
             point = _start(design, fixed, _Pooled(first, 1))
         held = holding(design.density, fixed, _Pooled(objective, count), point[None])
         pooled = maximise(held.objective, held.starts, held.free, tolerance=1e-6)
-        if not pooled.found[0] or pooled.runoff.any() or pooled.flat.any() or pooled.unbounded[0]:
+        if (
+            not pooled.found[0]
+            or pooled.recession.any()
+            or pooled.null_directions.any()
+            or pooled.unbounded[0]
+        ):
             raise ModelError(
                 "The fitted model has no pseudo-true value inside its support: on data from "
                 "data_from its likelihood is zero, or highest at an edge or along a ridge. Check "
@@ -81,7 +86,10 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
         point = pooled.point[0]
         points.append(point)
         inverses.append(
-            count * pooled.root[0] @ pooled.root[0].T * (1 if pooled.regular[0] else np.nan)
+            count
+            * pooled.cov_factor[0]
+            @ pooled.cov_factor[0].T
+            * (1 if pooled.regular[0] else np.nan)
         )
         axes = np.broadcast_to(np.eye(size), (count, size, size))
         scores.append(objective.derivatives(np.tile(point, (count, 1)), axes)[1])
@@ -101,7 +109,7 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
 def _start(design: Design, fixed: Fixed, objective: Objective) -> Floats:
     held = holding(design.density, fixed, objective, design.density.start()[None])
     best = search(held.objective, held.starts[0], held.free[0], observations=design.n).best
-    return np.where(best.runoff[0] != 0, held.starts[0], best.point[0])
+    return np.where(best.recession[0] != 0, held.starts[0], best.point[0])
 
 
 @dataclass(frozen=True)
@@ -118,8 +126,8 @@ class _Pooled(Objective):
         value, gradient, hessian = self._sums("derivatives", points, basis)
         return value, gradient, hessian
 
-    def ascent(self, points: Floats) -> tuple[Floats, Floats]:
-        values, ascents = self._each("ascent", points)
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
+        values, ascents = self._each("value_and_grad", points)
         # Beyond a wall, only the data sets that put it there know the way back.
         outside = ~np.isfinite(values)
         counted = outside | ~outside.any(axis=1, keepdims=True)

@@ -10,8 +10,8 @@ from scipy.optimize import least_squares
 from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError
 from ppmle.inference.solution.constraints import Fixed
-from ppmle.inference.solution.estimates import State
 from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.status import State
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 
@@ -57,13 +57,13 @@ def settle_truth(
         point, edge = base.point, (base.point != base.start) & loose
     elif loose.any():
         solution = solution or solve(density, point, fixed)
-        unsettled = np.isin(solution.reading.state[0], [State.INFINITE, State.UNDETERMINED])
+        unsettled = np.isin(solution.state, [State.INFINITE, State.UNDETERMINED])
         unsettled[wanted.entries] = False
         if (unsettled & density.parameters).any() or solution.maxima.unbounded[0]:
             raise _no_default(solution, argument)
-        point, edge = solution.point.copy(), (solution.maxima.runoff[0] != 0) & loose
+        point, edge = solution.point.copy(), (solution.maxima.recession[0] != 0) & loose
         if not named:
-            values = solution.reading.estimate[0].copy()
+            values = solution.estimate.copy()
     if whole:
         point, nudged = _placed(density, point, whole, argument)
         edge |= nudged

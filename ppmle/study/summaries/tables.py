@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.study.refitting import STATUSES
 from ppmle.study.summaries.measures import Errors, Measured, coverage, mean, share
@@ -62,7 +63,7 @@ class Cell:
 
     @cached_property
     def _ran(self) -> np.ndarray:
-        return self.replicates["status"].values[self.row] != STATUSES.index("not_run")
+        return self.replicates["status"].values[self.row] != STATUSES.index(Status.NOT_RUN)
 
 
 def cells(replicates: xr.Dataset) -> Iterator[Cell]:
@@ -92,7 +93,7 @@ def summary(replicates: xr.Dataset, z: float) -> pd.DataFrame:
             "coverage_sandwich": coverage(sandwich, z),
             "coverage_lr": coverage(cell.values("lr"), z**2),
             "normal_distance": errors.distance,
-            "failed": share(cell.status != STATUSES.index("ok")),
+            "failed": share(cell.status != STATUSES.index(Status.OK)),
         }
         rows[cell.n, cell.name] = _row(cell, errors, measured)
     return _frame(rows, ["n", "parameter"])
@@ -171,7 +172,7 @@ def rates(replicates: xr.Dataset) -> pd.DataFrame:
 def failures(replicates: xr.Dataset) -> pd.DataFrame:
     counts = [np.bincount(row, minlength=len(STATUSES))[:-1] for row in replicates["status"].values]
     index = pd.Index(replicates["n"].values, name="n")
-    return pd.DataFrame(counts, index=index, columns=list(STATUSES[:-1]))
+    return pd.DataFrame(counts, index=index, columns=list(map(str, STATUSES[:-1])))
 
 
 def _accuracy(cell: Cell, errors: Errors) -> dict[str, Measured]:

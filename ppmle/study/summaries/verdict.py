@@ -5,17 +5,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppmle.formatting import format_percent as percent
+from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 
 # Departures this small do not matter in practice. Monte Carlo error is allowed on top of them.
 _FAILED, _COVERAGE, _DISTANCE = 0.01, 0.01, 0.03
-_STATUS_WORDS = {
-    "boundary": "on the boundary",
-    "nonregular": "at a wall or a kink",
-    "no_finite_maximum": "without a finite maximum",
-    "not_identified": "not identified",
-    "not_converged": "not converged",
-}
 
 
 def departures(summary: pd.DataFrame, interval: str = "wald") -> dict[int, str]:
@@ -99,14 +93,14 @@ def misspecified_verdict(summary: pd.DataFrame) -> str:
 def failure_findings(failures: pd.DataFrame) -> list[str]:
     """A sentence for each n at which some replicates are not "ok"."""
     totals = failures.sum()
-    if totals["ok"] == 0 and totals.max() == totals.sum():
-        return [f"All {totals.sum():,} replicates are {_STATUS_WORDS[str(totals.idxmax())]}."]
+    if totals[Status.OK] == 0 and totals.max() == totals.sum():
+        return [f"All {totals.sum():,} replicates are {Status(str(totals.idxmax())).words}."]
     said = []
     for n, counts in failures.iterrows():
         parts = [
-            f"{counts[key]:,} {'is' if counts[key] == 1 else 'are'} {words}"
-            for key, words in _STATUS_WORDS.items()
-            if counts[key]
+            f"{counts[key]:,} {'is' if counts[key] == 1 else 'are'} {key.words}"
+            for key in Status
+            if key != Status.OK and counts.get(key)
         ]
         if parts:
             said.append(f"Of the {counts.sum():,} replicates at n = {n:,}, {listed(parts)}.")

@@ -227,7 +227,7 @@ def test_pieces_add_up_to_the_whole(monkeypatch):
         u = pm.Normal("b", outer[np.arange(30) % 15 // 2], pm.HalfNormal("t", 1))
         pm.Normal("y", u[inner], 1, observed=y)
     density = ppmle.prepare(model).likelihood()
-    assert len(density.objective().pieces) > 2 and density.scout() is not None
+    assert len(density.objective().pieces) > 2 and density.subsample() is not None
     top = inner % 15 // 2
     covariance = np.eye(120) + 4 * (top == top[:, None]) + 0.25 * (inner == inner[:, None])
     value = density.objective().value(density.start({"s": 2, "t": 0.5})[None])
