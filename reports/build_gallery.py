@@ -62,10 +62,11 @@ def write_page(name):
         f"> {escape_markdown(comparison.verdict)}",
         to_markdown(table.frame if table.shown is None else table.shown).strip(),
     ]
-    for old in HERE.glob(f"figures/{name}-*.png"):
+    (HERE / "figures" / name).mkdir(parents=True, exist_ok=True)
+    for old in HERE.glob(f"figures/{name}/*.png"):
         old.unlink()
     for number, plot in enumerate(plots, 1):
-        path = f"figures/{name}-{number}.png"
+        path = f"figures/{name}/{number}.png"
         save_figure(plot.figure, HERE / path, dpi=110)
         parts += [f"## {plot.title}", escape_markdown(plot.reading), f"![{plot.title}]({path})"]
     commands = [f"report {name}", *[f"simulate {name}"] * bool(kinds)]
@@ -82,7 +83,6 @@ def write_index():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ppmle.FitWarning)
-    (HERE / "figures").mkdir(exist_ok=True)
     for model in sys.argv[1:] or list_models():
         write_page(model)
     write_index()
