@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pymc as pm
 
@@ -19,6 +18,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
 from ppmle.errors import DataError, ModelError
+from ppmle.numerics.compilation import result_shapes
 
 
 class Prepared:
@@ -146,7 +146,7 @@ class Prepared:
 
 def _term_shapes(target: Target, data: Data) -> tuple[tuple[int, ...], ...]:
     try:
-        terms = jax.eval_shape(target.evaluate_terms, np.zeros(target.space.size), data)
+        terms = result_shapes(target.evaluate_terms, np.zeros(target.space.size), data)
     except (TypeError, ValueError) as error:
         raise DataError(
             "The shapes of the model's data do not fit together. After pm.set_data, every array "

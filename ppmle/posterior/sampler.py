@@ -1,6 +1,5 @@
 """Draws points from a posterior density, by NUTS, or by slice sampling where that fails."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,11 +13,13 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Kernel
 from ppmle.bridge.recentring import Funnels
+from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.mcmc.kernels import compile_block
 from ppmle.numerics.mcmc.warmup import Chains, Records
 from ppmle.numerics.objective import Floats
 from ppmle.posterior.initialise import Outset, dispersed, find_outset, is_dense
 from ppmle.progress import progress
+from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
 
@@ -43,7 +44,7 @@ class Sampler:
     def __init__(self, density: Density, start: Floats) -> None:
         self.density, self.start = density.with_jacobian(), start
         self._funnels = Funnels(self.density)
-        self._context = jax.device_put(self.density.data), self._funnels.off(self.density)
+        self._context = on_device(self.density.data), self._funnels.off(self.density)
         self._gradients = self._try("nuts", guarded=False) is not None
 
     @cached_property
@@ -63,7 +64,7 @@ class Sampler:
         """Warm up and sample. With no `target_accept`, divergences bring shorter steps."""
         outset, targets = self.outset, _TARGETS if target_accept is None else (target_accept,)
         tune = (200 if outset.mode else 400) if tune is None else tune
-        workers = min(chains, os.cpu_count() or 1)
+        workers = min(chains, thread_count())
         with (
             progress("Sampling the posterior", tune + draws, progressbar) as advanced,
             ThreadPoolExecutor(workers) as pool,
@@ -144,7 +145,7 @@ class Sampler:
             log_density = partial(self._log_density, guarded=guarded)
             try:
                 blocks[key] = compile_block(method, log_density, self._context, shape)
-            except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+            except NoDerivativeError:
                 if method == "slice":
                     raise
                 return None

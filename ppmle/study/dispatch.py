@@ -1,7 +1,6 @@
 """Runs chunks of work on threads, on the user's executor or on a Dask cluster."""
 
 import multiprocessing
-import os
 import secrets
 import sys
 import threading
@@ -21,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from ppmle.errors import ModelError, PpmleError
+from ppmle.runtime import thread_count
 
 type Submit = Callable[[Any], Future]
 
@@ -82,8 +82,7 @@ def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
 def _own_pool(forking: Any) -> Executor:
     if forking is not None:
         return ProcessPoolExecutor(forking._max_workers, multiprocessing.get_context("spawn"))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, _MOST_THREADS), "ppmle")
+    return ThreadPoolExecutor(min(thread_count(), _MOST_THREADS), "ppmle")
 
 
 def _forks(executor: Any) -> bool:

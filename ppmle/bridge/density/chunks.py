@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ppmle.bridge.density.kernel import Data
+from ppmle.numerics.compilation import on_device
 
 PIECE_ROWS = 8192
 
@@ -45,7 +45,7 @@ def cut(
 
 def _placed(array: Any, axis: int | None) -> Any:
     """What every piece shares is handed to JAX once."""
-    return jax.device_put(array) if axis is None and array is not None else array
+    return on_device(array) if axis is None and array is not None else array
 
 
 def _rows_of(array: Any, axis: int | None, rows: slice) -> Any:

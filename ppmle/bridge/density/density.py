@@ -16,6 +16,7 @@ from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
 from ppmle.bridge.graph.batching import chunk_width
 from ppmle.bridge.model.space import Space
+from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 
@@ -69,7 +70,7 @@ class Density:
     def replicates(self, count: int, data: Data, batched: Data) -> CompiledObjective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
         entries = sum(np.size(x) for x in data.responses) // count
-        placed = jax.tree.map(lambda x, own: x if own else jax.device_put(x), data, batched)
+        placed = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
         return CompiledObjective(
             self.kernel,
             [placed],
@@ -203,7 +204,7 @@ class Density:
     def _pieces(self) -> list[Data]:
         if self._is_large and self.rows:
             return self._cut(self.data, self.rows)
-        return [jax.device_put(self.data)]
+        return [on_device(self.data)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,8 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppmle.bridge.graph.batching import Mapped
+from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective
+from ppmle.runtime import chunk_threads
 
 
 class Data(NamedTuple):
@@ -39,12 +39,18 @@ class Kernel:
     ) -> None:
         self.terms, self._violation = terms, violation
         self.differentiable = True
-        self.compiled = cache(self._compile)
+        self._compiled: dict[tuple[str, bool], Mapped] = {}
 
     def total(self, point: Any, data: Data, guarded: bool = False) -> jax.Array:
         """The weighted sum of all terms."""
         terms = zip(self.terms(point, data, guarded), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
+
+    def compiled(self, kind: str, guarded: bool) -> Mapped:
+        """The "value", "value_and_grad" or "derivatives" of the total, for a batch of points."""
+        if (kind, guarded) not in self._compiled:
+            self._compiled[kind, guarded] = self._compile(kind, guarded)
+        return self._compiled[kind, guarded]
 
     def _compile(self, kind: str, guarded: bool) -> Mapped:
         functions: dict[str, Callable[..., jax.Array]]
@@ -125,7 +131,7 @@ class CompiledObjective(Objective):
         if self.kernel.differentiable:
             try:
                 packed = self._run(kind, points, *rest)
-            except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+            except NoDerivativeError:
                 self.kernel.differentiable = False
             else:
                 if _spoiled(packed[:, :length]).size and not self.route.guarded:
@@ -141,12 +147,9 @@ class CompiledObjective(Objective):
         run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
         # The first piece goes alone, because it may have to compile.
         first = run(self.pieces[0])
-        return sum(_threads().map(run, self.pieces[1:]), first) if len(self.pieces) > 1 else first
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "ppmle")
+        return (
+            sum(chunk_threads().map(run, self.pieces[1:]), first) if len(self.pieces) > 1 else first
+        )
 
 
 def _spoiled(packed: Floats) -> Indices:

@@ -16,6 +16,7 @@ from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Space
+from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.objective import Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
@@ -94,7 +95,7 @@ class Quantities:
             width = 32
         try:
             packed = self.readout.slopes([points, basis], self.leaves, width=width)
-        except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+        except NoDerivativeError:
             return self.values(points), self._differenced(points, basis)
         constants = self.readout.constants(self.leaves)
         if (still := constants.match(packed[:, :, 0])).any():

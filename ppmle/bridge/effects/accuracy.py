@@ -10,6 +10,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.effects.target import MarginalTarget
 from ppmle.formatting import format_number
+from ppmle.numerics.compilation import Compiled
 from ppmle.numerics.latent.laplace import sampled_ratios
 from ppmle.numerics.objective import Floats
 
@@ -82,7 +83,7 @@ def _by_sampling(target: MarginalTarget, density: Density) -> Callable[[Floats],
     weights = np.append(weights, 0.0)
     pairs = 4 * int(np.clip(2e6 // len(arrangement.layout.entry_part), 16, 256))
 
-    @jax.jit
+    @Compiled
     def sampled(point: jax.Array, data: Data) -> jax.Array:
         layout = target.unpack(data)[1].layout
         return sampled_ratios(lambda z: target.entries(point, z, data), layout, pairs)

@@ -14,6 +14,7 @@ from ppmle.bridge.effects.structure import effect_ties
 from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.roles import is_imputed, parents
+from ppmle.numerics.compilation import Compiled
 from ppmle.numerics.latent import block_cholesky
 from ppmle.numerics.latent.laplace import following
 from ppmle.numerics.objective import Flags, Floats, Indices
@@ -36,7 +37,7 @@ class Conditional:
         self._density, self._target = density, density.target
         self._outcomes = density.target.joint.outcomes
         self._leaves = self._outcomes.readout.program.load(density.shared)
-        self._moments = jax.jit(self._traced_moments)
+        self._moments = Compiled(self._traced_moments)
 
     @property
     def labels(self) -> Labels:

@@ -1,7 +1,6 @@
 """A kernel whose value needs a search of its own, which its derivatives then reuse."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -13,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from ppmle.bridge.density.kernel import Data, Kernel, weighted_sum
 from ppmle.bridge.graph.batching import Mapped
+from ppmle.numerics.compilation import NoDerivativeError, result_shapes
 from ppmle.numerics.objective import Floats
 
 _MOST_KEPT = 2**23  # numbers held from recent searches
@@ -36,7 +36,7 @@ class StagedKernel(Kernel):
         super().__init__(terms, violation)
         self._staged_terms, self._search, self._blank = terms, search, blank
         self._first = cache(lambda guarded: partial(self._searched, guarded=guarded))
-        self._second = cache(lambda kind, guarded: partial(self._given, kind, guarded))
+        self._second = cache(lambda kind, guarded: Mapped(partial(self._given, kind, guarded)))
         self._searches = cache(lambda guarded: Mapped(self._first(guarded)))
         self._cold = True
         self._recent: dict[Any, tuple[Data, Floats]] = {}
@@ -44,7 +44,7 @@ class StagedKernel(Kernel):
         self.guarded_search: bool | None = None  # settled by the first search that succeeds
 
     def _compile(self, kind: str, guarded: bool) -> Any:
-        second = Mapped(self._second(kind, guarded))
+        second = self._second(kind, guarded)
 
         def chunk(arguments: Sequence[Floats], data: Data, where: dict[str, Any]) -> Floats:
             points = arguments[0]
@@ -99,14 +99,14 @@ class StagedKernel(Kernel):
     def _compile_both(self, point: Floats, data: Data) -> None:
         """Compile the search on another core while the derivatives are traced and compiled here.
 
-        JAX keeps both for the calls that follow, which also meet any error again.
+        Both are kept for the calls that follow, which also meet any error again.
         """
-        search = jax.jit(self._first(False)).lower(point, data)
-        found = np.zeros(search.out_info.shape)
-        with ThreadPoolExecutor(1) as other, suppress(NotImplementedError, ValueError):
-            other.submit(search.compile)
-            derivatives = jax.jit(self._second("derivatives", False))
-            derivatives.lower(found, point, np.eye(point.size), data).compile()
+        searching = self._searches(False).single.compile_aside(point, data)
+        found = np.zeros(1 + result_shapes(lambda d: ravel_pytree(self._blank(d))[0], data).size)
+        with suppress(NoDerivativeError):
+            derivatives = self._second("derivatives", False).single
+            derivatives.compile_aside(found, point, np.eye(point.size), data).result()
+        searching.result()
 
     def _total_given(self, point: Any, data: Data, guarded: bool, found: Any) -> jax.Array:
         terms = zip(self._staged_terms(point, data, guarded, found), data.weights, strict=True)

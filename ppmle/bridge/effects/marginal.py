@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -18,6 +17,7 @@ from ppmle.bridge.effects.target import Arrangement, MarginalTarget
 from ppmle.bridge.model.roles import is_imputed
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed
+from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Floats
 
 MOST_NODES = 2000  # of a quadrature grid
@@ -92,9 +92,7 @@ class MarginalDensity(Density):
 
     @cached_property
     def _pieces(self) -> list[Data]:
-        return jax.device_put(
-            cut(self.target, self.joint, self.data) if self.whole else [self.data]
-        )
+        return on_device(cut(self.target, self.joint, self.data) if self.whole else [self.data])
 
 
 def marginal_density(

@@ -21,6 +21,11 @@ from ppmle.bridge.model.roles import Roles, parents, prior_name
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
 from ppmle.naming import listed
+from ppmle.numerics.compilation import (
+    Compiled,
+    NoDerivativeError,
+    missing_derivatives_named,
+)
 from ppmle.numerics.latent.laplace import Mode, blank_mode, find_mode, integrate
 from ppmle.numerics.latent.sparsity import Layout
 
@@ -96,9 +101,9 @@ class MarginalTarget(Target):
             self._terms, self._violation, self.mode, self._blank
         )
         # Traced once, however many times the search and the derivatives call it.
-        self._traced = jax.jit(self._entries, static_argnames="guarded")
+        self._traced = jax.jit(self._entries, static_argnames="guarded")  # noqa: TID251
         self.compiled: Callable[[int], Callable[..., Any]] = cache(
-            lambda nodes: jax.jit(partial(self._terms, nodes=nodes))
+            lambda nodes: Compiled(partial(self._terms, nodes=nodes))
         )
 
     def evaluate_terms(self, point: Any, data: Data, guarded: bool = False) -> list[Any]:
@@ -131,8 +136,9 @@ class MarginalTarget(Target):
         held = jax.lax.stop_gradient(point)
         layout = self.unpack(data)[1].layout
         try:
-            return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
-        except (NotImplementedError, ValueError) as error:  # how JAX says it has no derivative
+            with missing_derivatives_named():
+                return find_mode(lambda z: self.entries(held, z, data, guarded=guarded), layout)
+        except NoDerivativeError as error:
             names = listed(rv.name for rv in self.joint.effects)
             raise NotApplicable(
                 f"The random effects {names} pass through an operation that has no derivative in "

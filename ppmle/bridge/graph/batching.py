@@ -1,29 +1,12 @@
 """JAX functions of one point, compiled once and run over batches."""
 
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from platformdirs import user_cache_path
 
-
-def _keep_compilations_on_disk() -> None:
-    """Entries are keyed by the program and the compiler's version, so none can go stale."""
-    if jax.config.jax_compilation_cache_dir is not None or os.environ.get("PPMLE_NO_CACHE"):
-        return
-    folder = Path(os.environ.get("PPMLE_CACHE_DIR") or user_cache_path("ppmle"), "xla")
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
-_keep_compilations_on_disk()
+from ppmle.numerics.compilation import Compiled
 
 
 class Mapped:
@@ -35,7 +18,7 @@ class Mapped:
 
     def __init__(self, function: Callable[..., jax.Array]) -> None:
         self._function = function
-        self._single = jax.jit(function)
+        self.single = Compiled(function)
         self._wide: dict[Any, Callable[..., jax.Array]] = {}
 
     def __call__(
@@ -59,11 +42,11 @@ class Mapped:
             return jax.tree.unflatten(structure, picked)
 
         if width == 1:
-            calls = [self._single(*(x[i] for x in arguments), data_for(i)) for i in range(count)]
+            calls = [self.single(*(x[i] for x in arguments), data_for(i)) for i in range(count)]
             return np.array([np.asarray(result) for result in calls])
         if flags not in self._wide:
             axes = jax.tree.unflatten(structure, [0 if own else None for own in flags])
-            self._wide[flags] = jax.jit(jax.vmap(self._function, (*(0 for _ in arguments), axes)))
+            self._wide[flags] = Compiled(jax.vmap(self._function, (*(0 for _ in arguments), axes)))
         chunks = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
         calls = [self._wide[flags](*(x[r] for x in arguments), data_for(r)) for r in chunks]
         return np.concatenate(calls)[:count]

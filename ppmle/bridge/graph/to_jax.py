@@ -18,8 +18,6 @@ from scipy.sparse import issparse
 from ppmle.bridge.graph import special
 from ppmle.bridge.graph.evaluate import failed_check_value, perform
 
-jax.config.update("jax_enable_x64", True)
-
 _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaInc: special.gammainc,
     scalar.GammaIncC: special.gammaincc,

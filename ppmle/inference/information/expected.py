@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,6 +18,7 @@ from ppmle.bridge.simulation.responses import draw_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.scores import Units, by_any_route, directional, unit_scores
 from ppmle.inference.resampling.replicates import limited_by_outcome, simulated_batches
+from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.quadrature import Rule, find_rule
 
@@ -92,7 +92,7 @@ def expected_loglik(
     total = np.zeros(len(others))
     with np.errstate(invalid="ignore"):
         for block in blocks:
-            at = partial(log_densities, density.kernel, block.position, jax.device_put(block.data))
+            at = partial(log_densities, density.kernel, block.position, on_device(block.data))
             own = at(point, block.rule.nodes)
             mass = np.where(np.isfinite(own), np.exp(own), 0) * block.rule.widths * block.weights()
             for j, other in enumerate(others):
@@ -127,7 +127,7 @@ def _blocks_from(
     """A variable that feeds a later one branches the rest over its own values."""
     if position == len(data.responses):
         return
-    observed, placed = data.responses[position], jax.device_put(data)
+    observed, placed = data.responses[position], on_device(data)
     at = partial(log_densities, kernel, position, placed, point)
     rule = find_rule(at, observed.ravel())
     if rule is None or (chance is not None and chance.size != observed.size):
@@ -181,7 +181,7 @@ def log_densities(
 
 @lru_cache(maxsize=32)
 def _compiled_term(kernel: Kernel, position: int) -> Any:
-    return jax.jit(partial(_term, kernel, position, guarded=False))
+    return Compiled(partial(_term, kernel, position, guarded=False))
 
 
 def node_moments(
@@ -212,13 +212,13 @@ def _compiled_moments(kernel: Kernel, position: int, route: str, by_row: bool) -
         scores = jnp.column_stack([jnp.ones(len(scores)), scores])
         return weighted[:, :, None] * scores[:, None, :] if by_row else weighted.T @ scores
 
-    return jax.jit(moments)
+    return Compiled(moments)
 
 
 def _block_information(
     density: Density, block: Block, point: Floats, basis: Floats, by_row: bool
 ) -> Floats:
-    data, weights = jax.device_put(block.data), block.weights(not by_row)
+    data, weights = on_device(block.data), block.weights(not by_row)
     nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 
     def run(route: str, _: Any) -> Floats:

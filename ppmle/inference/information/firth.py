@@ -19,6 +19,7 @@ from ppmle.inference.information.expected import (
     log_densities,
     node_moments,
 )
+from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Floats, Indices, Objective
 
 _SIZES = (2, 8, 64, 256, 1024, 4096, 16384)
@@ -96,7 +97,7 @@ class Penalised(Density):
         declared = self.quantities.values(points)[:, self.parameters]
         declared = (declared - declared[0]) / np.maximum(np.ptp(declared, axis=0), 1e-300)
         for block in find_blocks(self.unpenalised, point) or []:
-            count, data = len(block.rule.nodes), jax.device_put(block.data)
+            count, data = len(block.rule.nodes), on_device(block.data)
             pair = block.rule.nodes[[count // 3, count // 2 + (count > 2)]]
             values = np.array(
                 [log_densities(self.kernel, block.position, data, x, pair) for x in points]
@@ -217,7 +218,7 @@ class _Penalty(Objective):
             quantities.readout,
             tuple(np.flatnonzero(density.unpenalised.parameters)),
         )
-        data = jax.device_put(Data((), leaves, (None,)))
+        data = on_device(Data((), leaves, (None,)))
         self.rules.compiled = CompiledObjective(kernel, [data])
         return True
 

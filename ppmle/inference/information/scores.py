@@ -18,6 +18,7 @@ from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
+from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.objective import Floats, Indices
 
 # How derivatives are taken, from the quickest to the one that always works.
@@ -106,7 +107,7 @@ def by_any_route(kernel: Kernel, run: Callable[[str, Any], Floats], count: int) 
     for route in ROUTES if kernel.differentiable else ROUTES[-1:]:
         try:
             part = run(route, items)
-        except (NotImplementedError, ValueError):  # how JAX says that it has no derivative
+        except NoDerivativeError:
             if route == ROUTES[-1]:
                 raise
             continue
@@ -147,7 +148,7 @@ def score_products(
     entries = sum(np.size(x) for x in data.responses)
     if batched is not None:
         entries //= len(data.responses[0]) if any(batched.responses) else 1
-        data = jax.tree.map(lambda x, own: x if own else jax.device_put(x), data, batched)
+        data = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
     width = chunk_width(count, max(entries, density.rows or 1) * size)
     # A search that failed must not send the batch down the slower routes.
     usable = np.flatnonzero(np.isfinite(points).all(axis=1) & np.isfinite(bases).all(axis=(1, 2)))

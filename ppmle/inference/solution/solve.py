@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ppmle.bridge.density.checks import impossible_data
 from ppmle.bridge.density.chunks import PIECE_ROWS
@@ -20,6 +19,7 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search, refine, search
+from ppmle.runtime import one_blas_thread
 
 _LARGER_PART = 14  # times the first; near enough for three steps on millions of rows
 
@@ -128,8 +128,7 @@ def solve(
     if subsample := density.subsample():
         part = _constrain_fixed(density, subsample.objective(), start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
-        # BLAS threads spin after each small product, on the cores that the pieces need.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             rough = search(*problem, observations=PIECE_ROWS, explore=explore)
             # A larger part, on the way, spares the whole data a step.
             if rough.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):

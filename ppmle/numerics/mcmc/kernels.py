@@ -5,7 +5,7 @@ so a block can be compiled before the mode is known, and adaptation compiles not
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.adaptation.step_size import dual_averaging_adaptation
 from blackjax.mcmc import slice as slicing
+
+from ppmle.numerics.compilation import Compiled
 
 BLOCK = 100
 MOST_DOUBLINGS = 10
@@ -44,11 +46,7 @@ def compile_block(
     request = Request(
         np.zeros(2, np.uint32), np.zeros(root_shape[0]), np.zeros(root_shape), 1, 1.0, 0.8
     )
-    lowered = jax.jit(block).lower(request, context)
-    compiler = ThreadPoolExecutor(1)
-    future = compiler.submit(lowered.compile)
-    compiler.shutdown(wait=False)
-    return future
+    return Compiled(block).compile_aside(request, context)
 
 
 def _nuts_block(log_density: LogDensity, request: Request, context: Any) -> tuple[Any, Any]:
@@ -103,7 +101,8 @@ def _framed(log_density: LogDensity, request: Request, context: Any) -> Callable
 def _repeat(transition: Callable[..., Any], first: Any, request: Request) -> tuple[Any, Any]:
     """`request.count` transitions. The rows of the records beyond that stay zero."""
     keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), BLOCK)
-    traced = jax.jit(transition)  # so that finding the shapes does not trace it a second time
+    # So that finding the shapes does not trace it a second time.
+    traced = jax.jit(transition)  # noqa: TID251
     first = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), first)
     shapes = jax.eval_shape(traced, keys[0], first)[1]
     empty = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)

@@ -1,0 +1,124 @@
+"""Compiles JAX functions so that equal programs share their machine code.
+
+`jax.jit` keeps code for each function object, so a model built again on other data would compile
+again, and pin a few hundred memory maps for as long as its fit is kept. Here code is looked up by
+the text of the lowered program, in a store of bounded size.
+"""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppmle.numerics import program_store
+from ppmle.runtime import float64_on_every_thread, jax_settings
+
+# JAX has no class for this error, and words it differently for each operation.
+_NO_DERIVATIVE = re.compile(r"differentia|derivative|gradient|autodiff|\bJVP\b", re.IGNORECASE)
+
+
+class NoDerivativeError(Exception):
+    """A function asks for a derivative that JAX does not have, as of a Python callback."""
+
+
+@contextmanager
+def missing_derivatives_named() -> Iterator[None]:
+    """Raise `NoDerivativeError` for JAX's ways of saying so, and let any other error pass."""
+    try:
+        yield
+    except (NotImplementedError, TypeError, ValueError) as error:
+        if _NO_DERIVATIVE.search(str(error)):
+            raise NoDerivativeError(str(error).splitlines()[0]) from error
+        raise
+
+
+class _Lowering(NamedTuple):
+    key: str
+    outputs: Any  # the tree structure of the results
+    calls_back: bool
+
+
+class Compiled:
+    """Like `jax.jit(function)`, for positional arguments that are trees of arrays."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._lowerings: dict[Any, _Lowering] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function,)
+
+    def __call__(self, *arguments: Any) -> Any:
+        arrays, structure = jax.tree.flatten(arguments)
+        if any(isinstance(x, jax.core.Tracer) for x in arrays):
+            return self._function(*arguments)
+        with jax_settings():
+            lowering, build = self._find(arrays, structure)
+            if lowering.calls_back:
+                float64_on_every_thread()
+            return jax.tree.unflatten(lowering.outputs, build()(*arrays))
+
+    def compile_aside(self, *arguments: Any) -> Future:
+        """Trace now, so that errors are raised here, and compile on another thread."""
+        with jax_settings():
+            build = self._find(*jax.tree.flatten(arguments))[1]
+
+        def compile() -> "Compiled":
+            with jax_settings():
+                build()
+            return self
+
+        compiler = ThreadPoolExecutor(1)
+        future = compiler.submit(compile)
+        compiler.shutdown(wait=False)
+        return future
+
+    def _find(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, Callable[[], Any]]:
+        """The program for these arguments, and a function that gives its machine code."""
+        types = ((x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in arrays)
+        signature = structure, *types
+        known = self._lowerings.get(signature)
+        if known is not None and (code := program_store.in_memory(known.key)) is not None:
+            return known, lambda: code
+        lowering, lowered = self._lower(arrays, structure)
+        if known is None:
+            known = self._lowerings.setdefault(signature, lowering)
+        return known, lambda: program_store.obtain(known.key, lowered, on_disk=not known.calls_back)
+
+    def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
+        outputs = []
+
+        def program(*flat: Any) -> list[Any]:
+            results, shape = jax.tree.flatten(self._function(*jax.tree.unflatten(structure, flat)))
+            outputs.append(shape)
+            return results
+
+        with missing_derivatives_named():
+            # Unused arguments are kept, or equal texts could take different ones.
+            lowered = jax.jit(program, keep_unused=True).lower(*arrays)  # noqa: TID251
+        text = lowered.as_text()
+        # The text does not say which Python function a callback runs.
+        calls_back = "_callback" in text
+        digest = hashlib.sha256(secrets.token_bytes() if calls_back else text.encode())
+        # Large constants are not in the text. They travel with the code, under no public name.
+        for constant in lowered._lowering.const_args:
+            digest.update(np.ascontiguousarray(constant))
+        return _Lowering(digest.hexdigest(), outputs[0], calls_back), lowered
+
+
+def on_device[T](arrays: T) -> T:
+    """A tree of arrays handed to JAX once, for the many calls that will read it."""
+    with jax_settings():
+        return jax.device_put(arrays)  # noqa: TID251
+
+
+def result_shapes(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The shapes and types of a function's results, from a trace that computes nothing."""
+    with jax_settings():
+        return jax.eval_shape(function, *arguments)

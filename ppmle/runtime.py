@@ -1,0 +1,75 @@
+"""All that ppmle asks of the process: 64-bit floats, threads, a cache folder, and no fork.
+
+Importing this changes nothing. Each setting is read or applied when work needs it.
+"""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from threadpoolctl import threadpool_limits
+
+from ppmle.errors import ModelError, PpmleError
+
+CACHE_BYTES = 500 * 2**20  # a report on a small model adds about 2 MB
+
+
+@contextmanager
+def jax_settings() -> Iterator[None]:
+    """Run JAX in 64 bits on this thread, whatever other code has set for the process."""
+    import jax  # late, since shrinkage and the command line's help do without it
+
+    if _first_process() != os.getpid():
+        raise PpmleError(
+            "This process was forked from one that had already used ppmle, and JAX would hang in "
+            "it. Start workers with the spawn method, as in "
+            "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
+        )
+    with jax.enable_x64(True):
+        yield
+
+
+def float64_on_every_thread() -> None:
+    """JAX runs Python callbacks on threads of its own, which only the process's setting reaches."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+
+
+def thread_count() -> int:
+    """`PPMLE_THREADS`, or else the number of cores that this process may use."""
+    if asked := os.environ.get("PPMLE_THREADS"):
+        if not asked.isdecimal() or int(asked) < 1:
+            raise ModelError(f"PPMLE_THREADS is {asked!r}. It must be a whole number, at least 1.")
+        return int(asked)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def chunk_threads() -> ThreadPoolExecutor:
+    """The pool that evaluates chunks of large data. Its tasks never wait for one another."""
+    return ThreadPoolExecutor(thread_count(), "ppmle")
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS threads spin after each small product, on the cores that chunks of data need."""
+    return threadpool_limits(1, "blas")
+
+
+def cache_folder() -> Path | None:
+    """Where compiled programs are kept between processes, unless that is switched off."""
+    if os.environ.get("PPMLE_NO_CACHE"):
+        return None
+    return Path(os.environ.get("PPMLE_CACHE_DIR") or user_cache_path("ppmle"), "programs")
+
+
+@cache
+def _first_process() -> int:
+    """The process that first ran JAX. A forked child inherits the answer, and not the threads."""
+    return os.getpid()
