@@ -18,7 +18,6 @@ from ppmle.errors import DataError, ModelError, PpmleError
 from ppmle.inference.fit import Fit
 from ppmle.inference.solution.names import name_list
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.shrinkage.labels import Labels as ArrayLabels
 
 FEWEST_ENTRIES = 4
 _METHOD = "shrinkage_method"  # a dim of a saved group, where a model may have its own "method"
@@ -121,24 +120,8 @@ def read_shrink(shrink: Any, labels: Labels) -> dict[str, Asked] | None:
 
 def read_truth(truth: Any, labels: Labels, model: pm.Model) -> Floats | None:
     """A value for each of the labels' entries, NaN where none is given."""
-    if truth is None:
-        return None
-    if not isinstance(truth, Mapping):
-        raise ModelError(
-            f"truth is a {type(truth).__name__}. Give a dict of values by name, such as "
-            f"{{{labels.entries[0]!r}: 1.0}}."
-        )
-    values, like = np.full(labels.size, np.nan), labels.dataset(np.zeros(labels.size))
-    for key, value in truth.items():
-        name = str(getattr(key, "name", key))
-        if name in model.named_vars and name not in labels.shapes:
-            continue  # a bulky Deterministic, as a model file's TRUTH may hold
-        entries = labels.find(name, argument="truth")
-        template = like[name] if name in labels.shapes else xr.DataArray(0.0)
-        own = ArrayLabels.of(template, template.shape, name)
-        given = own.entries(value, f"truth[{name!r}]")
-        own.require(np.isfinite(given), given, f"truth[{name!r}]", "it must be finite")
-        values[entries] = given
+    # A model file's TRUTH may hold bulky Deterministics too.
+    values = labels.flatten(truth, "truth", skip=model.named_vars)
     return values if np.isfinite(values).any() else None
 
 

@@ -26,6 +26,15 @@ FORMAT = Format("study", 1)  # docs/studies.md gives the layout, which is a prom
 type VarNames = str | Iterable[str] | None
 
 
+class _ByEntry(pd.Series):
+    """A Series by entry, in which an array's name picks all of its entries."""
+
+    def __getitem__(self, key: object) -> object:
+        if isinstance(key, str) and (own := self.index.str.startswith(f"{key}[")).any():
+            key = own
+        return super().__getitem__(key)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Study:
     """The MLE of many simulated data sets, beside what large-sample theory says of it.
@@ -55,7 +64,7 @@ class Study:
     @property
     def truth(self) -> pd.Series:
         """What the estimates are judged against: with `data_from`, the pseudo-true values."""
-        return self.replicates["truth"].to_series()
+        return _ByEntry(self.replicates["truth"].to_series())
 
     @property
     def status(self) -> xr.DataArray:

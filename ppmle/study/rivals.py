@@ -118,15 +118,7 @@ def _place(rival: str, answer: Any, labels: Labels, row: Floats) -> None:
                 f"of estimates by name, such as {{{labels.entries[0]!r}: ...}}."
             )
         answer = {labels.entries[0]: answer}
-    for name, value in answer.items():
-        entries = labels.find(name, argument=f"The rival {rival!r}")
-        try:
-            row[entries] = np.asarray(value, float).reshape(entries.size)
-        except (TypeError, ValueError):
-            raise ModelError(
-                f"The rival {rival!r} gave {name} a value of shape {np.shape(value)}. It needs "
-                f"numbers of shape {labels.shapes.get(name, ())}."
-            ) from None
+    row[:] = labels.flatten(answer, f"The rival {rival!r}", finite=False)
 
 
 def _is_shrinkage(function: Any) -> bool:

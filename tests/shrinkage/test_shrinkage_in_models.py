@@ -120,8 +120,8 @@ def test_entries_that_are_asked_for_are_shrunk_with_the_fits_covariance():
         ({"shrink": {"beta": {"aim": 0}}}, ModelError, "methods, target, threshold"),
         ({"shrink": ["beta[a]", "beta[b]"]}, DataError, "Cannot shrink beta.*at least 4"),
         ({"truth": [1, 2]}, ModelError, "dict of values"),
-        ({"truth": {"beta": [1, 2]}}, DataError, r"shape \(2,\)"),
-        ({"truth": {"beta[a]": np.nan}}, DataError, "finite"),
+        ({"truth": {"beta": [1, 2]}}, ModelError, r"shape \(5,\)"),
+        ({"truth": {"beta[a]": np.nan}}, ModelError, "finite"),
     ],
 )
 def test_bad_arguments_raise(keywords, error, message):

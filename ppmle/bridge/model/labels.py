@@ -1,16 +1,20 @@
 """Where each variable's entries lie in a flat vector, and what users call them."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import reprlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppmle.naming import unknown_name
+from ppmle.errors import ModelError
+from ppmle.naming import listed, unknown_name
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Labels:
         return [
             _entry(name, index)
             for name, dims in self.dims.items()
-            for index in itertools.product(*(self.coords[dim] for dim in dims))
+            for index in itertools.product(*(_distinct(self.coords[dim]) for dim in dims))
         ]
 
     @cached_property
@@ -69,7 +73,10 @@ class Labels:
         return [name for name, s in self.slices.items() for _ in range(s.stop - s.start)]
 
     def find(self, names: str | Iterable[str], *, argument: str = "var_names") -> np.ndarray:
-        """Positions of variables or entries. An entry goes by its coords, or else by position."""
+        """Positions of variables or entries.
+
+        An entry goes by its coords, or by position along axes whose coords are not whole numbers.
+        """
         positions: list[int] = []
         for name in [names] if isinstance(names, str) else names:
             if name in self.slices:
@@ -81,6 +88,63 @@ class Labels:
                 known = self.entries[self.slices[stem]] if stem in self.slices else [*self.shapes]
                 raise unknown_name(argument, name, known, "parameter")
         return np.array(positions, int)
+
+    def flatten(
+        self, values: object, argument: str, *, skip: Collection[str] = (), finite: bool = True
+    ) -> np.ndarray:
+        """The flat vector of a user's values by name, with NaN for the entries that they omit.
+
+        Parameters
+        ----------
+        values : mapping or None
+            Numbers for variables or entries. They are broadcast, and a Series, DataFrame or
+            DataArray is matched with the coords by label.
+        argument : str
+            What messages call `values`.
+        skip : collection of str
+            Names to pass over, where they are not among these variables.
+        finite : bool
+            Whether to refuse NaN and infinity.
+        """
+        flat = np.full(self.size, np.nan)
+        for name, value in by_name(values, argument, self.entries[0]).items():
+            if name in skip and name not in self.shapes:
+                continue
+            entries, shape = self.find(name, argument=argument), self.shapes.get(name, ())
+            value = self._in_order(name, value, argument)
+            try:
+                numbers = np.asarray(value, float)
+                numbers = numbers.reshape(shape) if numbers.size == entries.size == 1 else numbers
+                flat[entries] = np.broadcast_to(numbers, shape).ravel()
+                sound = not finite or bool(np.isfinite(numbers).all())
+            except (TypeError, ValueError):
+                sound = False
+            if not sound:
+                raise ModelError(
+                    f"{argument} gives {reprlib.repr(value)} for {name}, which needs "
+                    f"{'finite ' * finite}numbers of shape {shape}."
+                )
+        return flat
+
+    def _in_order(self, name: str, value: object, argument: str) -> object:
+        """A labelled array as a plain one, with its axes and labels in the variable's order."""
+        dims = self.dims.get(name, ())
+        if isinstance(value, xr.DataArray):
+            if set(value.dims) <= set(dims):
+                absent = [dim for dim in dims if dim not in value.dims]
+                value = value.reset_coords(drop=True).expand_dims(absent).transpose(*dims)
+            indexes = [value.indexes.get(dim) for dim in value.dims]
+        elif isinstance(value, pd.Series | pd.DataFrame):
+            indexes = value.axes
+        else:
+            return value
+        array = np.asarray(value)
+        # Axes pair up from the last, as they do in broadcasting.
+        for axis in range(-min(array.ndim, len(dims)), 0):
+            if indexes[axis] is not None:
+                where = f"{argument} gives {name} by label, and along {dims[axis]}"
+                array = array.take(_matched(indexes[axis], self.coords[dims[axis]], where), axis)
+        return array
 
     def split(self, values: Any) -> dict[str, Any]:
         """Arrays by name, from values whose last axis is the flat vector."""
@@ -104,16 +168,58 @@ class Labels:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        by_position = [
-            _entry(name, index)
-            for name, shape in self.shapes.items()
-            for index in np.ndindex(shape)
-        ]
-        return {
-            label.replace(", ", ","): position
-            for labels in (by_position, self.entries)
-            for position, label in enumerate(labels)
-        }
+        positions = {}
+        for name, dims in self.dims.items():
+            # Where coords are whole numbers, a position could be taken for one of them.
+            axes = [self.coords[dim] for dim in dims]
+            axes = [_distinct(x) if any(map(_is_whole, x)) else range(len(x)) for x in axes]
+            for i, index in enumerate(itertools.product(*axes), self.slices[name].start):
+                positions[_entry(name, index)] = i
+        positions |= {label: i for i, label in enumerate(self.entries)}
+        return {label.replace(", ", ","): i for label, i in positions.items()}
+
+
+def by_name(values: object, argument: str, example: str) -> dict[str, Any]:
+    """A user's mapping, with any PyMC variable among its keys replaced by its name."""
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping | pd.Series):
+        raise ModelError(
+            f"{argument} is a {type(values).__name__}. Give a dict of values by name, such as "
+            f"{{{example!r}: 1.0}}."
+        )
+    return {str(getattr(key, "name", key)): value for key, value in values.items()}
+
+
+def _matched(index: pd.Index, coords: Sequence[Any], where: str) -> list[int]:
+    """For each coord, its position in `index`. Without labels on both sides, the order stays."""
+    # By their text, which is how a file or a MultiIndex hands the same labels back.
+    given, own = (_distinct(pd.Index(_index(list(x)))) for x in (index, coords))
+    if set(given) == set(own):
+        return pd.Index(given).get_indexer(own).tolist()
+    if isinstance(coords, range) or given == _distinct(range(len(own))):
+        return list(range(len(given)))
+    missing, extra = [x for x in own if x not in given], [x for x in given if x not in own]
+    problem = f"it lacks {listed(missing)}" if missing else f"the model has no {listed(extra)}"
+    raise ModelError(
+        f"{where} {problem}. Give the model's own labels, or name single entries, or pass a plain "
+        "array to match by position."
+    )
+
+
+def _distinct(coords: Iterable[Any]) -> list[str]:
+    """Coords as text. Any that repeat are numbered, as in `a (1)` and `a (2)`."""
+    texts = [str(x) for x in coords]
+    counts, seen = Counter(texts), Counter[str]()
+    for i, text in enumerate(texts):
+        if counts[text] > 1:
+            seen[text] += 1
+            texts[i] = f"{text} ({seen[text]})"
+    return texts
+
+
+def _is_whole(coord: object) -> bool:
+    return str(coord).removesuffix(".0").isdecimal()
 
 
 def _entry(name: str, index: Sequence[Any]) -> str:

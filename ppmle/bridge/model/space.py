@@ -7,7 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.model.roles import parents
 from ppmle.errors import ModelError
 from ppmle.naming import unknown_name
@@ -47,13 +47,14 @@ class Space:
     ) -> np.ndarray:
         """The point with these declared values, and PyMC's initial values for the rest."""
         model, given = self.graphs.model, {}
-        for key, value in (initvals or {}).items():
-            name = getattr(key, "name", key)
+        for name, value in by_name(initvals, argument, self.variables[0].name).items():
             # Deterministics are passed over, so that a whole `fit.estimate` can be given.
             if model.named_vars.get(name) not in model.free_RVs + model.deterministics:
                 raise unknown_name(argument, name, list(self.labels.shapes), "free variable")
-            if model[name] in model.free_RVs:
-                given[model[name]] = self._checked(model[name], value, shared, argument)
+            if (rv := model[name]) in model.free_RVs:
+                shape = self.graphs.at_start(self.graphs.declared([rv]), shared)[0].shape
+                labels = Labels.of(model, {name: shape})
+                given[rv] = labels.flatten({name: value}, argument, finite=False).reshape(shape)
         initial = self.graphs.initial_point(given, shared)
         for rv in given:
             if not np.isfinite(initial[rv]).all():
@@ -63,14 +64,3 @@ class Space:
                 )
         point = np.concatenate([initial[rv].ravel() for rv in self.variables])
         return np.where(np.isfinite(point), point, 0.0)
-
-    def _checked(
-        self, rv: Variable, value: Any, shared: Mapping[Variable, Any], argument: str
-    ) -> np.ndarray:
-        shape = self.graphs.at_start(self.graphs.declared([rv]), shared)[0].shape
-        try:
-            return np.broadcast_to(np.asarray(value, float), shape).copy()
-        except (TypeError, ValueError):
-            raise ModelError(
-                f"{argument} gives {value!r} for {rv.name}, which needs numbers of shape {shape}."
-            ) from None

@@ -25,22 +25,9 @@ class Fixed:
         cls, density: Density, fixed: Mapping[str, Any] | None, argument: str = "fixed"
     ) -> "Fixed":
         """From names of variables or of entries, as in `{"sigma": 1.0, "beta[1]": 0.0}`."""
-        labels = density.quantities.labels
-        held: dict[int, float] = {}
-        for name, value in (fixed or {}).items():
-            entries = labels.find(getattr(name, "name", name), argument=argument)
-            shape = labels.shapes.get(name, ())
-            try:
-                values = np.broadcast_to(np.asarray(value, float), shape).ravel()
-            except (TypeError, ValueError):
-                values = np.array([np.nan])
-            if not np.isfinite(values).all():
-                raise ModelError(
-                    f"{argument} gives {value!r} for {name}, which needs finite numbers of shape "
-                    f"{shape}."
-                )
-            held |= dict(zip(entries, values, strict=True))
-        return cls(np.array(list(held), np.intp), np.array(list(held.values()), np.float64))
+        values = density.quantities.labels.flatten(fixed, argument)
+        entries = np.flatnonzero(~np.isnan(values))
+        return cls(entries, values[entries])
 
     def beside(self, entries: Indices, values: Floats) -> tuple[Indices, Floats]:
         """These, followed by further entries and values that differ from problem to problem."""

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ppmle.bridge.arviz_groups import data_groups
-from ppmle.errors import ModelError
 from ppmle.formatting import format_frame, format_number
 from ppmle.inference.fit import Fit
 from ppmle.model_file import ModelFile
@@ -51,13 +50,4 @@ def _agreement(found: pd.Series, known: pd.Series) -> str:
 
 def _by_entry(fit: Fit, values: Mapping[str, Any]) -> np.ndarray:
     labels = fit.density.quantities.labels
-    column = np.full(labels.size, np.nan)
-    for name in values.keys() & labels.slices.keys():
-        try:
-            column[labels.slices[name]] = np.broadcast_to(values[name], labels.shapes[name]).ravel()
-        except ValueError:
-            raise ModelError(
-                f"The model file gives {name} with shape {np.shape(values[name])}, and the "
-                f"model's is {labels.shapes[name]}."
-            ) from None
-    return column
+    return labels.flatten(values, "The model file", skip=values, finite=False)

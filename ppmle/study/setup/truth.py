@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.model.labels import by_name
 from ppmle.errors import ModelError
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution, solve
@@ -42,11 +43,12 @@ def settle_truth(
     labels = density.quantities.labels
     named = _named(density, given, argument)
     wanted = Fixed.parse(density, named, argument)
+    arrays = labels.split(labels.flatten(named, argument))
     if fixed is not None:  # a value that is held is true as well
         rest = ~np.isin(fixed.entries, wanted.entries)
         entries = np.r_[wanted.entries, fixed.entries[rest]]
         wanted = Fixed(entries, np.r_[wanted.values, fixed.values[rest]])
-    whole = {name: x for name, x in named.items() if name in density.space.labels.shapes}
+    whole = {name: arrays[name] for name in named if name in density.space.labels.shapes}
     loose = np.ones(density.space.size, bool)
     for name in whole:
         loose[density.space.labels.slices[name]] = False
@@ -83,14 +85,9 @@ def settle_truth(
 
 def _named(density: Density, given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
     """Leaves out what a whole `fit.estimate` or a file's TRUTH holds besides the parameters."""
-    if given is not None and not isinstance(given, Mapping):
-        raise ModelError(
-            f"{argument} is a {type(given).__name__}. Give a dict of values by name, such as "
-            f"{{{density.quantities.labels.entries[0]!r}: 1.0}}."
-        )
     model, shapes = density.target.graphs.model, density.quantities.labels.shapes
     latent = {v.name for v in model.free_RVs + model.deterministics} - set(shapes)
-    named = {getattr(key, "name", key): value for key, value in (given or {}).items()}
+    named = by_name(given, argument, density.quantities.labels.entries[0])
     kept = {name: value for name, value in named.items() if name not in latent}
     if named and not kept:
         raise ModelError(
