@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from ppmle.numerics.objective import Floats
 
@@ -20,6 +20,9 @@ _ACCEPTABLE = 1e-6  # the same, for the finest rule that is tried
 _NEGLIGIBLE = 30.0  # how far below the largest mass, on the log scale, the nodes reach
 _MOST_VALUES = 6e7  # nodes times observations
 _FAR = 1e12  # relative to the data: a support that reaches this far is taken to be endless
+# Where one stride hands over to the next, in strides: a normal distribution function with this
+# centre and sd, whose aliasing error is exp(-2 pi^2 sd^2) = 4e-11. It is flat beyond its reach.
+_STEP_AT, _STEP_WIDTH, _STEP_REACH = 10, 1.1, 8
 
 
 @dataclass(frozen=True)
@@ -49,27 +52,73 @@ def find_rule(log_density: LogDensity, observed: np.ndarray) -> Rule | None:
 
 def _sums(logp: LogDensity, observed: np.ndarray) -> Iterator[tuple[Rule, float]]:
     """Every whole number that matters or, where those are very many, every so many of them."""
-    low, high = _integer_range(logp, observed.astype(np.int64))
-    spans = high - low + 1
-    for most in 2 ** np.arange(8, 15):
-        count = int(min(most, spans.max()))
-        stride = -(-spans // count)
-        nodes = low + stride * np.arange(count)[:, None]
-        widths = np.where(nodes <= high, stride, 0.0)
-        widths[0] = 1.0  # the lowest value may be a spike, as in a zero-inflated count
-        nodes = np.minimum(nodes, high)
-        error = np.abs((widths * np.exp(logp(nodes))).sum(axis=0) - 1).max()
-        yield Rule(nodes, widths, bool((stride == 1).all())), error
-        if count < most:
+
+    def judged(rule: Rule) -> tuple[Rule, float]:
+        return rule, np.abs((rule.widths * np.exp(logp(rule.nodes))).sum(axis=0) - 1).max()
+
+    low, centre, high = _integer_range(logp, observed.astype(np.int64))
+    yield judged(_strided(low, high, 256))
+    if (high - low).max() < 256:
+        return
+    low, high = (_last_possible(logp, centre, end) for end in (low, high))
+    for count in (2**k for k in range(7, 14)):
+        if (high - low).max() < 4 * count:
+            yield judged(_strided(low, high, 4 * count))
             return
+        yield judged(_graded(low, high, count))
 
 
-def _integer_range(logp: LogDensity, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest value whose probability is not negligible."""
+def _strided(low: np.ndarray, high: np.ndarray, most: int) -> Rule:
+    """Equally spaced whole numbers, which suit a mass that fades smoothly at both ends."""
+    count = int(min(most, (high - low).max() + 1))
+    stride = (high - low) // count + 1
+    nodes = low + stride * np.arange(count)[:, None]
+    widths = np.where(nodes <= high, stride, 0.0)
+    widths[0] = 1.0  # the lowest value may be a spike, as in a zero-inflated count
+    return Rule(np.minimum(nodes, high), widths, bool((stride == 1).all()))
+
+
+def _graded(low: np.ndarray, high: np.ndarray, count: int) -> Rule:
+    """Every whole number near the two ends, with strides that double towards the middle.
+
+    A widely spread count needs this: its probabilities follow a power law from zero. Smooth steps
+    split the sum into a part for each stride. Each part fades at both of its ends, so that taking
+    every so many of its terms has an exponentially small error, as the trapezoid rule has.
+    """
+    span = high - low
+    widest = 2 ** np.ceil(np.log2(span // count + 1)).astype(np.int64)
+
+    def beyond(distance: np.ndarray, stride: np.ndarray | int) -> Floats:
+        """The share of a term, this far from an end, that is left to this stride or wider ones."""
+        return np.where(stride > 1, ndtr((distance / stride - _STEP_AT) / _STEP_WIDTH), 1.0)
+
+    inward = widest * np.arange(count)[:, None]
+    nodes = [low + inward]
+    widths = [(inward <= span) * widest * beyond(inward, widest) * beyond(span - inward, widest)]
+    for stride in (2**k for k in range(int(widest.max()).bit_length() - 1)):
+        inward = stride * np.arange(2 * (_STEP_AT + _STEP_REACH))[:, None]
+        share = (beyond(inward, stride) - beyond(inward, 2 * stride)) * (stride < widest)
+        nodes += [low + inward, high - inward]
+        widths += [stride * share] * 2
+    return Rule(np.clip(np.vstack(nodes), low, high), np.vstack(widths), False)
+
+
+def _last_possible(logp: LogDensity, inside: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """`end` or, where the support stops short of it, the last whole number that is possible."""
+    inside = np.where(np.isfinite(logp(end[None])[0]), end, inside)
+    while (np.abs(end - inside) > 1).any():
+        middle = (inside + end) // 2
+        possible = np.isfinite(logp(middle[None])[0])
+        inside, end = np.where(possible, middle, inside), np.where(possible, end, middle)
+    return inside
+
+
+def _integer_range(logp: LogDensity, observed: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The least value whose probability is not negligible, a likely one, and the greatest."""
     binary = np.arange(2)[:, None] + 0 * observed
     if np.abs(np.exp(logp(binary)).sum(axis=0) - 1).max() < 1e-13:
-        return binary[0], binary[1]
-    ladder = np.unique(np.round(2 ** np.arange(0, 30, 0.5))).astype(np.int64)
+        return binary[0], observed, binary[1]
+    ladder = np.unique(np.round(2 ** np.r_[0:30:0.5, 30:41])).astype(np.int64)
     offsets, columns = np.r_[-ladder[::-1], 0, ladder][:, None], np.arange(observed.size)
     centre = observed
     for _ in range(12):
@@ -88,7 +137,7 @@ def _integer_range(logp: LogDensity, observed: np.ndarray) -> tuple[np.ndarray, 
     low, high = nodes[first, columns], nodes[last, columns]
     below, at_zero = logp(np.array([-1, 0])[:, None] + 0 * observed)
     counts = np.isinf(below) & (centre >= 0)
-    return np.where(counts & ((low < 0) | (at_zero > -_NEGLIGIBLE)), 0, low), high
+    return np.where(counts & ((low < 0) | (at_zero > -_NEGLIGIBLE)), 0, low), centre, high
 
 
 @dataclass(frozen=True)

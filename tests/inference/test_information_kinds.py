@@ -195,3 +195,20 @@ def test_expected_information_adds_up_over_pieces_of_large_data():
     eta = float(fit.estimate["b"]) * x
     each = stats.norm.pdf(eta) ** 2 / (stats.norm.cdf(eta) * stats.norm.sf(eta))
     assert fit.se("expected")["b"] == pytest.approx((weights * each @ x**2) ** -0.5, rel=1e-8)
+
+
+def test_expected_information_of_a_negative_binomial_with_one_very_large_mean():
+    rng = np.random.default_rng(3)
+    x = np.r_[rng.normal(size=59), 14.0]
+    y = rng.negative_binomial(0.8, 0.8 / (0.8 + np.exp(1 + x)))
+    with pm.Model() as model:
+        beta = pm.Normal("beta", shape=2)
+        mu = pm.math.exp(beta[0] + beta[1] * x)
+        pm.NegativeBinomial("y", mu=mu, alpha=pm.HalfNormal("alpha"), observed=y)
+    fit = ppmle.fit_mle(model)
+    design = np.column_stack([np.ones(60), x])
+    mean, alpha = np.exp(design @ fit.estimate["beta"].values), fit.estimate["alpha"].item()
+    information = design.T * (mean * alpha / (mean + alpha)) @ design
+    se = fit.se("expected")
+    assert mean.max() > 1e5 and "simulated" not in se.attrs["information"]
+    np.testing.assert_allclose(se["beta"], np.sqrt(np.diag(np.linalg.inv(information))), rtol=1e-7)
