@@ -3,7 +3,9 @@
 import os
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -23,11 +25,25 @@ DEFAULT_SEED = 0  # for intervals, which should not change from one call to the 
 
 type Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
 
+_muted = ContextVar("muted", default=False)
+
 
 def warn(message: str) -> None:
     """A `FitWarning` that points at the user's own line."""
+    if _muted.get():
+        return
     package = f"{Path(__file__).parent}{os.sep}"
     warnings.warn(message, FitWarning, stacklevel=2, skip_file_prefixes=(package,))
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Silence `warn` in this thread alone, for a caller that reports the findings itself."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def critical_z(ci_prob: float) -> float:

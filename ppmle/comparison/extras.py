@@ -15,6 +15,7 @@ from ppmle.errors import DataError, FitWarning, ModelError, PpmleError
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.information.firth import is_customary
 from ppmle.inference.intervals.bootstrap import Bootstrap
 from ppmle.inference.intervals.limits import profile_at
@@ -75,7 +76,7 @@ def supplement(
 ) -> Supplements:
     """A name or a cluster that cannot be meant raises; a method that does not apply is omitted."""
     if request.cluster is not None:
-        fit.covariance("sandwich", request.cluster)
+        CovarianceType.of(fit.density, None, request.cluster)
     tests = [
         t
         for h in request.tests
@@ -162,7 +163,10 @@ def standard_errors(
     wanted = {kind: (kind, None) for kind in kinds}
     wanted |= {} if cluster is None else {"clustered": ("sandwich", cluster)}
     found = {
-        name: attempt(refused, name, partial(fit.covariance, *x)) for name, x in wanted.items()
+        name: attempt(
+            refused, name, partial(fit.cache.covariance, CovarianceType.of(fit.density, *x))
+        )
+        for name, x in wanted.items()
     }
     columns = {name: x.errors(fit.solution) for name, x in found.items() if x is not None}
     return pd.DataFrame(columns), refused

@@ -11,6 +11,7 @@ from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
 from ppmle.errors import PpmleError
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
 from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
 from ppmle.inference.solution.solve import Solution
@@ -150,7 +151,9 @@ def _model_test(fit: Fit, reps: int, seed: int) -> tuple[Test | None, str]:
 
 def _sandwich(fit: Fit, cluster: Any) -> Floats:
     with suppress(PpmleError):
-        return fit.covariance("sandwich", cluster).errors(fit.solution)
+        return fit.cache.covariance(CovarianceType.of(fit.density, "sandwich", cluster)).errors(
+            fit.solution
+        )
     return np.full(fit.density.quantities.labels.size, np.nan)
 
 

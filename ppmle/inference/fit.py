@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed
+from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
 from ppmle.inference.hypotheses.classical import run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
-from ppmle.inference.hypotheses.null import Hypothesis, Null, names_bulk, with_expressions
+from ppmle.inference.hypotheses.null import Hypothesis, Null, with_expressions
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.information.covariance import Covariance, covariance, settle_kind
+from ppmle.inference.information.clusters import Cluster, Clusters
+from ppmle.inference.information.covariance import Covariance, CovarianceType
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.intervals.profile import Profile, Region, restarting
 from ppmle.inference.resampling.refit import constant
-from ppmle.inference.solution.derived import with_bulk
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
@@ -43,7 +43,10 @@ class Fit:
     method: Literal["MLE", "MAP"]
     prepared: Prepared
     solution: Solution
-    _covariances: dict[str, Covariance] = field(default_factory=dict, init=False)
+    cache: summaries.FitCache = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cache", summaries.FitCache(self.solution))
 
     @property
     def density(self) -> Density:
@@ -80,7 +83,7 @@ class Fit:
     @property
     def estimate(self) -> xr.Dataset:
         """The free variables and the Deterministics, on the declared scale."""
-        whole = self.covering(None, everything=True)
+        whole = self.cache.whole
         return whole.labels.dataset(whole.estimate.copy())
 
     @cached_property
@@ -130,21 +133,21 @@ class Fit:
         """Schwarz's criterion, with `n_obs` observations."""
         return float(self.aic + (np.log(self.n_obs) - 2) * self.n_params)
 
-    def se(self, kind: str | None = None, *, cluster: Any = None) -> xr.Dataset:
+    def se(self, kind: str | None = None, *, cluster: Cluster = None) -> xr.Dataset:
         """Standard errors by the delta method. NaN where none exists.
 
         `kind` is "observed" (the default), "expected", "opg" or "sandwich". `cluster` has a label
         for each observation, and implies the sandwich. `.attrs` say how they were computed.
         """
-        whole, found = self.covering(None, everything=True), self.covariance(kind, cluster)
+        whole, found = self.cache.whole, self._covariance(kind, cluster)
         return whole.labels.dataset(found.errors(whole)).assign_attrs(found.attrs)
 
     def cov(
-        self, kind: str | None = None, *, cluster: Any = None, var_names: VarNames = None
+        self, kind: str | None = None, *, cluster: Cluster = None, var_names: VarNames = None
     ) -> pd.DataFrame:
         """The covariance of the estimates: of the free variables, unless `var_names` says."""
         return summaries.covariance_table(
-            self, self.covariance(kind, cluster), name_list(var_names)
+            self, self._covariance(kind, cluster), name_list(var_names)
         )
 
     def interval(
@@ -154,7 +157,7 @@ class Fit:
         ci_prob: float = 0.95,
         var_names: VarNames = None,
         kind: str | None = None,
-        cluster: Any = None,
+        cluster: Cluster = None,
         reps: int = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
@@ -165,9 +168,7 @@ class Fit:
         `reps` also serves the profile, whose cutoff is simulated at a jump of the likelihood.
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
-        request = summaries.Request(
-            method, ci_prob, monte_carlo, name_list(var_names), kind, cluster
-        )
+        request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
         return summaries.interval_dataset(self, request)
 
     def summary(
@@ -177,16 +178,14 @@ class Fit:
         ci_prob: float = 0.95,
         var_names: VarNames = None,
         kind: str | None = None,
-        cluster: Any = None,
+        cluster: Cluster = None,
         reps: int = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> pd.DataFrame:
         """A row for each entry: estimate, standard error, `interval`, and why any is missing."""
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
-        request = summaries.Request(
-            method, ci_prob, monte_carlo, name_list(var_names), kind, cluster
-        )
+        request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
         return summaries.summary_table(self, request)
 
     def profile(
@@ -200,7 +199,7 @@ class Fit:
     ) -> Profile | Region:
         """The profile of one entry or scalar, or the region of two, on `points` values of each."""
         names = name_list(name, "name")
-        entries = find_entries(self.covering(names), names, "name")
+        entries = find_entries(self.cache.covering(names), names, "name")
         if len(entries) == 1:
             return self.profiles(
                 names, ci_prob=ci_prob, points=points or 41, reps=reps, random_seed=random_seed
@@ -208,14 +207,14 @@ class Fit:
         if len(entries) != 2:
             raise ModelError(
                 f"{name!r} has {len(entries)} entries, and a profile is of one or two, such as "
-                f"{entry_index(self.covering(names), entries[:1])[0]!r}. "
+                f"{entry_index(self.cache.covering(names), entries[:1])[0]!r}. "
                 "fit.profiles gives each its own."
             )
         monte_carlo, count = MonteCarlo.of(reps, random_seed), points or 25
         return restarting(
             self,
             lambda f, raise_if_higher: curves.region(
-                f, f.covering(names), entries, ci_prob, monte_carlo, count, raise_if_higher
+                f, f.cache.covering(names), entries, ci_prob, monte_carlo, count, raise_if_higher
             ),
         )[1]
 
@@ -230,12 +229,12 @@ class Fit:
     ) -> dict[str, Profile]:
         """The profile of each entry, as one batch. By default, of all that are free to vary."""
         names, monte_carlo = name_list(var_names), MonteCarlo.of(reps, random_seed)
-        entries = find_entries(self.covering(names), names)
+        entries = find_entries(self.cache.covering(names), names)
         entries = entries if names else entries[~constant(self.solution)]
         return restarting(
             self,
             lambda f, raise_if_higher: curves.curves(
-                f, f.covering(names), entries, ci_prob, monte_carlo, points, raise_if_higher
+                f, f.cache.covering(names), entries, ci_prob, monte_carlo, points, raise_if_higher
             ),
         )[1]
 
@@ -245,7 +244,7 @@ class Fit:
         *,
         method: str = "lr",
         kind: str | None = None,
-        cluster: Any = None,
+        cluster: Cluster = None,
         simulate: bool | None = None,
         reps: int = DEFAULT_REPS,
         random_seed: Seed = None,
@@ -259,10 +258,11 @@ class Fit:
         """
         self._require_mle("A test")
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
+        wanted = self._covariance_type(kind, cluster)
 
         def work(fit: Fit, raise_if_higher: bool) -> Test:
             null = Null.parse(fit.solution, hypothesis)
-            return run_test(null, method, kind, cluster, simulate, monte_carlo, raise_if_higher)
+            return run_test(null, method, wanted, simulate, monte_carlo, raise_if_higher)
 
         fit, result = restarting(self, work)
         return result if fit is self else replace(result, fit=fit)
@@ -280,7 +280,7 @@ class Fit:
         kind: str | None = None,
         *,
         reps: int = DEFAULT_REPS,
-        cluster: Any = None,
+        cluster: Cluster = None,
         var_names: VarNames = None,
         random_seed: Seed = None,
         progressbar: bool = True,
@@ -291,9 +291,10 @@ class Fit:
         Deterministic with an entry for each row is kept only if `var_names` names it.
         """
         self._require_mle("The bootstrap")
-        solution = self.covering(name_list(var_names))
+        solution = self.cache.covering(name_list(var_names))
         find_entries(solution, var_names)
-        return bootstrap(solution, kind, cluster, MonteCarlo.of(reps, random_seed, progressbar))
+        clusters = Clusters.of(solution.density, cluster)
+        return bootstrap(solution, kind, clusters, MonteCarlo.of(reps, random_seed, progressbar))
 
     def derive(self, expressions: Mapping[str, str]) -> "Fit":
         """This fit with further quantities, as in `{"ld50": "-beta[0] / beta[1]"}`."""
@@ -305,7 +306,7 @@ class Fit:
         method: Any = "james_stein",
         *,
         kind: str | None = None,
-        cluster: Any = None,
+        cluster: Cluster = None,
         **tuning: Any,
     ) -> "Shrinkage":
         """Shrink an array's estimates, given their covariance in this fit.
@@ -314,7 +315,9 @@ class Fit:
         """
         from ppmle.inference.shrink import shrink
 
-        return shrink(self, name_list(name, "name"), method, self.covariance(kind, cluster), tuning)
+        return shrink(
+            self, name_list(name, "name"), method, self._covariance(kind, cluster), tuning
+        )
 
     def laplace(
         self, *, draws: int = 1000, chains: int = 4, random_seed: Seed = None
@@ -323,19 +326,19 @@ class Fit:
 
         For a MAP they approximate the posterior, around its unconstrained mode.
         """
-        return laplace_tree(self.laplace_centre, draws, chains, random_seed)
+        return laplace_tree(self._laplace_centre, draws, chains, random_seed)
 
     @cached_property
-    def laplace_centre(self) -> Solution:
+    def _laplace_centre(self) -> Solution:
         """The maximum whose curvature `laplace` uses."""
         if self.method == "MLE":
             return self.solution
         start = self.solution.point if self.status == Status.OK else self.density.start()
         return posterior_mode(self.density, start)
 
-    def to_dict(self, *, ci_prob: float = 0.95) -> dict[str, Any]:
+    def to_dict(self, *, ci_prob: float = 0.95, cluster: Cluster = None) -> dict[str, Any]:
         """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
-        return summaries.plain_values(self, ci_prob)
+        return summaries.plain_values(self, ci_prob, cluster)
 
     def __repr__(self) -> str:
         from ppmle.report.fit.text import fit_text
@@ -347,25 +350,32 @@ class Fit:
 
         return fit_html(self)
 
-    def covariance(self, kind: str | None = None, cluster: Any = None) -> Covariance:
-        """On the unconstrained scale. `se` and `cov` give it on the declared one."""
-        kind = settle_kind(kind, cluster)
-        if kind != "observed":
-            self._require_mle(f"kind={kind!r}")
-        if cluster is not None:
-            return covariance(self.solution, kind, cluster)
-        if kind not in self._covariances:
-            self._covariances[kind] = covariance(self.solution, kind)
-        return self._covariances[kind]
+    def _covariance_type(self, kind: str | None, cluster: Cluster) -> CovarianceType:
+        if kind not in (None, "observed") or cluster is not None:
+            self._require_mle("cluster=" if kind is None else f"kind={kind!r}")
+        wanted = CovarianceType.of(self.solution.density, kind, cluster)
+        for sentence in wanted.clusters.cautions if wanted.clusters else ():
+            warn(sentence)
+        return wanted
 
-    def covering(self, names: list[str] | None, *, everything: bool = False) -> Solution:
-        """The solution, with its bulky Deterministics if these names may need them."""
-        wanted = everything if names is None else names_bulk(self.solution, names)
-        return self._whole if wanted else self.solution
+    def _covariance(self, kind: str | None, cluster: Cluster) -> Covariance:
+        return self.cache.covariance(self._covariance_type(kind, cluster))
 
-    @cached_property
-    def _whole(self) -> Solution:
-        return with_bulk(self.solution)
+    def _request(
+        self,
+        method: str,
+        ci_prob: float,
+        var_names: VarNames,
+        kind: str | None,
+        cluster: Cluster,
+        monte_carlo: MonteCarlo,
+    ) -> summaries.IntervalRequest:
+        if method == "bootstrap":  # where `kind` is the bootstrap's, which gives its own warnings
+            wanted = CovarianceType.of(self.solution.density, None, cluster)
+        else:
+            wanted = self._covariance_type(kind, cluster)
+        names = name_list(var_names)
+        return summaries.IntervalRequest(method, ci_prob, monte_carlo, names, wanted, kind)
 
     def _require_mle(self, what: str) -> None:
         if self.method != "MLE":

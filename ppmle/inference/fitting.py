@@ -1,15 +1,13 @@
 """The verbs that maximise: `fit_mle` and `fit_map`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import pymc as pm
 
-from ppmle.arguments import check_choice
+from ppmle.arguments import check_choice, warn
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.prepared import Prepared, prepare
-from ppmle.errors import FitWarning
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.solution.constraints import Fixed
@@ -55,6 +53,5 @@ def fit_map(
 
 def _announced(fit: Fit) -> Fit:
     if fit.status != Status.OK:
-        message = f"The {fit.method} has status {fit.status!r}. {' '.join(fit.findings)}"
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(f"The {fit.method} has status {fit.status!r}. {' '.join(fit.findings)}")
     return fit

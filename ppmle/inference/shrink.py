@@ -36,7 +36,7 @@ def shrink(
         method = getattr(shrinkage, method)
     if names is None:
         raise ModelError("name is None. Name the array to shrink, or list its entries.")
-    solution = fit.covering(names)
+    solution = fit.cache.covering(names)
     labels, entries = solution.labels, find_entries(solution, names, "name")
     factor, index = found.factor(solution)[entries], entry_index(solution, entries)
     se = np.linalg.norm(factor, axis=1)

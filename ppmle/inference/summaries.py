@@ -1,6 +1,7 @@
 """A fit's intervals, summary and covariance, under the model's own names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +11,11 @@ import xarray as xr
 from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
-from ppmle.inference.information.covariance import Covariance
+from ppmle.inference.hypotheses.null import names_bulk
+from ppmle.inference.information.clusters import Cluster
+from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
 from ppmle.inference.intervals import profile
+from ppmle.inference.solution.derived import with_bulk
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
@@ -21,16 +25,39 @@ if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
 
 
+class FitCache:
+    """What a fit computes on first need, and then keeps."""
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution = solution
+        self._covariances: dict[CovarianceType, Covariance] = {}
+
+    def covariance(self, wanted: CovarianceType = OBSERVED) -> Covariance:
+        """On the unconstrained scale."""
+        if wanted not in self._covariances:
+            self._covariances[wanted] = covariance(self._solution, wanted)
+        return self._covariances[wanted]
+
+    def covering(self, names: list[str] | None) -> Solution:
+        """The solution, with its per-observation Deterministics if these names need them."""
+        return self.whole if names and names_bulk(self._solution, names) else self._solution
+
+    @cached_property
+    def whole(self) -> Solution:
+        """The solution, with every Deterministic."""
+        return with_bulk(self._solution)
+
+
 @dataclass(frozen=True)
-class Request:
+class IntervalRequest:
     """The arguments of `Fit.interval`."""
 
     method: str
     ci_prob: float
     monte_carlo: MonteCarlo
     names: list[str] | None
-    kind: str | None
-    cluster: Any
+    covariance_type: CovarianceType
+    bootstrap_kind: str | None
 
 
 @dataclass(frozen=True)
@@ -42,18 +69,20 @@ class _Answer:
     attrs: dict[str, Any]
 
 
-def interval_dataset(fit: "Fit", request: Request) -> xr.Dataset:
+def interval_dataset(fit: "Fit", request: IntervalRequest) -> xr.Dataset:
     """Wald limits cost nothing, so by default they cover the bulky Deterministics too."""
     answer = _answer(fit, request, everything=request.method == "wald")
     return limits_dataset(answer.solution, answer.entries, answer.limits).assign_attrs(answer.attrs)
 
 
-def summary_table(fit: "Fit", request: Request) -> pd.DataFrame:
+def summary_table(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
     answer = _answer(fit, request, everything=False)
     solution, entries = answer.solution, answer.entries
     states = solution.state[entries]
     notes = np.array([state.note for state in State], object)[states]
     notes[(states == State.REGULAR) & np.isnan(answer.se)] = "too few observations"
+    if request.covariance_type.clusters is not None:
+        notes[(states == State.REGULAR) & np.isnan(answer.limits[:, 0])] = "too few clusters"
     notes[np.isin(entries, solution.fixed.entries)] = "fixed"
     columns = {
         "estimate": solution.estimate[entries],
@@ -68,41 +97,46 @@ def summary_table(fit: "Fit", request: Request) -> pd.DataFrame:
 
 
 def covariance_table(fit: "Fit", found: Covariance, names: list[str] | None) -> pd.DataFrame:
-    solution = fit.covering(names)
-    entries = find_entries(solution, names) if names else np.flatnonzero(fit.density.parameters)
+    solution = fit.cache.covering(names)
+    entries = (
+        find_entries(solution, names) if names else np.flatnonzero(fit.solution.density.parameters)
+    )
     factor, index = found.factor(solution)[entries], entry_index(solution, entries)
     table = pd.DataFrame(factor @ factor.T, index=index, columns=index)
     table.attrs = found.attrs
     return table
 
 
-def plain_values(fit: "Fit", ci_prob: float) -> dict[str, Any]:
+def plain_values(fit: "Fit", ci_prob: float, cluster: Cluster) -> dict[str, Any]:
     names = ["method", "penalty", "status", "findings", "ledger", "n_obs", "n_params", "loglik"]
     names += ["penalised_loglik"] if fit.penalty else []
     values = {name: getattr(fit, name) for name in (*names, "aic", "bic")}
-    parameters = fit.summary(ci_prob=ci_prob).to_dict("index")
+    parameters = fit.summary(ci_prob=ci_prob, cluster=cluster).to_dict("index")
     return json_ready(values | {"ci_prob": ci_prob, "parameters": parameters})
 
 
-def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
+def _answer(fit: "Fit", request: IntervalRequest, everything: bool) -> _Answer:
     check_choice("method", request.method, ("wald", "profile", "bootstrap"))
     ci_prob, monte_carlo, names = request.ci_prob, request.monte_carlo, request.names
-    z, solution = critical_z(ci_prob), fit.covering(names, everything=everything)
+    critical_z(ci_prob)
+    wanted = request.covariance_type
+    solution = fit.cache.whole if everything and names is None else fit.cache.covering(names)
     entries = find_entries(solution, names)
     attrs: dict[str, Any] = {"method": request.method, "ci_prob": ci_prob}
     if request.method == "wald":
-        found = fit.covariance(request.kind, request.cluster)
+        found = fit.cache.covariance(wanted)
         se = found.errors(solution)[entries]
-        limits = solution.estimate[entries, None] + np.outer(se, [-z, z])
+        reach = found.half_widths(solution, ci_prob)[entries]
+        limits = solution.estimate[entries, None] + np.outer(reach, [-1, 1])
         return _Answer(solution, entries, se, limits, attrs | found.attrs)
     if request.method == "bootstrap":
         drawn = fit.bootstrap(
-            request.kind, cluster=request.cluster, var_names=names, **monte_carlo.keywords
+            request.bootstrap_kind, cluster=wanted.clusters, var_names=names, **monte_carlo.keywords
         )
         limits = drawn.limits(entries, None, ci_prob)
         attrs |= {"kind": drawn.kind, "reps": monte_carlo.count()}
         return _Answer(solution, entries, drawn.moments()[1][entries], limits, attrs)
-    if request.kind not in (None, "observed") or request.cluster is not None:
+    if not wanted.is_observed:
         raise ModelError(
             "A profile interval rests on the likelihood itself, so it takes no kind or cluster. "
             "For one that allows for a wrong model, use 'wald' or 'bootstrap'."
@@ -110,9 +144,11 @@ def _answer(fit: "Fit", request: Request, everything: bool) -> _Answer:
     final, limits = profile.restarting(
         fit,
         lambda f, raise_if_higher: profile.limits(
-            f.covering(names), entries, ci_prob, monte_carlo, raise_if_higher
+            f.cache.covering(names), entries, ci_prob, monte_carlo, raise_if_higher
         ),
     )
-    solution = final.covering(names)
+    solution = final.cache.covering(names)
     attrs |= {} if final is fit else {"fit": final}
-    return _Answer(solution, entries, final.covariance().errors(solution)[entries], limits, attrs)
+    return _Answer(
+        solution, entries, final.cache.covariance().errors(solution)[entries], limits, attrs
+    )

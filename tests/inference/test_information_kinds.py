@@ -41,9 +41,9 @@ def test_clusters_carry_the_factor_of_stata():
     reference = glm(cov_type="cluster", cov_kwds={"groups": GROUPS, "use_correction": False})
     labels = [f"firm {g}" for g in GROUPS]
     assert_allclose(poisson().cov(cluster=labels), reference.cov_params() * 7 / 6, rtol=1e-6)
-    limits = poisson().interval(cluster=labels)["beta"]
+    limits = poisson().interval(cluster=labels)["beta"]  # by Student's t on 6 degrees of freedom
     assert_allclose(
-        limits.diff("ci_bound")[:, 0], 2 * 1.959964 * reference.bse * (7 / 6) ** 0.5, 1e-5
+        limits.diff("ci_bound")[:, 0], 2 * 2.446912 * reference.bse * (7 / 6) ** 0.5, 1e-5
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,12 @@ from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import (
+    CovarianceType,
     covariance,
     information,
     inverse_root,
     regular_basis,
     score_variance,
-    settle_kind,
 )
 from ppmle.inference.information.expected import find_blocks
 from ppmle.inference.information.firth import Penalised
@@ -115,8 +114,7 @@ class _Problem:
 def run_test(
     null: Null,
     method: str,
-    kind: str | None,
-    cluster: Any,
+    wanted: CovarianceType,
     simulate: bool | None,
     monte_carlo: MonteCarlo,
     raise_if_higher: bool,
@@ -131,9 +129,7 @@ def run_test(
     ):
         raise NotApplicable(f"The data do not identify {null.text}, so it cannot be tested.")
     try:
-        return _calibrated(
-            _Problem(null, raise_if_higher), method, kind, cluster, simulate, monte_carlo
-        )
+        return _calibrated(_Problem(null, raise_if_higher), method, wanted, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
         return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
@@ -142,21 +138,23 @@ def run_test(
 def _calibrated(
     problem: _Problem,
     method: str,
-    kind: str | None,
-    cluster: Any,
+    wanted: CovarianceType,
     simulate: bool | None,
     monte_carlo: MonteCarlo,
 ) -> Test:
     null, name, df = problem.null, _NAMES[method], len(problem.null.entries)
-    statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, kind, cluster)
+    statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, wanted)
     reason = None if statistic.regular else problem.irregularity(method != "wald")
     notes = statistic.notes
     if not (reason is not None if simulate is None else simulate):
         notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
+        if (clusters := wanted.clusters) is not None:
+            notes += clusters.cautions
+            return Test.from_clusters(name, null.text, statistic.value, df, clusters.df, notes)
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
     try:
         if statistic.replicated is None:
-            raise NotApplicable(f"That cannot be done with kind={settle_kind(kind, cluster)!r}.")
+            raise NotApplicable(f"That cannot be done with kind={wanted.kind or 'observed'!r}.")
         simulated = null_distribution(problem.restricted, statistic.replicated, monte_carlo, "test")
     except ModelError as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
@@ -171,8 +169,8 @@ class _Impossible(Exception):
     """No parameters that meet the hypothesis give the data any probability."""
 
 
-def _ratio(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
-    if kind is not None or cluster is not None:
+def _ratio(problem: _Problem, wanted: CovarianceType) -> _Statistic:
+    if wanted.kind is not None:
         raise NotApplicable(
             "The likelihood ratio uses no information matrix, so it takes no kind or cluster. "
             "Use method='wald' or method='score'."
@@ -202,9 +200,10 @@ def highest(solution: Solution, batch: Replicates, *, scattered: bool) -> Floats
     return np.fmax.reduce(values)
 
 
-def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
-    kind, full, null = settle_kind(kind, cluster), problem.full, problem.null
-    found = covariance(full, kind, cluster)
+def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
+    full, null = problem.full, problem.null
+    found = covariance(full, wanted)
+    _check_clusters(null, wanted, found.rests_on_one_cluster(full)[null.entries].any())
     factor = found.factor(full)[null.entries]
     if not np.isfinite(factor).all():
         raise NotApplicable(
@@ -222,16 +221,15 @@ def _wald(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
 
     gap = full.estimates.estimate[:, null.entries] - null.values
     value = _checked(_quadratic_form(gap, factor[None])[0], found.description)
-    plain = kind == "observed" and not isinstance(full.density, Penalised)
+    plain = wanted.is_observed and not isinstance(full.density, Penalised)
     if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
         return _Statistic(value, None, (f"Covariance: {found.description}.",), regular=True)
-    notes = () if kind == "observed" else (f"Covariance: {found.description}.",)
+    notes = () if wanted.is_observed else (f"Covariance: {found.description}.",)
     return _Statistic(value, replicated if plain else None, notes)
 
 
-def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
+def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     full, null, density = problem.full, problem.null, problem.full.density
-    settle_kind(kind, cluster)
     if problem.on_edge or not problem.restricted.status.is_smooth_interior:
         raise NotApplicable(
             f"The likelihood has no regular derivatives under {null.text}, as on a boundary or at "
@@ -243,16 +241,17 @@ def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     basis = full.constrain(density.objective(), point[None]).objective.tangent(
         point[None], basis[None]
     )[0]
-    exact = kind == "observed" or find_blocks(density, point) is not None
+    exact = wanted.kind == "observed" or find_blocks(density, point) is not None
     default = "expected" if exact else "observed"
-    kind = settle_kind(kind, cluster, default)
+    kind = wanted.kind or default
     found = information(density, point, basis, default if kind == "sandwich" else kind)
     inverse = inverse_root(found)
     # One Newton step from the restricted maximum, as a change in the restricted quantities.
     factor = density.quantities.slopes(point[None])[1][0, null.entries] @ basis @ inverse
     step = factor @ inverse.T
     if kind == "sandwich":
-        found = score_variance(density, point, basis, cluster)
+        found = score_variance(density, point, basis, wanted.clusters, centred=True)
+        _check_clusters(null, wanted, found.leverage and found.leverage.hides(step).any())
         factor = step @ square_root(found.matrix)
 
     def statistics(gradients: Floats) -> Floats:
@@ -271,6 +270,19 @@ def _score(problem: _Problem, kind: str | None, cluster: Any) -> _Statistic:
     return _Statistic(value, None if kind == "sandwich" else replicated, notes)
 
 
+def _check_clusters(null: Null, wanted: CovarianceType, rests_on_one: object) -> None:
+    if wanted.clusters is not None and len(null.entries) > wanted.clusters.df:
+        raise NotApplicable(
+            f"{wanted.clusters.count} clusters can test at most {wanted.clusters.df} at once, and "
+            f"{null.text} has {len(null.entries)} restrictions. Test fewer."
+        )
+    if rests_on_one:
+        raise NotApplicable(
+            f"There are too few clusters to test {null.text}: one cluster all but decides an "
+            "estimate, so the differences between clusters cannot show its error."
+        )
+
+
 def _quadratic_form(gaps: Floats, factors: Floats) -> Floats:
     """gap' (F F')^-1 gap for each problem, or NaN where F F' has no inverse."""
     with np.errstate(all="ignore"):
@@ -285,6 +297,6 @@ def _checked(value: float, description: str) -> float:
     if np.isnan(value):
         raise NotApplicable(
             f"The covariance of the restrictions ({description}) is singular, as when there are "
-            "no more clusters than restrictions. Test fewer at once, or use method='lr'."
+            "too few observations or clusters. Test fewer at once."
         )
     return value

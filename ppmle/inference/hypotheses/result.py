@@ -1,9 +1,10 @@
 """The outcome of a test, with its p-value from a chi-square or from simulation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import fdtrc
 from scipy.stats import chi2
 
 from ppmle.errors import ConvergenceError
@@ -27,6 +28,7 @@ class Test:
     p_value: float
     mcse: float = 0.0  # of the p-value
     reps: int = 0
+    cluster_df: int | None = None  # one less than the number of clusters, if there are any
     notes: tuple[str, ...] = ()
     fit: "Fit | None" = None  # the restarted fit, if the test came upon a higher maximum
 
@@ -43,6 +45,22 @@ class Test:
             p_value=p,
             notes=notes,
         )
+
+    @classmethod
+    def from_clusters(
+        cls,
+        name: str,
+        hypothesis: str,
+        statistic: float,
+        df: int,
+        cluster_df: int,
+        notes: tuple[str, ...] = (),
+    ) -> "Test":
+        """By Hotelling's T-squared, which for one restriction is the square of Student's t."""
+        spare = cluster_df - df + 1
+        p = float(fdtrc(df, spare, statistic * spare / (df * cluster_df)))
+        test = cls.from_chi_square(name, hypothesis, statistic, df, notes)
+        return replace(test, p_value=p, cluster_df=cluster_df)
 
     @classmethod
     def from_simulation(
@@ -76,6 +94,15 @@ class Test:
             notes=notes,
         )
 
+    @property
+    def reference(self) -> str:
+        """Where the p-value comes from, in words."""
+        if self.reps:
+            return f"{self.reps:,} simulations"
+        if self.cluster_df is None:
+            return f"chi-square, {self.df} df"
+        return f"{'F' if self.df == 1 else 'Hotelling T²'}, {self.df} and {self.cluster_df} df"
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values that `json.dumps` accepts."""
         return json_ready({k: v for k, v in vars(self).items() if k != "fit"})
@@ -87,5 +114,5 @@ class Test:
             error = format_number(self.mcse, digits=2)
             outcome = f"{statistic}, {p} (simulated from {self.reps:,} data sets, error {error})"
         else:
-            outcome = f"{statistic}, {p} (chi-square, {self.df} df)"
+            outcome = f"{statistic}, {p} ({self.reference})"
         return "\n".join([f"{self.name} of {self.hypothesis}: statistic {outcome}", *self.notes])

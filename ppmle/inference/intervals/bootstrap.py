@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtrit
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable
-from ppmle.inference.information.scores import Units, cluster_codes, cluster_totals, unit_scores
+from ppmle.inference.information.clusters import Clusters
+from ppmle.inference.information.scores import Units, cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import at_jump, constant, refit
 from ppmle.inference.resampling.replicates import Replicates, resampled_batches, simulated_batches
 from ppmle.inference.solution.estimates import estimates_at, statuses
@@ -36,6 +36,7 @@ class Bootstrap:
     outcomes: np.ndarray  # each replicate's status
     acceleration: Floats  # BCa's constant, for each quantity
     jumps: Flags  # quantities at a jump of the likelihood
+    clusters: Clusters | None = None
 
     @property
     def estimates(self) -> xr.Dataset:
@@ -87,7 +88,7 @@ class Bootstrap:
     def limits(self, entries: Indices, method: str | None, ci_prob: float) -> Floats:
         """The two limits of each entry, or NaN where the bootstrap gives none."""
         check_choice("method", method, METHODS)
-        z, reading = critical_z(ci_prob) * np.array([-1.0, 1.0]), self.solution.estimates
+        z, reading = self._critical(ci_prob) * np.array([-1.0, 1.0]), self.solution.estimates
         if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
             raise NotApplicable(
                 f"{len(self.values)} replicates are too few for ci_prob={ci_prob}. Use at least "
@@ -120,6 +121,20 @@ class Bootstrap:
 
         return bootstrap_text(self)
 
+    def _critical(self, ci_prob: float) -> float:
+        """With clusters, the levels are widened as in Hesterberg's (2015) expanded percentile."""
+        z = critical_z(ci_prob)
+        if self.clusters is None:
+            return z
+        # Resamples stay within the clusters' range, which misses the median this often.
+        if 2.0**-self.clusters.df > 1 - ci_prob:
+            raise NotApplicable(
+                f"{self.clusters.count} clusters are too few to resample for ci_prob={ci_prob}. "
+                "Use the Wald interval, which allows for their number."
+            )
+        df = self.clusters.df
+        return float(np.sqrt(1 + 1 / df) * stdtrit(df, (1 + ci_prob) / 2))
+
     @cached_property
     def _valid(self) -> Flags:
         """Replicates that cannot differ, though the likelihood is curved, measure nothing."""
@@ -144,6 +159,7 @@ class Bootstrap:
 
     def _findings(self) -> Iterator[str]:
         reps, shown = len(self.values), self.solution.density.parameters
+        yield from self.clusters.cautions if self.clusters else ()
         if (withheld := np.flatnonzero(~self._valid & shown)).size:
             yield (
                 f"The bootstrap is not valid for {self._names(withheld)}, as on a boundary or a "
@@ -163,16 +179,16 @@ class Bootstrap:
 
 
 def bootstrap(
-    solution: Solution, kind: str | None, cluster: Any, monte_carlo: MonteCarlo
+    solution: Solution, kind: str | None, clusters: Clusters | None, monte_carlo: MonteCarlo
 ) -> Bootstrap:
     """Refit `reps` data sets, drawn from the fitted model or from the data."""
     check_choice("kind", kind, (None, "parametric", "case"))
     reps, density = monte_carlo.count(least=2), solution.density
     rng = monte_carlo.stream("bootstrap")
-    kind = kind or ("case" if cluster is not None or not _can_simulate(solution) else "parametric")
+    kind = kind or ("case" if clusters is not None or not _can_simulate(solution) else "parametric")
     jumps = at_jump(solution, np.arange(density.quantities.labels.size))
-    _check_consistent(solution, kind, cluster, jumps)
-    codes = None if cluster is None else cluster_codes(density, cluster)
+    _check_consistent(solution, kind, clusters, jumps)
+    codes = None if clusters is None else clusters.codes
     batches: Iterator[Replicates] = (
         resampled_batches(density, codes, reps, rng)
         if kind == "case"
@@ -197,6 +213,7 @@ def bootstrap(
         outcomes=np.concatenate(outcomes),
         acceleration=_acceleration(solution, np.concatenate(scores) if scores else None, codes),
         jumps=jumps,
+        clusters=clusters,
     )
     if result.findings:
         warn(" ".join(result.findings))
@@ -211,9 +228,11 @@ def _can_simulate(solution: Solution) -> bool:
     return True
 
 
-def _check_consistent(solution: Solution, kind: str, cluster: Any, jumps: Flags) -> None:
-    if kind == "parametric" and cluster is not None:
-        raise ModelError("cluster needs kind='case': the model itself draws no clusters.")
+def _check_consistent(
+    solution: Solution, kind: str, clusters: Clusters | None, jumps: Flags
+) -> None:
+    if kind == "parametric" and clusters is not None:
+        raise NotApplicable("cluster needs the case bootstrap: the model itself draws no clusters.")
     if solution.status == Status.NO_FINITE_MAXIMUM:
         raise NotApplicable(
             "The fit has no finite maximum, and its replicates would have none either. Use the "

@@ -11,6 +11,7 @@ from scipy.stats import chi2
 from ppmle.arguments import MonteCarlo, check_count, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable, PpmleError
 from ppmle.formatting import format_interval, format_number
+from ppmle.inference.information.covariance import covariance
 from ppmle.inference.intervals.limits import (
     HigherMaximum,
     beyond_a_pole,
@@ -247,7 +248,7 @@ def curves(
     held = np.repeat(entries, points)[:, None]
     drops = profile_at(solution, held, grid.reshape(-1, 1), raise_if_higher).reshape(grid.shape)
     names, reading = solution.labels.entries, solution.estimates
-    se = fit.covariance().errors(solution)
+    se = covariance(solution).errors(solution)
     return {
         names[entry]: Profile(
             fit=fit,
@@ -283,7 +284,7 @@ def region(
     drops = profile_at(solution, np.tile(entries, (len(values), 1)), values, raise_if_higher)
     names = solution.labels.entries
     first, second = solution.estimate[entries]
-    factor = fit.covariance().factor(solution)[entries]
+    factor = covariance(solution).factor(solution)[entries]
     return Region(
         fit=fit,
         names=(names[entries[0]], names[entries[1]]),

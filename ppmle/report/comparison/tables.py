@@ -152,9 +152,7 @@ def test_results(tests: Sequence[Test]) -> Table:
         frame[["hypothesis", "test", "statistic", "p_value"]], p_values=["p_value"]
     )
     shown = shown.set_axis(["Hypothesis", "Test", "Statistic", "p"], axis=1)
-    shown["p from"] = [
-        f"{t.reps:,} simulations" if t.reps else f"chi-square, {t.df} df" for t in tests
-    ]
+    shown["p from"] = [test.reference for test in tests]
     note = " ".join(dict.fromkeys(note for test in tests for note in test.notes))
     return Table(frame, title="Tests", note=note, shown=shown)
 
