@@ -118,7 +118,7 @@ def _place(rival: str, answer: Any, labels: Labels, row: Floats) -> None:
                 f"of estimates by name, such as {{{labels.entries[0]!r}: ...}}."
             )
         answer = {labels.entries[0]: answer}
-    row[:] = labels.flatten(answer, f"The rival {rival!r}", finite=False)
+    row[:] = labels.flatten(answer, f"The rival {rival!r}", finite=False, broadcast=False)
 
 
 def _is_shrinkage(function: Any) -> bool:

@@ -90,7 +90,13 @@ class Labels:
         return np.array(positions, int)
 
     def flatten(
-        self, values: object, argument: str, *, skip: Collection[str] = (), finite: bool = True
+        self,
+        values: object,
+        argument: str,
+        *,
+        skip: Collection[str] = (),
+        finite: bool = True,
+        broadcast: bool = True,
     ) -> np.ndarray:
         """The flat vector of a user's values by name, with NaN for the entries that they omit.
 
@@ -105,6 +111,8 @@ class Labels:
             Names to pass over, where they are not among these variables.
         finite : bool
             Whether to refuse NaN and infinity.
+        broadcast : bool
+            Whether fewer numbers than a variable has entries may stand for all of them.
         """
         flat = np.full(self.size, np.nan)
         for name, value in by_name(values, argument, self.entries[0]).items():
@@ -114,7 +122,8 @@ class Labels:
             value = self._in_order(name, value, argument)
             try:
                 numbers = np.asarray(value, float)
-                numbers = numbers.reshape(shape) if numbers.size == entries.size == 1 else numbers
+                if not broadcast or entries.size == 1:
+                    numbers = numbers.reshape(shape)
                 flat[entries] = np.broadcast_to(numbers, shape).ravel()
                 sound = not finite or bool(np.isfinite(numbers).all())
             except (TypeError, ValueError):
