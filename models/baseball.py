@@ -7,8 +7,6 @@ James-Stein predicts with less than a third of the MLE's squared error.
 
 Data: Efron and Morris (1975), "Data analysis using Stein's estimator and its generalizations",
 Journal of the American Statistical Association 70, 311-319.
-
-Columns: hits, at_bats; optionally name.
 """
 
 import numpy as np
@@ -61,6 +59,7 @@ def records(data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: hits, at_bats; optionally name."""
     record, sd = records(data)
     with pm.Model(coords={"player": row_labels(data, "name")}) as m:
         sigma = pm.Data("sigma", sd, dims="player")

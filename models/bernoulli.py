@@ -2,8 +2,6 @@
 
 x ~ Bernoulli(p). The MLE is the share of ones. The information in one trial, 1/(p(1-p)), is least
 at p = 0.5, so the log-likelihood sharpens as p nears 0 or 1.
-
-Columns: x (0 or 1).
 """
 
 import numpy as np
@@ -16,6 +14,7 @@ TRUTH = {"p": 0.3}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: x (0 or 1)."""
     x = numbers(data, "x", at_least=0, at_most=1, whole=True)
     with pm.Model(coords={"obs": range(len(x))}) as m:
         p = pm.Beta("p", 2, 2)

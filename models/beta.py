@@ -2,8 +2,6 @@
 
 x ~ Beta(a, b). The MLE has no closed form: the known answer is the root of the score equations,
 found by SciPy. The MLE is more efficient than the moment estimator.
-
-Columns: x (strictly between 0 and 1).
 """
 
 import numpy as np
@@ -18,6 +16,7 @@ TRUTH = {"a": 0.8, "b": 2.5}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: x (strictly between 0 and 1)."""
     x = numbers(data, "x", above=0, below=1)
     with pm.Model(coords={"obs": range(len(x))}) as m:
         a = pm.LogNormal("a", 0, 2)

@@ -3,8 +3,6 @@
 log10(income) ~ N(mu, sigma^2), recorded as 3 at or below 1,000 and as 4 at or above 10,000. The
 likelihood mixes two probabilities and a density. The plain mean and sd of the recorded values are
 inconsistent. There is no closed form: the known answer is SciPy's fit to censored data.
-
-Columns: log_income (from 3 to 4).
 """
 
 from functools import partial
@@ -21,6 +19,7 @@ TRUTH = {"mu": 3.7, "sigma": 0.5}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: log_income (from 3 to 4)."""
     recorded = numbers(data, "log_income", at_least=LOWER, at_most=UPPER)
     with pm.Model(coords={"obs": range(len(recorded))}) as m:
         mu = pm.Normal("mu", 3.5, 2)

@@ -5,8 +5,6 @@ Challenger was launched at 31 degrees, far colder than any flight before it.
 
 Data: Dalal, Fowlkes and Hoadley (1989), "Risk analysis of the space shuttle: pre-Challenger
 prediction of failure", Journal of the American Statistical Association 84, 945-957.
-
-Columns: temperature, failure (0 or 1).
 """
 
 import numpy as np
@@ -22,6 +20,7 @@ FAILURE = [0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 0]
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: temperature, failure (0 or 1)."""
     degrees = numbers(data, "temperature")
     failed = numbers(data, "failure", at_least=0, at_most=1, whole=True)
     with pm.Model(coords={"flight": range(len(failed))}) as m:

@@ -3,8 +3,6 @@
 d ~ Bernoulli(p), and x given d ~ N(mu, variance 1 + d). The joint and the conditional likelihood
 give the same mu: the mean weighted by 1/(1+d). At p = 0.5 its variance is 4/(3n), where that of
 the plain mean is 3/(2n).
-
-Columns: d (0 or 1), x.
 """
 
 import numpy as np
@@ -18,6 +16,7 @@ RIVALS = {"plain mean": lambda sample: {"mu": np.mean(sample["x"])}}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: d (0 or 1), x."""
     noisy = numbers(data, "d", at_least=0, at_most=1, whole=True)
     x = numbers(data, "x")
     with pm.Model(coords={"obs": range(len(x))}) as m:

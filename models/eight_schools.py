@@ -6,8 +6,6 @@ the maximum is on the boundary, at tau = 0, while the posterior keeps weight on 
 
 Data: Rubin (1981), "Estimation in parallel randomized experiments", Journal of Educational
 Statistics 6, 377-401, rounded as in Gelman et al., Bayesian Data Analysis.
-
-Columns: y, sigma; optionally school.
 """
 
 import numpy as np
@@ -19,6 +17,7 @@ from ppmle.table import numbers, row_labels
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: y, sigma; optionally school."""
     y, known_sd = numbers(data, "y"), numbers(data, "sigma", above=0)
     spread = np.sqrt(np.mean(y**2 + known_sd**2))  # priors follow the data's units
     with pm.Model(coords={"school": row_labels(data, "school")}) as m:

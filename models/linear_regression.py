@@ -2,8 +2,6 @@
 
 y given x ~ N(x'beta, sigma^2), with an intercept. The MLE is least squares, with sigma^2 = RSS/n,
 and its covariance is sigma^2 (X'X)^-1.
-
-Columns: y, and any number of numeric predictors.
 """
 
 import numpy as np
@@ -16,10 +14,16 @@ TRUTH: dict = {"beta": np.array([1.0, 2.0, -1.0, 0.0]), "sigma": 1.5}
 
 
 def design(data: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({"intercept": np.ones(len(data))} | number_columns(data, besides=["y"]))
+    predictors = number_columns(data, besides=["y"])
+    # A column called "intercept" is a predictor like any other, unless it is the constant itself.
+    constant = "intercept"
+    while constant in predictors and (predictors[constant] != 1).any():
+        constant = f"({constant})"
+    return pd.DataFrame({constant: np.ones(len(data))} | predictors)
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: y, and any number of numeric predictors."""
     y, predictors = numbers(data, "y"), design(data)
     # Priors follow each column's units and distance from zero, so that they stay weak in any.
     spread = y.std() or 1.0

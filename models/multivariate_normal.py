@@ -2,8 +2,6 @@
 
 x ~ N(mu, cov). The MLE is the sample mean and the sample covariance with divisor n. There is no
 finite maximum unless there are more rows than columns.
-
-Columns: two or more, all numeric.
 """
 
 import numpy as np
@@ -22,6 +20,7 @@ TRUTH["chol"] = np.linalg.cholesky(TRUTH["cov"])[np.tril_indices(3)]
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: two or more, all numeric."""
     columns = pd.DataFrame(number_columns(data))
     x, names = columns.to_numpy(), list(columns)
     if len(names) < 2:

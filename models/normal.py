@@ -2,8 +2,6 @@
 
 x ~ N(mu, sigma^2). The MLE is the sample mean and the variance with divisor n, which is too small
 by a factor of (n-1)/n on average. It equals the moment estimator.
-
-Columns: x.
 """
 
 import numpy as np
@@ -16,6 +14,7 @@ TRUTH = {"mu": 5.0, "sigma": 2.0, "variance": 4.0}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: x."""
     x = numbers(data, "x")
     spread = x.std() or 1.0  # priors follow the data's units, so that they stay weak in any
     with pm.Model(coords={"obs": range(len(x))}) as m:

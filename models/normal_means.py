@@ -3,8 +3,6 @@
 y ~ N(mu, sigma^2 I) in p dimensions, with sigma known. The MLE is y itself, with risk p sigma^2.
 James-Stein has a lower risk for every mu once p is 3 or more; thresholding does only when mu is
 sparse. There is dense example data, the default, and sparse.
-
-Columns: y; optionally sigma (1 if absent) and name.
 """
 
 from functools import partial
@@ -24,6 +22,7 @@ def noise(data: pd.DataFrame) -> np.ndarray:
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: y; optionally sigma (1 if absent) and name."""
     y, known_sd = numbers(data, "y"), noise(data)
     with pm.Model(coords={"unit": row_labels(data, "name")}) as m:
         sigma = pm.Data("sigma", known_sd, dims="unit")

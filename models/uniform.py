@@ -3,8 +3,6 @@
 x ~ U(0, beta). The MLE is the largest value. It solves no first-order condition and has no normal
 approximation: n(beta - MLE)/beta tends to Exponential(1), so its error falls as 1/n. The moment
 estimator, twice the mean, is asymptotically normal and far worse.
-
-Columns: x (0 or more).
 """
 
 import numpy as np
@@ -18,6 +16,7 @@ RIVALS = {"moments": lambda sample: {"beta": 2 * np.mean(sample["x"])}}
 
 
 def model(data: pd.DataFrame) -> pm.Model:
+    """Columns: x (0 or more)."""
     x = numbers(data, "x", at_least=0)
     with pm.Model(coords={"obs": range(len(x))}) as m:
         beta = pm.HalfNormal("beta", 3 * (x.max() or 1.0))

@@ -4,7 +4,7 @@ import ast
 import linecache
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -18,6 +18,9 @@ from ppmle.errors import DataError, ModelError, PpmleError
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pymc as pm
+
+    from ppmle.bridge.prepared import Prepared
 
 _BUILT_IN = "ppmle.models"
 
@@ -28,7 +31,25 @@ type Values = Mapping[str, Any]
 class ModelFile:
     """A file that defines `model(data)`. A hook that the file leaves out is None or empty.
 
-    An error inside any of the functions is raised as a `ModelError` that shows the file's line.
+    `load_model` makes one. An error inside any of the functions is raised as a `ModelError` that
+    shows the file's line.
+
+    Attributes
+    ----------
+    name, title, description : str
+        The file's stem, the first line of its docstring, and the rest of that.
+    path : Path
+    source : str
+    model, example_data, known_answer, known_se : callable
+        The file's functions of these names.
+    truth, rivals : mapping
+        The file's `TRUTH` and `RIVALS`.
+
+    Examples
+    --------
+    >>> from ppmle.model_file import load_model
+    >>> load_model("uniform").example().columns.tolist()
+    ['x']
     """
 
     name: str
@@ -43,24 +64,43 @@ class ModelFile:
     known_se: Callable[["pd.DataFrame"], Values] | None
     rivals: Mapping[str, Callable[[Values], Values]]
 
-    def truth_in(self, model: Any) -> dict[str, Any]:
+    def truth_in(self, model: "pm.Model") -> dict[str, Any]:
         """`truth`, less any constants that only `example_data` uses."""
         return {k: x for k, x in self.truth.items() if k.partition("[")[0] in model.named_vars}
 
-    def build(self, data: "pd.DataFrame | None" = None) -> Any:
-        """The `pm.Model`, or prepared model, for `data`; by default for the example data."""
+    def example(self) -> "pd.DataFrame":
+        """The example data, or a `DataError` that asks for a table."""
+        if self.example_data is None:
+            raise DataError(
+                f"{self.path.name} has no example_data(), so it needs a table: give one "
+                "with --data FILE."
+            )
+        return self.example_data()
+
+    def build(self, data: "pd.DataFrame | None" = None) -> "pm.Model | Prepared":
+        """Run the file's `model`.
+
+        Parameters
+        ----------
+        data : DataFrame, optional
+            By default, the example data.
+
+        Returns
+        -------
+        pm.Model or Prepared
+
+        Examples
+        --------
+        >>> from ppmle.model_file import load_model
+        >>> [variable.name for variable in load_model("normal").build().free_RVs]
+        ['mu', 'sigma']
+        """
         import pymc as pm
 
-        if data is None:
-            if self.example_data is None:
-                raise DataError(
-                    f"{self.path.name} has no example_data(), so it needs a table: give one "
-                    "with --data FILE."
-                )
-            data = self.example_data()
-        model = self.model(data)
-        prepared = type(model).__module__.startswith(("ppmle.bridge", "ppmle.inference"))
-        if not (isinstance(model, pm.Model) or prepared):
+        from ppmle.bridge.prepared import Prepared
+
+        model = self.model(self.example() if data is None else data)
+        if not isinstance(model, pm.Model | Prepared):
             got = "nothing" if model is None else f"a {type(model).__name__}"
             raise ModelError(
                 f"model(data) in {self.path.name} returned {got}. It must return the pm.Model: "
@@ -68,16 +108,81 @@ class ModelFile:
             )
         return model
 
+    def setting_aside(self, data: "pd.DataFrame", columns: Collection[str]) -> "pd.DataFrame":
+        """`data` without those of `columns` that the model would sweep up among "all the rest".
+
+        A column that it asks for by name stays, and so does one that it ignores, so that the
+        others keep their positions.
+        """
+        from ppmle.table import withholding
+
+        for aside in dict.fromkeys([tuple(columns), *((name,) for name in columns)]):
+            rest = withholding(data, aside)
+            if aside and (shapes := self._shapes(rest)) and shapes != self._shapes(data):
+                return rest
+        return data
+
+    def reads(self, data: "pd.DataFrame", columns: Collection[str]) -> set[str]:
+        """Those of `columns` without which the model fails, or has other parameters."""
+        from ppmle.table import withholding
+
+        # Gaps would stop most models, so the trials are on whole rows or, if none is, filled ones.
+        whole = data.dropna(axis="columns", how="all").dropna().index
+        data = (data.loc[whole] if len(whole) > 1 else data.ffill().bfill()).reset_index(drop=True)
+        data = data.fillna({name: 0 for name in columns if data.dtypes[name].kind == "f"})
+        shapes = self._shapes(data)
+        if shapes and shapes == self._shapes(withholding(data, columns)):
+            return set()
+        return {x for x in columns if not shapes or shapes != self._shapes(withholding(data, [x]))}
+
+    def _shapes(self, data: "pd.DataFrame") -> dict[str, tuple[int, ...]] | None:
+        """The shape of each free variable, or None if the model refuses this table."""
+        from ppmle.bridge.prepared import Prepared
+
+        try:
+            model = self.build(data)
+        except (DataError, ModelError):
+            return None
+        return (model.model if isinstance(model, Prepared) else model).eval_rv_shapes()
+
 
 def list_models() -> dict[str, str]:
-    """The built-in models' names and one-line descriptions, read without running them."""
+    """List the built-in models, without running them.
+
+    Returns
+    -------
+    dict
+        Each model's name and title.
+
+    Examples
+    --------
+    >>> from ppmle.model_file import list_models
+    >>> "challenger" in list_models()
+    True
+    """
     return {name: _headings(path.read_text("utf-8"))[0] for name, path in _built_in().items()}
 
 
 def load_model(name_or_path: str | Path, *, example: str | None = None) -> ModelFile:
     """Load a built-in model by name, or run a Python file.
 
-    `example` picks an entry of the file's `EXAMPLES` in place of `example_data` and `TRUTH`.
+    Parameters
+    ----------
+    name_or_path : str or Path
+        A name that `ppmle models` lists, or a .py file that defines `model(data)`. The file is
+        run as ordinary Python, so load only those that you trust.
+    example : str, optional
+        An entry of the file's `EXAMPLES`, in place of `example_data` and `TRUTH`.
+
+    Returns
+    -------
+    ModelFile
+
+    Examples
+    --------
+    >>> from ppmle.model_file import load_model
+    >>> load_model("linear_regression").title
+    'A linear regression of y on every other column'
     """
     if isinstance(name_or_path, str) and name_or_path in _built_in():
         path = _built_in()[name_or_path]

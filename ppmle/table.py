@@ -4,7 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
@@ -32,6 +32,7 @@ class Origin:
     rows: np.ndarray | tuple[()] = ()  # the file's row number for each row of the table
     notes: tuple[str, ...] = ()
     faults: Mapping[str, str] = field(default_factory=dict)  # column -> why it cannot be used
+    withheld: tuple[str, ...] = ()  # columns taken out, to learn whether a model asks for them
 
 
 class Table(pd.DataFrame):
@@ -61,9 +62,9 @@ class Table(pd.DataFrame):
         return self[name]
 
     def __contains__(self, key: Any) -> bool:
-        return super().__contains__(key) or (
-            isinstance(key, str) and bool(_matches(key, self.columns))
-        )
+        # A model that uses a column only if it is there must still ask for a withheld one.
+        known = [*self.columns, *self._origin.withheld]
+        return super().__contains__(key) or (isinstance(key, str) and bool(_matches(key, known)))
 
     def _usable(self, name: str) -> str:
         if isinstance(self.columns, pd.MultiIndex):
@@ -82,13 +83,38 @@ def as_table(frame: pd.DataFrame, *, origin: Origin | None = None) -> Table:
     return table
 
 
+def withholding(frame: pd.DataFrame, columns: Iterable[str]) -> Table:
+    """`frame` without `columns`. A model that names one of them fails on it."""
+    origin = replace(origin_of(frame), withheld=tuple(columns))
+    return as_table(frame.drop(columns=list(origin.withheld)), origin=origin)
+
+
 def origin_of(frame: pd.DataFrame) -> Origin:
     """The file behind a table; its `.notes` say what was left out in reading."""
     return frame._origin if isinstance(frame, Table) else Origin()
 
 
 def locate(frame: pd.DataFrame, position: int | np.integer) -> str:
-    """Words for where a row is, by the number that a spreadsheet shows when it is from a file."""
+    """Say where a row is, for an error message.
+
+    Parameters
+    ----------
+    frame : DataFrame
+    position : int
+        The row's position in `frame`, from 0.
+
+    Returns
+    -------
+    str
+        For a table from a file, the number that a spreadsheet shows: "row 7 of shares.csv".
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ppmle.table import locate
+    >>> locate(pd.DataFrame({"x": [1, 2]}, index=["a", "b"]), 1)
+    'the row with index b'
+    """
     origin, label = origin_of(frame), frame.index[position]
     in_file = isinstance(label, int | np.integer) and 0 <= label < len(origin.rows)
     renumbered = len(frame) != len(origin.rows) and frame.index.equals(pd.RangeIndex(len(frame)))
@@ -153,9 +179,33 @@ def numbers(
     at_most: float | None = None,
     whole: bool = False,
 ) -> np.ndarray:
-    """A column as finite floats, or a `DataError` that names the first row that breaks a rule.
+    """Read a column as finite floats that keep to some rules.
 
-    `whole` matters for counts: PyMC would cut an observed 0.5 down to 0 without a word.
+    Parameters
+    ----------
+    data : DataFrame
+    name : str
+        The column, whatever its letter case and spacing.
+    above, below, at_least, at_most : float, optional
+        Limits on every value.
+    whole : bool
+        Require whole numbers. PyMC would cut an observed count of 0.5 down to 0 without a word.
+
+    Returns
+    -------
+    ndarray
+
+    Raises
+    ------
+    DataError
+        Naming the first row that is empty or breaks a rule.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ppmle.table import numbers
+    >>> numbers(pd.DataFrame({"Visits": [0, 3]}), "visits", at_least=0, whole=True)
+    array([0., 3.])
     """
     cells = (data if isinstance(data, Table) else Table(data))[name]
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -190,7 +240,25 @@ def numbers(
 
 
 def number_columns(data: pd.DataFrame, *, besides: Iterable[str] = ()) -> dict[str, np.ndarray]:
-    """Every column but `besides`, by name, for a model that takes any number of them."""
+    """Read every other column as `numbers` does, for a model that takes any number of them.
+
+    Parameters
+    ----------
+    data : DataFrame
+    besides : iterable of str
+        The columns to leave out, such as the response.
+
+    Returns
+    -------
+    dict of str to ndarray
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ppmle.table import number_columns
+    >>> number_columns(pd.DataFrame({"y": [1, 2], "age": [30, 40]}), besides=["y"])
+    {'age': array([30., 40.])}
+    """
     source = origin_of(data).name
     taken = {find_column(name, data.columns, source=source) for name in besides}
     try:
@@ -201,12 +269,31 @@ def number_columns(data: pd.DataFrame, *, besides: Iterable[str] = ()) -> dict[s
 
 
 def row_labels(data: pd.DataFrame, name: str) -> list[str] | list[int]:
-    """The column `name` as labels for a dim, or 1, 2, 3, ... when there is no such column."""
+    """Read a column as the labels of a dim, each of which must differ.
+
+    Parameters
+    ----------
+    data : DataFrame
+    name : str
+        The column, which need not be there.
+
+    Returns
+    -------
+    list
+        The labels as text, or 1, 2, 3, ... if there is no such column.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ppmle.table import row_labels
+    >>> row_labels(pd.DataFrame({"School": ["A", "B"]}), "school")
+    ['A', 'B']
+    """
     table = as_table(data)
     if name not in table:
         return list(range(1, len(table) + 1))
     labels = table.loc[:, find_column(name, table.columns, source=origin_of(data).name)]
-    labels = labels.fillna("").astype(str)
+    labels = labels.astype(str).fillna("")
     if labels.duplicated().any():
         row = labels.duplicated().argmax()
         raise DataError(

@@ -1,57 +1,75 @@
 """From a command's options to its data and its prepared models."""
 
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ppmle.cli.options import Inference, Source
 from ppmle.errors import DataError, ModelError
+from ppmle.model_file import ModelFile, load_model
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
     from ppmle.bridge.prepared import Prepared
-    from ppmle.model_file import ModelFile
 
 
 class Loaded(NamedTuple):
-    file: "ModelFile"
+    file: ModelFile
     data: "pd.DataFrame"
     prepared: "Prepared"
-    cluster: Any
+    cluster: "np.ndarray | None"
     others: dict[str, "Prepared"]
+
+
+def read_inputs(
+    source: Source, others: Sequence[str] = (), reserved: Sequence[str] = ()
+) -> tuple["pd.DataFrame | None", list[ModelFile]]:
+    """The data file if there is one, and the files of the model and of any `others`.
+
+    `reserved` names the columns that the command itself uses.
+    """
+    from ppmle.data.reader import complete_rows
+
+    table = source.table(also=reserved)
+    files = [load_model(source.model, example=source.example), *map(load_model, others)]
+    if table is None or not source.drop_missing:
+        return table, files
+    counted = gappy = list(table.columns[table.isna().any()])
+    if gappy and source.keep is None:
+        used = {*_spelt(table, reserved)}.union(*(file.reads(table, gappy) for file in files))
+        counted = [name for name in gappy if name in used]
+    return complete_rows(table, counted), files
 
 
 def load(source: Source, asked: Inference) -> Loaded:
     """The data and the model, with any weights, clusters and other models."""
-    from ppmle.model_file import list_models
-    from ppmle.table import as_table, find_column, numbers, origin_of
+    from ppmle.table import as_table, numbers
 
-    data = source.table(also=[asked.weights, asked.cluster])
-    file = source.file()
-    if data is None and file.example_data is None:
-        file.build()  # says that it needs a table
-    data = as_table(file.example_data() if data is None and file.example_data else data)
+    reserved = [name for name in (asked.weights, asked.cluster) if name]
+    data, files = read_inputs(source, asked.against or (), reserved)
+    data = as_table(files[0].example() if data is None else data)
+    reserved = _spelt(data, reserved)
     weights = numbers(data, asked.weights, at_least=0) if asked.weights else None
-    extras = [
-        find_column(x, data.columns, source=origin_of(data).name)
-        for x in (asked.weights, asked.cluster)
-        if x
-    ]
+    cluster = data.loc[:, reserved[-1]].to_numpy() if asked.cluster else None
     from ppmle.bridge.prepared import prepare
 
-    def build(name: str, file: "ModelFile") -> tuple["Prepared", "pd.DataFrame"]:
-        if extras and name in list_models():
-            # Some built-in models read every column, and must not take these for variables.
-            with suppress(DataError):
-                rest = as_table(data.drop(columns=extras), origin=origin_of(data))
-                return prepare(file.build(rest), weights=weights), rest
-        return prepare(file.build(data), weights=weights), data
+    tables = [file.setting_aside(data, reserved) for file in files]
+    prepared, *others = (
+        prepare(file.build(table), weights=weights)
+        for file, table in zip(files, tables, strict=True)
+    )
+    _blame_gaps(prepared, tables[0])
+    rivals = dict(zip(asked.against or (), others, strict=True))
+    return Loaded(files[0], tables[0], prepared, cluster, rivals)
 
-    prepared, used = build(source.model, file)
-    _blame_gaps(prepared, used)
-    others = {name: build(name, source.file(name))[0] for name in asked.against or ()}
-    cluster = data.loc[:, extras[-1]].to_numpy() if asked.cluster else None
-    return Loaded(file, used, prepared, cluster, others)
+
+def _spelt(table: "pd.DataFrame", names: Collection[str]) -> list[str]:
+    """`names` as the table spells them."""
+    from ppmle.table import find_column, origin_of
+
+    return [find_column(name, table.columns, source=origin_of(table).name) for name in names]
 
 
 def _blame_gaps(prepared: "Prepared", data: "pd.DataFrame") -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from ppmle.errors import DataError, ModelError
-from ppmle.model_file import ModelFile, load_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,20 +62,22 @@ class Reading:
     decimal: Annotated[str | None, _data(help="The decimal mark: . or ,")] = None
     separator: Annotated[str | None, _data(help="One character, or 'tab'.")] = None
     encoding: Annotated[str | None, _data(help="If it is not UTF-8, such as cp1252.")] = None
-    sheet: Annotated[str | None, _data(help="The sheet of an Excel file.")] = None
+    sheet: Annotated[str | None, _data(help="The sheet of a workbook.")] = None
 
     def read(
-        self, path: Path, *, also: Sequence[str | None] = (), labels: Sequence[str] = ()
+        self, path: Path, *, also: Sequence[str] = (), labels: Sequence[str] = ()
     ) -> "pd.DataFrame":
-        """`also` names columns that --keep must not lose, and `labels` more that hold text."""
+        """Every row, since --drop-missing must wait to learn which columns are used.
+
+        `also` names columns that --keep must not lose, and `labels` more that hold text.
+        """
         from ppmle.data import read_table
 
         return read_table(
             path,
             columns=assignments("--column", self.column, "x=share", str.partition),
-            keep=None if self.keep is None else [*names(self.keep), *filter(None, also)],
+            keep=None if self.keep is None else [*names(self.keep), *also],
             text=[*names(self.text), *labels],
-            drop_missing=self.drop_missing,
             skip_rows=whole_numbers("--skip-rows", self.skip_rows),
             header_row=self.header_row,
             decimal=self.decimal,
@@ -94,11 +95,7 @@ class Source(Reading):
     data: Annotated[Path | None, _data(help=DATA_FILE)] = None
     example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
 
-    def file(self, name: str | None = None) -> ModelFile:
-        """The model's file, or another one."""
-        return load_model(name) if name else load_model(self.model, example=self.example)
-
-    def table(self, also: Sequence[str | None] = ()) -> "pd.DataFrame | None":
+    def table(self, also: Sequence[str] = ()) -> "pd.DataFrame | None":
         """The data file, if there is one. `also` names columns that --keep must not lose."""
         if self.data is None:
             unused = [k for k, x in vars(self).items() if x and k not in ("model", "example")]

@@ -90,13 +90,17 @@ def run(
 
 def _read(path: Path, reading: Reading, how: Shrinking) -> tuple["pd.DataFrame", dict[str, str]]:
     """The table, and the column that plays each role."""
-    from ppmle.data import DataWarning
+    from ppmle.data.reader import DataWarning, complete_rows
 
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the result has the notes
-        table = reading.read(path, also=how.covariate or ())
-        columns = {role: name for role in _ALIASES if (name := _column(table, role))}
-        if "name" in columns and table.dtypes[columns["name"]].kind in "iuf":
-            table = reading.read(path, also=how.covariate or (), labels=[columns["name"]])
+    warnings.filterwarnings("ignore", category=DataWarning)  # the result repeats them as notes
+    covariates = how.covariate or []
+    table = reading.read(path, also=covariates)
+    columns = {role: name for role in _ALIASES if (name := _column(table, role))}
+    if "name" in columns and table.dtypes[columns["name"]].kind in "iuf":
+        table = reading.read(path, also=covariates, labels=[columns["name"]])
+    if reading.drop_missing:
+        used = table[[*columns.values(), *covariates]] if reading.keep is None else table
+        table = complete_rows(table, used.columns)
     if how.se is not None and "se" in columns:
         raise ModelError(f"--se is for a file with no errors, and this has {columns['se']!r}.")
     if "name" not in columns and (name := _labelling_column(table)):

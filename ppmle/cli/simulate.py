@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from ppmle.cli.inputs import read_inputs
 from ppmle.cli.options import Exports, Fixed, Running, Source, Truth, values, whole_numbers
 from ppmle.cli.outputs import destinations, printing, write
 
@@ -47,7 +48,7 @@ def run(
         "fixed": values("--fixed", fixed),
     }
     with printing(running.json) as printed:
-        data, file = source.table(), source.file()
+        data, (file,) = read_inputs(source)
         from ppmle.report.fit.text import wrapped
         from ppmle.report.page.text import table_text
         from ppmle.report.study.page import study_page, summary_table

@@ -78,6 +78,12 @@ def typed_columns(
     return pd.DataFrame(columns, index=frame.index), faults
 
 
+def stored_columns(frame: pd.DataFrame, *, text: Collection[str]) -> pd.DataFrame:
+    """`frame` from a format that declares each column's type, so that strings stay labels."""
+    columns = {name: (_as_text if name in text else _as_stored)(x) for name, x in frame.items()}
+    return pd.DataFrame(columns, index=frame.index)
+
+
 def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
     """The quick way, for a column of nothing but numbers as a program writes them."""
     if cells.dtype == object:
@@ -92,7 +98,10 @@ def _plain_numbers(cells: pd.Series) -> np.ndarray | None:
     values = values.to_numpy(zero_copy_only=False)
     if (np.abs(values) >= _EXACT_INTEGERS).any():
         return None
-    return values.astype("int64") if (values == np.round(values)).all() else values
+    whole = values == np.round(values)
+    if (whole | np.isnan(values)).all() and cells.str.contains(r"^0\d").any():
+        return None
+    return values.astype("int64") if whole.all() else values
 
 
 def _numeric_cells(frame: pd.DataFrame, columns: Collection[str]) -> dict[str, pd.Series]:
@@ -175,13 +184,14 @@ def _as_numbers(cells: pd.Series, written: pd.Series, decimal: str) -> pd.Series
     # Arrow rounds correctly, which pandas' own quick conversion does not always do.
     parsed = plain.str.replace(",", ".").astype("string[pyarrow]").astype("float64[pyarrow]")
     values = pd.concat([parsed.astype(float), _stored_numbers(cells, written)]).reindex(cells.index)
-    if not ((values == np.round(values)) & (values.abs() < 2**63)).all():
-        return values
-    if values.abs().max() < _EXACT_INTEGERS:
-        return values.astype("int64")
-    # Long identifiers would run together as floats.
-    exact = len(plain) == len(cells) and plain.str.fullmatch(r"-?\d+").all()
-    return plain.astype("int64") if exact else values
+    digits = len(plain) == values.count() and plain.str.fullmatch(r"-?\d+").all()
+    if digits and _EXACT_INTEGERS <= values.abs().max() < 2**63:
+        values = plain.astype("int64").astype("Int64").reindex(cells.index)
+    # Codes such as 038 and 38, or identifiers too long for an integer, would run together.
+    if digits and values.nunique() < plain.replace("-0", "0").nunique():
+        return _as_text(cells).where(values.notna())
+    whole = ((values == np.round(values)) & (values.abs() < _EXACT_INTEGERS)).all()
+    return _as_stored(values.astype("Int64") if whole else values)
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
@@ -193,7 +203,19 @@ def _as_text(cells: pd.Series) -> pd.Series:
 def _as_stored(cells: pd.Series) -> pd.Series:
     """Text stripped, and numbers widened: an age stored in one byte overflows when squared."""
     cells = cells.infer_objects()
-    if cells.dtype.kind in "biuf":
-        whole = cells.dtype.kind != "f" and cells.notna().all() and cells.max() < 2**63
-        return cells.astype("int64" if whole else "float64")
-    return _as_text(cells) if pd.api.types.is_string_dtype(cells.dtype) else cells
+    kind = pd.api.types.infer_dtype(cells)
+    if kind == "decimal":
+        whole = all(cell == cell.to_integral() and abs(cell) < 2**63 for cell in cells.dropna())
+        exact = [None if pd.isna(cell) else int(cell) if whole else float(cell) for cell in cells]
+        cells = pd.Series(exact, cells.index, "Int64" if whole else float)
+    if cells.dtype.kind == "f":
+        return cells.astype("float64")
+    if cells.dtype.kind in "biu":
+        if cells.notna().all() and cells.max() < 2**63:
+            return cells.astype("int64")
+        # Floats hold a gap as NaN, which models expect, but long identifiers would run together.
+        floats = cells.astype("float64")
+        return cells if floats.abs().max() >= _EXACT_INTEGERS else floats
+    # A spreadsheet's column may mix words with numbers. Parquet's bytes and lists are no labels.
+    worded = cells.dtype == object and any(isinstance(cell, str) for cell in cells)
+    return _as_text(cells) if kind == "string" or worded else cells

@@ -1,20 +1,20 @@
 """Each file format's library call, and the limits on size. Rows are numbered from 1."""
 
+import codecs
 import csv
+import datetime
 import io
 import re
-import warnings
 import zipfile
 from collections import Counter
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
+import webencodings
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
 from ppmle.data.cells import looks_numeric, tidy
 from ppmle.data.header import ROWS_SEARCHED
@@ -26,6 +26,15 @@ MAX_CELLS = 50_000_000
 MAX_COLUMNS = 5_000
 MAX_EXCEL_BYTES = 200_000_000  # unzipped; cells are read one at a time, in Python
 _SEPARATORS = "\t;,|"
+
+
+class Grid(NamedTuple):
+    """Every cell of a file, titles and all."""
+
+    cells: pd.DataFrame
+    notes: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()  # the number of fields in each of a text file's first rows
+    separator: str | None = None
 
 
 def check_size(
@@ -46,71 +55,67 @@ def check_size(
 
 def read_delimited(
     path: Path, *, encoding: str, separator: str | None, decimal: str | None
-) -> tuple[pd.DataFrame, list[int], str]:
-    """A grid of text, the number of fields in each of its first rows, and the separator."""
+) -> Grid:
+    """A grid of text."""
     text = _decode(path, encoding)
     separator = separator or _separator(text, decimal)
-    widths = [len(row) for row in _first_rows(text, separator)]
-    raw, lines = text.encode(), text.count("\n") + (not text.endswith("\n"))
-    check_size(path, rows=lines, columns=max(widths))
-    grid = _rectangle(raw, separator, max(widths), lines)
-    if grid is None:
-        grid = pd.read_csv(
-            io.BytesIO(raw),
-            sep=separator,
-            header=None,
-            names=range(max(widths)),
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    return _numbered(grid), widths, separator
+    widths = tuple(len(row) for row in _first_rows(text, separator))
+    check_size(path, rows=text.count("\n") + (not text.endswith("\n")), columns=max(widths))
+    cells = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=separator,
+        header=None,
+        names=range(max(widths)),
+        dtype=pd.ArrowDtype(pa.string()),  # for which pandas makes no Python string of each cell
+        keep_default_na=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    grid = Grid(_numbered(cells.astype(str)), (), widths, separator)
+    return _with_row_names(grid) if _has_row_names(grid, quoted=text.startswith('"')) else grid
 
 
-def _rectangle(raw: bytes, separator: str, width: int, lines: int) -> pd.DataFrame | None:
-    """The same grid without a Python string for each cell, if every line is one full row."""
-    spaced = b" " in raw
-    # Arrow would not see a quote after a space, and would accept one that the file never closes.
-    unclosed = raw[raw.rfind(b"\n", 0, -1) + 1 :].count(b'"') % 2
-    if unclosed or separator == " " or not separator.isascii() or (spaced and b' "' in raw):
-        return None
-    names = [str(column) for column in range(width)]
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(raw),
-            arrow_csv.ReadOptions(column_names=names),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if table.num_rows != lines:
-        return None
-    if spaced:
-        table = pa.table([pc.utf8_ltrim(cells, " ") for cells in table.columns], names)
-    return table.to_pandas().set_axis(range(width), axis=1)
+def _has_row_names(grid: Grid, *, quoted: bool) -> bool:
+    """R's write.table begins each row with its name, and has no cell above those in the header."""
+    header, *rows = filter(None, grid.widths)
+    if set(rows) != {header + 1}:
+        return False
+    body = grid.cells.iloc[1:]
+    names, last = body.iloc[:, 0], body.iloc[:, -1]
+    # Between bare commas, a decimal comma gives the same extra cell.
+    plausible = quoted or (grid.separator != "," and not names.str.fullmatch(r"-?\d*[.,]\d+").any())
+    return plausible and names[names != ""].is_unique and bool((last != "").any())
+
+
+def _with_row_names(grid: Grid) -> Grid:
+    cells = grid.cells.copy()
+    cells.iloc[0] = ["", *cells.iloc[0, :-1]]
+    if not cells.iloc[:, 0].str.fullmatch(r"\d*").all():
+        return grid._replace(cells=cells, widths=())
+    note = "Left out the first cell of each row, which only numbers the rows."
+    return Grid(cells.iloc[:, 1:], (note,), (), grid.separator)
 
 
 def _decode(path: Path, encoding: str) -> str:
+    """The file's text. A byte-order mark overrules `encoding`."""
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        given = webencodings.Encoding(encoding, codecs.lookup(encoding))
+        text, _ = webencodings.decode(path.read_bytes(), given, errors="strict")
     except LookupError:
         raise DataError(f"{encoding!r} is not an encoding that Python knows.") from None
     except UnicodeError as error:
         raise DataError(_not_text(path, encoding, str(error))) from None
     if "\0" in text:
         raise DataError(_not_text(path, encoding, "it has NUL characters"))
-    if not text.strip():
+    if not text or text.isspace():
         raise DataError(f"{path.name} is empty.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _not_text(path: Path, encoding: str, reason: str) -> str:
     return (
         f"{path.name} is not {encoding} text ({reason}). Save it as UTF-8, or give its encoding, "
-        f"such as {option('encoding', 'cp1252')} for Western Windows or 'utf-16' for Excel's "
-        "Unicode text."
+        f"such as {option('encoding', 'cp1252')} for Western Windows."
     )
 
 
@@ -122,6 +127,8 @@ def _first_rows(text: str, separator: str) -> list[list[str]]:
 
 def _separator(text: str, decimal: str | None) -> str:
     """The separator that cuts the most rows to one width. csv.Sniffer is misled by titles."""
+    if re.match(r'"[^"\n]*"(( "[^"\n]*")+\n|\n"[^"\n]*" \S)', text):
+        return " "  # R's write.table: quoted names, or a quoted row name, and then a space
     agreeing = {}
     for separator in _SEPARATORS:
         rows = [row for row in _first_rows(text, separator) if "".join(row).strip()]
@@ -143,30 +150,41 @@ def _is_word(cell: str) -> bool:
     return bool(re.search(r"[^\W\d_]", re.sub(r"\d[eE][-+]?\d", "", cell)))
 
 
-def read_excel(path: Path, *, sheet: str | None) -> tuple[pd.DataFrame, list[str]]:
-    """A sheet's grid, and notes. Not pandas' reader, which makes #DIV/0! a missing value."""
-    import openpyxl
+def read_workbook(path: Path, *, sheet: str | None) -> Grid:
+    """A sheet's grid. Not pandas' reader, which makes #DIV/0! a missing value."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            unzipped = sum(member.file_size for member in archive.infolist())
+        check_size(path, size=unzipped, limit=MAX_EXCEL_BYTES)
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = {
+            one.name: book.get_sheet_by_name(one.name, load_merged_cells=False)
+            for one in book.sheets_metadata
+            if one.typ == SheetTypeEnum.WorkSheet
+        }
+    chosen, notes = _choose_sheet(path, sheets, sheet)
+    check_size(path, rows=sheets[chosen].total_height + 1, columns=sheets[chosen].total_width + 1)
+    rows = sheets[chosen].to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+    cells = pd.DataFrame([[_as_shown(cell) for cell in row] for row in rows], dtype=object)
+    return Grid(_numbered(cells), notes)
 
-    with zipfile.ZipFile(path) as archive:
-        unzipped = sum(member.file_size for member in archive.infolist())
-    check_size(path, size=unzipped, limit=MAX_EXCEL_BYTES)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, never about values
-        with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-            chosen, notes = _choose_sheet(path, book.worksheets, sheet)
-            rows = list(book[chosen].values)
-    width = max(map(len, rows))
-    check_size(path, rows=len(rows), columns=width)
-    padded = [[*row, *[None] * (width - len(row))] for row in rows]
-    return _numbered(pd.DataFrame(padded, dtype=object)), notes
+
+def _as_shown(cell: object) -> object:
+    """A workbook stores 2024 as a float, which must not become the label "2024.0"."""
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < 2**63 else cell
+    if isinstance(cell, datetime.date):
+        return pd.Timestamp(cell)
+    return cell.value if isinstance(cell, CellError) else cell
 
 
-def _choose_sheet(path: Path, sheets: list[Any], sheet: str | None) -> tuple[str, list[str]]:
+def _choose_sheet(
+    path: Path, sheets: dict[str, CalamineSheet], sheet: str | None
+) -> tuple[str, tuple[str, ...]]:
     tops = {}
-    for one in sheets:
-        one.reset_dimensions()  # some programs record them wrongly
-        cells = [cell for row in islice(one.values, ROWS_SEARCHED) for cell in row]
-        tops[one.title] = pd.Series(cells, dtype=object).dropna().astype(str)
+    for title, one in sheets.items():
+        cells = [cell for row in one.to_python(nrows=ROWS_SEARCHED) for cell in row if cell != ""]
+        tops[title] = pd.Series(cells, dtype=object).astype(str)
     used = [title for title, cells in tops.items() if len(cells)]
     if not used:
         raise DataError(f"{path.name} is empty.")
@@ -174,31 +192,33 @@ def _choose_sheet(path: Path, sheets: list[Any], sheet: str | None) -> tuple[str
     tables = [title for title in used if looks_numeric(tidy(tops[title])).any()] or used
     if sheet is None and len(tables) == 1:
         note = f"Read the sheet {tables[0]!r}, the only one with numbers."
-        return tables[0], [note] if len(used) > 1 else []
+        return tables[0], (note,) if len(used) > 1 else ()
     if sheet is None or sheet not in used:
         wrong = "" if sheet is None else f"{sheet!r} is not one of them. "
         raise DataError(
             f"{path.name} has data on the sheets {listing(used)}. {wrong}Choose one, as in "
             f"{option('sheet', tables[0])}."
         )
-    return sheet, []
+    return sheet, ()
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
+def read_parquet(path: Path) -> Grid:
     """A Parquet file's columns, with any named index among them."""
     from pyarrow import parquet
 
     about = parquet.read_metadata(path)
     check_size(path, rows=about.num_rows, columns=about.num_columns)
-    frame = pd.read_parquet(path)
-    return _numbered(frame.reset_index() if any(frame.index.names) else frame)
+    # With NumPy's types, a gap would turn whole numbers into floats and round the long ones.
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    return Grid(_numbered(frame.reset_index(levels) if levels else frame))
 
 
-def read_stata(path: Path) -> pd.DataFrame:
-    """A .dta file's columns. A labelled variable is read as its codes, as Stata computes with."""
-    frame = pd.read_stata(path, convert_categoricals=False)
+def read_stata(path: Path) -> Grid:
+    """A .dta file's columns. Labelled values and dates are the numbers that Stata computes with."""
+    frame = pd.read_stata(path, convert_categoricals=False, convert_dates=False)
     check_size(path, rows=len(frame), columns=frame.shape[1])
-    return _numbered(frame)
+    return Grid(_numbered(frame))
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:

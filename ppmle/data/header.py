@@ -11,7 +11,6 @@ from ppmle.errors import DataError
 from ppmle.table import listing, option
 
 ROWS_SEARCHED = 200
-_TOTAL = r"(?:grand |sub)?(?:totals?|sum):?"
 
 
 def filled_cells(grid: pd.DataFrame) -> pd.DataFrame:
@@ -108,19 +107,6 @@ def without_footnotes(body: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if len(closing) in (0, len(tail)):
         return body, []
     return body.drop(closing), [f"Left out as a note under the table: {rows_named(closing)}."]
-
-
-def refuse_total_row(body: pd.DataFrame, *, name: str) -> None:
-    """A last row of totals would pass for an observation, and spoil the fit unseen."""
-    last = body.iloc[-1]
-    for column, cell in last[tidy(last.astype(str)).str.fullmatch(_TOTAL)].items():
-        if (body[column] == cell).sum() == 1:
-            row = int(body.index[-1])
-            raise DataError(
-                f"Row {row} of {name} is labelled {cell!r}, so it may be a total and not an "
-                f"observation. Leave it out with {option('skip_rows', [row], typed=str(row))}, "
-                "or give it another label."
-            )
 
 
 def rows_named(rows: pd.Index) -> str:

@@ -35,6 +35,7 @@ def test_help_and_models_import_nothing_heavy():
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "--header-row" in printed
+    assert "<bool>" not in printed
     assert "O-ring failure" in printed
     assert printed.endswith("[]\n")
 
@@ -141,7 +142,7 @@ def test_an_error_is_one_message_and_a_failing_exit(run, tmp_path, line, said):
     assert "did not expect" not in err
 
 
-def test_gaps_are_named_by_column_and_only_kept_columns_cost_rows(run, tmp_path):
+def test_gaps_are_named_by_column_and_only_columns_in_use_cost_rows(run, tmp_path):
     (tmp_path / "d.csv").write_text("y,x,unused\n1,1,\n2,,1\n2,3,\n5,4,1\n4,5,1\n7,6,1\n")
     (tmp_path / "m.py").write_text(
         "import pymc as pm\ndef model(data):\n    with pm.Model() as m:\n"
@@ -150,5 +151,48 @@ def test_gaps_are_named_by_column_and_only_kept_columns_cost_rows(run, tmp_path)
     code, _, err = run("fit m.py --data d.csv")
     assert code == 1 and "missing from 'x' (1) and 'unused' (2)" in " ".join(err.split())
     _, out, err = run("fit m.py --data d.csv --drop-missing")
-    assert "n = 3," in out and "--keep" in err
-    assert "n = 5," in run("fit m.py --data d.csv --drop-missing --keep x,y")[1]
+    assert "n = 5," in out and "'x' (1): row 3" in err
+    assert "n = 3," in run("fit m.py --data d.csv --drop-missing --keep x,y,unused")[1]
+    assert "n = 3," in run("fit m.py --data d.csv --drop-missing --weights unused")[1]
+    assert "n = 3," in run("fit linear_regression --data d.csv --drop-missing")[1]
+
+
+@pytest.mark.parametrize(
+    ("y", "predictors", "expected"),
+    [
+        ("data.y", "data.drop(columns='y')", ["x"]),
+        ("data.y", "data[['x', 'firm']]", ["x", "firm"]),
+        ("data.y", "data[['x', 'firm'] if 'firm' in data else ['x']]", ["x", "firm"]),
+        ("data.iloc[:, 1]", "data.iloc[:, [-1]]", ["x"]),
+    ],
+)
+def test_a_cluster_is_a_predictor_only_if_the_model_names_it(
+    run, tmp_path, y, predictors, expected
+):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.arange(40) // 4, "y": rng.random(40), "x": rng.random(40)})
+    data.to_csv(tmp_path / "d.csv", index=False)
+    (tmp_path / "m.py").write_text(
+        f"import pymc as pm\ndef model(data):\n    X = {predictors}.to_numpy()\n"
+        "    with pm.Model() as m:\n"
+        f"        pm.Normal('y', X @ pm.Flat('b', shape=X.shape[1]), 1, observed={y})\n"
+        "    return m\n"
+    )
+    rows = json.loads(run("fit m.py --data d.csv --cluster firm --json")[1])["parameters"]
+    least_squares = np.linalg.lstsq(data[expected], data["y"])[0]
+    assert [row["estimate"] for row in rows.values()] == pytest.approx(least_squares)
+
+
+def test_a_predictor_called_intercept_leaves_the_constant_in(run, tmp_path):
+    (tmp_path / "d.csv").write_text("y,intercept\n1,1\n3,2\n2,3\n6,4\n")
+    rows = json.loads(run("fit linear_regression --data d.csv --json")[1])["parameters"]
+    found = [rows[name]["estimate"] for name in ("beta[intercept]", "beta[(intercept)]")]
+    assert found == pytest.approx(np.polyfit([1, 2, 3, 4], [1, 3, 2, 6], 1))
+
+
+def test_a_fit_reports_the_seed_that_repeats_it(run):
+    line = "fit bernoulli --bootstrap parametric --reps 200 --json"
+    first = json.loads(run(line)[1])
+    assert json.loads(run(f"{line} --seed {first['random_seed']}")[1]) == first
+    assert run("fit bernoulli --seed -1")[0] == 2
+    assert "reps is 0" in run("fit bernoulli --bootstrap parametric --reps 0")[2]

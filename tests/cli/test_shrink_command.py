@@ -89,3 +89,36 @@ def test_bad_input_gets_one_message_and_no_file(run, options, table, message):
     assert (code, out) == (1, "")
     assert message in err
     assert [path.name for path in Path().iterdir()] == ["data.csv"]
+
+
+def test_only_the_columns_in_use_cost_rows(run):
+    table = TABLE.assign(remark=[1, None, None, 1, 1, 1], truth=[None, *TRUTH[1:]])
+    _, out, _ = run("--drop-missing --json -o out.csv", table)
+    assert [row["name"] for row in json.loads(out)["estimates"]] == NAMES[1:]
+
+
+def test_an_export_cannot_replace_the_input(run, capsys):
+    TABLE.to_csv(given := Path("table-2-estimates.csv"), index=False)
+    before = given.read_bytes()
+    with pytest.raises(SystemExit, match="1"):
+        main(["shrink", str(given), "--export", "."])
+    assert "the data file" in capsys.readouterr().err
+    assert given.read_bytes() == before
+
+
+def test_a_failed_write_keeps_the_printed_result(run, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    code, out, err = run("--json")
+    assert code == 1 and "No space left" in err
+    assert [row["name"] for row in json.loads(out)["estimates"]] == NAMES
+
+
+def test_a_notebooks_plotting_backend_is_not_needed(tmp_path, monkeypatch):
+    TABLE.to_csv(tmp_path / "data.csv", index=False)
+    monkeypatch.setenv("MPLBACKEND", "a_backend_of_the_kernel")
+    code = "from ppmle.cli import main; main('shrink data.csv --method james_stein'.split())"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
+    assert "<svg" in (tmp_path / "data-shrinkage.html").read_text()

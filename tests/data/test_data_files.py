@@ -1,9 +1,14 @@
+import csv
 import zipfile
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from ppmle import DataError
 from ppmle.data import DataWarning, formats, read_table
@@ -14,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ppmle.data.DataWarning")
 
 CLEAN = "town,x,n\nAyr,1250.5,1\nNew Ely,-0.125,0\nRye,0.1,7\n"
 EXPECTED = {"town": ["Ayr", "New Ely", "Rye"], "x": [1250.5, -0.125, 0.1], "n": [1, 0, 7]}
+WRITE_TABLE = '"town" "x" "n"\n"1" "Ayr" 1250.5 1\n"2" "New Ely" -0.125 0\n"3" "Rye" 0.1 7\n'
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
@@ -51,6 +57,12 @@ FORMS = {
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "footnote": CLEAN + "\nSource: the census\n",
     "row numbers": pd.DataFrame(EXPECTED).to_csv(),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "write.table": WRITE_TABLE,
+    "write.table with commas": WRITE_TABLE.replace(" ", ",").replace("w,E", "w E"),
+    "write.table, bare": "town\tx\tn\n2\tAyr\t1250.5\t1\n5\tNew Ely\t-0.125\t0\n9\tRye\t0.1\t7\n",
 }
 
 
@@ -175,6 +187,7 @@ def test_a_table_is_still_a_dataframe(read):
         ("x,y\n", {}, "no rows of data"),
         ("1,2,3\n4,5,6\n", {}, "--header-row"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", {}, "--decimal"),
+        ("x,y\n1,5,2\n2,5,3\n", {}, "--decimal"),
         ("x,y\n1,2\n3,4,5\n6,7\n", {}, "Row 3 .* more cells"),
         ("x,y\n" + "1,2\n" * 300 + "3,4,5\n", {}, "line 302"),
         ('x,y\n1,2\n"3,4\n', {}, "cannot be read as CSV"),
@@ -187,7 +200,7 @@ def test_a_table_is_still_a_dataframe(read):
         (CLEAN, {"skip_rows": [9]}, "rows 1 to 4"),
         (CLEAN, {"header_row": 0}, "no such row"),
         (CLEAN, {"decimal": ";"}, "decimal must be"),
-        (CLEAN, {"name": "a.xls"}, r"\.xlsx"),
+        (CLEAN, {"name": "a.sav"}, r"\.xlsx"),
         (CLEAN, {"name": "a.xlsx"}, "cannot be read as Excel"),
         (CLEAN, {"name": "a.parquet"}, "cannot be read as Parquet"),
         (CLEAN, {"name": "a.dta"}, "cannot be read as Stata"),
@@ -219,30 +232,115 @@ def test_limits_are_checked_before_parsing(tmp_path, read, monkeypatch):
         read_table(tmp_path / "a.xlsx")
 
 
-def test_the_quick_route_gives_the_same_grid_or_declines(tmp_path, monkeypatch):
-    cells = ["1", "-2.5", "", " 3", "4 ", " ", "NA", "a b", '"a,b"', '"say ""x"""', 'a"b', "年"]
-    cells += [' "a,b"', '"two\nlines"', '"open', '"a"b', "007"]
-    rng, path, quick = np.random.default_rng(0), tmp_path / "data.csv", formats._rectangle
-    taken, odds = [], np.r_[np.full(12, 0.9 / 12), np.full(5, 0.02)]
+def test_cells_come_through_as_pythons_csv_module_wrote_them(tmp_path):
+    cells = [
+        "1",
+        "-2.50",
+        "",
+        "4 ",
+        "NA",
+        "a b",
+        "a,b",
+        'say "x"',
+        "年",
+        "two\nlines",
+        "007",
+        "1e3",
+    ]
+    rng, path = np.random.default_rng(0), tmp_path / "data.csv"
+    for _ in range(50):
+        rows = [["x", "y", "z"], *rng.choice(cells, (4, 3)).tolist()]
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(rows)
+        grid = formats.read_delimited(path, encoding="utf-8", separator=",", decimal=None)
+        assert grid.cells.to_numpy().tolist() == rows
 
-    def grid(route):
-        monkeypatch.setattr(formats, "_rectangle", route)
-        try:
-            found = formats.read_delimited(path, encoding="utf-8", separator=",", decimal=None)[0]
-        except pd.errors.ParserError:
-            return None
-        return found.fillna("").to_numpy().tolist()
 
-    def watched(*arguments):
-        taken.append(result := quick(*arguments))
-        return result
+@pytest.mark.parametrize("name", ["towns.xls", "towns.ods"])
+def test_older_and_open_workbooks(name):
+    assert_clean(read_table(Path(__file__).with_name(name)))
 
-    for _ in range(300):
-        width = rng.integers(1, 4)
-        lengths = [width, *rng.choice([width, 0, 2], 3, p=[0.8, 0.1, 0.1])]
-        rows = ["x," * width + "y"] + [
-            ",".join(rng.choice(cells, n + bool(n), p=odds)) for n in lengths
-        ]
-        path.write_text("\n".join(rows) + rng.choice(["", "\n"]), "utf-8")
-        assert grid(watched) == grid(lambda *_: None), rows
-    assert sum(x is not None for x in taken) > 30
+
+def test_a_workbooks_whole_numbers_and_dates_are_as_shown(tmp_path):
+    frame = pd.DataFrame({"x": [1, 2], 2024: [7, 8], "day": pd.to_datetime(["2001", "2002"])})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    table = read_table(tmp_path / "a.xlsx", text=["2024"])
+    assert table["2024"].tolist() == ["7", "8"]
+    assert table["day"].dt.year.tolist() == [2001, 2002]
+
+
+def test_named_rows_from_r_stay_as_labels(read):
+    assert read('"x"\n"Ayr" 1.5\n"Ely" 2\n').to_dict("list") == {
+        "column 1": ["Ayr", "Ely"],
+        "x": [1.5, 2],
+    }
+
+
+def test_stata_dates_and_strings_are_as_stored(tmp_path):
+    days = pd.to_datetime(["1961-01-01", "1962-01-01"])
+    frame = pd.DataFrame({"year": days, "quarter": days, "day": days, "code": ["038", "39"]})
+    kinds = {"year": "ty", "quarter": "tq", "day": "td"}
+    frame.to_stata(tmp_path / "a.dta", write_index=False, convert_dates=kinds)
+    assert read_table(tmp_path / "a.dta").to_dict("list") == {
+        "year": [1961, 1962],
+        "quarter": [4, 8],
+        "day": [366, 731],
+        "code": ["038", "39"],
+    }
+
+
+def test_parquet_columns_are_as_stored(tmp_path):
+    columns = {
+        "code": ["038", "38", "1"],
+        "id": [2**60, None, 2**60 + 1],
+        "count": [1, None, 2],
+        "flag": [True, None, False],
+        "price": [Decimal("1.25"), None, Decimal("2")],
+        "blob": [b"\xff", None, b"a"],
+        "tags": [[1], [], None],
+    }
+    parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet")
+    for name in ("code", "id", "count", "flag", "price", "blob"):
+        assert table[name].dropna().tolist() == [x for x in columns[name] if x is not None]
+    assert set(table.dtypes[["count", "flag", "price"]]) == {np.dtype(float)}
+    pd.DataFrame(EXPECTED).set_index("town", drop=False).to_parquet(tmp_path / "b.parquet")
+    assert_clean(read_table(tmp_path / "b.parquet"))
+
+
+@pytest.mark.parametrize(
+    "ids", [(2**60, "", 2**60 + 1), (10**22, "", 10**22 + 1), ("038", "", "38"), ("038", "38")]
+)
+def test_identifiers_never_run_together(read, ids):
+    table = read("id,x\n" + "".join(f"{one},1\n" for one in ids))
+    assert table["id"].dropna().astype(str).tolist() == [str(x) for x in ids if x != ""]
+    assert read("month,x\n01,1\n02,1\n").month.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "label", ["Overall", "MEAN:", "Gesamt", "Total (n=5)", "Total, N = 5", "All sites", "合计"]
+)
+def test_a_summary_row_is_refused_by_its_label(read, label):
+    with pytest.raises(DataError, match="--skip-rows 5"):
+        read(f'{CLEAN}"{label}",9,9\n')
+    with pytest.raises(DataError, match="--skip-rows 5,6"):
+        read(f'{CLEAN}"{label}",9,9\nStd. dev.,1,1\n')
+
+
+@pytest.mark.parametrize("label", ["Total cholesterol", "Mean age", "SD", "Allentown"])
+def test_a_label_that_only_resembles_a_summary_is_an_observation(read, label):
+    assert len(read(f"{CLEAN}{label},9,9\n")) == 4
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean"])
+def test_a_summary_row_is_refused_by_its_arithmetic(read, kind):
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame({"x": rng.gamma(2, 50, 12).round(1), "y": rng.gamma(2, 9, 12).round(2)})
+    assert len(read(frame.to_csv(index=False))) == 12
+    frame.loc[12] = frame.agg(kind).round(2)
+    with pytest.raises(DataError, match=f"Row 14 .* the {kind}s .*--skip-rows 14"):
+        read(frame.assign(town=[*"abcdefghijkl", "Yhteensä"]).to_csv(index=False))
+
+
+def test_small_counts_that_happen_to_add_up_are_observations(read):
+    assert len(read("x\n0\n1\n1\n0\n1\n3\n")) == len(read("x\n1\n2\n3\n4\n5\n3\n")) == 6

@@ -65,7 +65,7 @@ def model_section(subject: Subject) -> Section:
     blocks: list[Block] = []
     if subject.file is not None:
         passages = (" ".join(x.split()) for x in subject.file.description.split("\n\n"))
-        blocks += [Paragraph(x) for x in passages if x and not x.startswith("Columns:")]
+        blocks += [Paragraph(x) for x in passages if x]
     if fit is not None:
         figures = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
         facts = {
