@@ -1,9 +1,7 @@
-"""The groups of an ArviZ tree that come from the model, and PyMC's own sampler."""
+"""The groups of an ArviZ tree that come from the model."""
 
-import logging
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -17,27 +15,12 @@ from pytensor.tensor import TensorType
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.model.graphs import Graphs, plain
+from ppmle.bridge.model.graphs import plain
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.roles import detached_variables, readable
+from ppmle.bridge.model.roles import readable
+from ppmle.bridge.pymc_sampling import quiet_pymc
 from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats
-
-
-def discrete_latents(model: pm.Model) -> list[str]:
-    """Unobserved discrete variables on which the data depend."""
-    detached = detached_variables(model)
-    return [
-        rv.name for rv in model.free_RVs if not rv.dtype.startswith("float") and rv not in detached
-    ]
-
-
-def latent_labels(model: pm.Model) -> Labels:
-    """The free variables, for a model that has no density of ppmle's to ask."""
-    graphs, detached = Graphs(model), detached_variables(model)
-    variables = [rv for rv in model.free_RVs if rv not in detached]
-    values = graphs.at_start(graphs.declared(variables, on_data=True))
-    return Labels.of(model, {rv.name: x.shape for rv, x in zip(variables, values, strict=True)})
 
 
 def model_text(model: pm.Model, most_lines: int = 30) -> str:
@@ -99,7 +82,7 @@ def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator
         return xr.Dataset()
     if not all(isinstance(v.type, TensorType) for v in model.basic_RVs + wanted):
         predict = partial(pm.sample_posterior_predictive, progressbar=False, random_seed=rng)
-        with _quiet_pymc():
+        with quiet_pymc():
             tree = predict(draws, model, var_names=[v.name for v in wanted])
         return tree["posterior_predictive"].to_dataset()
     given = dict(density.shared) | dict(zip(graphs.responses, density.data.responses, strict=True))
@@ -118,49 +101,6 @@ def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator
     stacks = (np.stack(column) for column in zip(*results, strict=True))
     arrays = {v.name: x.reshape(shape + x.shape[1:]) for v, x in zip(wanted, stacks, strict=True)}
     return _labelled(model, arrays, ("chain", "draw"))
-
-
-def sample_with_pymc(
-    model: pm.Model,
-    *,
-    draws: int,
-    tune: int,
-    chains: int,
-    initvals: Mapping[str, Any] | None,
-    target_accept: float | None,
-    log_likelihood: bool,
-    rng: np.random.Generator,
-    progressbar: bool,
-) -> xr.DataTree:
-    """PyMC's compound steps, for discrete latents. In one process: JAX does not survive a fork."""
-    continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
-    with model, _quiet_pymc():
-        tuned = target_accept is not None and continuous
-        tree = pm.sample(
-            draws,
-            tune=tune,
-            chains=chains,
-            cores=1,
-            step=pm.NUTS(continuous, target_accept=target_accept) if tuned else None,
-            initvals=initvals and dict(initvals),
-            random_seed=rng,
-            progressbar=progressbar,
-            compute_convergence_checks=False,
-        )
-        if log_likelihood:
-            pm.stats.compute_log_likelihood(tree, progressbar=False)
-    return tree
-
-
-@contextmanager
-def _quiet_pymc() -> Iterator[None]:
-    logger = logging.getLogger("pymc")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 def _labelled(

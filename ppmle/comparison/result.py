@@ -30,7 +30,7 @@ from ppmle.inference.solution.status import Status
 from ppmle.naming import unknown_name
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
-from ppmle.posterior.diagnostics import Mixing
+from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.progress import progress
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Comparison:
     prepared: "Prepared"
     lineup: Lineup
     posterior: xr.DataTree | None
-    mixing: Mixing | None
+    mixing: Diagnostics | None
     omitted: Mapping[str, str]
     prior: str  # "declared" or "flat"
     request: Request

@@ -11,11 +11,12 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import MonteCarlo, check_choice, check_count, critical_z, settle_seed
-from ppmle.bridge.arviz_groups import data_groups, latent_labels
+from ppmle.bridge.arviz_groups import data_groups
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.pymc_sampling import latent_labels
 from ppmle.comparison.extras import Request, Supplements, attempt, supplement
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.shrinkage import read_shrink, read_truth, shrink_fit
@@ -29,9 +30,9 @@ from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import solve
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
-from ppmle.posterior.diagnostics import Mixing
+from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.posterior.initialise import MOST_EXPLORED
-from ppmle.posterior.run import Settings, judge_tree, make_sampler, posterior_tree
+from ppmle.posterior.run import SamplerSettings, diagnose_tree, make_sampler, posterior_tree
 from ppmle.posterior.sampler import Sampler
 from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
@@ -94,7 +95,7 @@ def compare(
         against=dict(against or {}),
         reps=reps if reps is None else check_count("reps", reps, least=0),
     )
-    settings = Settings(
+    settings = SamplerSettings(
         draws=draws,
         chains=chains,
         tune=tune,
@@ -119,7 +120,7 @@ def compare(
 class _Work:
     prepared: Prepared
     prior: str
-    settings: Settings
+    settings: SamplerSettings
     seed: int
     keywords: dict[str, str]
     shrink: Any
@@ -237,7 +238,7 @@ class _Work:
         def centre() -> Laplace:
             check_size(density.space)
             start = mode.solution.point if mode.status == Status.OK else density.start(initvals)
-            found = (sampler and sampler.outset.mode) or posterior_mode(density, start)
+            found = (sampler and sampler.initialisation.mode) or posterior_mode(density, start)
             if found.status != Status.OK:
                 raise ModelError(
                     "No normal approximation exists, because the posterior has no smooth, single "
@@ -249,7 +250,7 @@ class _Work:
 
     def _map(self, density: Density, sampler: Sampler | None) -> Fit:
         """Where the sampler's search met only one mode, that search need not be repeated."""
-        peak = sampler and sampler.outset.mode
+        peak = sampler and sampler.initialisation.mode
         if not peak or peak.search.other_maxima or density.space.size > MOST_EXPLORED:
             return fit_map(self.prepared, initvals=self.settings.initvals)
         solution = solve(density, peak.point, explore=False)
@@ -257,11 +258,11 @@ class _Work:
 
     def _posterior(
         self, posterior: Any, given: xr.DataTree | None, sampler: Sampler | None
-    ) -> tuple[xr.DataTree | None, Mixing | None]:
+    ) -> tuple[xr.DataTree | None, Diagnostics | None]:
         model = self.prepared.model
         if given is not None:
             names = [rv.name for rv in model.free_RVs if rv.name in given["posterior"]]
-            return given, judge_tree(model, given, names)
+            return given, diagnose_tree(model, given, names)
         if posterior is False:
             self.omitted["posterior"] = "Sampling was switched off."
         if "posterior" in self.omitted:

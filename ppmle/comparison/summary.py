@@ -15,7 +15,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.solution.laplace_marginals import Laplace
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.posterior.diagnostics import diagnostics
+from ppmle.posterior.diagnostics import convergence_table
 
 _QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
 _BAND = 3.0  # standard errors: all 25 points stay inside about 95% of the time
@@ -98,7 +98,7 @@ class Lineup:
         mixing = np.full((len(table), 3), np.nan)
         if self.draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
-            mixing[rows] = diagnostics(self.draws[:, :, rows]).to_numpy()
+            mixing[rows] = convergence_table(self.draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = mixing
         return table
 

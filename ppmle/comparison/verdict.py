@@ -41,7 +41,7 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     posterior = tuple(_on_posterior(comparison))
     if comparison.mle is None:
         return Verdict(
-            headline="There is no maximum-likelihood fit to judge.",
+            headline="There is no maximum-likelihood fit to diagnose.",
             approved=False,
             likelihood=(comparison.omitted["MLE"],),
             posterior=posterior,

@@ -1,4 +1,4 @@
-"""Judges posterior draws by their divergences, R-hat and effective sample size."""
+"""Convergence diagnostics of posterior draws: divergences, R-hat and effective sample size."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from ppmle.numerics.objective import Floats
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
-_MOST_JUDGED = 200  # entries; of more, those that a quick screen finds worst
+_MOST_DIAGNOSED = 200  # entries; of more, those that a quick screen finds worst
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Mixing:
+class Diagnostics:
     """How well the chains mixed. `table` has `r_hat`, `ess_bulk` and `ess_tail` by entry."""
 
     table: pd.DataFrame
@@ -32,22 +32,22 @@ class Mixing:
         return bool(diverged or self.table["r_hat"].max() > 1.05)
 
 
-def judge(
+def diagnose(
     values: Floats, names: Sequence[str], statistics: xr.Dataset | None, *, modes: int = 1
-) -> Mixing:
+) -> Diagnostics:
     """`values` has shape (chain, draw, entries). `modes` counts those that a search found."""
     chains, draws, _ = values.shape
     entries = _suspects(values)
-    table = diagnostics(values[:, :, entries]).set_axis([names[i] for i in entries])
+    table = convergence_table(values[:, :, entries]).set_axis([names[i] for i in entries])
     has_divergences = statistics is not None and "diverging" in statistics
     divergences = int(statistics["diverging"].sum()) if statistics and has_divergences else None
     findings = tuple(_findings(table, chains, draws, divergences, modes))
-    return Mixing(
+    return Diagnostics(
         table=table, chains=chains, draws=draws, divergences=divergences, findings=findings
     )
 
 
-def diagnostics(values: Floats) -> pd.DataFrame:
+def convergence_table(values: Floats) -> pd.DataFrame:
     """ArviZ's R-hat and effective sizes for each entry. They are NaN for a constant."""
     from arviz_stats.base import array_stats
 
@@ -74,12 +74,12 @@ def _varies(values: Floats) -> np.ndarray:
 
 def _suspects(values: Floats) -> np.ndarray:
     """The entries whose means differ most between stretches of the chains."""
-    if values.shape[2] <= _MOST_JUDGED or values.shape[1] < 10:
-        return np.arange(min(values.shape[2], _MOST_JUDGED))
+    if values.shape[2] <= _MOST_DIAGNOSED or values.shape[1] < 10:
+        return np.arange(min(values.shape[2], _MOST_DIAGNOSED))
     means = np.concatenate([part.mean(axis=1) for part in np.array_split(values, 10, axis=1)])
     with np.errstate(all="ignore"):
         unevenness = np.nan_to_num(means.var(axis=0) / values.var(axis=(0, 1)))
-    return np.sort(np.argsort(-unevenness * _varies(values))[:_MOST_JUDGED])
+    return np.sort(np.argsort(-unevenness * _varies(values))[:_MOST_DIAGNOSED])
 
 
 def _findings(

@@ -18,7 +18,7 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.shor import axis_scales
-from ppmle.posterior.initialise import Outset
+from ppmle.posterior.initialise import Initialisation
 
 _MOST_PROBED = 24
 # Distances: in the logarithm for a transformed variable, and otherwise in standard errors.
@@ -27,23 +27,29 @@ _LINEAR_STEPS = 10.0 ** np.arange(0.5, 6)
 _REMEDY = "Use prior='declared', with a proper prior on it, or more data."
 
 
-def check_proper(density: Density, start: Floats, outset: Outset, effects: Collection[str]) -> None:
+def check_proper(
+    density: Density, start: Floats, initial: Initialisation, effects: Collection[str]
+) -> None:
     """Raise a `ModelError` that names the cause. `effects` are the variables that keep a prior."""
-    if outset.mode is None and not effects and start.size <= MOST_PARAMETERS:
+    if initial.mode is None and not effects and start.size <= MOST_PARAMETERS:
         _check_mode(density, start)
-    if outset.root.ndim == 1:  # too many coordinates for a Hessian at each step into the tails
+    if (
+        initial.cov_factor.ndim == 1
+    ):  # too many coordinates for a Hessian at each step into the tails
         return
     owners = np.array(density.space.labels.owners)
     graphs = density.target.graphs
     bounded = np.array([graphs.transforms[graphs.model[name]] is not None for name in owners])
     flat = np.flatnonzero(~np.isin(owners, list(effects)))
     # Scales and shapes first. Of many coefficients, the least determined have the longest tails.
-    spread = np.linalg.norm(outset.root, axis=1) * np.linalg.norm(
-        np.linalg.pinv(outset.root), axis=0
+    spread = np.linalg.norm(initial.cov_factor, axis=1) * np.linalg.norm(
+        np.linalg.pinv(initial.cov_factor), axis=0
     )
     probed = flat[np.lexsort((-spread[flat], ~bounded[flat]))][:_MOST_PROBED]
     with np.errstate(all="ignore"):
-        heavy = _heavy_tails(density, outset.centres[0], outset.root, probed, bounded[probed])
+        heavy = _heavy_tails(
+            density, initial.centres[0], initial.cov_factor, probed, bounded[probed]
+        )
     if heavy.size:
         names = listed(dict.fromkeys(owners[heavy].tolist()))
         raise NotApplicable(
@@ -85,12 +91,12 @@ def _check_mode(density: Density, start: Floats) -> None:
 
 
 def _heavy_tails(
-    density: Density, centre: Floats, root: Floats, probed: Indices, bounded: np.ndarray
+    density: Density, centre: Floats, cov_factor: Floats, probed: Indices, bounded: np.ndarray
 ) -> Indices:
     """The coordinates whose mass, over stretches of growing length, fails to shrink."""
     coordinates, signs = np.repeat(probed, 2), np.tile([-1.0, 1.0], len(probed))
     logged, rows = np.repeat(bounded, 2), np.arange(2 * len(probed))
-    se = np.linalg.norm(root, axis=1)[coordinates]
+    se = np.linalg.norm(cov_factor, axis=1)[coordinates]
     free = np.arange(centre.size) != coordinates[:, None]
     objective, points = density.objective(), np.tile(centre, (len(rows), 1))
     masses = np.full((len(_LOG_STEPS), len(rows)), np.nan)
@@ -121,8 +127,8 @@ def _log_volumes(
 ) -> Floats:
     """The log of the space that the free coordinates fill around each conditional maximum."""
     volumes = np.zeros(len(points))
-    for row, root in enumerate(roots):
-        square = root[root.any(axis=1)][:, root.any(axis=0)]
+    for row, cov_factor in enumerate(roots):
+        square = cov_factor[cov_factor.any(axis=1)][:, cov_factor.any(axis=0)]
         if square.shape[0] == square.shape[1]:
             volumes[row] = np.linalg.slogdet(square)[1]
     if (rough := nonsmooth.any(axis=1)).any():

@@ -15,10 +15,11 @@ from ppmle.arguments import check_choice, check_count, stream
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.pymc_sampling import discrete_latents, sample_with_pymc
 from ppmle.errors import ModelError, NotApplicable, SamplingWarning
 from ppmle.inference.solution.laplace import draws_dataset
 from ppmle.numerics.objective import Floats
-from ppmle.posterior.diagnostics import Mixing, judge
+from ppmle.posterior.diagnostics import Diagnostics, diagnose
 from ppmle.posterior.propriety import check_proper, check_stayed
 from ppmle.posterior.sampler import Sampler
 
@@ -26,7 +27,7 @@ _MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class SamplerSettings:
     """The keywords of `sample` that say how to run the chains."""
 
     draws: int = 1000
@@ -73,7 +74,7 @@ def sample(
     `log_likelihood` is kept by default where it takes under 80 MB.
     """
     check_choice("prior", prior, ("declared", "flat"))
-    settings = Settings(
+    settings = SamplerSettings(
         draws=draws,
         chains=chains,
         tune=tune,
@@ -84,9 +85,9 @@ def sample(
     )
     prepared = prepare(model)
     sampler = make_sampler(prepared, prior, initvals)
-    tree, mixing = posterior_tree(prepared, sampler, settings, stream(random_seed))
-    if mixing.findings:
-        warnings.warn(" ".join(mixing.findings), SamplingWarning, stacklevel=2)
+    tree, diagnostics = posterior_tree(prepared, sampler, settings, stream(random_seed))
+    if diagnostics.findings:
+        warnings.warn(" ".join(diagnostics.findings), SamplingWarning, stacklevel=2)
     return tree
 
 
@@ -94,7 +95,7 @@ def make_sampler(
     prepared: Prepared, prior: str, initvals: Mapping[str, Any] | None
 ) -> Sampler | None:
     """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
-    if discrete := arviz_groups.discrete_latents(prepared.model):
+    if discrete := discrete_latents(prepared.model):
         if prior == "flat" or prepared.weights is not None:
             raise NotApplicable(
                 f"{discrete[0]!r} is a discrete unobserved variable, so PyMC's own samplers are "
@@ -106,30 +107,32 @@ def make_sampler(
     sampler = Sampler(density, density.start(initvals))
     if prior == "flat":
         effects = [rv.name for rv in prepared.roles.random]
-        check_proper(sampler.density, sampler.start, sampler.outset, effects)
+        check_proper(sampler.density, sampler.start, sampler.initialisation, effects)
     return sampler
 
 
 def posterior_tree(
-    prepared: Prepared, sampler: Sampler | None, settings: Settings, rng: np.random.Generator
-) -> tuple[xr.DataTree, Mixing]:
-    """The draws with all their groups, and the judgement of them."""
+    prepared: Prepared, sampler: Sampler | None, settings: SamplerSettings, rng: np.random.Generator
+) -> tuple[xr.DataTree, Diagnostics]:
+    """The draws with all their groups, and their convergence diagnostics."""
     if sampler is None:
         tree, modes = _from_pymc(prepared.model, settings, rng), 1
         names = [rv.name for rv in prepared.model.free_RVs]
     else:
         tree, modes = _from_sampler(sampler, settings, rng)
         names = list(sampler.density.space.labels.shapes)
-    mixing = judge_tree(prepared.model, tree, names, modes=modes)
-    tree["sample_stats"].attrs["findings"] = " ".join(mixing.findings)
-    return tree, mixing
+    diagnostics = diagnose_tree(prepared.model, tree, names, modes=modes)
+    tree["sample_stats"].attrs["findings"] = " ".join(diagnostics.findings)
+    return tree, diagnostics
 
 
-def judge_tree(model: pm.Model, tree: xr.DataTree, names: list[str], *, modes: int = 1) -> Mixing:
-    """The judgement of these variables' draws."""
+def diagnose_tree(
+    model: pm.Model, tree: xr.DataTree, names: list[str], *, modes: int = 1
+) -> Diagnostics:
+    """The convergence diagnostics of these variables' draws."""
     labels, values = flattened(model, tree["posterior"].to_dataset()[names])
     statistics = tree["sample_stats"].to_dataset() if "sample_stats" in tree.children else None
-    return judge(values, labels.entries, statistics, modes=modes)
+    return diagnose(values, labels.entries, statistics, modes=modes)
 
 
 def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
@@ -141,7 +144,7 @@ def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
 
 
 def _from_sampler(
-    sampler: Sampler, settings: Settings, rng: np.random.Generator
+    sampler: Sampler, settings: SamplerSettings, rng: np.random.Generator
 ) -> tuple[xr.DataTree, int]:
     density = sampler.density
     result = sampler.draw(
@@ -171,8 +174,8 @@ def _from_sampler(
     return xr.DataTree.from_dict(drawn | arviz_groups.data_groups(density)), result.modes
 
 
-def _from_pymc(model: pm.Model, settings: Settings, rng: np.random.Generator) -> xr.DataTree:
-    return arviz_groups.sample_with_pymc(
+def _from_pymc(model: pm.Model, settings: SamplerSettings, rng: np.random.Generator) -> xr.DataTree:
+    return sample_with_pymc(
         model,
         draws=settings.draws,
         tune=1000 if settings.tune is None else settings.tune,

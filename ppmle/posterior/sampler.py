@@ -17,7 +17,7 @@ from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.mcmc.kernels import compile_block
 from ppmle.numerics.mcmc.warmup import Chains, Records
 from ppmle.numerics.objective import Floats
-from ppmle.posterior.initialise import Outset, dispersed, find_outset, is_dense
+from ppmle.posterior.initialise import Initialisation, dispersed, initialise, is_dense
 from ppmle.progress import progress
 from ppmle.runtime import thread_count
 
@@ -48,8 +48,8 @@ class Sampler:
         self._gradients = self._try("nuts", guarded=False) is not None
 
     @cached_property
-    def outset(self) -> Outset:
-        return find_outset(self.density, self.start)
+    def initialisation(self) -> Initialisation:
+        return initialise(self.density, self.start)
 
     def draw(
         self,
@@ -62,15 +62,18 @@ class Sampler:
         progressbar: bool,
     ) -> Draws:
         """Warm up and sample. With no `target_accept`, divergences bring shorter steps."""
-        outset, targets = self.outset, _TARGETS if target_accept is None else (target_accept,)
-        tune = (200 if outset.mode else 400) if tune is None else tune
+        initial, targets = (
+            self.initialisation,
+            _TARGETS if target_accept is None else (target_accept,),
+        )
+        tune = (200 if initial.mode else 400) if tune is None else tune
         workers = min(chains, thread_count())
         with (
             progress("Sampling the posterior", tune + draws, progressbar) as advanced,
             ThreadPoolExecutor(workers) as pool,
         ):
             method, running = self._begin(
-                dispersed(self.density, outset, chains, rng), rng, pool, advanced
+                dispersed(self.density, initial, chains, rng), rng, pool, advanced
             )
             if self._funnels.names and method == "nuts" and tune:
                 self._recentre(running, tune // 2, targets[0])
@@ -92,7 +95,7 @@ class Sampler:
             method=method,
             tune=tune,
             target_accept=target,
-            modes=len(outset.centres),
+            modes=len(initial.centres),
         )
 
     def _begin(
@@ -102,8 +105,8 @@ class Sampler:
         pool: ThreadPoolExecutor,
         advanced: Callable[[int], None],
     ) -> tuple[str, Chains]:
-        """NUTS where the density has gradients and no wall nearby, and slice sampling otherwise."""
-        smooth = self._gradients and not self.outset.walled
+        """NUTS where the density has gradients and no boundary nearby; else slice sampling."""
+        smooth = self._gradients and not self.initialisation.near_boundary
         choices = [("nuts", False), ("nuts", True)] * smooth + [("slice", False)]
         for method, guarded in choices:
             if (block := self._try(method, guarded=guarded)) is None:
@@ -112,7 +115,7 @@ class Sampler:
                 block=block.result(),
                 context=self._context,
                 positions=positions,
-                root=self.outset.root,
+                cov_factor=self.initialisation.cov_factor,
                 step_sizes=np.full(len(positions), 0.5 / positions.shape[1] ** 0.25),
                 rng=rng,
                 pool=pool,
@@ -125,14 +128,16 @@ class Sampler:
     def _recentre(self, chains: Chains, count: int, target_accept: float) -> None:
         """Run in the model's own coordinates for long enough to learn better ones."""
         chains.warm_up(count, target_accept)
-        records, root = chains.run(50), chains.root
+        records, cov_factor = chains.run(50), chains.cov_factor
         slopes = records["gradient"]
-        gradients = slopes @ np.linalg.inv(root) if root.ndim == 2 else slopes / root
+        gradients = (
+            slopes @ np.linalg.inv(cov_factor) if cov_factor.ndim == 2 else slopes / cov_factor
+        )
         data, off = self._context
         recentring, positions = self._funnels.learn(records["position"], gradients, off)
         scales = positions.std(axis=(0, 1))
         chains.context, chains.positions = (data, recentring), positions[:, -1]
-        chains.root = np.diag(scales) if root.ndim == 2 else scales
+        chains.cov_factor = np.diag(scales) if cov_factor.ndim == 2 else scales
 
     def _try(self, method: str, *, guarded: bool) -> Future | None:
         """The compiled block, or None if it needs a derivative that JAX lacks."""

@@ -10,8 +10,8 @@ from scipy import stats
 
 import ppmle
 from ppmle import ModelError, SamplingWarning
-from ppmle.posterior.diagnostics import judge
-from ppmle.posterior.initialise import find_outset
+from ppmle.posterior.diagnostics import diagnose
+from ppmle.posterior.initialise import initialise
 from ppmle.posterior.propriety import check_proper
 
 pytestmark = pytest.mark.filterwarnings("error::ppmle.SamplingWarning")
@@ -171,7 +171,7 @@ def check_flat(model):
     density = prepared.posterior(flat=True).with_jacobian()
     start = density.start()
     check_proper(
-        density, start, find_outset(density, start), [rv.name for rv in prepared.roles.random]
+        density, start, initialise(density, start), [rv.name for rv in prepared.roles.random]
     )
 
 
@@ -206,6 +206,6 @@ def test_bad_keywords_are_named(keywords):
 def test_one_bad_entry_among_many_is_found():
     values = np.random.default_rng(0).normal(size=(4, 300, 260))
     values[0, :, 255] += 1
-    mixing = judge(values, [f"x[{i}]" for i in range(260)], None)
-    assert mixing.failed
-    assert "disagree on x[255]" in mixing.findings[0]
+    diagnostics = diagnose(values, [f"x[{i}]" for i in range(260)], None)
+    assert diagnostics.failed
+    assert "disagree on x[255]" in diagnostics.findings[0]

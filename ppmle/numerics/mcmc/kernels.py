@@ -1,7 +1,8 @@
 """Blocks of BlackJAX's transitions, each compiled once for warm-up and sampling alike.
 
-A block moves `u` from zero, where the position is `centre + root @ u`. The frame is an argument,
-so a block can be compiled before the mode is known, and adaptation compiles nothing more.
+A block moves `u` from zero, where the position is `centre + cov_factor @ u`. That factor of
+the inverse mass matrix is an argument, so a block can be compiled before the mode is known, and
+adaptation compiles nothing more.
 """
 
 from collections.abc import Callable
@@ -24,33 +25,33 @@ MOST_DOUBLINGS = 10
 type LogDensity = Callable[[jax.Array, Any], jax.Array]
 
 
-class Request(NamedTuple):
+class BlockRequest(NamedTuple):
     """What one chain is to do next."""
 
     seed: Any  # two 32-bit words
     centre: Any
-    root: Any  # a matrix, or the diagonal of one
+    cov_factor: Any  # a matrix, or the diagonal of one
     count: Any  # at most BLOCK
     step_size: Any
     target_accept: Any  # zero keeps the step size as it is
 
 
 def compile_block(
-    kind: str, log_density: LogDensity, context: Any, root_shape: tuple[int, ...]
+    kind: str, log_density: LogDensity, context: Any, factor_shape: tuple[int, ...]
 ) -> Future:
     """Start to compile `block(request, context)`, which gives records and the next step size.
 
     `kind` is "nuts" or "slice". Tracing is done here, so a missing derivative raises at once.
     """
     block = partial(_nuts_block if kind == "nuts" else _slice_block, log_density)
-    request = Request(
-        np.zeros(2, np.uint32), np.zeros(root_shape[0]), np.zeros(root_shape), 1, 1.0, 0.8
+    request = BlockRequest(
+        np.zeros(2, np.uint32), np.zeros(factor_shape[0]), np.zeros(factor_shape), 1, 1.0, 0.8
     )
     return Compiled(block).compile_aside(request, context)
 
 
-def _nuts_block(log_density: LogDensity, request: Request, context: Any) -> tuple[Any, Any]:
-    density, origin = _framed(log_density, request, context), jnp.zeros_like(request.centre)
+def _nuts_block(log_density: LogDensity, request: BlockRequest, context: Any) -> tuple[Any, Any]:
+    density, origin = _preconditioned(log_density, request, context), jnp.zeros_like(request.centre)
     kernel, adapting = blackjax.nuts.build_kernel(), request.target_accept > 0
     begin, update, final = dual_averaging_adaptation(request.target_accept)
 
@@ -75,8 +76,8 @@ def _nuts_block(log_density: LogDensity, request: Request, context: Any) -> tupl
     return records, jnp.where(adapting, final(tuning), request.step_size)
 
 
-def _slice_block(log_density: LogDensity, request: Request, context: Any) -> tuple[Any, Any]:
-    density = _framed(log_density, request, context)
+def _slice_block(log_density: LogDensity, request: BlockRequest, context: Any) -> tuple[Any, Any]:
+    density = _preconditioned(log_density, request, context)
     kernel = slicing.build_coordinate_kernel(
         slicing.stepping_out,
         coordinate_order=slicing.fixed_order,
@@ -93,12 +94,14 @@ def _slice_block(log_density: LogDensity, request: Request, context: Any) -> tup
     return _repeat(transition, first, request)[1], request.step_size
 
 
-def _framed(log_density: LogDensity, request: Request, context: Any) -> Callable[..., jax.Array]:
-    move = jnp.matmul if request.root.ndim == 2 else jnp.multiply
-    return lambda u: log_density(request.centre + move(request.root, u), context)
+def _preconditioned(
+    log_density: LogDensity, request: BlockRequest, context: Any
+) -> Callable[..., jax.Array]:
+    move = jnp.matmul if request.cov_factor.ndim == 2 else jnp.multiply
+    return lambda u: log_density(request.centre + move(request.cov_factor, u), context)
 
 
-def _repeat(transition: Callable[..., Any], first: Any, request: Request) -> tuple[Any, Any]:
+def _repeat(transition: Callable[..., Any], first: Any, request: BlockRequest) -> tuple[Any, Any]:
     """`request.count` transitions. The rows of the records beyond that stay zero."""
     keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), BLOCK)
     # So that finding the shapes does not trace it a second time.

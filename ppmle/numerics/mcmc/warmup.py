@@ -1,4 +1,4 @@
-"""Runs chains side by side, in a frame that they learn together during warm-up."""
+"""Runs chains side by side, with a mass matrix that they learn together during warm-up."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.numerics.mcmc.kernels import BLOCK, Request
+from ppmle.numerics.mcmc.kernels import BLOCK, BlockRequest
 from ppmle.numerics.objective import Floats
 
 type Records = dict[str, np.ndarray]  # each of shape (chain, draw, ...)
@@ -17,12 +17,12 @@ _WINDOWS = (0.1, 0.15, 0.2, 0.3)  # shares of the warm-up; the rest tunes the st
 
 @dataclass(kw_only=True)
 class Chains:
-    """Where the chains stand. `root` is a factor of the covariance, or the diagonal of one."""
+    """Where the chains stand. `cov_factor` factors the inverse mass matrix: 1-D if diagonal."""
 
-    block: Callable[[Request, Any], Any]
+    block: Callable[[BlockRequest, Any], Any]
     context: Any
     positions: Floats
-    root: Floats
+    cov_factor: Floats
     step_sizes: Floats
     rng: np.random.Generator
     pool: Executor
@@ -40,13 +40,13 @@ class Chains:
         return {name: np.concatenate([b[name] for b in blocks], axis=1) for name in blocks[0]}
 
     def warm_up(self, count: int, target_accept: float) -> None:
-        """Learn the frame and the step sizes in `count` transitions."""
+        """Learn the mass matrix and the step sizes in `count` transitions."""
         windows = [int(share * count) for share in _WINDOWS] if count >= 50 else []
         for length in windows:
             records = self.run(length, target_accept)
             settled = slice(length // 4, None)
             gradients = records["gradient"][:, settled] if "gradient" in records else None
-            self.root = _reframed(self.root, records["u"][:, settled], gradients)
+            self.cov_factor = _adapted(self.cov_factor, records["u"][:, settled], gradients)
         if count:
             self.run(count - sum(windows), target_accept)
 
@@ -55,30 +55,39 @@ class Chains:
 
         def one(chain: int) -> tuple[Records, float]:
             step = float(self.step_sizes[chain])
-            request = Request(
-                seeds[chain], self.positions[chain], self.root, count, step, float(target_accept)
+            request = BlockRequest(
+                seeds[chain],
+                self.positions[chain],
+                self.cov_factor,
+                count,
+                step,
+                float(target_accept),
             )
             records, step = self.block(request, self.context)
             return {name: np.asarray(x)[:count] for name, x in records.items()}, float(step)
 
         parts, steps = zip(*self.pool.map(one, range(len(seeds))), strict=True)
         records = {name: np.stack([part[name] for part in parts]) for name in parts[0]}
-        moves = records["u"] @ self.root.T if self.root.ndim == 2 else records["u"] * self.root
+        moves = (
+            records["u"] @ self.cov_factor.T
+            if self.cov_factor.ndim == 2
+            else records["u"] * self.cov_factor
+        )
         # Each block starts from zero, so offsets are made to run on from the block before.
         records["position"] = self.positions[:, None] + moves
-        records["u"] = records["u"] + self._in_frame(self.positions)[:, None]
+        records["u"] = records["u"] + self._whitened(self.positions)[:, None]
         self.positions, self.step_sizes = records["position"][:, -1].copy(), np.array(steps)
         self.advanced(count)
         return records
 
-    def _in_frame(self, positions: Floats) -> Floats:
-        if self.root.ndim == 1:
-            return positions / self.root
-        return np.linalg.solve(self.root, positions.T).T
+    def _whitened(self, positions: Floats) -> Floats:
+        if self.cov_factor.ndim == 1:
+            return positions / self.cov_factor
+        return np.linalg.solve(self.cov_factor, positions.T).T
 
 
-def _reframed(root: Floats, draws: Floats, gradients: Floats | None) -> Floats:
-    """The frame in which draws and gradients have the same covariance.
+def _adapted(cov_factor: Floats, draws: Floats, gradients: Floats | None) -> Floats:
+    """The factor of the inverse mass matrix under which draws and gradients vary alike.
 
     That is exact for a Gaussian from very few draws, and is what BlackJAX and nutpie call Fisher
     adaptation. Each chain is centred by itself, so that chains in different modes can be pooled.
@@ -88,18 +97,18 @@ def _reframed(root: Floats, draws: Floats, gradients: Floats | None) -> Floats:
     with np.errstate(all="ignore"):
         scales = x.std(axis=0) if g is None else np.sqrt(x.std(axis=0) / g.std(axis=0))
     scales = np.where(np.isfinite(scales) & (scales > 0), scales, 1.0)
-    if root.ndim == 1:
-        return root * scales
+    if cov_factor.ndim == 1:
+        return cov_factor * scales
     x = x / scales
-    ridge = (1e-3 if g is not None else 0.05) + len(root) / len(x)  # few draws change little
+    ridge = (1e-3 if g is not None else 0.05) + len(cov_factor) / len(x)  # few draws change little
     target = _covariance(x, ridge)
     if g is not None:
         if not np.isfinite(g).all():
-            return root
+            return cov_factor
         precision = _covariance(g * scales, ridge)
         half, inverse_half = _power(precision, 0.5), _power(precision, -0.5)
         target = inverse_half @ _power(half @ target @ half, 0.5) @ inverse_half
-    return (root * scales) @ _power(target, 0.5)
+    return (cov_factor * scales) @ _power(target, 0.5)
 
 
 def _centred(values: Floats) -> Floats:
