@@ -14,6 +14,7 @@ from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
 from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
+from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
@@ -38,16 +39,6 @@ class Advice:
     reps: int  # behind the simulated coverages
 
 
-def affordable_refits(fit: Fit) -> int:
-    """How many refits take a few seconds. It counts work, not time, so results are repeatable."""
-    density = fit.density
-    values = max(density.observations.count or 0, *map(np.prod, density.term_shapes), 50)
-    values = min(values, max(density.rows or np.inf, 50))  # weights stand in for no work
-    factor = 30 if fit.prepared.roles.random else 1
-    factor *= 1 if density.kernel.differentiable else 1000
-    return int(4e8 / (factor * values * (density.space.size**2 + 10)))
-
-
 def advise(
     fit: Fit,
     entries: Indices,
@@ -57,7 +48,7 @@ def advise(
     monte_carlo: MonteCarlo,
 ) -> Advice:
     """Simulated data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
-    solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit)
+    solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit.density)
     estimate, se = solution.estimate[entries], solution.se[entries]
     shape, profiled = _shapes(solution, entries, z, budget)
     count = monte_carlo.count(default=min(budget, VERDICT_REPS))

@@ -14,7 +14,7 @@ import xarray as xr
 from ppmle.arguments import MonteCarlo
 from ppmle.comparison import storage
 from ppmle.comparison.extras import Request, Supplements, tests_table
-from ppmle.comparison.interval_choice import Advice, advise, affordable_refits
+from ppmle.comparison.interval_choice import Advice, advise
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import Verdict, reach_verdict
 from ppmle.files import check_writable
@@ -23,6 +23,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
+from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
@@ -286,7 +287,7 @@ class Comparison:
         entries = entries[(entries >= 0) & ~np.isnan(solution.estimate[entries])]
         if not (entries := entries[solution.se[entries] != 0]).size:
             return []
-        budget = affordable_refits(self.mle)
+        budget = affordable_refits(self.mle.density)
         at_jumps = enough_for_a_cutoff(
             MonteCarlo(self.request.reps, self.random_seed), self.ci_prob
         )

@@ -20,14 +20,13 @@ from ppmle.inference.hypotheses.null import Hypothesis, Null, with_expressions
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.clusters import Cluster, Clusters
 from ppmle.inference.information.covariance import Covariance, CovarianceType
-from ppmle.inference.information.firth import Penalised
 from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.intervals.profile import Profile, Region, restarting
-from ppmle.inference.resampling.refit import constant
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
+from ppmle.inference.solution.neighbourhood import constant
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 
@@ -56,7 +55,7 @@ class Fit:
     @property
     def penalty(self) -> str | None:
         """ "firth" or None."""
-        return "firth" if isinstance(self.density, Penalised) else None
+        return "firth" if self.density.is_penalised else None
 
     @property
     def status(self) -> Status:

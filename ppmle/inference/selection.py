@@ -6,15 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import DEFAULT_REPS, MonteCarlo, Seed, check_choice
+from ppmle.arguments import DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.hypotheses.classical import highest, null_distribution
+from ppmle.inference.hypotheses.classical import highest
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.information.scores import likelihood_positions
+from ppmle.inference.hypotheses.simulated import simulated_test
 from ppmle.inference.resampling.refit import refit
-from ppmle.inference.resampling.replicates import Replicates, simulated_batches
+from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
+from ppmle.inference.resampling.units import likelihood_positions
 from ppmle.numerics.objective import Floats
+from ppmle.numerics.tolerances import LR_NOISE
 
 _NAME = "Likelihood-ratio test"
 _PILOTS = 24  # half of all data sets reach a boundary, so this many cannot all miss it
@@ -60,7 +62,7 @@ def lr_test(
     _check_comparable({"the first fit": first, "the second fit": second})
     small, large = sorted((first, second), key=lambda fit: fit.n_params)
     df, statistic = large.n_params - small.n_params, 2 * (large.loglik - small.loglik)
-    if not df or statistic < -1e-3:
+    if not df or statistic < -LR_NOISE:
         raise _not_nested(
             f"one has {small.n_params} parameters and log-likelihood {small.loglik:.6g}, the other "
             f"{large.n_params} and {large.loglik:.6g}"
@@ -89,8 +91,8 @@ def lr_test(
         return 2 * np.maximum(best - held, 0)
 
     notes = (f"The p-value is simulated because {reason}.",) if reason else ()
-    simulated = null_distribution(small.solution, replicated, monte_carlo, "test")
-    return Test.from_simulation(_NAME, text, statistic, df, simulated, notes)
+    test = Test.from_chi_square(_NAME, text, statistic, df, notes)
+    return simulated_test(test, small.solution, replicated, monte_carlo)
 
 
 class _NoSampler(Exception):
@@ -99,29 +101,25 @@ class _NoSampler(Exception):
 
 def _irregularity(small: Fit, large: Fit) -> str | None:
     """Why the ratio is no chi-square, judged from both models' fits to data from the smaller."""
-    rng, gains, odd = np.random.default_rng(0), [], []
+    own_ridges = large.solution.maxima.null_directions.any(axis=1).sum()
+
+    def pilot(batch: Replicates) -> tuple[Floats, np.ndarray]:
+        held, best = refit(small.solution, batch), refit(large.solution, _as_seen_by(large, batch))
+        odd = ~best.found | best.recession.any(axis=1) | best.nonsmooth.any(axis=1)
+        odd |= best.null_directions.any(axis=1).sum(axis=1) > own_ridges
+        return np.where(odd, 0.0, 2 * (best.value - held.value)), odd
+
+    batches = simulated_batches(small.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED))
     try:
-        for batch in simulated_batches(small.density, small.solution.point, _PILOTS, rng):
-            held, best = (
-                refit(small.solution, batch),
-                refit(large.solution, _as_seen_by(large, batch)),
-            )
-            ridges = (
-                best.null_directions.any(axis=1).sum(axis=1)
-                > large.solution.maxima.null_directions.any(axis=1).sum()
-            )
-            odd.append(
-                ~best.found | best.recession.any(axis=1) | best.nonsmooth.any(axis=1) | ridges
-            )
-            gains.append(np.where(odd[-1], 0.0, best.value - held.value))
+        gains, odd = map_replicates(pilot, batches)
     except ModelError as error:
         raise _NoSampler(str(error)) from None
-    if np.mean(np.concatenate(gains) < -1e-3) > 0.25:
+    if np.mean(gains < -LR_NOISE) > 0.25:
         raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
     for fit in (small, large):
         if not fit.status.is_smooth_interior:
             return f"one fit's status is {fit.status!r}"
-    if np.concatenate(odd).sum() >= 2:
+    if odd.sum() >= 2:
         return "the smaller model lies on a boundary or a ridge of the larger"
     return None
 

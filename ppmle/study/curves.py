@@ -28,7 +28,7 @@ class Line:
     @classmethod
     def through(cls, plan: Plan, column: int) -> "Line":
         truth, entry = plan.question.truth, int(plan.question.entries[column])
-        if truth.on_edge:
+        if truth.on_boundary:
             raise NotApplicable("The true value lies on the edge of its support.")
         slopes = plan.designs[0].density.quantities.slopes(truth.point[None])[1][0, entry]
         coordinate = np.abs(slopes).argmax()

@@ -9,10 +9,11 @@ import pandas as pd
 from ppmle.arguments import check_count
 from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information, expected_loglik
+from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.naming import listed
 from ppmle.study.setup.design import Source, row_count
 from ppmle.study.setup.inputs import Subject
-from ppmle.study.setup.truth import Truth, settle_truth
+from ppmle.study.setup.truth import settle_truth
 
 
 class Divergence(float):
@@ -63,7 +64,7 @@ def fisher_information(
     subject = Subject.of(model)
     density, scale = subject.source.density, _share(subject.source, n)
     truth, labels = _settled(subject, at, "at"), density.quantities.labels
-    if truth.on_edge:
+    if truth.on_boundary:
         raise ModelError("Fisher's information is not defined on the edge of the support.")
     asked = np.flatnonzero(density.parameters) if var_names is None else labels.find(var_names)
     slopes = density.quantities.slopes(truth.point[None])[1][0]

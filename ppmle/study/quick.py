@@ -3,33 +3,38 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppmle.arguments import Seed
+from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
+from ppmle.inference.resampling.cost import FEW_SECONDS, refit_cost
 from ppmle.inference.solution.status import Status
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
-from ppmle.study.setup.design import Design, Source
-from ppmle.study.setup.plan import replicate_work
+from ppmle.study.setup.design import Source, row_count
 
-# Sized by counting operations, not by the clock, so that one seed gives one report.
-_WORK = 4e7
-_MOST_REPS, _LEAST_REPS = 399, 100  # below 400, the fit's own compiled functions serve
+_MOST_REPS = VECTORISED_FROM - 1  # so that the fit's own compiled functions serve
+_LEAST_REPS = 100
 _MOST_TESTS = 6
 
 
 def quick_study(
-    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Any = None
+    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Seed = None
 ) -> Study:
     """At the fit's own n and estimates. Raises a `ModelError` where it would not be quick."""
-    source = Source(fit.prepared, fit.density)
-    design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
+    # Half of the budget, since the verdict's own simulation is on the same page.
+    refits = int(
+        FEW_SECONDS
+        / 2
+        / refit_cost(fit.density, Source(fit.prepared, fit.density).size / row_count(fit.density))
+    )
     size = fit.density.quantities.labels.size
-    # Diagnosing a wall or an edge takes hundreds of calls a replicate, whatever the size.
+    # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
     space = fit.density.space
     tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
     for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
-        reps = min(most, int(_WORK / replicate_work(design, min(tests, _MOST_TESTS))))
+        reps = min(most, refits // (1 + min(tests, _MOST_TESTS)))
         if reps >= _LEAST_REPS:
             return simulate(
                 fit,

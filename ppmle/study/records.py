@@ -10,9 +10,9 @@ import xarray as xr
 from ppmle.bridge.model.labels import Labels
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
-from ppmle.study.refitting import STATUSES, Outcome
 from ppmle.study.setup.asymptotics import Limit
 from ppmle.study.setup.plan import Chunk, Plan
+from ppmle.study.setup.question import STATUSES, Outcome
 
 _NOT_RUN = STATUSES.index(Status.NOT_RUN)
 

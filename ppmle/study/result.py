@@ -14,8 +14,8 @@ import xarray as xr
 from ppmle.arguments import critical_z
 from ppmle.files import check_writable
 from ppmle.netcdf import Format, write_tree
-from ppmle.study.refitting import STATUSES
 from ppmle.study.setup.plan import Plan
+from ppmle.study.setup.question import STATUSES
 from ppmle.study.summaries import tables, verdict
 
 if TYPE_CHECKING:

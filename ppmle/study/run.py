@@ -16,13 +16,13 @@ from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.dispatch import check_executor, dispatch
 from ppmle.study.records import Records
-from ppmle.study.refitting import Outcome, ask
 from ppmle.study.result import Study
 from ppmle.study.rivals import apply_rivals, settle_rivals
 from ppmle.study.setup.asymptotics import Limit, information_limit, pseudo_truth
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.inputs import Subject
 from ppmle.study.setup.plan import Chunk, Plan, largest_batch
+from ppmle.study.setup.question import Outcome, Question
 
 
 def simulate(
@@ -75,7 +75,7 @@ def simulate(
     target, error, sandwich = true, np.zeros(true.values.size), None
     if wrong:
         target, error, sandwich = pseudo_truth(designs[-1], held, reps, seed)
-    question = ask(density, target, held, entries, lr_tests)
+    question = Question.of(density, target, held, entries, lr_tests)
     plan = Plan(designs=designs, question=question, rivals=contest, reps=reps, seed=seed)
     _try_rivals(plan)
     with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits

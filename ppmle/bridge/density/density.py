@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -24,6 +24,9 @@ from ppmle.numerics.objective import Flags, Floats, Indices
 class Density:
     """All that the solvers and the inference need of a model."""
 
+    is_marginal: ClassVar[bool] = False  # whether random effects are integrated out
+    is_penalised: ClassVar[bool] = False  # whether its objectives add a penalty to its terms
+
     target: Target
     kernel: Kernel
     data: Data
@@ -34,6 +37,11 @@ class Density:
     @property
     def space(self) -> Space:
         return self.target.space
+
+    @property
+    def unpenalised(self) -> "Density":
+        """The density without any penalty."""
+        return self
 
     @cached_property
     def quantities(self) -> Quantities:
@@ -119,6 +127,10 @@ class Density:
     def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
         """The density whose terms are the user's own rows, and the matching point."""
         return self, point
+
+    def group_labels(self, labels: Any, argument: str = "cluster") -> Any:
+        """Labels for the independent observations, from those of the rows, which here they are."""
+        return labels
 
     def with_jacobian(self) -> "Density":
         """A posterior as a density over the unconstrained point, which is what samplers need."""

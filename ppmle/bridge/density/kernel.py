@@ -1,9 +1,9 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import Any, Concatenate, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class Kernel:
         self.terms, self._violation = terms, violation
         self.differentiable = True
         self._compiled: dict[tuple[str, bool], Mapped] = {}
+        self.derived: dict[Hashable, Any] = {}  # see `cached_on_kernel`
 
     def total(self, point: Any, data: Data, guarded: bool = False) -> jax.Array:
         """The weighted sum of all terms."""
@@ -73,6 +74,20 @@ class Kernel:
         along = jax.vmap(lambda d: jax.jvp(both, (point,), (d,)), 1, (None, 0))
         (value, gradient), (_, bends) = along(basis)
         return jnp.concatenate([value[None], (jnp.vstack([gradient, bends]) @ basis).ravel()])
+
+
+def cached_on_kernel[**P, T](
+    build: Callable[Concatenate[Kernel, P], T],
+) -> Callable[Concatenate[Kernel, P], T]:
+    """Keeps what is compiled from a kernel on the kernel itself, so that both are freed at once."""
+
+    @wraps(build)
+    def cached(kernel: Kernel, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if (key := (build.__qualname__, *args, *kwargs.items())) not in kernel.derived:
+            kernel.derived[key] = build(kernel, *args, **kwargs)
+        return kernel.derived[key]
+
+    return cached
 
 
 @dataclass

@@ -17,9 +17,10 @@ from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import NoDerivativeError
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Flags, Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
+_ROUNDING = 1e-12  # relative to the terms of a value; restrictions are solved to 1e-14 of them
 
 
 class Readout:
@@ -102,6 +103,13 @@ class Quantities:
             packed[still] = 0.0
             packed[:, :, 0] += np.where(still, constants.value, 0.0)
         return packed[:, :, 0], packed[:, :, 1:]
+
+    @np.errstate(all="ignore")
+    def constant(self, points: Floats) -> Flags:
+        """For each entry, whether only rounding sets its values at these points apart."""
+        value, slopes = (x[0] for x in self.slopes(points[:1]))
+        terms = np.abs(value) + np.nan_to_num(np.abs(slopes) @ np.abs(points[0]), posinf=0.0)
+        return np.ptp(self.values(points), axis=0) <= _ROUNDING * terms
 
     def _differenced(self, points: Floats, basis: Floats) -> Floats:
         relative = (np.abs(basis) / (1e-2 + np.abs(points))[:, :, None]).max(axis=1)

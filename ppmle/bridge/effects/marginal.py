@@ -27,6 +27,8 @@ MOST_NODES = 2000  # of a quadrature grid
 class MarginalDensity(Density):
     """A function of the parameters alone. Its independent observations are the groups."""
 
+    is_marginal = True
+
     target: MarginalTarget
     joint: Density  # of the data and the effects together
     whole: bool = True  # false for a scout

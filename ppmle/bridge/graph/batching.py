@@ -8,6 +8,8 @@ import numpy as np
 
 from ppmle.numerics.compilation import Compiled
 
+VECTORISED_FROM = 400  # problems; for fewer, one call each costs less than another compilation
+
 
 class Mapped:
     """Runs `function(*arguments, data)`, which returns one array, for each row of the arguments.
@@ -55,4 +57,4 @@ class Mapped:
 def chunk_width(count: int, cost: int) -> int:
     """How many of `count` problems to vectorise, where each touches about `cost` numbers."""
     width = min(256, 2**18 // max(cost, 1))
-    return 2 ** int(np.log2(width)) if count >= 400 and width >= 4 else 1
+    return 2 ** int(np.log2(width)) if count >= VECTORISED_FROM and width >= 4 else 1

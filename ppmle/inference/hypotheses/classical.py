@@ -10,6 +10,7 @@ from ppmle.arguments import MonteCarlo, check_choice
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.hypotheses.simulated import simulated_test
 from ppmle.inference.information.covariance import (
     CovarianceType,
     covariance,
@@ -19,31 +20,18 @@ from ppmle.inference.information.covariance import (
     score_variance,
 )
 from ppmle.inference.information.expected import find_blocks
-from ppmle.inference.information.firth import Penalised
 from ppmle.inference.information.scores import square_root
 from ppmle.inference.intervals.limits import HigherMaximum
-from ppmle.inference.resampling.refit import interior_point, refit
-from ppmle.inference.resampling.replicates import Replicates, simulated_batches
+from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.estimates import estimates_at
+from ppmle.inference.solution.neighbourhood import interior_point
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Floats
-from ppmle.progress import progress
+from ppmle.numerics.tolerances import LR_NOISE
 
 _NAMES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
-
-
-def null_distribution(
-    truth: Solution, statistic: Callable[[Replicates], Floats], monte_carlo: MonteCarlo, key: str
-) -> Floats:
-    """The statistic of each data set that is drawn from `truth`."""
-    reps, rng, parts = monte_carlo.count(least=19), monte_carlo.stream(key), []
-    with progress("Simulating", reps, monte_carlo.progressbar) as advance:
-        for batch in simulated_batches(truth.density, truth.point, reps, rng):
-            with np.errstate(all="ignore"):
-                parts.append(statistic(batch))
-            advance(batch.count)
-    return np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -81,7 +69,7 @@ class _Problem:
             raise _Impossible from None
         if restricted.maxima.unbounded[0]:
             raise NotApplicable(f"The likelihood is unbounded under {self.null.text}.")
-        if self.raise_if_higher and restricted.value > self.full.value + 1e-3:
+        if self.raise_if_higher and 2 * (restricted.value - self.full.value) > LR_NOISE:
             raise HigherMaximum(restricted.point)
         return restricted
 
@@ -152,17 +140,17 @@ def _calibrated(
             notes += clusters.cautions
             return Test.from_clusters(name, null.text, statistic.value, df, clusters.df, notes)
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
+    notes += (f"The p-value is simulated because {reason}.",) if reason else ()
     try:
         if statistic.replicated is None:
             raise NotApplicable(f"That cannot be done with kind={wanted.kind or 'observed'!r}.")
-        simulated = null_distribution(problem.restricted, statistic.replicated, monte_carlo, "test")
+        test = Test.from_chi_square(name, null.text, statistic.value, df, notes)
+        return simulated_test(test, problem.restricted, statistic.replicated, monte_carlo)
     except ModelError as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
         raise NotApplicable(
             f"The p-value {why}. {error} simulate=False reads it from the chi-square regardless."
         ) from error
-    notes += (f"The p-value is simulated because {reason}.",) if reason else ()
-    return Test.from_simulation(name, null.text, statistic.value, df, simulated, notes)
 
 
 class _Impossible(Exception):
@@ -185,8 +173,7 @@ def _ratio(problem: _Problem, wanted: CovarianceType) -> _Statistic:
             best = refit(full, batch, held.point, value_only=True).supremum
         return 2 * np.maximum(best - held.supremum, 0)
 
-    penalised = isinstance(full.density, Penalised)
-    notes = ("Both log-likelihoods include Firth's penalty.",) if penalised else ()
+    notes = ("Both log-likelihoods include Firth's penalty.",) if full.density.is_penalised else ()
     return _Statistic(2 * max(full.value - restricted.value, 0), replicated, notes)
 
 
@@ -221,7 +208,7 @@ def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
 
     gap = full.estimates.estimate[:, null.entries] - null.values
     value = _checked(_quadratic_form(gap, factor[None])[0], found.description)
-    plain = wanted.is_observed and not isinstance(full.density, Penalised)
+    plain = wanted.is_observed and not full.density.is_penalised
     if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
         return _Statistic(value, None, (f"Covariance: {found.description}.",), regular=True)
     notes = () if wanted.is_observed else (f"Covariance: {found.description}.",)

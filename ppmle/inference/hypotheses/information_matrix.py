@@ -4,12 +4,12 @@ import numpy as np
 
 from ppmle.arguments import MonteCarlo
 from ppmle.errors import NotApplicable
-from ppmle.inference.hypotheses.classical import null_distribution
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.information.firth import Penalised
-from ppmle.inference.information.scores import Units, score_products
+from ppmle.inference.hypotheses.simulated import simulated_test
+from ppmle.inference.information.scores import score_products
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates
+from ppmle.inference.resampling.units import Units
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
@@ -23,7 +23,7 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
     """
     density = solution.density
     Units.of(density, "The information-matrix test")
-    if not solution.status.is_smooth_interior or isinstance(density, Penalised):
+    if not solution.status.is_smooth_interior or density.is_penalised:
         seen = "is penalised" if solution.status == Status.OK else f"has status {solution.status!r}"
         raise NotApplicable(
             f"The information-matrix test needs a regular MLE, and this fit {seen}."
@@ -40,7 +40,8 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
             (alike & ~maxima.recession.any(axis=1))[:, None, None], maxima.cov_factor, np.nan
         )
         products = score_products(density, maxima.point, roots, batch.data, batch.batched)
-        return np.where(np.isfinite(products).all(axis=(1, 2)), _size(ratios(products)), np.nan)
+        # The test is refused for data whose fit is not regular, and so it is for such replicates.
+        return _size(ratios(products[np.isfinite(products).all(axis=(1, 2))]))
 
     own = ratios(score_products(density, solution.maxima.point, solution.maxima.cov_factor))
     if not rank or own.max() < 1e-8:
@@ -58,10 +59,15 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
         "Over all combinations of the parameters, sandwich standard errors are "
         f"{low:.2f} to {high:.2f} times the model's own."
     )
-    simulated = null_distribution(solution, replicated, monte_carlo, "information matrix")
-    return Test.from_simulation(
-        "Information-matrix test", "the model", _size(own)[0], None, simulated, (note,)
+    test = Test(
+        name="Information-matrix test",
+        hypothesis="the model",
+        statistic=float(_size(own)[0]),
+        df=None,
+        p_value=np.nan,
+        notes=(note,),
     )
+    return simulated_test(test, solution, replicated, monte_carlo)
 
 
 def _size(ratios: Floats) -> Floats:

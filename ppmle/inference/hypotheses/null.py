@@ -10,10 +10,10 @@ import numpy as np
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.limits import profile_at
-from ppmle.inference.resampling.refit import generic_point
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.derived import Formula, with_bulk, with_formula
 from ppmle.inference.solution.expressions import Expression
+from ppmle.inference.solution.neighbourhood import generic_point
 from ppmle.inference.solution.solve import Solution
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices

@@ -3,13 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from scipy.special import fdtrc
 from scipy.stats import chi2
 
-from ppmle.errors import ConvergenceError
 from ppmle.formatting import format_number, format_p, json_ready
-from ppmle.numerics.objective import Floats
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
@@ -61,38 +58,6 @@ class Test:
         p = float(fdtrc(df, spare, statistic * spare / (df * cluster_df)))
         test = cls.from_chi_square(name, hypothesis, statistic, df, notes)
         return replace(test, p_value=p, cluster_df=cluster_df)
-
-    @classmethod
-    def from_simulation(
-        cls,
-        name: str,
-        hypothesis: str,
-        statistic: float,
-        df: int | None,
-        simulated: Floats,
-        notes: tuple[str, ...] = (),
-    ) -> "Test":
-        """The data count as one more replicate, so p is never zero. NaN marks a failed one."""
-        usable = simulated[~np.isnan(simulated)]
-        if (failed := simulated.size - usable.size) > simulated.size / 2:
-            raise ConvergenceError(
-                f"{failed:,} of {simulated.size:,} simulated data sets gave no statistic, so the "
-                "test cannot be calibrated. There may be too few observations for this model."
-            )
-        if failed:
-            notes += (f"{failed:,} more simulated data sets gave no statistic and are left out.",)
-        ties = 1e-6 * (1 + min(abs(statistic), 1e300))
-        p = float((1 + np.sum(usable >= statistic - ties)) / (1 + usable.size))
-        return cls(
-            name=name,
-            hypothesis=hypothesis,
-            statistic=float(statistic),
-            df=df,
-            p_value=p,
-            mcse=float(np.sqrt(p * (1 - p) / usable.size)),
-            reps=usable.size,
-            notes=notes,
-        )
 
     @property
     def reference(self) -> str:

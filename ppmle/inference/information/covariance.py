@@ -11,7 +11,6 @@ from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.clusters import Cluster, Clusters, Leverage
 from ppmle.inference.information.expected import expected_information
-from ppmle.inference.information.firth import Penalised
 from ppmle.inference.information.scores import (
     Units,
     cluster_totals,
@@ -19,8 +18,8 @@ from ppmle.inference.information.scores import (
     square_root,
     unit_scores,
 )
-from ppmle.inference.resampling.refit import has_jump
 from ppmle.inference.solution.estimates import estimates_at
+from ppmle.inference.solution.neighbourhood import has_jump
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Flags, Floats
@@ -116,7 +115,7 @@ class Covariance:
 def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covariance:
     """Along the directions in which the maximum is regular."""
     density, point, kind = solution.density, solution.point, wanted.kind or "observed"
-    if kind == "observed" and not isinstance(density, Penalised):
+    if kind == "observed" and not density.is_penalised:
         return Covariance(solution.cov_factor, "observed information")
     basis = regular_basis(solution)
     # A kink has no curvature, but the score still has a variance.
@@ -144,7 +143,7 @@ def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covaria
 def _sandwich(solution: Solution, basis: Floats, clusters: Clusters | None) -> Covariance:
     density, point, bread = solution.density, solution.point, basis
     meat = score_variance(density, point, basis, clusters)
-    if isinstance(density, Penalised):
+    if density.is_penalised:
         bread = basis @ np.linalg.inv(information(density, point, basis, "observed").matrix)
     leverage = meat.leverage and replace(meat.leverage, factor=bread @ meat.leverage.factor)
     factor = bread @ square_root(meat.matrix)
@@ -162,7 +161,7 @@ def information(density: Density, point: Floats, basis: Floats, kind: str) -> In
         Units.of(density, "The outer product of scores")
         matrix = score_products(density, point[None], basis[None])[0]
         return Information(matrix, "outer product of the scores")
-    plain = density.unpenalised if isinstance(density, Penalised) else density
+    plain = density.unpenalised
     if kind == "expected":
         mean = expected_information(plain, point, basis=basis)
         if mean.method == "simulation":

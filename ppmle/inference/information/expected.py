@@ -5,24 +5,30 @@ They are sums or quadratures where each observation is one number, and simulated
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Data, Kernel
-from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.simulation.responses import draw_responses
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.scores import Units, by_any_route, directional, unit_scores
-from ppmle.inference.resampling.replicates import limited_by_outcome, simulated_batches
+from ppmle.inference.information.scores import by_any_route, directional, unit_scores
+from ppmle.inference.resampling.replicates import (
+    Replicates,
+    limited_by_outcome,
+    map_replicates,
+    simulated_batches,
+)
+from ppmle.inference.resampling.units import Units
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.quadrature import Rule, find_rule
 
-_REPS = 4000
+_REPS = 4000  # leaves an error of about 1% in a standard error, before control variates
+_MOST_ENTRIES = 2e7  # of all the simulated Hessians; beyond it, fewer are drawn
 _MOST_BRANCHES = 64  # values of an observed variable that feeds another
 
 
@@ -111,7 +117,7 @@ def _has_plain_numbers(density: Density) -> bool:
     kinds = [term.kind for term in density.target.terms]
     responses, shapes = density.data.responses, density.term_shapes
     entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
-    if "potential" in kinds or isinstance(density, MarginalDensity) or not entrywise:
+    if "potential" in kinds or density.is_marginal or not entrywise:
         return False
     return not limited_by_outcome(density)
 
@@ -179,7 +185,7 @@ def log_densities(
     return np.array([np.asarray(call) for call in calls])
 
 
-@lru_cache(maxsize=32)
+@cached_on_kernel
 def _compiled_term(kernel: Kernel, position: int) -> Any:
     return Compiled(partial(_term, kernel, position, guarded=False))
 
@@ -204,7 +210,7 @@ def node_moments(
     return mass, jnp.where(usable, scores, 0.0)
 
 
-@lru_cache(maxsize=32)
+@cached_on_kernel
 def _compiled_moments(kernel: Kernel, position: int, route: str, by_row: bool) -> Any:
     def moments(data: Data, values: Any, widths: Any, point: Any, basis: Any) -> Any:
         mass, scores = node_moments(kernel, position, route, data, values, widths[0], point, basis)
@@ -253,16 +259,15 @@ def _simulated_information(density: Density, point: Floats, basis: Floats) -> Ex
     size = basis.shape[1]
     square = np.zeros((point.size, point.size))
     square[:, :size] = basis
-    gradients, hessians = [], []
-    for batch in simulated_batches(density, point, _REPS, np.random.default_rng(0)):
-        points = np.tile(point, (batch.count, 1))
+
+    def derivatives(batch: Replicates) -> tuple[Floats, Floats]:
         bases = np.broadcast_to(square, (batch.count, *square.shape))
-        _, gradient, hessian = batch.objective.derivatives(points, bases)
-        gradients.append(gradient[:, :size])
-        hessians.append(-hessian[:, :size, :size].reshape(batch.count, -1))
-        if sum(map(len, gradients)) >= max(500, 5 * size) and _REPS * size**2 > 2e7:
-            break
-    scores, curvatures = np.concatenate(gradients), np.concatenate(hessians)
+        _, gradient, hessian = batch.objective.derivatives(np.tile(point, (batch.count, 1)), bases)
+        return gradient[:, :size], -hessian[:, :size, :size].reshape(batch.count, -1)
+
+    reps = _REPS if _REPS * size**2 <= _MOST_ENTRIES else min(max(500, 5 * size), _REPS)
+    batches = simulated_batches(density, point, reps, np.random.default_rng(0))
+    scores, curvatures = map_replicates(derivatives, batches)
     if not np.isfinite(scores).all() or not np.isfinite(curvatures).all():
         raise NotApplicable(
             "The expected information cannot be simulated: the likelihood has no derivative at "
@@ -302,13 +307,14 @@ def _simulated_by_row(density: Density, point: Floats, basis: Floats) -> Expecte
 
 def _simulated_loglik(density: Density, point: Floats, others: Floats, relative: bool) -> Expected:
     """Differences from `point` lose most of their noise once the score is regressed out."""
-    heights, gradients = [], []
-    for batch in simulated_batches(density, point, _REPS, np.random.default_rng(0)):
+
+    def heights(batch: Replicates) -> tuple[Floats, Floats]:
         own, gradient = batch.objective.value_and_grad(np.tile(point, (batch.count, 1)))
         values = np.array([batch.objective.value(np.tile(x, (batch.count, 1))) for x in others])
-        heights.append((values - own if relative else values).T)
-        gradients.append(gradient)
-    values, scores = np.concatenate(heights), np.concatenate(gradients)
+        return (values - own if relative else values).T, gradient
+
+    batches = simulated_batches(density, point, _REPS, np.random.default_rng(0))
+    values, scores = map_replicates(heights, batches)
     sd, finite = scores.std(axis=0), np.isfinite(values).all(axis=0)
     centred = (np.abs(scores.mean(axis=0)) < 6 * sd / np.sqrt(_REPS)) & (point.size < _REPS / 10)
     controls = np.column_stack([np.ones(_REPS), scores[:, centred] / sd[centred]])

@@ -1,7 +1,7 @@
 """Firth's penalty: half the log-determinant of the expected information, on the declared scale."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel
+from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, cached_on_kernel
 from ppmle.bridge.density.quantities import Readout
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import (
@@ -33,14 +33,16 @@ _LEDGER = (
 class Penalised(Density):
     """A likelihood whose objectives include the penalty. Its terms are still the likelihood's."""
 
-    unpenalised: Density
+    is_penalised = True
+
+    inner: Density
     basis: Floats  # whitens the information at the start, which keeps its determinant accurate
 
     @classmethod
     def of(cls, density: Density, start: Floats) -> "Penalised":
         """Refuses a model whose information cannot be differentiated exactly."""
         density.objective().value_and_grad(start[None])  # finds out whether it is differentiable
-        plain = type(density) is Density and density.kernel.differentiable
+        plain = not density.is_marginal and density.kernel.differentiable
         blocks = find_blocks(density, start) if plain else None
         if blocks is None or len(blocks) != len(density.data.responses):
             raise NotApplicable(
@@ -61,7 +63,11 @@ class Penalised(Density):
             )
         own = {field.name: getattr(density, field.name) for field in fields(density)}
         own["ledger"] = (*density.ledger, _LEDGER)
-        return cls(**own, unpenalised=density, basis=vectors / np.sqrt(values) / scale[:, None])
+        return cls(**own, inner=density, basis=vectors / np.sqrt(values) / scale[:, None])
+
+    @property
+    def unpenalised(self) -> Density:
+        return self.inner
 
     def objective(self) -> Any:
         return _Sum(self.unpenalised.objective(), self._penalty)
@@ -230,7 +236,7 @@ def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
     return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)
 
 
-@lru_cache(maxsize=16)
+@cached_on_kernel
 def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...]) -> Kernel:
     def terms(point: Any, packed: Data, guarded: bool) -> list[Any]:
         weights, rules, data, leaves, basis = packed.leaves

@@ -1,8 +1,7 @@
 """Each independent observation's score, and the sums of their products."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Data, Kernel
+from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.density.observations import per_observation
-from ppmle.bridge.density.target import LIKELIHOOD_KINDS
-from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
-from ppmle.errors import DataError, ModelError, NotApplicable
+from ppmle.errors import DataError, ModelError
+from ppmle.inference.resampling.units import Units
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.objective import Floats, Indices
@@ -24,63 +22,6 @@ from ppmle.numerics.objective import Floats, Indices
 # How derivatives are taken, from the quickest to the one that always works.
 ROUTES = ("plain", "guarded", "differences")
 _STEP = 1e-3  # for differences, along directions of about one standard error
-
-
-@dataclass(frozen=True)
-class Units:
-    """Which of a kernel's terms hold the observations. Their entries are laid end to end."""
-
-    positions: tuple[int, ...]
-    paired: bool  # the terms describe the same observations, so they are added instead
-
-    @classmethod
-    def of(cls, density: Density, purpose: str = "This") -> "Units":
-        """Refuses, on behalf of `purpose`, a likelihood that does not divide into observations."""
-        if reason := density.observations.inseparable:
-            advice = (
-                "Use a method that rests on the model alone, such as the parametric bootstrap."
-                if isinstance(density, MarginalDensity)
-                else "Write the likelihood with one term for each observation (for a series, each "
-                "value given those before it), or use a method that rests on the model alone."
-            )
-            raise NotApplicable(
-                f"{purpose} needs each observation's own term of the likelihood, but {reason}. "
-                + advice
-            )
-        positions = likelihood_positions(density)
-        first, *others = (density.data.weights[i] for i in positions)
-        alike = all(np.array_equal(first, other) for other in others)
-        return cls(positions, density.observations.paired and alike)
-
-    def gather(self, terms: list[Any], arrays: Any = jnp) -> Any:
-        """One entry for each observation."""
-        parts = [arrays.ravel(terms[i]) for i in self.positions]
-        return sum(parts[1:], parts[0]) if self.paired else arrays.concatenate(parts)
-
-    def spread(self, values: Any, shapes: Any, arrays: Any = np) -> Any:
-        """Something given for each term, such as its weights, as an entry for each observation."""
-        parts = [
-            arrays.broadcast_to(1.0 if values[i] is None else values[i], shapes[i]).ravel()
-            for i in self.positions[: 1 if self.paired else None]
-        ]
-        return arrays.concatenate(parts)
-
-    def weights(self, density: Density) -> Floats:
-        return self.spread(density.data.weights, density.term_shapes)
-
-    def scatter(self, values: Floats, shapes: Any) -> dict[int, Floats]:
-        """The reverse of `spread`, for a batch of rows of values."""
-        parts, start = {}, 0
-        for i in self.positions:
-            size = int(np.prod(shapes[i]))
-            parts[i] = values[:, start : start + size].reshape(len(values), *shapes[i])
-            start += 0 if self.paired else size
-        return parts
-
-
-def likelihood_positions(density: Density) -> tuple[int, ...]:
-    """The places of the likelihood's terms among all of a density's."""
-    return tuple(i for i, term in enumerate(density.target.terms) if term.kind in LIKELIHOOD_KINDS)
 
 
 def directional(
@@ -193,8 +134,7 @@ def cluster_codes(density: Density, cluster: Any) -> Indices:
     `cluster` has a label for each row or observation, or is a dict of such by observed variable.
     """
     units, terms = Units.of(density, "Clustering"), density.target.terms
-    if isinstance(density, MarginalDensity):
-        cluster = density.group_labels(cluster)
+    cluster = density.group_labels(cluster)
     names = [terms[i].name.removesuffix("_observed") for i in units.positions]
     given = dict(cluster) if isinstance(cluster, Mapping) else dict.fromkeys(names, cluster)
     for name in given:
@@ -227,7 +167,7 @@ def cluster_totals(scores: Floats, weights: Floats, codes: Indices) -> Floats:
     return np.column_stack([np.bincount(codes[present], column) for column in weighted.T])
 
 
-@lru_cache(maxsize=32)
+@cached_on_kernel
 def _compiled(kernel: Kernel, units: Units, route: str, squared: bool) -> Mapped:
     return Mapped(partial(_scores, kernel, units, route, squared))
 

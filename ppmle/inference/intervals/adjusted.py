@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
-from ppmle.errors import PpmleError
+from ppmle.errors import ModelError
 from ppmle.inference.intervals.limits import profile_limits
 from ppmle.inference.intervals.profile import profile_cutoffs
 from ppmle.inference.intervals.signed_root import Shape
-from ppmle.inference.resampling.refit import refit
-from ppmle.inference.resampling.replicates import simulated_batches
-from ppmle.inference.solution.estimates import estimates_at
+from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
+from ppmle.inference.resampling.refit import worst_case
+from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats, Indices
@@ -51,7 +51,7 @@ def calibrated_limits(
     some = min(len(entries), _MOST_SIMULATED)
     reps = monte_carlo.count(default=min(budget // (1 + some), VERDICT_REPS))
     if regular and reps * (1 - ci_prob) >= 10:
-        with suppress(PpmleError):  # a model that cannot draw data keeps the cutoffs above
+        with suppress(ModelError):  # a model that cannot draw data keeps the cutoffs above
             roots, wald = _simulate(
                 solution, entries[:some], reps, monte_carlo.stream("calibration")
             )
@@ -88,18 +88,15 @@ def _simulate(
 
     That is NaN where a data set gives no Wald interval.
     """
-    density, point, truth = solution.density, solution.point, solution.estimate
-    roots, wald = [], []
-    for batch in simulated_batches(density, point, reps, rng):
-        best = refit(solution, batch)
-        held = [
-            refit(solution, batch, point, one, truth[one], value_only=True).supremum
-            for one in entries[:, None, None]
-        ]
-        reading = estimates_at(density.quantities, best)
-        errors = (truth - reading.estimate)[:, entries]
-        sizes = np.sqrt(2 * np.maximum(best.supremum - held, 0))
-        roots.append(np.where(np.isnan(sizes), np.inf, np.copysign(sizes, errors.T)))
-        with np.errstate(all="ignore"):
-            wald.append((np.abs(errors) / reading.se[:, entries]).T)
-    return np.concatenate(roots, axis=1), np.concatenate(wald, axis=1)
+    truth = Truth.of(solution)
+
+    def statistics(batch: Replicates) -> tuple[Floats, Floats]:
+        _, estimates, lr = lr_at_truth(batch, truth, solution.fixed, entries[:, None])
+        errors = (truth.values - estimates.estimate)[:, entries]
+        roots = worst_case(np.copysign(np.sqrt(lr), errors))
+        return roots, np.abs(errors) / estimates.se[:, entries]
+
+    roots, wald = map_replicates(
+        statistics, simulated_batches(solution.density, truth.point, reps, rng)
+    )
+    return roots.T, wald.T

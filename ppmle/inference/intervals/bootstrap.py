@@ -12,16 +12,22 @@ from scipy.special import ndtr, ndtri, stdtrit
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.clusters import Clusters
-from ppmle.inference.information.scores import Units, cluster_totals, unit_scores
-from ppmle.inference.resampling.refit import at_jump, constant, refit
-from ppmle.inference.resampling.replicates import Replicates, resampled_batches, simulated_batches
-from ppmle.inference.solution.estimates import estimates_at, statuses
+from ppmle.inference.information.scores import cluster_totals, unit_scores
+from ppmle.inference.resampling.refit import refit, replicate_estimates
+from ppmle.inference.resampling.replicates import (
+    Replicates,
+    map_replicates,
+    resampled_batches,
+    simulated_batches,
+)
+from ppmle.inference.resampling.units import Units
+from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
+from ppmle.inference.solution.neighbourhood import at_jump, constant
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices
-from ppmle.progress import progress
 
 METHODS = (None, "bca", "percentile", "basic")
 
@@ -101,19 +107,19 @@ class Bootstrap:
                 f"one side of it, and the {method} interval can miss "
                 "the truth every time. Use method='basic', or the profile interval."
             )
-        limits = np.full((len(entries), 2), np.nan)
+        limits, failed = np.full((len(entries), 2), np.nan), int(self._failed.sum())
         for row, entry in enumerate(entries):
             estimate, values = reading.estimate[0, entry], self.values[:, entry]
             values = np.sort(values[~np.isnan(values)])
             if not self._valid[entry] or values.size < len(self.values) / 2:
                 continue
             if method == "basic" or self.jumps[entry]:
-                limits[row] = 2 * estimate - _quantiles(values, ndtr(-z))
+                limits[row] = 2 * estimate - _quantiles(values, ndtr(-z), failed)
             elif method == "percentile":
-                limits[row] = _quantiles(values, ndtr(z))
+                limits[row] = _quantiles(values, ndtr(z), failed)
             else:
                 levels = _bca_levels(values, estimate, self.acceleration[entry], z)
-                limits[row] = _quantiles(values, levels)
+                limits[row] = _quantiles(values, levels, failed)
         return limits
 
     def __repr__(self) -> str:
@@ -134,6 +140,10 @@ class Bootstrap:
             )
         df = self.clusters.df
         return float(np.sqrt(1 + 1 / df) * stdtrit(df, (1 + ci_prob) / 2))
+
+    @property
+    def _failed(self) -> Flags:
+        return self.outcomes == Status.NOT_CONVERGED
 
     @cached_property
     def _valid(self) -> Flags:
@@ -171,10 +181,15 @@ class Bootstrap:
                 f"{infinite:,} of {reps:,} replicates have an infinite estimate. They count in the "
                 "intervals, and make standard errors infinite."
             )
-        if failed := np.isnan(kept).any(axis=1).sum():
+        if undetermined := np.isnan(kept[~self._failed]).any(axis=1).sum():
             yield (
-                f"{failed:,} of {reps:,} replicates did not converge or left a parameter "
-                "undetermined. They are left out wherever they have no estimate."
+                f"{undetermined:,} of {reps:,} replicates left a parameter undetermined. They are "
+                "left out wherever they have no estimate."
+            )
+        if failed := self._failed.sum():
+            yield (
+                f"{failed:,} of {reps:,} replicates did not converge. They count as lying beyond "
+                "each limit, which is withheld if they alone fill its tail."
             )
 
 
@@ -194,24 +209,24 @@ def bootstrap(
         if kind == "case"
         else simulated_batches(density, solution.point, reps, rng)
     )
-    values, outcomes, scores = [], [], []
-    with progress("Bootstrapping", reps, monte_carlo.progressbar) as advance:
-        for batch in batches:
-            maxima = refit(solution, batch)
-            reading = estimates_at(density.quantities, maxima)
-            reading.estimate[:, solution.fixed.entries] = solution.fixed.values
-            values.append(reading.estimate)
-            outcomes.append(statuses(maxima, reading, density.parameters))
-            if kind == "parametric":
-                at_fit = np.tile(solution.point, (batch.count, 1))
-                scores.append(batch.objective.value_and_grad(at_fit)[1] @ solution.cov_factor)
-            advance(batch.count)
+
+    def statistics(batch: Replicates) -> tuple[Floats, np.ndarray, Floats | None]:
+        maxima, scores = refit(solution, batch), None
+        estimates = replicate_estimates(batch, maxima, solution.fixed)
+        if kind == "parametric":
+            at_fit = np.tile(solution.point, (batch.count, 1))
+            scores = batch.objective.value_and_grad(at_fit)[1] @ solution.cov_factor
+        return estimates.estimate, statuses(maxima, estimates, density.parameters), scores
+
+    values, outcomes, scores = map_replicates(
+        statistics, batches, reps=reps, progressbar=monte_carlo.progressbar
+    )
     result = Bootstrap(
         kind=kind,
         solution=solution,
-        values=np.concatenate(values),
-        outcomes=np.concatenate(outcomes),
-        acceleration=_acceleration(solution, np.concatenate(scores) if scores else None, codes),
+        values=values,
+        outcomes=outcomes,
+        acceleration=_acceleration(solution, scores, codes),
         jumps=jumps,
         clusters=clusters,
     )
@@ -280,10 +295,15 @@ def _bca_levels(values: Floats, estimate: float, acceleration: float, z: Floats)
     return ndtr(bias + (bias + z) / np.maximum(1 - acceleration * (bias + z), 1e-9))
 
 
-def _quantiles(ordered: Floats, levels: Floats) -> Floats:
-    """The (reps + 1) * level-th values. Next to an infinite one, the quantile is infinite."""
-    place = np.clip((ordered.size + 1) * levels - 1, 0, ordered.size - 1).round(9)
+def _quantiles(ordered: Floats, levels: Floats, failed: int = 0) -> Floats:
+    """The (reps + 1) * level-th values. Next to an infinite one, the quantile is infinite.
+
+    The `failed` replicates, which have no value, count as further out than any that has.
+    """
+    rank = (ordered.size + failed + 1) * levels - 1 - failed * (levels < 0.5)
+    place = np.clip(rank, 0, ordered.size - 1).round(9)
     low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
     with np.errstate(invalid="ignore"):
         between = low + (place % 1) * (high - low)
-    return np.where(np.isinf(low), low, np.where(np.isinf(high), high, between))
+    quantiles = np.where(np.isinf(low), low, np.where(np.isinf(high), high, between))
+    return np.where((failed > 0) & (np.abs(rank - place) >= 1), np.nan, quantiles)

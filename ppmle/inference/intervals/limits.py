@@ -6,12 +6,13 @@ import numpy as np
 
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
-from ppmle.inference.resampling.refit import constant, generic_point, interior_point
 from ppmle.inference.solution.constraints import own_coordinates
+from ppmle.inference.solution.neighbourhood import constant, generic_point, interior_point
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.tolerances import LR_NOISE
 
 _FAR = 1e9  # in units of the first step: a profile that has not fallen by then never will
 
@@ -53,7 +54,7 @@ def profile_drops(
         heights[items], points[items], found[items] = height[better], point[better], done[better]
         pending = pending[~found[pending] | (bent[pending] & (attempt == 0))]
     drops = 2 * (top - heights)
-    if raise_if_higher and (rises := found & (drops < -1e-3)).any():
+    if raise_if_higher and (rises := found & (drops < -LR_NOISE)).any():
         raise HigherMaximum(points[np.where(rises, drops, 0).argmin()])
     return np.where(found | (drops == np.inf), np.maximum(drops, 0), np.nan), points
 

@@ -20,7 +20,10 @@ from ppmle.inference.intervals.limits import (
     profile_limits,
     region_grid,
 )
-from ppmle.inference.resampling.refit import at_jump, constant, simulated_cutoffs
+from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
+from ppmle.inference.resampling.refit import worst_case
+from ppmle.inference.resampling.replicates import map_replicates, simulated_batches
+from ppmle.inference.solution.neighbourhood import at_jump, constant
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -112,10 +115,15 @@ def profile_cutoffs(
     if not jumps.any() or solution.density.target.terms[-1].kind == "jacobian":
         return cutoffs
     reps = monte_carlo.count(least=int(np.ceil(5 / (1 - ci_prob))))
-    rng = monte_carlo.stream("profile cutoff")
+    truth, rng = Truth.of(solution), monte_carlo.stream("profile cutoff")
     reason = "Too many of the simulated data sets could not be fitted."
     try:
-        simulated = simulated_cutoffs(solution, groups[jumps], ci_prob, reps, rng)
+        ratios = map_replicates(
+            lambda batch: lr_at_truth(batch, truth, solution.fixed, groups[jumps]).lr,
+            simulated_batches(solution.density, truth.point, reps, rng),
+        )
+        simulated = np.quantile(worst_case(ratios), ci_prob, axis=0, method="higher")
+        simulated[np.isinf(simulated)] = np.nan
     except ModelError as error:
         simulated, reason = np.array(np.nan), str(error)
     # At the edge of a prior's support it is lower, but the truth may well lie inside.

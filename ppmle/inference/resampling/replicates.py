@@ -1,17 +1,19 @@
 """Other data sets that a fit might have met, simulated or resampled, in batches of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.simulation.responses import simulate_data
 from ppmle.errors import ModelError
-from ppmle.inference.information.scores import Units
+from ppmle.inference.resampling.units import Units
 from ppmle.numerics.objective import Floats, Indices, Objective
+from ppmle.progress import progress
 
 _MOST_VALUES = 1e7  # in the data of one batch
 _MOST_SETS = 1024
@@ -29,6 +31,25 @@ class Replicates:
     @cached_property
     def objective(self) -> Objective:
         return self.density.replicates(self.count, self.data, self.batched)
+
+
+def map_replicates[T](
+    statistic: Callable[[Replicates], T],
+    batches: Iterable[Replicates],
+    *,
+    reps: int | None = None,
+    progressbar: bool = False,
+) -> T:
+    """`statistic` of every data set: an array with a row for each, or a tuple of such arrays.
+
+    `reps` is the length of the progress bar.
+    """
+    parts = []
+    with progress("Refitting", reps, progressbar) as advance, np.errstate(all="ignore"):
+        for batch in batches:
+            parts.append(statistic(batch))
+            advance(batch.count)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 def simulated_batches(

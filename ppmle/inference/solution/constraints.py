@@ -37,6 +37,12 @@ class Fixed:
             np.hstack([np.tile(self.values, batch), values]),
         )
 
+    def constrain(
+        self, density: Density, objective: Objective, starts: Floats
+    ) -> "ConstrainedProblems":
+        """A batch of problems with these values held."""
+        return constrain(density, objective, starts, self.entries[None], self.values[None])
+
 
 @dataclass(frozen=True)
 class ConstrainedProblems:

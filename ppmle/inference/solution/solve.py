@@ -158,7 +158,7 @@ def solve(
 def _constrain_fixed(
     density: Density, objective: Objective, start: Floats, fixed: Fixed
 ) -> ConstrainedProblems:
-    held = constrain(density, objective, start[None], fixed.entries[None], fixed.values[None])
+    held = fixed.constrain(density, objective, start[None])
     if not held.reached[0]:
         entries = density.quantities.labels.entries
         pairs = zip(fixed.entries, fixed.values, strict=True)

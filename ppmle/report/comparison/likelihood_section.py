@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppmle.comparison.extras import standard_errors, zero_tests
-from ppmle.comparison.interval_choice import affordable_refits
 from ppmle.comparison.result import PARTS
 from ppmle.formatting import format_frame, format_interval
 from ppmle.inference.fit import Fit
+from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison import tables
 from ppmle.report.comparison.subject import Subject, or_omitted
@@ -46,7 +46,7 @@ def tests_section(subject: Subject) -> Section:
 
 def _tests(subject: Subject, fit: Fit, entries: Indices) -> Iterator[Block]:
     comparison = subject.comparison
-    zeros = zero_tests(fit, entries[: max(affordable_refits(fit), 6)])
+    zeros = zero_tests(fit, entries[: max(affordable_refits(fit.density), 6)])
     if len(zeros):
         shown = format_frame(zeros, p_values=["p_wald", "p_lr"])
         shown = shown.set_axis(["Wald z", "Wald p", "LR statistic", "LR p"], axis=1)
@@ -61,7 +61,7 @@ def _tests(subject: Subject, fit: Fit, entries: Indices) -> Iterator[Block]:
 
 
 def _standard_errors(subject: Subject, fit: Fit, entries: Indices) -> Iterator[Block]:
-    kinds = [kind for kind in _KINDS if kind != "expected" or affordable_refits(fit) > 100]
+    kinds = [kind for kind in _KINDS if kind != "expected" or affordable_refits(fit.density) > 100]
     frame, refused = standard_errors(fit, kinds, subject.comparison.request.cluster)
     labels = np.array(fit.density.quantities.labels.entries)
     frame = frame.set_axis(labels).rename_axis("parameter").iloc[entries]

@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from ppmle.bridge.arviz_groups import model_text
-from ppmle.comparison.interval_choice import affordable_refits
 from ppmle.comparison.result import MOST_BARS, MOST_PANELS, MOST_ROWS, PARTS, Comparison
 from ppmle.comparison.verdict import MOST_PARETO_K
 from ppmle.formatting import format_number, format_percent
+from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.report.comparison import normality as normality_figures
@@ -128,7 +128,7 @@ def overlays_section(subject: Subject) -> Section:
 
 def normality_section(subject: Subject) -> Section:
     comparison, few = subject.comparison, subject.rows(MOST_PANELS)
-    cheap = comparison.mle is None or affordable_refits(comparison.mle) > 50
+    cheap = comparison.mle is None or affordable_refits(comparison.mle.density) > 50
     profiled = comparison.quoted_rows(MOST_PANELS if cheap else 2)
     blocks = [
         *subject.selection(MOST_PANELS, "The panels show", briefly=True),

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import PpmleError
 from ppmle.formatting import format_frame, format_percent
 from ppmle.inference.effects import METHODS, Effects
@@ -38,7 +37,7 @@ _ABOUT = (
 def pooling_section(fit: "Fit", posterior: "xr.DataTree | None" = None) -> Section:
     """A figure and a table for each random effect. It has no blocks if the fit has none."""
     blocks: list[Block] = []
-    if isinstance(fit.density, MarginalDensity) and (names := fit.effects.names):
+    if fit.density.is_marginal and (names := fit.effects.names):
         blocks.append(Paragraph(_ABOUT))
         for name in names[:_MOST_EFFECTS]:
             blocks += _blocks(fit.effects, name, posterior)

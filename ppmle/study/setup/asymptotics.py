@@ -7,14 +7,13 @@ import numpy as np
 from ppmle.arguments import stream
 from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information
+from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.numerics.objective import Floats, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.multistart import search
-from ppmle.study.refitting import holding
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.plan import largest_batch
-from ppmle.study.setup.truth import Truth
 
 _POOLED_SETS, _POOLED_ROWS = 4000, 2e7  # the pseudo-true value rests on whichever is less
 
@@ -39,9 +38,9 @@ class Limit:
 def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
     """The inverse of Fisher's information in the model's own data: the Cramer-Rao bound."""
     density, n = design.density, design.own_n
-    if truth.on_edge:
+    if truth.on_boundary:
         return Limit(n, None, reason="The true value lies on the edge of its support.")
-    held = holding(density, fixed, density.objective(), truth.point[None])
+    held = fixed.constrain(density, density.objective(), truth.point[None])
     axes = np.eye(truth.point.size)[None]
     basis = held.objective.tangent(truth.point[None], axes)[0][:, held.free[0]]
     try:
@@ -70,7 +69,7 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
         if point is None:
             first = objective.take(np.zeros(1, int))
             point = _start(design, fixed, _Pooled(first, 1))
-        held = holding(design.density, fixed, _Pooled(objective, count), point[None])
+        held = fixed.constrain(design.density, _Pooled(objective, count), point[None])
         pooled = maximise(held.objective, held.starts, held.free, tolerance=1e-6)
         if (
             not pooled.found[0]
@@ -94,7 +93,7 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
         axes = np.broadcast_to(np.eye(size), (count, size, size))
         scores.append(objective.derivatives(np.tile(point, (count, 1)), axes)[1])
 
-    point = holding(design.density, fixed, objective, np.mean(points, 0)[None]).starts[0]
+    point = fixed.constrain(design.density, objective, np.mean(points, 0)[None]).starts[0]
     values, slopes = (x[0] for x in design.density.quantities.slopes(point[None]))
     truth, score = Truth(point, np.array(values), point), np.concatenate(scores)
     root = np.mean(inverses, axis=0) @ np.linalg.qr(score, mode="r").T / np.sqrt(len(score))
@@ -107,7 +106,7 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
 
 
 def _start(design: Design, fixed: Fixed, objective: Objective) -> Floats:
-    held = holding(design.density, fixed, objective, design.density.start()[None])
+    held = fixed.constrain(design.density, objective, design.density.start()[None])
     best = search(held.objective, held.starts[0], held.free[0], observations=design.n).best
     return np.where(best.recession[0] != 0, held.starts[0], best.point[0])
 

@@ -12,12 +12,13 @@ from ppmle.arguments import check_count
 from ppmle.bridge.prepared import prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
+from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution
 from ppmle.model_file import ModelFile, load_model
 from ppmle.numerics.objective import Indices
 from ppmle.study.setup.design import Source
-from ppmle.study.setup.truth import Truth, settle_truth
+from ppmle.study.setup.truth import settle_truth
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,15 @@ from itertools import pairwise
 import numpy as np
 
 from ppmle.arguments import stream
-from ppmle.study.refitting import Outcome, Question, refit
+from ppmle.bridge.graph.batching import VECTORISED_FROM
+from ppmle.inference.resampling.cost import FEW_SECONDS, refit_cost
 from ppmle.study.rivals import Rival, apply_rivals
-from ppmle.study.setup.design import Design, Sample
+from ppmle.study.setup.design import Design, Sample, row_count
+from ppmle.study.setup.question import Outcome, Question
 
 _MOST_ENTRIES = 2**21  # of a chunk's data, and of its Hessians
-_MOST_WORK = 2**27  # about a second or two, so that the bar moves and Ctrl-C loses little
-_VECTORISED = 400  # fewer data sets than this are fitted one call at a time
-_INTEGRATION = 100  # what integrating random effects out costs, beside a plain likelihood
+_MOST_WORK = 2.5 * FEW_SECONDS  # of a chunk, so that the bar moves and Ctrl-C loses little
+_MOST_PARTS = 8  # into which work is cut only so that threads can share it
 
 
 @dataclass(frozen=True, order=True)
@@ -50,18 +51,11 @@ class Plan:
     def __call__(self, chunk: Chunk) -> tuple[Outcome, dict[str, str]]:
         """The chunk's replicates, and the first error of each rival that had one."""
         sample = self.sample(chunk)
-        outcome, factors = refit(self.question, sample)
+        outcome, factors = self.question.answer(sample)
         outcome.rival, errors = apply_rivals(
             self.rivals, self.question.entries, sample, (outcome.estimate, factors)
         )
         return outcome, errors
-
-
-def replicate_work(design: Design, tests: int) -> int:
-    """Roughly how many operations one replicate takes."""
-    size = design.density.space.size
-    integration = _INTEGRATION if design.fitted.prepared.roles.random else 1
-    return (design.entries * integration + size**2) * size * (1 + tests)
 
 
 def largest_batch(design: Design) -> int:
@@ -72,5 +66,7 @@ def largest_batch(design: Design) -> int:
 
 
 def _parts(design: Design, tests: int, reps: int) -> int:
-    limit = np.clip(_MOST_WORK // replicate_work(design, tests), 1, largest_batch(design))
-    return int(max(-(-reps // limit), min(reps // _VECTORISED, 8)))
+    rows = design.n / row_count(design.density) if design.fitted.population is not None else 1.0
+    work = refit_cost(design.density, rows) * (1 + tests)
+    limit = np.clip(_MOST_WORK // work, 1, largest_batch(design))
+    return int(max(-(-reps // limit), min(reps // VECTORISED_FROM, _MOST_PARTS)))

@@ -1,7 +1,6 @@
 """The values at which data are drawn."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy.optimize import least_squares
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import by_name
 from ppmle.errors import ModelError
+from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import State
@@ -17,17 +17,6 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 
 _NUDGE = 1e-13  # a value on the edge of its support has no unconstrained point; this near will do
-
-
-@dataclass(frozen=True)
-class Truth:
-    point: Floats
-    values: Floats  # of all the density's quantities
-    start: Floats  # for searches: the point, moved away from any edge
-
-    @property
-    def on_edge(self) -> bool:
-        return not np.array_equal(self.point, self.start)
 
 
 def settle_truth(
