@@ -15,9 +15,9 @@ from pytensor.tensor import TensorType
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.families import readable
 from ppmle.bridge.model.graphs import plain
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.roles import readable
 from ppmle.bridge.pymc_sampling import quiet_pymc
 from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats

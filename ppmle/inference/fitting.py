@@ -1,18 +1,20 @@
 """The verbs that maximise: `fit_mle` and `fit_map`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pymc as pm
 
 from ppmle.arguments import check_choice, warn
 from ppmle.bridge.density.target import check_size
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.solution.constraints import Fixed
-from ppmle.inference.solution.solve import solve
+from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import Status
+from ppmle.numerics.objective import Floats
 
 
 def fit_mle(
@@ -37,7 +39,11 @@ def fit_mle(
         density = Penalised.of(density, start)
         explore = density.is_worth_exploring(start)
     solution = solve(density, start, Fixed.parse(density, fixed), explore=explore)
-    return _announced(Fit(method="MLE", prepared=prepared, solution=solution))
+    if prepared.quadrature is None:
+        solution = _with_a_sound_integral(solution, start)
+    cautions = () if penalty else solution.density.cautions(solution.point)
+    fit = Fit(method="MLE", prepared=prepared, solution=solution)
+    return _announced(fit, (*density.target.cautions, *cautions))
 
 
 def fit_map(
@@ -51,7 +57,21 @@ def fit_map(
     return _announced(Fit(method="MAP", prepared=prepared, solution=solution))
 
 
-def _announced(fit: Fit) -> Fit:
-    if fit.status != Status.OK:
-        warn(f"The {fit.method} has status {fit.status!r}. {' '.join(fit.findings)}")
+def _with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
+    """Fit again by ever finer quadrature, for as long as the integral is found poor."""
+    while isinstance(density := solution.density, MarginalDensity):
+        if (finer := density.refined(solution.point)) is None:
+            break
+        regular = bool(solution.maxima.regular[0])
+        solution = solve(
+            finer, solution.point if regular else start, solution.fixed, explore=not regular
+        )
+    return solution
+
+
+def _announced(fit: Fit, cautions: Sequence[str] = ()) -> Fit:
+    if fit.status != Status.OK or cautions:
+        but = ", with a caution" if fit.status == Status.OK else ""
+        message = f"The {fit.method} has status {fit.status!r}{but}. {' '.join(fit.findings)}"
+        warn(message)
     return fit

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ppmle.errors import PpmleError
 from ppmle.numerics import program_store
 from ppmle.runtime import float64_on_every_thread, jax_settings
 
@@ -33,7 +34,7 @@ def missing_derivatives_named() -> Iterator[None]:
     try:
         yield
     except (NotImplementedError, TypeError, ValueError) as error:
-        if _NO_DERIVATIVE.search(str(error)):
+        if _NO_DERIVATIVE.search(str(error)) and not isinstance(error, PpmleError):
             raise NoDerivativeError(str(error).splitlines()[0]) from error
         raise
 

@@ -13,8 +13,9 @@ from pytensor.tensor.math import All
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import Term
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.families import prior_name
+from ppmle.bridge.model.filled_cells import filled_from
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.roles import prior_name
 from ppmle.errors import DataError, ModelError
 from ppmle.numerics.objective import Floats
 
@@ -73,14 +74,20 @@ def check_predictors(density: Density) -> None:
     """Refuse NaN and infinite predictors, even where a comparison or a sigmoid would hide them.
 
     Infinite limits are fine: those of censoring and truncation, and any in a user's own density.
+    So is a placeholder that is replaced before it is used.
     """
     sources = zip(density.target.program.sources, density.data.leaves, strict=True)
     suspects = [s for s, leaf in sources if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum())]
     for term in density.target.terms if suspects else ():
-        graph = set(ancestors([term.graph]))
+        filled = _filled(density, term, suspects)
+        complete = [x for x, values in filled.items() if np.isfinite(values).all()]
+        graph = set(ancestors([term.graph], blockers=complete))
         limits = _limits(density, term)
         for origin in _origins([source for source in suspects if source in graph]):
             values = np.asarray(evaluate([origin], density.shared)[0], float)
+            for x, later in filled.items():  # blame a cell that is left empty
+                if later.shape == values.shape and origin in ancestors([x]):
+                    values = later
             may_be_infinite = limits is None or origin in limits
             if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
                 what = f"The predictor {origin.name}" if origin.name else "A predictor"
@@ -88,6 +95,16 @@ def check_predictors(density: Density) -> None:
                     f"{what} of {term.name} has the value {values[place]} in {_row(place)}. "
                     "Correct it or remove that row."
                 )
+
+
+def _filled(density: Density, term: Term, data: list[Variable]) -> dict[Variable, np.ndarray]:
+    """The arrays that are made by replacing some cells of these data, with example values."""
+    if not (arrays := filled_from(data, term.graph)):
+        return {}
+    given: dict[Variable, Any] = dict(density.shared)
+    given |= zip(density.space.inputs, density.space.split(density.start()), strict=True)
+    given |= zip(density.target.graphs.responses.values(), density.data.responses, strict=True)
+    return dict(zip(arrays, map(np.asarray, evaluate(arrays, given)), strict=True))
 
 
 def _limits(density: Density, term: Term) -> list[Variable] | None:

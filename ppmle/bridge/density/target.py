@@ -34,7 +34,14 @@ class Term(NamedTuple):
 class Target:
     """A log-density's graphs and compiled functions, apart from the values of the data."""
 
-    def __init__(self, space: Space, terms: Sequence[Term], ledger: Sequence[str]) -> None:
+    def __init__(
+        self,
+        space: Space,
+        terms: Sequence[Term],
+        ledger: Sequence[str],
+        cautions: Sequence[str] = (),
+    ) -> None:
+        self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs = space.graphs
         inputs = [*space.inputs, *self.graphs.responses.values()]
@@ -69,7 +76,7 @@ def likelihood_target(graphs: Graphs, roles: Roles) -> Target:
     """The likelihood of a model with no random effects."""
     space = parameter_space(graphs, roles.parameters)
     terms = data_terms(graphs, roles.likelihood_potentials) + supports(graphs, roles)
-    return Target(space, terms, roles.ledger)
+    return Target(space, terms, roles.ledger, roles.cautions)
 
 
 def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles | None) -> Target:
@@ -92,7 +99,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
         terms.append(
             Term(potential.name, "prior" if potential.name in roles else "unsettled", graph)
         )
-    kept = flat.random if flat else variables
+    kept = [rv for rv in flat.random if rv not in flat.flat] if flat else variables
     terms += [Term(rv.name, "prior", graphs.log_densities[rv]) for rv in kept]
     terms += supports(graphs, flat) if flat else []
     terms.append(Term("Jacobian", "jacobian", graphs.log_jacobian(variables)))

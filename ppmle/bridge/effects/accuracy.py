@@ -1,6 +1,7 @@
 """Checks the integral over the random effects against a finer one, at the fit."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -20,10 +21,18 @@ _MOST_ERROR = 1.0  # in the log-likelihood, which is what one parameter costs in
 _EXACT = 1e-6
 
 
-def integration_cautions(
+class Shortfall(NamedTuple):
+    """How an integral falls short, and the quadrature that would put it right, if there is one."""
+
+    finding: str
+    nodes: int | None
+
+
+def integration_shortfall(
     target: MarginalTarget, density: Density, point: Floats
-) -> tuple[str, ...]:
-    """A sentence if a finer integral would move the estimates or the log-likelihood."""
+) -> Shortfall | None:
+    """None unless a finer integral would move the estimates or the log-likelihood."""
+    nodes = None
     layout = target.unpack(density.data)[1].layout
     if not layout.borders.size and (layout.widest in _NODES or target.nodes > 1):
         nodes = max(_NODES.get(layout.widest, 0), target.nodes + 2 + 10 // layout.widest**2)
@@ -39,7 +48,7 @@ def integration_cautions(
 
     at_fit = errors(point)
     if not np.isfinite(at_fit).all() or np.abs(at_fit).max() < _EXACT:
-        return ()
+        return None
     shifts = _shifts(density, point, lambda x: errors(x) - at_fit)
     error, shifts = float(_agreed(at_fit)), _agreed(shifts)
     worst = int(np.abs(shifts).argmax())
@@ -49,18 +58,20 @@ def integration_cautions(
         "higher" if error > 0 else "lower"
     )
     if abs(shifts[worst]) > _MOST_SHIFT:
-        return (
+        return Shortfall(
             f"{method} integrates the random effects poorly here, as it does when groups hold "
             f"little information: {size}, and would move {name} "
             f"{'up' if shifts[worst] > 0 else 'down'} by about "
             f"{format_number(abs(shifts[worst]), digits=2)} standard errors. {advice}.",
+            nodes,
         )
     if abs(error) > _MOST_ERROR:
-        return (
+        return Shortfall(
             f"{method} is close enough for the estimates, but {size}, which matters to AIC and "
             f"likelihood-ratio tests against other models. {advice}.",
+            nodes,
         )
-    return ()
+    return None
 
 
 def _by_quadrature(

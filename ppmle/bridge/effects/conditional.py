@@ -13,7 +13,7 @@ from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.effects.structure import effect_ties
 from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.roles import is_imputed, parents
+from ppmle.bridge.model.roles import parents
 from ppmle.numerics.compilation import Compiled
 from ppmle.numerics.latent import block_cholesky
 from ppmle.numerics.latent.laplace import following
@@ -59,8 +59,8 @@ class Conditional:
     def own_effect(self, name: str) -> str | None:
         """The group effect that has an entry for each entry of this quantity, if one has."""
         sizes = {k: place.stop - place.start for k, place in self.labels.slices.items()}
-        model, sources = self._target.graphs.model, self._outcomes.sources[name]
-        alike = [x for x in sources if sizes[x] == sizes[name] and not is_imputed(model, model[x])]
+        missing, sources = [rv.name for rv in self._target.joint.missing], self._outcomes.sources
+        alike = [x for x in sources[name] if sizes[x] == sizes[name] and x not in missing]
         return name if name in alike else next(reversed(alike), None)
 
     def moments(

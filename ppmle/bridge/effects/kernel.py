@@ -1,5 +1,6 @@
 """A kernel whose value needs a search of its own, which its derivatives then reuse."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -16,6 +17,21 @@ from ppmle.numerics.compilation import NoDerivativeError, result_shapes
 from ppmle.numerics.objective import Floats
 
 _MOST_KEPT = 2**23  # numbers held from recent searches
+
+
+class _Recent(threading.local):
+    """What each thread's latest searches found, on the data that it searched last."""
+
+    data: Data | None = None
+    found: dict[bytes, Floats]
+
+    def get(self, points: Floats, data: Data) -> Floats | None:
+        return self.found.get(points.tobytes()) if data is self.data else None
+
+    def put(self, points: Floats, data: Data, found: Floats) -> None:
+        if data is not self.data or len(self.found) >= min(256, _MOST_KEPT // found.size):
+            self.data, self.found = data, {}
+        self.found[points.tobytes()] = found
 
 
 class StagedKernel(Kernel):
@@ -39,7 +55,7 @@ class StagedKernel(Kernel):
         self._second = cache(lambda kind, guarded: Mapped(partial(self._given, kind, guarded)))
         self._searches = cache(lambda guarded: Mapped(self._first(guarded)))
         self._cold = True
-        self._recent: dict[Any, tuple[Data, Floats]] = {}
+        self._recent = _Recent()
         self._ways_back = Mapped(jax.grad(lambda x, data: -jnp.asarray(violation(x, data), float)))
         self.guarded_search: bool | None = None  # settled by the first search that succeeds
 
@@ -78,9 +94,8 @@ class StagedKernel(Kernel):
 
     def _found(self, points: Floats, data: Data, where: dict[str, Any]) -> Floats:
         """Each point's value, followed by what its search found."""
-        key = id(data), points.tobytes()
-        if where["items"] is None and (known := self._recent.get(key)) is not None:
-            return known[1]
+        if where["items"] is None and (known := self._recent.get(points, data)) is not None:
+            return known
         if self._cold and where["items"] is None and where["width"] == 1:
             self._cold = False
             self._compile_both(points[0], data)
@@ -91,9 +106,7 @@ class StagedKernel(Kernel):
             if not np.isnan(found[:, 0]).all():
                 break
         if where["items"] is None:
-            if len(self._recent) >= min(256, _MOST_KEPT // found.size):
-                self._recent = {}
-            self._recent[key] = data, found  # holding `data` keeps its id from being used again
+            self._recent.put(points, data, found)
         return found
 
     def _compile_both(self, point: Floats, data: Data) -> None:

@@ -10,17 +10,17 @@ import pandas as pd
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import Observations, per_observation
-from ppmle.bridge.effects.accuracy import integration_cautions
+from ppmle.bridge.effects.accuracy import Shortfall, integration_shortfall
 from ppmle.bridge.effects.chunks import cut
 from ppmle.bridge.effects.structure import group_of_entries
 from ppmle.bridge.effects.target import Arrangement, MarginalTarget
-from ppmle.bridge.model.roles import is_imputed
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Floats
 
 MOST_NODES = 2000  # of a quadrature grid
+_MOST_EVALUATIONS = 2e7  # of single entries, in one integral by a quadrature that nobody asked for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,30 @@ class MarginalDensity(Density):
         return Data(*((None,) * len(arrays) for arrays in self.data))
 
     def cautions(self, point: Floats) -> tuple[str, ...]:
-        return integration_cautions(self.target, self, point)
+        shortfall = self._shortfall(point)
+        return (shortfall.finding,) if shortfall else ()
+
+    def refined(self, point: Floats) -> "MarginalDensity | None":
+        """This likelihood by a finer quadrature, if its integral is poor here and that is cheap."""
+        nodes = (shortfall := self._shortfall(point)) and shortfall.nodes
+        layout = self.arrangement.layout
+        if not nodes or nodes**layout.widest * len(layout.entry_part) > _MOST_EVALUATIONS:
+            return None
+        target = self.target.joint.marginal(nodes)
+        line = (
+            f"{_method(target, self.arrangement).removesuffix('.')}, since Laplace's method was "
+            "found poor here. ppmle.prepare(model, quadrature=1) keeps to Laplace's method."
+        )
+        return replace(self, target=target, kernel=target.kernel, ledger=(*self.ledger[:-1], line))
+
+    def _shortfall(self, point: Floats) -> Shortfall | None:
+        if (key := point.tobytes()) not in self._shortfalls:
+            self._shortfalls[key] = integration_shortfall(self.target, self, point)
+        return self._shortfalls[key]
+
+    @cached_property
+    def _shortfalls(self) -> dict[bytes, Shortfall | None]:
+        return {}
 
     def subsample(self, times: int = 1) -> "MarginalDensity | None":
         """One piece of the groups."""
@@ -106,23 +129,27 @@ def marginal_density(
     if weights is not None:
         # Groups of weight one, with weights inside, tell simulation that rows are not single.
         by_group = np.ones(len(arrangement.group_sizes))
-        if any(is_imputed(target.graphs.model, rv) for rv in target.joint.effects):
+        if target.joint.missing:
             by_group = _copies(target, joint, arrangement)
             data = data._replace(weights=(None,) * len(data.weights))
-    method = "Laplace's method"
-    if target.nodes > 1:
-        method = f"adaptive Gauss-Hermite quadrature with {target.nodes} nodes"
-    groups = len(set(arrangement.part_group.tolist()) - {len(arrangement.group_sizes)})
-    where = f"in {groups:,} independent groups" if groups > 1 else "all together"
     return MarginalDensity(
         target=target,
         kernel=target.kernel,
         data=target.pack(data, arrangement, by_group),
         shared=joint.shared,
         term_shapes=(arrangement.group_sizes.shape, *joint.term_shapes[target.joint.integrands :]),
-        ledger=(*joint.ledger, f"The effects are integrated {where}, by {method}."),
+        ledger=(*joint.ledger, _method(target, arrangement)),
         joint=joint,
     )
+
+
+def _method(target: MarginalTarget, arrangement: Arrangement) -> str:
+    method = "Laplace's method"
+    if target.nodes > 1:
+        method = f"adaptive Gauss-Hermite quadrature with {target.nodes} nodes"
+    groups = len(set(arrangement.part_group.tolist()) - {len(arrangement.group_sizes)})
+    where = f"in {groups:,} independent groups" if groups > 1 else "all together"
+    return f"The effects are integrated {where}, by {method}."
 
 
 def _copies(target: MarginalTarget, joint: Density, arrangement: Arrangement) -> Floats:
@@ -130,9 +157,7 @@ def _copies(target: MarginalTarget, joint: Density, arrangement: Arrangement) ->
     count = target.joint.data_terms
     weights = [1.0 if w is None else w for w in joint.data.weights[:count]]
     by_group = _common(arrangement, weights, joint.term_shapes)
-    if by_group is None or not all(
-        is_imputed(target.graphs.model, rv) for rv in target.joint.effects
-    ):
+    if by_group is None or target.joint.missing != target.joint.effects:
         raise NotApplicable(
             "weights can be combined with imputed values only where each row has one weight and "
             "the model has no other random effects. Repeat the rows instead."

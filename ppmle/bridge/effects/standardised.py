@@ -14,30 +14,21 @@ from pytensor.graph.replace import clone_replace
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
+from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.roles import prior_name
-
-# Each family (None for the normal), and the transform on whose scale a variable belongs to it.
-_FAMILIES = {
-    "Normal": (None, None),
-    "LogNormal": (None, "log"),
-    "LogitNormal": (None, "logodds"),
-    "Logistic": (pm.Logistic, None),
-    "Cauchy": (pm.Cauchy, None),
-    "Gumbel": (pm.Gumbel, None),
-    "StudentT": (pm.StudentT, None),
-}
+from ppmle.bridge.model.roles import Roles
 
 
 class Standardised:
     """In its graphs, each effect's input stands for the standardised effect where there is one."""
 
-    def __init__(self, graphs: Graphs, effects: Sequence[Variable]) -> None:
+    def __init__(self, graphs: Graphs, roles: Roles) -> None:
         self._replacements: dict[Variable, Variable] = {}
         self.log_densities: dict[Variable, Variable] = {}  # of the inputs, Jacobian included
-        for rv in effects:
-            if (form := _standard_form(graphs, rv)) is None:
-                self.log_densities[rv] = self.rewrite([_unconstrained_density(graphs, rv)])[0]
+        for rv in roles.random:
+            flat = rv in roles.flat
+            if flat or (form := _standard_form(graphs, rv)) is None:
+                self.log_densities[rv] = self.rewrite([_unconstrained_density(graphs, rv, flat)])[0]
                 continue
             z, value, log_density = form
             value, log_density = clone_replace(
@@ -57,26 +48,22 @@ class Standardised:
 
 def _standard_form(graphs: Graphs, rv: Variable) -> tuple[Variable, Variable, Variable] | None:
     """A new input, the effect's unconstrained value in terms of it, and its log-density."""
-    name, op, z = prior_name(rv), rv.owner.op, graphs.inputs[rv].type()
-    transform = getattr(graphs.transforms[rv], "name", None)
+    z, transform = graphs.inputs[rv].type(), getattr(graphs.transforms[rv], "name", None)
     if not isinstance(rv.type, pt.TensorType):
         return _labelled_form(graphs, rv, z) if transform is None else None
-    if name in _FAMILIES and transform == _FAMILIES[name][1]:
-        family = _FAMILIES[name][0]
-        *shapes, location, scale = graphs.declared(op.dist_params(rv.owner))
-        return (
-            z,
-            location + scale * z,
-            _positive(pm.logp(family.dist(*shapes), z) if family else _normal(z), scale),
-        )
+    if (family := families.location_scale(rv)) and transform == family.transform:
+        *shapes, location, scale = graphs.declared(families.parameters(rv))
+        plain = family.standard is pm.Normal
+        standard = _normal(z) if plain else pm.logp(family.standard.dist(*shapes), z)
+        return z, location + scale * z, _positive(standard, scale)
     normal = _normal(z)
-    if name == "ZeroSumNormal" and transform == "zerosum":  # the transform keeps lengths
-        (scale,) = graphs.declared(op.dist_params(rv.owner)[:1])
-        return z, scale * z, _positive(normal, scale)
-    if name in ("RandomWalk", "AR") and transform is None and rv.ndim == 1:
+    if (scale := families.zero_sum_scale(rv)) is not None and transform == "zerosum":
+        (scale,) = graphs.declared([scale])
+        return z, scale * z, _positive(normal, scale)  # the transform keeps lengths
+    if (families.walk(rv) or families.autoregression(rv)) and transform is None and rv.ndim == 1:
         return _series_form(graphs, rv, z)
-    if name == "MultivariateNormal" and transform is None:
-        location, covariance = graphs.declared(op.dist_params(rv.owner))
+    if (moments := families.multivariate_normal(rv)) and transform is None:
+        location, covariance = graphs.declared(moments)
         root = _root(covariance)
         if all(root.type.broadcastable[:-2]):
             return z, location + z @ root[(0,) * (root.ndim - 2)].T, normal
@@ -88,15 +75,15 @@ def _series_form(
     graphs: Graphs, rv: Variable, z: Variable
 ) -> tuple[Variable, Variable, Variable] | None:
     """The same for a series with normal steps. Its first values stay as they are."""
-    if prior_name(rv) == "AR":
-        order, first = rv.owner.op.ar_order, rv.owner.inputs[2]
-        rho, scale = graphs.declared(rv.owner.inputs[:2])
-        drift, rho = (rho[0], rho[1:]) if rv.owner.op.constant_term else (0.0, rho)
+    if series := families.autoregression(rv):
+        order, first = series.order, series.first
+        rho, scale = graphs.declared([series.rho, series.scale])
+        drift = 0.0 if series.drift is None else graphs.declared([series.drift])[0]
     else:
         order, rho, (first, step) = 1, None, rv.owner.inputs[:2]
-        if prior_name(step) != "Normal":
+        if not families.is_normal(step):
             return None
-        drift, scale = graphs.declared(step.owner.op.dist_params(step.owner))
+        drift, scale = graphs.declared(families.parameters(step))
     value = pt.concatenate([z[:order], drift + scale * z[order:]])
     if rho is None:
         value = value.cumsum()
@@ -113,7 +100,7 @@ def _labelled_form(
     graphs: Graphs, rv: Variable, z: Variable
 ) -> tuple[Variable, Variable, Variable] | None:
     """The same for a normal variable of `pymc.dims`, whose parameters broadcast by name."""
-    if getattr(getattr(rv.owner.op, "core_op", None), "name", None) != "normal":
+    if not families.is_normal(rv):
         return None
     dims = rv.type.dims
     aligned = [
@@ -149,8 +136,8 @@ def _root(covariance: Variable) -> Variable:
     return pt.linalg.cholesky(covariance)
 
 
-def _unconstrained_density(graphs: Graphs, rv: Variable) -> Variable:
-    log_density = graphs.log_densities[rv]
+def _unconstrained_density(graphs: Graphs, rv: Variable, flat: bool) -> Variable:
+    log_density = pt.zeros(graphs.log_densities[rv].shape) if flat else graphs.log_densities[rv]
     if graphs.transforms[rv] is None:
         return log_density
     value = graphs.values[rv].type.filter_variable(graphs.inputs[rv])

@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.math import Sum
 
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.quantities import Readout, declared_expressions
 from ppmle.bridge.density.target import Target, Term, data_terms, parameter_space, supports
 from ppmle.bridge.effects.kernel import StagedKernel
+from ppmle.bridge.effects.kinks import has_kink
 from ppmle.bridge.effects.standardised import Standardised
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.sparsity import unsummed
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.roles import Roles, parents, prior_name
+from ppmle.bridge.model.roles import Roles
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
 from ppmle.naming import listed
@@ -28,8 +30,6 @@ from ppmle.numerics.compilation import (
 )
 from ppmle.numerics.latent.laplace import Mode, blank_mode, find_mode, integrate
 from ppmle.numerics.latent.sparsity import Layout
-
-_KINKED = ("Laplace", "AsymmetricLaplace", "Triangular")
 
 
 class Arrangement(NamedTuple):
@@ -54,20 +54,38 @@ class JointTarget(Target):
     """The density of the data and the effects together. Its point is the parameters, then those."""
 
     def __init__(self, graphs: Graphs, roles: Roles) -> None:
-        _check_smooth(graphs, roles)
         self.effects, self.hyperparameters = roles.random, roles.hyperparameters
-        self.standardised = Standardised(graphs, roles.random)
+        self.missing = roles.missing
+        self.standardised = Standardised(graphs, roles)
         data = data_terms(graphs, roles.likelihood_potentials)
-        rewritten = self.standardised.rewrite([_unsummed(term.graph) for term in data])
+        rewritten = self.standardised.rewrite([unsummed(term.graph) for term in data])
         terms = [term._replace(graph=x) for term, x in zip(data, rewritten, strict=True)]
         terms += [Term(rv.name, "prior", x) for rv, x in self.standardised.log_densities.items()]
         self.data_terms, self.integrands = len(data), len(terms)
         space = Space(graphs, roles.parameters + roles.random)
-        super().__init__(space, terms + supports(graphs, roles), roles.ledger)
+        super().__init__(space, terms + supports(graphs, roles), roles.ledger, roles.cautions)
         self.outcomes = self._outcomes()
+        self._refuse_kinks()
+        self.marginal: Callable[[int], MarginalTarget] = cache(partial(MarginalTarget, self))
 
     def serves(self, leaves: Sequence[np.ndarray]) -> bool:
         return super().serves(leaves) and self.outcomes.readout.program.is_current()
+
+    def _refuse_kinks(self) -> None:
+        graphs = self.graphs
+        values = {graphs.inputs[rv]: x + 0.01 for rv, x in graphs.initial_point({}).items()}
+        values |= zip(
+            graphs.responses.values(), evaluate([*graphs.observations.values()]), strict=True
+        )
+        effects = {graphs.inputs[rv]: values.pop(graphs.inputs[rv]) for rv in self.effects}
+        for term in self.terms[: self.integrands]:
+            if has_kink(term.graph, effects, values):
+                raise NotApplicable(
+                    f"The density of {term.name!r} has a kink, as abs, maximum and pm.Laplace give "
+                    "it, so the random effects cannot be integrated out by Laplace's method, which "
+                    "needs curvature. Use a smooth one, such as pm.StudentT or pm.Logistic, or "
+                    "ppmle.sample."
+                )
 
     def _outcomes(self) -> Outcomes:
         declared, sources = declared_expressions(self.space), {}
@@ -86,12 +104,9 @@ class MarginalTarget(Target):
     """One term, with an entry for each independent group, and then any walls of dropped priors."""
 
     def __init__(self, joint: JointTarget, nodes: int) -> None:
-        self.joint, self.nodes, self.graphs, self.program = (
-            joint,
-            nodes,
-            joint.graphs,
-            joint.program,
-        )
+        # The base's own __init__ would trace the terms again, and these are the joint density's.
+        self.joint, self.nodes = joint, nodes
+        self.graphs, self.program, self.cautions = joint.graphs, joint.program, joint.cautions
         variables = [rv for rv in joint.space.variables if rv not in joint.effects]
         self.space, self.ledger = parameter_space(joint.graphs, variables), joint.ledger
         data = joint.terms[: joint.data_terms]
@@ -191,25 +206,3 @@ class MarginalTarget(Target):
 
     def _at_origin(self, point: Any, data: Data) -> jax.Array:
         return jnp.concatenate([point, self.unpack(data)[1].origin])
-
-
-def _unsummed(graph: Variable) -> Variable:
-    """A Potential that adds up its observations still has them, one step back."""
-    while graph.owner and not graph.ndim and isinstance(graph.owner.op, Sum):
-        graph = graph.owner.inputs[0]
-    return graph
-
-
-def _check_smooth(graphs: Graphs, roles: Roles) -> None:
-    variables: Sequence[Variable] = [*roles.random, *graphs.responses]
-    for rv in variables:
-        if prior_name(rv) in _KINKED and (rv in roles.random or _follows(graphs, rv, roles)):
-            raise NotApplicable(
-                f"The {prior_name(rv)} distribution of {rv.name!r} has a kink, so the random "
-                "effects cannot be integrated out by Laplace's method, which needs curvature. Use "
-                "a smooth distribution, such as pm.StudentT or pm.Logistic, or ppmle.sample."
-            )
-
-
-def _follows(graphs: Graphs, rv: Variable, roles: Roles) -> bool:
-    return not parents(graphs.model, rv).isdisjoint(roles.random)

@@ -18,7 +18,7 @@ from pytensor.tensor.basic import Alloc, ExtractDiag, Join, MakeVector, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, Repeat
-from pytensor.tensor.math import Dot
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import (
@@ -69,6 +69,13 @@ def incidence(
         sparse.csr_array((np.size(x.value), width), dtype=bool) if x.ties is None else x.ties
         for x in _propagate(outputs, known)
     ]
+
+
+def unsummed(graph: Variable) -> Variable:
+    """A Potential that adds up its observations still has them, one step back."""
+    while graph.owner and not graph.ndim and isinstance(graph.owner.op, Sum):
+        graph = graph.owner.inputs[0]
+    return graph
 
 
 def _propagate(outputs: Sequence[Variable], known: dict[Variable, _Entries]) -> list[_Entries]:

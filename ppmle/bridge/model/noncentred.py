@@ -23,35 +23,29 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
+from ppmle.bridge.model.families import is_symmetric
 from ppmle.bridge.model.graphs import Graphs
 
 _LINEAR = (*REARRANGING, *UNCHANGING, CumOp, Sum, Dot, scalar.Mul, scalar.Neg, scalar.Identity)
 _POSITIVE = (scalar.Exp, scalar.Softplus, scalar.Abs, scalar.Sqr, scalar.Pow, scalar.Sigmoid)
-_CENTRED = {"Normal", "ZeroSumNormal", "StudentT", "Logistic", "Laplace", "Cauchy", "ICAR"}
-_CENTRED |= {"MultivariateNormal", "RandomWalk", "AR"}
 _MOST_COORDINATES = 64  # a larger array of scales is tried as a whole
 _STEP = 1e-5
 
 
 def noncentred_effects(
-    graphs: Graphs, families: dict[Variable, str], data_terms: Sequence[Variable]
+    graphs: Graphs, candidates: Sequence[Variable], data_terms: Sequence[Variable]
 ) -> dict[Variable, list[str]]:
-    """Each non-centred effect, with the names of its scales.
-
-    `families` has the distribution's name for each free variable that might be one.
-    """
+    """Each of the `candidates` that is a non-centred effect, with the names of its scales."""
     model = graphs.model
-    arrays = [rv for rv, name in families.items() if name in _CENTRED and rv.ndim]
+    arrays = [rv for rv in candidates if is_symmetric(rv) and rv.ndim]
     if not arrays or len(model.free_RVs) < 2:
         return {}
     # An effect may also enter through the distribution of another.
     carriers = [rv for rv in model.free_RVs if not set(arrays).isdisjoint(_inputs(model, rv))]
-    roots = graphs.declared([x for term in [*data_terms, *carriers] for x in _arrays(model, term)])
-    users: dict[Variable, list[Apply]] = defaultdict(list)
-    for node in toposort(roots):
-        for variable in node.inputs:
-            users[variable].append(node)
-
+    roots = graphs.declared(
+        [x for term in [*data_terms, *carriers] for x in distribution_arrays(model, term)]
+    )
+    users = _users(roots)
     centres = graphs.initial_point(dict.fromkeys(arrays, "support_point"))
     start = {graphs.inputs[rv]: x for rv, x in centres.items()}
     scales = {}
@@ -72,16 +66,33 @@ def noncentred_effects(
     }
 
 
+def multipliers(z: Variable, roots: Sequence[Variable]) -> set[Variable]:
+    """All that multiplies an array, or a sum that it is part of, on its way to the roots."""
+    return set(_factors(z, z, _users(roots), None))
+
+
+def _users(roots: Sequence[Variable]) -> dict[Variable, list[Apply]]:
+    users: dict[Variable, list[Apply]] = defaultdict(list)
+    for node in toposort(roots):
+        for variable in node.inputs:
+            users[variable].append(node)
+    return users
+
+
 def _factors(
-    z: Variable, variable: Variable, users: dict[Variable, list[Apply]], free: set[Variable]
+    z: Variable, variable: Variable, users: dict[Variable, list[Apply]], free: set[Variable] | None
 ) -> Iterator[Variable]:
-    """Follow the array through linear steps, and yield each free thing that multiplies it."""
+    """Follow the array through linear steps, and yield each thing that multiplies it.
+
+    Given the `free` inputs, it is not followed into a sum with other effects.
+    """
     for node in users[variable]:
         op = _core(node)
         divided = isinstance(op, scalar.TrueDiv) and node.inputs[0] is variable
         if divided or isinstance(op, scalar.Mul | Dot):
             yield from (x for x in node.inputs if x is not variable)
-        own = isinstance(op, scalar.Add | scalar.Sub) and _is_one_effect(z, node, free)
+        added = isinstance(op, scalar.Add | scalar.Sub)
+        own = added and (free is None or _is_one_effect(z, node, free))
         if (divided or own or isinstance(op, _LINEAR)) and _is_smooth(node.outputs[0]):
             yield from _factors(z, node.outputs[0], users, free)
 
@@ -182,7 +193,7 @@ def _slope(
         return (ahead - behind) / (2 * _STEP)
 
 
-def _arrays(model: pm.Model, term: Variable) -> list[Variable]:
+def distribution_arrays(model: pm.Model, term: Variable) -> list[Variable]:
     """The parameters of a variable's distribution and of those inside it, or a Potential itself."""
     if term not in model.basic_RVs:
         return [term]

@@ -1,14 +1,18 @@
 """What "flat priors" makes of each variable and Potential of a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from ppmle.bridge.model.cutpoints import cutpoints
+from ppmle.bridge.model.families import prior_name
+from ppmle.bridge.model.filled_cells import Filling, fillings
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import noncentred_effects
+from ppmle.bridge.model.traits import incidental_parameters
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
 
@@ -23,9 +27,12 @@ class Roles:
     random: tuple[Variable, ...]
     detached: tuple[Variable, ...]
     hyperparameters: tuple[Variable, ...]  # parameters that only set how the effects vary
+    missing: tuple[Variable, ...]  # the random effects that stand for missing data
+    flat: tuple[Variable, ...]  # those of them whose density comes from a Potential alone
     likelihood_potentials: tuple[Variable, ...]
     prior_potentials: tuple[Variable, ...]
     ledger: tuple[str, ...]
+    cautions: tuple[str, ...]  # on parameters that may have been meant as random effects
 
 
 def check_declarations(
@@ -66,25 +73,22 @@ def settle_roles(
     likelihood, prior = _split_potentials(model, potentials)
     detached = detached_variables(model)
     free = [rv for rv in model.free_RVs if rv not in detached]
-    for rv in free:
-        if not rv.dtype.startswith("float"):
-            raise NotApplicable(
-                f"{rv.name!r} is a discrete unobserved variable, and a likelihood cannot be "
-                "maximised over one. Sum it out, with pm.Mixture or a zero-inflated distribution, "
-                "or fit once for each of its values. ppmle.sample takes the model as it is."
-            )
-    reasons, hyperparameters = _random_effects(graphs, free, model.observed_RVs + likelihood)
-    if random is not None:
-        reasons = {model[name]: "it was named in random=" for name in random}
-    parameters = tuple(rv for rv in free if rv not in reasons)
+    _refuse_discrete(free)
+    data_terms = model.observed_RVs + likelihood
+    filled = fillings(graphs, data_terms)
+    reasons, hyperparameters = _random_effects(graphs, free, data_terms, filled)
+    if random is None:
+        cautions = _doubts(graphs, free, data_terms, reasons, filled)
+    else:
+        reasons, cautions = {model[name]: "it was named in random=" for name in random}, []
     effects = tuple(rv for rv in free if rv in reasons)
-    if random is not None:
-        # Hyperparameters of effects that are no longer pooled have left the likelihood.
-        reached = _reaching(model, [*model.observed_RVs, *likelihood, *effects])
-        used = set(ancestors(model.observed_RVs + likelihood))
-        unpooled = tuple(rv for rv in parameters if rv in used and rv not in reached)
-        parameters = tuple(rv for rv in parameters if rv not in unpooled)
-        detached += unpooled
+    missing = tuple(rv for rv in effects if rv in filled or is_imputed(model, rv))
+    flat = tuple(rv for rv in missing if rv in filled and filled[rv].scored)
+    # The hyperparameters of a dropped prior have left the likelihood with it.
+    reached = _reaching(model, [*data_terms, *(rv for rv in effects if rv not in flat)])
+    used = set(ancestors(data_terms))
+    dropped = tuple(rv for rv in free if rv not in reasons and rv in used and rv not in reached)
+    parameters = tuple(rv for rv in free if rv not in reasons and rv not in dropped)
     if not parameters:
         raise NotApplicable(
             "The model has no free parameter to estimate. Give at least one unknown a prior, "
@@ -93,18 +97,25 @@ def settle_roles(
     ledger = [
         f"Priors dropped, supports kept: {listed(_with_prior(rv) for rv in parameters)}.",
         *(f"{rv.name} is a random effect, integrated out: {reasons[rv]}." for rv in effects),
-        *(_why_detached(model, rv) for rv in detached),
+        *(
+            f"The prior of {rv.name} is dropped, since a Potential gives its density."
+            for rv in flat
+        ),
+        *(_why_detached(model, rv) for rv in detached + dropped),
         *(f"The Potential {p.name} is part of the likelihood." for p in likelihood),
         *(f"The Potential {p.name} is a prior: dropped, but for any bound it sets." for p in prior),
     ]
     return Roles(
         parameters=parameters,
         random=effects,
-        detached=detached,
+        detached=detached + dropped,
         hyperparameters=tuple(rv for rv in parameters if rv.name in hyperparameters),
+        missing=missing,
+        flat=flat,
         likelihood_potentials=tuple(likelihood),
         prior_potentials=tuple(prior),
         ledger=tuple(ledger),
+        cautions=tuple(cautions),
     )
 
 
@@ -120,15 +131,14 @@ def is_imputed(model: pm.Model, rv: Variable) -> bool:
     return stem != rv.name and f"{stem}_observed" in model.named_vars
 
 
-def prior_name(rv: Variable) -> str:
-    """The distribution's name as PyMC prints it."""
-    name = getattr(rv.owner.op, "_print_name", (type(rv.owner.op).__name__,))[0]
-    return readable(str(name)).lstrip("_").removesuffix("RV")
-
-
-def readable(printed: str) -> str:
-    """PyMC's text, with the public name of the one distribution that it prints by a private one."""
-    return printed.replace("_lkjcholeskycov", "LKJCholeskyCov")
+def _refuse_discrete(free: Sequence[Variable]) -> None:
+    for rv in free:
+        if not rv.dtype.startswith("float"):
+            raise NotApplicable(
+                f"{rv.name!r} is a discrete unobserved variable, and a likelihood cannot be "
+                "maximised over one. Sum it out, with pm.Mixture or a zero-inflated distribution, "
+                "or fit once for each of its values. ppmle.sample takes the model as it is."
+            )
 
 
 def _with_prior(rv: Variable) -> str:
@@ -179,21 +189,67 @@ def _split_potentials(
 
 
 def _random_effects(
-    graphs: Graphs, free: list[Variable], data_terms: list[Variable]
+    graphs: Graphs,
+    free: list[Variable],
+    data_terms: list[Variable],
+    filled: Mapping[Variable, Filling],
 ) -> tuple[dict[Variable, str], set[str]]:
     """Why each is a random effect, and the names of all their hyperparameters."""
-    model = graphs.model
-    direct, used = _reaching(model, data_terms), set(ancestors(data_terms))
+    model, thresholds = graphs.model, cutpoints(graphs)
+    direct, used = _reaching(model, data_terms), set(ancestors(data_terms, blockers=thresholds))
     reasons, everyone = {}, set[str]()
-    for rv in free:
+    candidates = [rv for rv in free if rv not in thresholds]
+    for rv in candidates:
         hyperparameters = [p.name for p in free if p in parents(model, rv) and p not in direct]
         if is_imputed(model, rv):
             reasons[rv] = "it stands for missing values that the observed data depend on"
+        elif rv in filled and filled[rv].marked:
+            reasons[rv] = "it fills in cells of the data that are missing"
         elif hyperparameters and rv in used:
             reasons[rv] = f"its distribution depends on {listed(hyperparameters)}"
             everyone.update(hyperparameters)
-    families = {rv: prior_name(rv) for rv in free if rv not in reasons}
-    for rv, scales in noncentred_effects(graphs, families, data_terms).items():
+    candidates = [rv for rv in candidates if rv not in reasons]
+    for rv, scales in noncentred_effects(graphs, candidates, data_terms).items():
         reasons[rv] = f"it is the standardised part of effects scaled by {listed(scales)}"
         everyone.update(scales)
     return reasons, everyone
+
+
+def _doubts(
+    graphs: Graphs,
+    free: list[Variable],
+    data_terms: list[Variable],
+    effects: Collection[Variable],
+    filled: Mapping[Variable, Filling],
+) -> list[str]:
+    """Cautions on parameters that may be random effects. Asks where neither reading is likelier."""
+
+    def line(*more: Variable) -> str:
+        names = [rv.name for rv in free if rv in effects or rv in more]
+        return f"ppmle.prepare(model, random={names!r})"
+
+    cells = [rv for rv in free if rv in filled and rv not in effects]
+    others = [rv for rv in free if rv not in effects and rv not in filled]
+    incidental = incidental_parameters(graphs, others, data_terms)
+    if traits := [rv for rv in incidental if incidental[rv].trait]:
+        raise NotApplicable(
+            f"{listed(repr(rv.name) for rv in traits)} could be a latent trait or fixed effects: "
+            f"it has entries for each of {incidental[traits[0]].units:,} units, and a distribution "
+            "of fixed scale. Say which. To integrate it out, as item-response and factor models "
+            f"do: {line(*traits)}. To maximise over it, which biases the other estimates when "
+            f"each unit has few observations: {line()}"
+        )
+    return [
+        *(
+            f"{rv.name} is put among the cells of a data array, and was maximised over. If it "
+            "stands for missing values, that biases the other estimates: mark those cells with "
+            f"NaN, or integrate it out with {line(*cells)}."
+            for rv in cells
+        ),
+        *(
+            f"{rv.name} was maximised over, as fixed effects of {found.units:,} units. With few "
+            "observations in each, that biases the other estimates. If its prior describes a "
+            f"population, integrate it out with {line(rv)}."
+            for rv, found in incidental.items()
+        ),
+    ]

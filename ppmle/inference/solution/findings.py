@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.model.roles import prior_name
+from ppmle.bridge.model.families import prior_name
 from ppmle.formatting import format_number
 from ppmle.inference.solution.estimates import Estimates, estimates_at
 from ppmle.inference.solution.status import State
@@ -19,6 +19,7 @@ def describe(density: Density, search: Search, reading: Estimates, what: str) ->
     return (
         *_irregularities(density, search.best, reading, what),
         *_rivals(density, search, reading, what),
+        *density.target.cautions,
         *density.cautions(search.best.point[0]),
     )
 

@@ -45,7 +45,7 @@ def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
     """`ties` is entries by variables. `sizes` cuts the variables into candidates for borders."""
     ties = sparse.csr_array(ties.sorted_indices())
     ties.eliminate_zeros()
-    part = _components(ties, np.ones(ties.shape[1], bool))
+    part = components(ties)
     lone, parts = np.diff(ties.indptr) == 0, int(part.max()) + 1
     entry_part = np.where(lone, parts, part[np.append(ties.indices, 0)[ties.indptr[:-1]]])
 
@@ -91,9 +91,8 @@ def restricted(layout: Layout, chosen: Flags, entries: Indices, parts: int, bloc
     )
 
 
-def _components(ties: sparse.csr_array, among: Flags) -> Indices:
-    """Labels of the variables `among`, alike where a chain of shared entries joins them."""
-    ties = ties if among.all() else ties[:, np.flatnonzero(among)]
+def components(ties: sparse.csr_array) -> Indices:
+    """Labels of the variables, alike where a chain of shared entries joins them."""
     counts = np.diff(ties.indptr)
     leaders = ties.indices[np.repeat(ties.indptr[:-1], counts)]
     links = np.ones(leaders.size, bool), (leaders, ties.indices)
@@ -112,7 +111,7 @@ def _cheapest_split(
         inner = np.isin(owner, owners)
         if not inner.any():
             return np.inf, inner, part[inner]
-        block = _components(ties, inner)
+        block = components(ties[:, np.flatnonzero(inner)])
         width, border = np.bincount(block).max(), np.bincount(part[~inner]).max(initial=0)
         dense = (block.max() + 1.0) * width * (width + border) ** 2 + part.max() * border**3
         return (width + border) * ties.shape[0] + (dense + border**3) / 10, inner, block

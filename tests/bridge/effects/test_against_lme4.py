@@ -138,8 +138,12 @@ def test_adaptive_quadrature_and_the_finding_that_asks_for_it():
     assert "25 nodes" in fit.ledger[-1]
 
     pm.set_data({"data": (DATA["nested"] > 0.3).to_numpy(int)}, model=model)  # a larger group sd
-    fit, rough = ppmle.fit_mle(fine), ppmle.fit_mle(model)
+    with pytest.warns(ppmle.FitWarning, match="integrates the random effects poorly"):
+        rough = ppmle.fit_mle(ppmle.prepare(model, quadrature=1))
+    fit, default = ppmle.fit_mle(fine), ppmle.fit_mle(model)
     shift = float((fit.estimate["sd_w"] - rough.estimate["sd_w"]) / rough.se()["sd_w"])
     (finding,) = rough.findings
     assert "move sd_w up" in finding and "quadrature=25" in finding
     assert np.isclose(float(finding.split("about ")[1].split()[0]), shift, rtol=0.2)
+    assert_allclose(default.estimate["sd_w"], fit.estimate["sd_w"], rtol=2e-3)
+    assert default.findings == () and "since Laplace's method was found poor" in default.ledger[-1]
