@@ -89,9 +89,16 @@ def test_the_sure_path_and_its_minimum_match_a_brute_force_search(se):
 
 
 def test_very_sparse_data_get_the_universal_threshold():
-    result = s.soft_threshold(np.random.default_rng(2).normal(size=500), 1.0)
-    assert result.tuning["threshold"] == pytest.approx(np.sqrt(2 * np.log(500)))
+    result = s.soft_threshold(np.random.default_rng(2).normal(size=2000), 1.0)
+    assert result.tuning["threshold"] == pytest.approx(np.sqrt(2 * np.log(2000)))
     assert "sparse" in result.findings[0]
+
+
+@pytest.mark.parametrize("p", [18, 50, 100])
+def test_a_few_dense_means_are_not_taken_for_sparse_ones(p):
+    """The universal threshold has about 1.5 times the MLE's risk here."""
+    found = s.risk(s.soft_threshold, np.full(p, 1.25), 1.0, reps=150, random_seed=0)
+    assert found.value < found.mle_risk + 2 * found.mcse
 
 
 @pytest.mark.parametrize(

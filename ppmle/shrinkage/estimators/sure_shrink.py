@@ -12,6 +12,10 @@ from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
 if TYPE_CHECKING:
     import pandas as pd
 
+# The guard takes means with mean(z^2) - 1 <= log2(p)^1.5 / sqrt(p) for sparse, and zeroes most of
+# them at a risk of up to that many times the MLE's. From here on, that figure is below 1.
+_FEWEST_FOR_GUARD = 1000
+
 
 def universal_threshold(p: int) -> float:
     return float(np.sqrt(2 * np.log(p)))
@@ -28,7 +32,7 @@ def sure_shrink(problem: Problem, loss: Loss, seed: Any) -> tuple[float, bool, f
     guard, universal = p + np.sqrt(p) * np.log2(p) ** 1.5, universal_threshold(p)
     # A kernel stands in for the density of |z|^2 at the guard, at a third of its sd there.
     width = np.sqrt(4 * guard - 2 * p) / 3
-    distance = (z @ z - guard) / width
+    distance = (z @ z - guard) / width if p >= _FEWEST_FOR_GUARD else np.inf
     if distance < -6:
         return universal, True, 0.0
     best, optimism = float(_least_sure(z[None], weights, noise.equal)[0]), 0.0
