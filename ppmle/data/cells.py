@@ -211,11 +211,11 @@ def _as_stored(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind == "f":
         return cells.astype("float64")
     if cells.dtype.kind in "biu":
-        if cells.notna().all() and cells.max() < 2**63:
+        if cells.notna().all() and (cells.dtype.kind != "u" or (cells < 2**63).all()):
             return cells.astype("int64")
         # Floats hold a gap as NaN, which models expect, but long identifiers would run together.
         floats = cells.astype("float64")
-        return cells if floats.abs().max() >= _EXACT_INTEGERS else floats
+        return cells if (floats.abs() >= _EXACT_INTEGERS).any() else floats
     # A spreadsheet's column may mix words with numbers. Parquet's bytes and lists are no labels.
     worded = cells.dtype == object and any(isinstance(cell, str) for cell in cells)
     return _as_text(cells) if kind == "string" or worded else cells

@@ -1,11 +1,13 @@
 """Tables as CSV, Markdown and LaTeX, and figures as PNG, SVG and PDF. Labels stay text."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 
 from ppmle.errors import OutputError
 from ppmle.files import atomic_write, check_writable, write_text
@@ -30,6 +32,20 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
     }
+)
+# What pylatexenc writes without the help of a package: Latin, Greek, indices and common signs.
+_PORTABLE = re.compile(
+    r"[\xa0-\u0148\u014a-\u017f\u0386-\u038f\u0391-\u03ce\u2012-\u2015\u2070-\u209c\u03d1\u03d5\u03f5]"
+    r"|[\u2018-\u2022\u2026\u2212\u2113\u223c€™←↑→↓↔∂∇∈∑√∞≈≠≡≤≥]"
+)
+_NEEDS_T1 = re.compile(
+    r"\\(k|dh|th|dj|ng|guil\w+|quote\w+base)\b|[\u01eb\u02db\u2039\u203a]", re.IGNORECASE
+)
+_MATH_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0305": "bar"}
+_OTHER_SCRIPTS = (
+    "% Other scripts need XeLaTeX, LuaLaTeX or their font encoding. Without, they show as [U+...].",
+    r"\providecommand{\unicodechar}[2]{\ifdefined\Umathcode#1\else"
+    r"\ifcsname u8:\detokenize{#1}\endcsname#1\else{[}U+#2{]}\fi\fi}%",
 )
 
 
@@ -83,18 +99,41 @@ def escape_markdown(text: str) -> str:
 
 
 def to_latex(frame: pd.DataFrame) -> str:
-    """A `tabular` that needs the booktabs package."""
+    """A `tabular` that needs the booktabs package, and compiles whatever its labels hold."""
     table = text_table(frame)
     header, *rows = [
         " & ".join(map(_latex_cell, row)) + r" \\" for row in [table.header, *table.rows]
     ]
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
     top = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
-    return "\n".join([*top, *rows, r"\bottomrule", r"\end{tabular}", ""])
+    lines = [*top, *rows, r"\bottomrule", r"\end{tabular}", ""]
+    preamble = _OTHER_SCRIPTS if any(r"\unicodechar" in line for line in lines) else ()
+    return "\n".join([*preamble, *lines])
 
 
 def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
-    """Write `frame` as .csv, .md or .tex, by the ending of `path`."""
+    r"""Write a table as CSV, Markdown or LaTeX. Its labels stay text in each.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        Such as a result's `summary()`.
+    path : str or Path
+        Ending in .csv, which keeps every digit, or .md or .tex, which round. A .tex file is a
+        `tabular` that needs the booktabs package.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from ppmle.report.exports import save_table
+    >>> path = save_table(pd.DataFrame({"estimate": [0.25]}, index=["β"]), "fit.tex")
+    >>> print(path.read_text().splitlines()[4])
+    \ensuremath{\beta} & 0.2500 \\
+    """
     path = check_writable(path, suffixes=TABLE_SUFFIXES)
     if path.suffix.lower() == ".csv":
         # Without the byte-order mark, Excel garbles every label that is not ASCII.
@@ -104,7 +143,27 @@ def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
 
 
 def save_figure(figure: "Figure", path: str | Path, *, dpi: int = 200) -> Path:
-    """Write `figure` as .png, .svg or .pdf, by the ending of `path`."""
+    """Write a figure, in fonts that can draw its labels.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+    path : str or Path
+        Ending in .png, .svg or .pdf.
+    dpi : int
+        Dots per inch, for .png.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> from ppmle.report.exports import save_figure
+    >>> save_figure(shrinkage.plot_rules(), "rules.svg").name
+    'rules.svg'
+    """
     from ppmle.report.drawing.fonts import settle_text
     from ppmle.report.drawing.theme import style
 
@@ -143,5 +202,23 @@ def _inert(cell: Any) -> Any:
 
 
 def _latex_cell(cell: str) -> str:
-    escaped = " ".join(cell.split()).translate(_LATEX)
-    return escaped.replace("-", "$-$") if _NUMERIC_CELL.fullmatch(cell) else escaped
+    escaped = unicodedata.normalize("NFC", " ".join(cell.split())).translate(_LATEX)
+    if _NUMERIC_CELL.fullmatch(cell):
+        return escaped.replace("-", "$-$")
+    escaped = re.sub(
+        rf"(\w)([{''.join(_MATH_ACCENTS)}])",
+        lambda found: rf"\ensuremath{{\{_MATH_ACCENTS[found[2]]}{{\mbox{{{found[1]}}}}}}}",
+        escaped,
+    )
+    return re.sub(r"[^ -~]", lambda found: _latex_character(found[0]), escaped)
+
+
+def _latex_character(character: str) -> str:
+    """A character that is not printable ASCII, in a form that pdfLaTeX accepts."""
+    if unicodedata.category(character) in ("Cc", "Cf"):
+        return ""
+    written = unicode_to_latex(character, unknown_char_warning=False)
+    if not (_PORTABLE.fullmatch(character) and written.isascii()):
+        written = rf"\unicodechar{{{character}}}{{{ord(character):04X}}}"
+    # LaTeX's default font encoding lacks the ogonek, eth, thorn and some quotation marks.
+    return rf"{{\fontencoding{{T1}}\selectfont{written}}}" if _NEEDS_T1.search(written) else written

@@ -267,6 +267,9 @@ def test_a_workbooks_whole_numbers_and_dates_are_as_shown(tmp_path):
     table = read_table(tmp_path / "a.xlsx", text=["2024"])
     assert table["2024"].tolist() == ["7", "8"]
     assert table["day"].dt.year.tolist() == [2001, 2002]
+    frame[["x", "day"]].head(0).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(DataError, match="no rows of data"):
+        read_table(tmp_path / "a.xlsx")
 
 
 def test_named_rows_from_r_stay_as_labels(read):

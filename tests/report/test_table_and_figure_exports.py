@@ -1,4 +1,7 @@
 import io
+import os
+import shutil
+import subprocess
 import warnings
 from xml.etree import ElementTree
 
@@ -43,6 +46,22 @@ def test_markdown_and_latex_escape_labels():
     ]
 
 
+@pytest.mark.skipif(not (shutil.which("pdflatex") or os.getenv("CI")), reason="needs pdflatex")
+def test_latex_compiles_whatever_the_labels(tmp_path):
+    blocks = [(1, 0x530), (0x1E00, 0x1F00), (0x2000, 0x2300), (0x1D6C2, 0x1D6DB)]
+    every = "".join(chr(code) for block in blocks for code in range(*block))
+    labels = [*LABELS, "β̂[Łódź]", "温度 ✅", *(every[i : i + 8] for i in range(0, len(every), 8))]
+    exports.save_table(pd.DataFrame({"σ² ≤ 5%": -1.5}, index=labels), tmp_path / "table.tex")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, [line for line in done.stdout.splitlines() if line[:1] == "!"]
+    header = r"\ensuremath{\sigma}{\texttwosuperior} \ensuremath{\leq} 5\%"
+    assert header in (tmp_path / "table.tex").read_text()
+
+
 def test_figure_labels_and_log_ticks_are_plain_text(tmp_path):
     assert svg_texts(exports.save_figure(overlays(), tmp_path / "a.svg")) >= set(LABELS)
     assert {"1,000", "0.2"} <= svg_texts(exports.save_figure(rates_and_cloud(), tmp_path / "b.svg"))
@@ -58,6 +77,7 @@ def test_a_finished_figure_stays_literal_outside_the_style():
     assert not any(label.get_parse_math() for label in axes.get_yticklabels())
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_arviz_labels_stay_literal_and_pyplot_lets_go(tmp_path):
     import arviz_plots
     from arviz_base import from_dict
@@ -89,6 +109,9 @@ def test_a_glyph_that_no_font_has_is_refused_not_boxed(tmp_path):
     with pytest.raises(OutputError, match=r"no installed font can draw.*\.svg"):
         exports.save_figure(overlays(["\U000e0fff"]), tmp_path / "a.png")
     assert list(tmp_path.iterdir()) == []
+    with warnings.catch_warnings(action="error"):
+        path = exports.save_figure(overlays(["\U000e0fff"]), tmp_path / "a.svg")
+    assert "\U000e0fff" in svg_texts(path)
 
 
 def test_the_style_does_not_leak_either_way():

@@ -12,6 +12,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogFormatterMathtext, LogLocator, NullLocator
 
 _BASE_FONT = "DejaVu Sans"  # comes with matplotlib
+_PLACEHOLDERS = "Last Resort High-Efficiency"  # so does this, a box for every character
 
 
 def settle_text(figure: Figure) -> str:
@@ -26,6 +27,8 @@ def settle_text(figure: Figure) -> str:
     texts = figure.findobj(Text)
     characters = {character for text in texts for character in text.get_text()}
     families, missing = _fonts_for(frozenset(characters - _glyphs_of_base_font()))
+    if missing:  # matplotlib would warn of each, though an SVG's reader may well have the font
+        families += (_PLACEHOLDERS,)
     for text in texts:
         text.set_parse_math(False)
         if families:
@@ -78,7 +81,6 @@ def _installed_fonts() -> list[tuple[str, str]]:
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
         with suppress(OSError, RuntimeError):
             manager.addfont(path)
-    # "Last Resort" has a placeholder box for every character.
     usable = {
         (font.name, font.fname)
         for font in manager.ttflist

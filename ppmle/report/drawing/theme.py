@@ -1,7 +1,6 @@
 """One colour and marker for each method, and the look of every figure."""
 
 import re
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -76,9 +75,7 @@ _RC: dict[str, Any] = {
 @contextmanager
 def style() -> Iterator[None]:
     """Draw inside this block, ArviZ plots too. The user's own settings return afterwards."""
-    with matplotlib.style.context(["default", _RC]), warnings.catch_warnings():
-        # Fonts for other scripts are chosen once a figure's labels are all known.
-        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+    with matplotlib.style.context(["default", _RC]):
         yield
 
 
