@@ -1,9 +1,13 @@
-"""Numbers as text with sensible digits, for pages and terminals alike."""
+"""Numbers, names and tables as text, for messages, pages and terminals alike."""
 
 import math
+import textwrap
+import unicodedata
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -11,6 +15,8 @@ if TYPE_CHECKING:
 MISSING = "n/a"
 _SE_DIGITS = 3
 _FLOAT_DIGITS = 15
+_TERMINAL_WIDTH = 88
+_MOST_LISTED = 30
 
 
 def format_number(value: float, *, digits: int = 4) -> str:
@@ -61,6 +67,11 @@ def format_percent(share: float, *, decimals: int = 1) -> str:
     if 1 - step < share < 1:
         return f">{1 - step:.{decimals}%}"
     return f"{share:.{decimals}%}"
+
+
+def format_level(ci_prob: float) -> str:
+    """An interval's probability, as in "95%" or "97.5%"."""
+    return f"{100 * ci_prob:g}%"
 
 
 def format_cell(value: Any) -> str:
@@ -136,3 +147,36 @@ def json_ready(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
+
+
+def listing(items: Iterable[object]) -> str:
+    """Names or row numbers for a message, cut short when there are many."""
+    shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
+    more = len(shown) - _MOST_LISTED
+    return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def aligned(rows: list[list[str]], left: list[bool] | None = None) -> str:
+    """Cells in columns. `left` says which are aligned left: by default, labels and notes."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    left = left or [name in ("", "note") for name in rows[0]]
+
+    def padded(cell: str, width: int, to_left: bool) -> str:
+        space = " " * (width - cell_len(cell))
+        return cell + space if to_left else space + cell
+
+    return "\n".join("  ".join(map(padded, row, widths, left)).rstrip() for row in rows)
+
+
+def wrapped(sentences: Iterable[str], bullet: str = "") -> str:
+    """A paragraph for each sentence, at a terminal's width."""
+    wrapper = textwrap.TextWrapper(
+        _TERMINAL_WIDTH, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(printable(sentence)) for sentence in sentences)
+
+
+def printable(text: str) -> str:
+    """Control characters in a label would move a terminal's cursor."""
+    return "".join(repr(x)[1:-1] if unicodedata.category(x) == "Cc" else x for x in text)

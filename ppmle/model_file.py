@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ppmle.errors import DataError, ModelError, PpmleError
+from ppmle.formatting import listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -355,7 +356,7 @@ def _where(path: Path, error: BaseException) -> str:
 
 def _data_fault(error: BaseException, data: "pd.DataFrame") -> str | None:
     """What in the table explains an error of NumPy's or pandas', if anything does."""
-    from ppmle.table import listing, locate, origin_of
+    from ppmle.table import locate, origin_of
 
     said = str(error)
     raised_by = traceback.extract_tb(error.__traceback__)[-1].filename

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ppmle.errors import DataError
+from ppmle.formatting import listing
 from ppmle.naming import listed
-
-_MOST_LISTED = 30
 
 
 class MissingColumnError(DataError, KeyError, AttributeError):
@@ -35,7 +34,7 @@ class Origin:
     withheld: tuple[str, ...] = ()  # columns taken out, to learn whether a model asks for them
 
 
-class Table(pd.DataFrame):
+class DataTable(pd.DataFrame):
     """A DataFrame whose columns are found whatever their letter case and spacing.
 
     A column of numbers with a stray word in it raises when it is asked for, and not before, so
@@ -46,8 +45,8 @@ class Table(pd.DataFrame):
     _origin = Origin()
 
     @property
-    def _constructor(self) -> type["Table"]:
-        return Table
+    def _constructor(self) -> type["DataTable"]:
+        return DataTable
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -76,14 +75,14 @@ class Table(pd.DataFrame):
         return found
 
 
-def as_table(frame: pd.DataFrame, *, origin: Origin | None = None) -> Table:
-    """A copy of `frame` as a `Table`, which the receiver is free to change."""
-    table = Table(frame.copy())
+def as_table(frame: pd.DataFrame, *, origin: Origin | None = None) -> DataTable:
+    """A copy of `frame` as a `DataTable`, which the receiver is free to change."""
+    table = DataTable(frame.copy())
     table._origin = origin or origin_of(frame)
     return table
 
 
-def withholding(frame: pd.DataFrame, columns: Iterable[str]) -> Table:
+def withholding(frame: pd.DataFrame, columns: Iterable[str]) -> DataTable:
     """`frame` without `columns`. A model that names one of them fails on it."""
     origin = replace(origin_of(frame), withheld=tuple(columns))
     return as_table(frame.drop(columns=list(origin.withheld)), origin=origin)
@@ -91,7 +90,7 @@ def withholding(frame: pd.DataFrame, columns: Iterable[str]) -> Table:
 
 def origin_of(frame: pd.DataFrame) -> Origin:
     """The file behind a table; its `.notes` say what was left out in reading."""
-    return frame._origin if isinstance(frame, Table) else Origin()
+    return frame._origin if isinstance(frame, DataTable) else Origin()
 
 
 def locate(frame: pd.DataFrame, position: int | np.integer) -> str:
@@ -130,17 +129,10 @@ def option(name: str, value: object, *, flag: str | None = None, typed: str | No
     return f"{name}={value!r} (--{flag}{argument})"
 
 
-def listing(items: Iterable[object]) -> str:
-    """Names or row numbers for a message, cut short when there are many."""
-    shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
-    more = len(shown) - _MOST_LISTED
-    return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def gap_counts(frame: pd.DataFrame) -> str:
     """The columns that have missing values, each with their number. Empty if none has."""
     counts = [f"{name!r} ({count:,})" for name, count in frame.isna().sum().items() if count]
-    return listed(counts, most=_MOST_LISTED) if counts else ""
+    return listed(counts, most=30) if counts else ""
 
 
 def _key(name: object) -> str:
@@ -207,7 +199,7 @@ def numbers(
     >>> numbers(pd.DataFrame({"Visits": [0, 3]}), "visits", at_least=0, whole=True)
     array([0., 3.])
     """
-    cells = (data if isinstance(data, Table) else Table(data))[name]
+    cells = (data if isinstance(data, DataTable) else DataTable(data))[name]
     values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     if cells.dtype.kind in "mM":
         values = np.full(len(cells), np.nan)

@@ -48,7 +48,7 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class FileOptions:
     """How to read a data file."""
 
     column: Annotated[list[str] | None, _data(help="Which column is which, as x=share.")] = None
@@ -88,7 +88,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(Reading):
+class Source(FileOptions):
     """Which model, on which data."""
 
     model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from ppmle.cli.options import DATA_FILE, CiProb, Exports, Json, Reading
+from ppmle.cli.options import DATA_FILE, CiProb, Exports, FileOptions, Json
 from ppmle.cli.outputs import destinations, printing, write
 from ppmle.errors import DataError, ModelError
+from ppmle.formatting import listing, wrapped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +56,7 @@ class TableExports(Exports):
 def run(
     context: Context,
     file: Annotated[Path, Argument(help=DATA_FILE)],
-    reading: Reading,
+    file_options: FileOptions,
     exports: TableExports,
     how: Shrinking,
     json: Json = False,
@@ -64,13 +65,12 @@ def run(
 
     The columns are estimate and se, and optionally name and truth.
     """
-    from ppmle.report.fit.text import wrapped
     from ppmle.report.shrinkage.page import SUFFIXES, shrinkage_page
     from ppmle.table import origin_of
 
     with printing(json) as printed:
         paths = destinations(exports, f"{file.stem}-shrinkage.html", [file], SUFFIXES)
-        table, columns = _read(file, reading, how)
+        table, columns = _read(file, file_options, how)
         found = _compared(table, columns, how)
         used = ", ".join(f"{column!r} as {role}" for role, column in columns.items())
         notes = [*origin_of(table).notes, f"Read {used}."]
@@ -88,18 +88,20 @@ def run(
         printed.finish(write(paths, exports, found.save, page))
 
 
-def _read(path: Path, reading: Reading, how: Shrinking) -> tuple["pd.DataFrame", dict[str, str]]:
+def _read(
+    path: Path, file_options: FileOptions, how: Shrinking
+) -> tuple["pd.DataFrame", dict[str, str]]:
     """The table, and the column that plays each role."""
     from ppmle.data.reader import DataWarning, complete_rows
 
     warnings.filterwarnings("ignore", category=DataWarning)  # the result repeats them as notes
     covariates = how.covariate or []
-    table = reading.read(path, also=covariates)
+    table = file_options.read(path, also=covariates)
     columns = {role: name for role in _ALIASES if (name := _column(table, role))}
     if "name" in columns and table.dtypes[columns["name"]].kind in "iuf":
-        table = reading.read(path, also=covariates, labels=[columns["name"]])
-    if reading.drop_missing:
-        used = table[[*columns.values(), *covariates]] if reading.keep is None else table
+        table = file_options.read(path, also=covariates, labels=[columns["name"]])
+    if file_options.drop_missing:
+        used = table[[*columns.values(), *covariates]] if file_options.keep is None else table
         table = complete_rows(table, used.columns)
     if how.se is not None and "se" in columns:
         raise ModelError(f"--se is for a file with no errors, and this has {columns['se']!r}.")
@@ -109,7 +111,7 @@ def _read(path: Path, reading: Reading, how: Shrinking) -> tuple["pd.DataFrame",
 
 
 def _column(table: "pd.DataFrame", role: str) -> str | None:
-    from ppmle.table import find_column, listing, origin_of
+    from ppmle.table import find_column, origin_of
 
     source = origin_of(table).name
     present = [role] if role in table else [x for x in _ALIASES[role] if x in table]

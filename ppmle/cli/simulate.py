@@ -10,6 +10,7 @@ from typer import Exit, Option
 from ppmle.cli.inputs import read_inputs
 from ppmle.cli.options import Exports, Fixed, Running, Source, Truth, values, whole_numbers
 from ppmle.cli.outputs import destinations, printing, write
+from ppmle.formatting import wrapped
 
 _INTERRUPTED = 130  # the shell's exit code for Ctrl-C
 
@@ -49,7 +50,6 @@ def run(
     }
     with printing(running.json) as printed:
         data, (file,) = read_inputs(source)
-        from ppmle.report.fit.text import wrapped
         from ppmle.report.page.text import table_text
         from ppmle.report.study.page import study_page, summary_table
         from ppmle.study.run import simulate
@@ -81,7 +81,6 @@ def run_high_dimensional(
     """Watch the theory fail in logistic regressions whose parameters grow in number with n."""
     paths = destinations(exports, "high_dimensional-study.html", [], [".html"])
     how = running.keywords()
-    from ppmle.report.fit.text import wrapped
     from ppmle.report.page.text import table_text
     from ppmle.report.study.dimension import dimension_page, dimension_table
     from ppmle.study.dimension import high_dimensional

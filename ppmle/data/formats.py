@@ -19,7 +19,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTyp
 from ppmle.data.cells import looks_numeric, tidy
 from ppmle.data.header import ROWS_SEARCHED
 from ppmle.errors import DataError
-from ppmle.table import listing, option
+from ppmle.formatting import listing
+from ppmle.table import option
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 50_000_000
@@ -37,7 +38,7 @@ class Grid(NamedTuple):
     separator: str | None = None
 
 
-def check_size(
+def check_limits(
     path: Path, *, size: int = 0, limit: int = 0, rows: int = 0, columns: int = 0
 ) -> None:
     """Refuse a file that is past a limit, from figures known before it is parsed."""
@@ -60,7 +61,7 @@ def read_delimited(
     text = _decode(path, encoding)
     separator = separator or _separator(text, decimal)
     widths = tuple(len(row) for row in _first_rows(text, separator))
-    check_size(path, rows=text.count("\n") + (not text.endswith("\n")), columns=max(widths))
+    check_limits(path, rows=text.count("\n") + (not text.endswith("\n")), columns=max(widths))
     cells = pd.read_csv(
         io.BytesIO(text.encode()),
         sep=separator,
@@ -155,7 +156,7 @@ def read_workbook(path: Path, *, sheet: str | None) -> Grid:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             unzipped = sum(member.file_size for member in archive.infolist())
-        check_size(path, size=unzipped, limit=MAX_EXCEL_BYTES)
+        check_limits(path, size=unzipped, limit=MAX_EXCEL_BYTES)
     with CalamineWorkbook.from_path(path) as book:
         sheets = {
             one.name: book.get_sheet_by_name(one.name, load_merged_cells=False)
@@ -163,7 +164,7 @@ def read_workbook(path: Path, *, sheet: str | None) -> Grid:
             if one.typ == SheetTypeEnum.WorkSheet
         }
     chosen, notes = _choose_sheet(path, sheets, sheet)
-    check_size(path, rows=sheets[chosen].total_height + 1, columns=sheets[chosen].total_width + 1)
+    check_limits(path, rows=sheets[chosen].total_height + 1, columns=sheets[chosen].total_width + 1)
     rows = sheets[chosen].to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     cells = pd.DataFrame([[_as_shown(cell) for cell in row] for row in rows], dtype=object)
     return Grid(_numbered(cells), notes)
@@ -207,7 +208,7 @@ def read_parquet(path: Path) -> Grid:
     from pyarrow import parquet
 
     about = parquet.read_metadata(path)
-    check_size(path, rows=about.num_rows, columns=about.num_columns)
+    check_limits(path, rows=about.num_rows, columns=about.num_columns)
     # With NumPy's types, a gap would turn whole numbers into floats and round the long ones.
     frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     levels = [name for name in frame.index.names if name is not None and name not in frame]
@@ -217,7 +218,7 @@ def read_parquet(path: Path) -> Grid:
 def read_stata(path: Path) -> Grid:
     """A .dta file's columns. Labelled values and dates are the numbers that Stata computes with."""
     frame = pd.read_stata(path, convert_categoricals=False, convert_dates=False)
-    check_size(path, rows=len(frame), columns=frame.shape[1])
+    check_limits(path, rows=len(frame), columns=frame.shape[1])
     return Grid(_numbered(frame))
 
 

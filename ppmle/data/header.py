@@ -8,7 +8,8 @@ import pandas as pd
 
 from ppmle.data.cells import MISSING, looks_numeric, tidy
 from ppmle.errors import DataError
-from ppmle.table import listing, option
+from ppmle.formatting import listing
+from ppmle.table import option
 
 ROWS_SEARCHED = 200
 

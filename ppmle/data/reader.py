@@ -12,7 +12,8 @@ import pandas as pd
 from ppmle.data import formats, header, summary_rows
 from ppmle.data.cells import stored_columns, typed_columns
 from ppmle.errors import DataError
-from ppmle.table import Origin, Table, as_table, find_column, gap_counts, listing, option, origin_of
+from ppmle.formatting import listing
+from ppmle.table import DataTable, Origin, as_table, find_column, gap_counts, option, origin_of
 
 _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ""), "CSV"),
@@ -41,7 +42,7 @@ def read_table(
     separator: str | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
-) -> Table:
+) -> DataTable:
     r"""Read a text, workbook, Parquet or Stata file.
 
     Parameters
@@ -122,7 +123,7 @@ def read_table(
     return complete_rows(table, table.columns) if drop_missing else table
 
 
-def complete_rows(table: Table, columns: Collection[str]) -> Table:
+def complete_rows(table: DataTable, columns: Collection[str]) -> DataTable:
     """The rows of a table just read that have a value in each of `columns`."""
     origin, counted = origin_of(table), table.loc[:, table.columns.isin(columns)]
     gaps = counted.isna().any(axis=1).to_numpy()
@@ -135,7 +136,7 @@ def complete_rows(table: Table, columns: Collection[str]) -> Table:
     return _noted(table[~gaps], replace(origin, rows=rows[~gaps].to_numpy()), [note])
 
 
-def _noted(body: pd.DataFrame, origin: Origin, notes: list[str]) -> Table:
+def _noted(body: pd.DataFrame, origin: Origin, notes: list[str]) -> DataTable:
     """`body` as a table that records, and warns of, what was left out."""
     if body.empty:
         raise DataError(" ".join([f"{origin.name} has no rows of data.", *origin.notes, *notes]))
@@ -163,7 +164,7 @@ def _checked_format(
         raise DataError(f"separator must be one character or 'tab', not {separator!r}.")
     if sheet is not None and kind not in _WORKBOOKS:
         raise DataError(f"{path.name} is not a workbook, so it has no sheet {sheet!r}.")
-    formats.check_size(path, size=path.stat().st_size)
+    formats.check_limits(path, size=path.stat().st_size)
     return kind
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError, PpmleError
@@ -15,7 +16,7 @@ from ppmle.formatting import format_estimate, format_number, format_percent, jso
 from ppmle.shrinkage.bayes.estimator import EmpiricalBayes, empirical_bayes
 from ppmle.shrinkage.estimators.stein import james_stein, ridge
 from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
-from ppmle.shrinkage.problem import Problem, read
+from ppmle.shrinkage.problem import Problem, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 if TYPE_CHECKING:
@@ -141,14 +142,14 @@ class ShrinkageComparison:
 
 
 def compare(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     methods: str | Iterable[str] | None = None,
     target: Any = None,
     threshold: Any = None,
-    truth: Any = None,
+    truth: ArrayLike | None = None,
     ci_prob: float = 0.95,
 ) -> ShrinkageComparison:
     """Shrink `y` in several ways, and line up their estimates and risks.
@@ -161,8 +162,8 @@ def compare(
         truth: the true values, for each method's realised loss.
     """
     critical_z(ci_prob)
-    problem = read(y, se, cov)
-    known = None if truth is None else read_truth(problem, truth)
+    problem = read_problem(y, se, cov)
+    known = problem.true_values(truth)
     keys = _defaults(problem) if methods is None else _chosen(methods)
     estimators, results, omitted = _estimators(target, threshold), {}, {}
     for key in keys:
@@ -175,21 +176,6 @@ def compare(
                 raise
             omitted[LABELS[key]] = str(error)
     return ShrinkageComparison(results=results, truth=known, omitted=omitted, ci_prob=ci_prob)
-
-
-def alone(result: Shrinkage, truth: Any) -> ShrinkageComparison:
-    """One result beside the MLE, for its figures and its page."""
-    key = "empirical_bayes" if isinstance(result, EmpiricalBayes) else result.method
-    key = "james_stein" if "James-Stein" in key else key
-    known = None if truth is None else read_truth(result.problem, truth)
-    return ShrinkageComparison(results={key: result}, truth=known, omitted={})
-
-
-def read_truth(problem: Problem, truth: Any) -> np.ndarray:
-    """A finite true value for each entry, flat."""
-    values = problem.labels.entries(truth, "truth")
-    problem.labels.require(np.isfinite(values), values, "truth", "it must be finite")
-    return np.broadcast_to(values, problem.y.shape).copy()
 
 
 def _defaults(problem: Problem) -> list[str]:

@@ -94,7 +94,11 @@ class CovarianceComparison:
 
 
 def compare_covariances(
-    x: Any, *, truth: Any = None, standardise: bool = True, assume_centred: bool = False
+    x: Any,
+    *,
+    truth: Any = None,
+    standardise: bool = True,
+    assume_centred: bool = False,
 ) -> CovarianceComparison:
     """The MLE and both Ledoit-Wolf estimates of the covariance of the rows of `x`.
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import linalg
 
-from ppmle.arguments import check_choice, check_count, stream
+from ppmle.arguments import Seed, check_choice, check_count, stream
 from ppmle.errors import DataError, ModelError
-from ppmle.shrinkage.labels import Labels, as_floats, is_frame
-from ppmle.shrinkage.problem import read
+from ppmle.shrinkage.labels import EstimateLabels, as_floats, is_frame
+from ppmle.shrinkage.problem import read_problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +99,7 @@ def read_rows(x: Any) -> np.ndarray:
     data = as_floats(x, "x")
     if data.ndim != 2 or len(data) < 2 or not data.size:
         raise DataError(f"x must have shape (n, p) with n at least 2, not {data.shape}.")
-    Labels.of(x, data.shape, "x").require(np.isfinite(data), data, "x", "it must be finite")
+    EstimateLabels.of(x, data.shape, "x").require(np.isfinite(data), data, "x", "it must be finite")
     return data
 
 
@@ -210,16 +210,16 @@ def covariance_loss(estimate: Any, truth: Any, *, loss: str = "frobenius") -> fl
     return float(achieved - p / np.trace(linalg.inv(truth)))
 
 
-def _read_truth(truth: Any) -> tuple[np.ndarray, Labels]:
+def _read_truth(truth: Any) -> tuple[np.ndarray, EstimateLabels]:
     """A checked covariance matrix, and its labels."""
     values = as_floats(truth, "truth")
     if values.ndim != 2:
         raise DataError(f"truth must be a covariance matrix, but has shape {values.shape}.")
     zeros = np.zeros(len(values))
     if is_frame(truth):
-        problem = read(type(truth)(zeros, index=truth.index)[0], None, truth, name="truth")
+        problem = read_problem(type(truth)(zeros, index=truth.index)[0], None, truth, name="truth")
     else:
-        problem = read(zeros, None, truth := values, name="truth")
+        problem = read_problem(zeros, None, truth := values, name="truth")
     return problem.labels.matrix(truth, "truth", square=True), problem.labels
 
 
@@ -229,7 +229,7 @@ def covariance_loss_curve(
     *,
     loss: str = "frobenius",
     reps: int = 20,
-    random_seed: Any = None,
+    random_seed: Seed = None,
 ) -> "pd.DataFrame":
     """Each method's mean loss on normal samples of size p/ratio from the covariance `truth`.
 
@@ -240,7 +240,7 @@ def covariance_loss_curve(
 
     check_count("reps", reps, 2)
     truth, rng, rows = _read_truth(truth)[0], stream(random_seed), []
-    p, root = len(truth), linalg.cholesky(truth)
+    p, factor = len(truth), linalg.cholesky(truth)
     for ratio in ratios:
         if not 0 < ratio <= p / 2:
             raise ModelError(f"Each ratio must lie in (0, {p / 2:g}] for p = {p}, not {ratio!r}.")
@@ -248,7 +248,7 @@ def covariance_loss_curve(
         methods = _METHODS if n > _LEAST_FOR_KERNEL else _METHODS[:2]
         losses = np.empty((len(methods), reps))
         for rep in range(reps):
-            x = rng.standard_normal((n, p)) @ root
+            x = rng.standard_normal((n, p)) @ factor
             fits = (covariance(x, method=method) for method in methods)
             losses[:, rep] = [covariance_loss(fit, truth, loss=loss) for fit in fits]
         for method, each in zip(methods, losses, strict=True):

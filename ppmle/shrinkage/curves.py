@@ -6,11 +6,12 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ppmle.arguments import check_count, stream
+from ppmle.arguments import Seed, check_count, stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.estimators.target import read_target
-from ppmle.shrinkage.problem import read
+from ppmle.shrinkage.problem import read_problem
 from ppmle.shrinkage.risks import Estimator, risk
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def risk_curve(
     nonzero: int | None = None,
     se: float = 1.0,
     reps: int = 500,
-    random_seed: Any = None,
+    random_seed: Seed = None,
 ) -> "pd.DataFrame":
     """Total squared-error risk for each estimator, dimension `p` and length `norm` of the mean.
 
@@ -36,7 +37,7 @@ def risk_curve(
     import pandas as pd
 
     # Every point reuses the same noise, which makes simulated curves smooth.
-    seed, rows = stream(random_seed).integers(2**63), []
+    seed, rows = int(stream(random_seed).integers(2**63)), []
     for size, length in product(np.atleast_1d(p).tolist(), np.atleast_1d(norm).tolist()):
         check_count("p", size, 1)
         check_count("nonzero", count := size if nonzero is None else nonzero, 1)
@@ -53,12 +54,18 @@ def risk_curve(
     return pd.DataFrame(rows)
 
 
-def james_stein_bound(mean: Any, se: Any = None, *, cov: Any = None, target: Any = "mean") -> float:
+def james_stein_bound(
+    mean: ArrayLike,
+    se: ArrayLike | None = None,
+    *,
+    cov: ArrayLike | None = None,
+    target: Any = "mean",
+) -> float:
     """An upper bound on James-Stein's risk: Mahalanobis if the errors differ, else squared error.
 
     Towards zero with unit errors it is 2 + (p-2)|mu|^2 / (p-2 + |mu|^2).
     """
-    truth = read(mean, se, cov, name="mean")
+    truth = read_problem(mean, se, cov, name="mean")
     aim, noise = read_target(target, truth), truth.noise
     aim.require(3, "James-Stein")
     distance = noise.size(truth.y - aim.centre(truth.y, noise), "mahalanobis")
@@ -66,12 +73,14 @@ def james_stein_bound(mean: Any, se: Any = None, *, cov: Any = None, target: Any
     return float(bound * noise.se[0] ** 2 if noise.equal else bound)
 
 
-def soft_threshold_bound(mean: Any, se: Any = None, *, cov: Any = None) -> float:
+def soft_threshold_bound(
+    mean: ArrayLike, se: ArrayLike | None = None, *, cov: ArrayLike | None = None
+) -> float:
     """An upper bound on the squared-error risk of soft thresholding at the universal threshold.
 
     With unit errors it is 1 + (2 log p + 1) sum(min(mu^2, 1)).
     """
-    truth = read(mean, se, cov, name="mean")
+    truth = read_problem(mean, se, cov, name="mean")
     variance = truth.noise.se**2
     oracle = np.minimum(truth.y**2, variance).sum()
     return float(variance.mean() + (2 * np.log(truth.y.size) + 1) * oracle)

@@ -46,7 +46,7 @@ def as_floats(value: Any, name: str) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class EstimateLabels:
     """The shape and labels of the estimates, which every other argument must match."""
 
     name: str
@@ -54,7 +54,7 @@ class Labels:
     template: Any  # the labelled input itself, or None for a plain array
 
     @classmethod
-    def of(cls, value: Any, shape: tuple[int, ...], name: str) -> "Labels":
+    def of(cls, value: Any, shape: tuple[int, ...], name: str) -> "EstimateLabels":
         return cls(name, shape, value.copy() if _indexes(value) else None)
 
     def wrap(self, flat: np.ndarray) -> Any:

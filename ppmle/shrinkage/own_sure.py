@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ppmle.arguments import check_count, stream
-from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
+from ppmle.arguments import Seed, check_count, stream
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 from ppmle.shrinkage.risks import Estimator, bind, plain_se, unwrap
 
@@ -18,13 +19,13 @@ _BATCH_ENTRIES = 2**20
 
 def sure(
     estimator: Estimator,
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     loss: Loss = "squared",
     probes: int = 64,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> Shrinkage:
     """Apply `estimator(y, se)` and estimate its risk by SURE, in float64.
 
@@ -42,7 +43,7 @@ def sure(
             return own
     import jax
 
-    problem, rng = read(y, se, cov), stream(random_seed)
+    problem, rng = read_problem(y, se, cov), stream(random_seed)
     with jax.enable_x64(True):
         evaluate, derive, findings = _differentiable(estimator, problem)
         values = evaluate(problem.y)

@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ppmle.shrinkage.problem import read
+from numpy.typing import ArrayLike
+
+from ppmle.arguments import Seed
+from ppmle.shrinkage.estimators.threshold import soft_threshold
 from ppmle.shrinkage.risks import Estimator
 
 if TYPE_CHECKING:
@@ -15,7 +18,7 @@ def plot_risk(
     *,
     nonzero: int | None = None,
     estimators: Mapping[str, Estimator] | None = None,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> "Figure":
     """Risk against the length of the mean, with the MLE's line and the bounds.
 
@@ -32,7 +35,7 @@ def plot_risk_by_dimension(
     *,
     signal: float = 1.0,
     estimators: Mapping[str, Estimator] | None = None,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> "Figure":
     """Risk against p, up to `most`, where the means' root mean square is `signal` SEs."""
     from ppmle.report.shrinkage.risk import risk_by_dimension
@@ -47,14 +50,18 @@ def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> "Figure":
     return plain_rules(threshold, factor).figure
 
 
-def plot_sure(y: Any, se: Any = None, *, cov: Any = None, truth: Any = None) -> "Figure":
+def plot_sure(
+    y: ArrayLike,
+    se: ArrayLike | None = None,
+    *,
+    cov: ArrayLike | None = None,
+    truth: ArrayLike | None = None,
+) -> "Figure":
     """SURE against the soft threshold, with the realised loss if the `truth` is given."""
     from ppmle.report.shrinkage.figures import sure_curve
-    from ppmle.shrinkage.comparison import read_truth
-    from ppmle.shrinkage.estimators.threshold import soft_threshold
 
-    known = None if truth is None else read_truth(read(y, se, cov), truth)
-    return sure_curve(soft_threshold(y, se, cov=cov), known).figure
+    result = soft_threshold(y, se, cov=cov)
+    return sure_curve(result, result.problem.true_values(truth)).figure
 
 
 def plot_covariance_loss(
@@ -63,7 +70,7 @@ def plot_covariance_loss(
     *,
     loss: str = "frobenius",
     reps: int = 10,
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> "Figure":
     """Each covariance estimator's mean loss against p/n, on normal samples from `truth`."""
     from ppmle.report.shrinkage.covariance import loss_curve

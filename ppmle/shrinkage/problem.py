@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from ppmle.arguments import check_choice
 from ppmle.errors import DataError, ModelError
-from ppmle.shrinkage.labels import Labels, as_floats
+from ppmle.shrinkage.labels import EstimateLabels, as_floats
 
 Loss = Literal["squared", "mahalanobis"]
 
@@ -20,15 +21,15 @@ class Noise:
     se: np.ndarray  # flat; a view of one number where all are equal
     equal: bool  # Sigma is a multiple of the identity
     cov: np.ndarray | None = None  # None where the errors are independent
-    root: np.ndarray | None = None  # its lower Cholesky factor
+    factor: np.ndarray | None = None  # its lower Cholesky factor
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
-        if self.root is None:
+        if self.factor is None:
             return x / self.se
-        return linalg.solve_triangular(self.root, x.T, lower=True, check_finite=False).T
+        return linalg.solve_triangular(self.factor, x.T, lower=True, check_finite=False).T
 
     def colour(self, z: np.ndarray) -> np.ndarray:
-        return z * self.se if self.root is None else z @ self.root.T
+        return z * self.se if self.factor is None else z @ self.factor.T
 
     def times(self, x: np.ndarray) -> np.ndarray:
         """Sigma x."""
@@ -36,7 +37,9 @@ class Noise:
 
     def solve(self, x: np.ndarray) -> np.ndarray:
         """Sigma^-1 x."""
-        return x / self.se**2 if self.root is None else linalg.cho_solve((self.root, True), x.T).T
+        return (
+            x / self.se**2 if self.factor is None else linalg.cho_solve((self.factor, True), x.T).T
+        )
 
     def inner(self, a: np.ndarray, b: np.ndarray, loss: Loss) -> Any:
         """The inner product whose square norm is the loss."""
@@ -66,19 +69,29 @@ class Noise:
 class Problem:
     y: np.ndarray  # flat
     noise: Noise
-    labels: Labels
+    labels: EstimateLabels
+
+    def true_values(self, truth: Any) -> np.ndarray | None:
+        """A finite true value for each entry, flat. None if `truth` is."""
+        if truth is None:
+            return None
+        values = self.labels.entries(truth, "truth")
+        self.labels.require(np.isfinite(values), values, "truth", "it must be finite")
+        return np.broadcast_to(values, self.y.shape).copy()
 
 
 def check_loss(loss: Any) -> None:
     check_choice("loss", loss, ("squared", "mahalanobis"))
 
 
-def read(y: Any, se: Any, cov: Any, *, name: str = "y") -> Problem:
+def read_problem(
+    y: ArrayLike, se: ArrayLike | None, cov: ArrayLike | None, *, name: str = "y"
+) -> Problem:
     """Check and flatten the estimates and their errors."""
     values = as_floats(y, name)
     if values.size == 0:
         raise DataError(f"{name} is empty, so there is nothing to shrink.")
-    labels = Labels.of(y, values.shape or (1,), name)
+    labels = EstimateLabels.of(y, values.shape or (1,), name)
     flat = values.flatten()
     labels.require(np.isfinite(flat), flat, name, "it must be finite. Drop or replace that entry")
     if (se is None) == (cov is None):
@@ -88,7 +101,7 @@ def read(y: Any, se: Any, cov: Any, *, name: str = "y") -> Problem:
     return Problem(flat, _correlated(labels.matrix(cov, "cov", square=True), labels), labels)
 
 
-def _independent(se: np.ndarray, labels: Labels, p: int) -> Noise:
+def _independent(se: np.ndarray, labels: EstimateLabels, p: int) -> Noise:
     good = np.isfinite(se) & (se > 0)
     labels.require(good, se, "se", "a standard error must be positive and finite")
     low, high = se.min(), se.max()
@@ -98,7 +111,7 @@ def _independent(se: np.ndarray, labels: Labels, p: int) -> Noise:
     return Noise(se.copy(), equal=False)
 
 
-def _correlated(cov: np.ndarray, labels: Labels) -> Noise:
+def _correlated(cov: np.ndarray, labels: EstimateLabels) -> Noise:
     variance = np.diag(cov)
     labels.require(variance > 0, variance, "The variance cov", "it must be positive")
     se = np.sqrt(variance)
@@ -113,12 +126,12 @@ def _correlated(cov: np.ndarray, labels: Labels) -> Noise:
     if np.abs(correlation - np.eye(len(se))).max() <= 1e-10:
         return _independent(se, labels, len(se))
     cov = (cov + cov.T) / 2
-    root, failed_at = linalg.lapack.dpotrf(cov, lower=True)
-    left = np.diag(root) / se
+    factor, failed_at = linalg.lapack.dpotrf(cov, lower=True)
+    left = np.diag(factor) / se
     if failed_at or left.min() < 1e-6:
         entry = labels.entry(failed_at - 1 if failed_at else int(left.argmin()))
         raise DataError(
             f"cov is not positive definite: entry {entry} has no variance left given those before "
             "it. If a constraint such as a zero sum fixes that entry, leave it out."
         )
-    return Noise(se, equal=False, cov=cov, root=root)
+    return Noise(se, equal=False, cov=cov, factor=factor)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppmle.shrinkage.problem import Loss, Problem, check_loss
 
@@ -92,7 +93,7 @@ class Shrinkage:
         columns = {"y": self.problem.y, "se": self.problem.noise.se, "estimate": self.values}
         return pd.DataFrame(columns, index=self.problem.labels.index())
 
-    def plot(self, *, truth: Any = None) -> "Figure":
+    def plot(self, *, truth: ArrayLike | None = None) -> "Figure":
         """A line from each raw estimate to its shrunken value."""
         return self._alone(truth).plot()
 
@@ -100,12 +101,14 @@ class Shrinkage:
         """The shrunken estimates against the raw ones."""
         return self._alone(None).plot_rules()
 
-    def save(self, path: str | PathLike, *, truth: Any = None, title: str | None = None) -> Path:
+    def save(
+        self, path: str | PathLike, *, truth: ArrayLike | None = None, title: str | None = None
+    ) -> Path:
         """Write one self-contained .html page, or the estimates as .csv, .md or .tex."""
         return self._alone(truth).save(path, title=title)
 
     def _alone(self, truth: Any) -> "ShrinkageComparison":
-        from ppmle.shrinkage.comparison import alone
+        from ppmle.report.shrinkage.page import alone
 
         return alone(self, truth)
 

@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ppmle.arguments import check_count, stream
+from ppmle.arguments import Seed, check_count, stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.estimator import empirical_bayes
 from ppmle.shrinkage.estimators import linear_rules, stein, threshold
 from ppmle.shrinkage.labels import as_floats
-from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 Estimator = Callable[..., Any]
@@ -44,13 +45,13 @@ class Risk:
 
 def risk(
     estimator: Estimator,
-    mean: Any,
-    se: Any = None,
+    mean: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     loss: Loss = "squared",
     reps: int = 2000,
-    random_seed: Any = None,
+    random_seed: Seed = None,
 ) -> Risk:
     """The expected loss of `estimator` on y ~ N(`mean`, `se`^2).
 
@@ -61,7 +62,7 @@ def risk(
     """
     check_loss(loss)
     check_count("reps", reps, 2)
-    truth = read(mean, se, cov, name="mean")
+    truth = read_problem(mean, se, cov, name="mean")
     function, options = unwrap(estimator)
     closed_form = _CLOSED_FORMS[function] if function else None
     parts = closed_form(truth, loss, **options) if closed_form else None
@@ -132,7 +133,7 @@ def bind(estimator: Estimator, problem: Problem) -> Callable[[np.ndarray], np.nd
 
 
 def _simulate(
-    estimate: Callable[[np.ndarray], np.ndarray], truth: Problem, loss: Loss, reps: int, seed: Any
+    estimate: Callable[[np.ndarray], np.ndarray], truth: Problem, loss: Loss, reps: int, seed: Seed
 ) -> Risk:
     rng, noise = stream(seed), truth.noise
     losses, total_error = np.empty(reps), np.zeros_like(truth.y)

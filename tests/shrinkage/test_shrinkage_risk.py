@@ -151,7 +151,7 @@ def test_the_mean_of_sure_is_the_simulated_risk(estimator, reps):
 
 def test_sure_allows_for_the_jump_to_the_universal_threshold():
     """At this mean the guard for sparse data fires about half the time."""
-    rng, mean = np.random.default_rng(6), np.r_[np.full(40, 5.0), np.zeros(960)]
+    rng, mean = np.random.default_rng(6), np.r_[np.full(110, 3.0), np.zeros(890)]
     fits = [s.soft_threshold(rng.normal(mean), 1.0) for _ in range(800)]
     assert 0.3 < np.mean([bool(fit.findings) for fit in fits]) < 0.7
     risk = np.mean([fit.realised_loss(mean) for fit in fits])

@@ -3,12 +3,12 @@
 import io
 import math
 import textwrap
-import unicodedata
 from collections.abc import Iterable
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from rich.cells import cell_len
 
 from ppmle.report.drawing.fonts import settle_text
 from ppmle.report.drawing.theme import style
@@ -68,7 +68,7 @@ def arrange(
     columns = min(count, columns or (2 if count == 4 else 3))
     rows = math.ceil(count / columns)
     width, height = size or {1: (4.6, 2.9), 2: (3.6, 2.6)}.get(columns, (2.8, 2.2))
-    left = max([_LEFT, *(0.2 + _LETTER_WIDTH * _letters(label) for label in row_labels)])
+    left = max([_LEFT, *(0.2 + _LETTER_WIDTH * cell_len(str(label)) for label in row_labels)])
     width = max(width, left + 1.7)
     figure.set_size_inches(columns * width, rows * height)
     figure.cells = tuple(
@@ -112,8 +112,8 @@ def _fit_titles(figure: PanelFigure) -> None:
     for axes in figure.axes:
         title = axes.get_title("left")
         room = (axes.get_position().width * figure.get_figwidth() + _RIGHT) / _LETTER_WIDTH
-        if title and _letters(title) > 0.85 * room and "\n" not in title:
-            width = max(1, int(room * len(title) / _letters(title)))
+        if title and cell_len(title) > 0.85 * room and "\n" not in title:
+            width = max(1, int(room * len(title) / cell_len(title)))
             lines = textwrap.wrap(title, width, max_lines=2, placeholder="…")
             axes.set_title("\n".join(lines), loc="left", fontsize=8, pad=2)
 
@@ -128,7 +128,7 @@ def _add_legend(figure: PanelFigure) -> None:
     if not entries:
         return
     width, height = figure.get_size_inches()
-    widest = 0.65 + _LETTER_WIDTH * max(map(_letters, entries))
+    widest = 0.65 + _LETTER_WIDTH * max(map(cell_len, entries))
     columns = max(1, min(len(entries), int(width / widest)))
     taller = height + _LEGEND_ROW * math.ceil(len(entries) / columns) + 0.08
     # The legend takes a new strip at the bottom; cells are measured from the top, and stay put.
@@ -137,7 +137,3 @@ def _add_legend(figure: PanelFigure) -> None:
         axes.set_position((x, 1 - (1 - y) * height / taller, across, up * height / taller))
     figure.set_size_inches(width, taller)
     figure.legend(list(entries.values()), list(entries), loc="lower center", ncols=columns)
-
-
-def _letters(label: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(one) in "WF" else 1 for one in str(label))

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import chi2
 
+from ppmle.formatting import format_level
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import MUTED, colour, marker, style
 
@@ -34,7 +35,7 @@ def _draw_profile(axes: Axes, profile: "Profile") -> None:
     if np.isfinite(level):
         axes.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
         ends = np.clip(profile.interval, x[0], x[-1])
-        label = f"{100 * profile.ci_prob:g}% profile interval"
+        label = f"{format_level(profile.ci_prob)} profile interval"
         axes.axvspan(*ends, color=colour("profile"), alpha=0.1, linewidth=0, label=label)
         axes.set_ylim(2.4 * level, -0.12 * level)
     if np.isfinite(profile.estimate):
@@ -45,7 +46,7 @@ def _draw_profile(axes: Axes, profile: "Profile") -> None:
 
 def plot_region(region: "Region") -> Figure:
     """The confidence region, Wald's ellipse and the estimate."""
-    percent = f"{100 * region.ci_prob:g}%"
+    percent = format_level(region.ci_prob)
     with style():
         figure, (axes,) = panel_grid(1, size=(4.8, 3.8))
         if np.isfinite(region.cutoff):

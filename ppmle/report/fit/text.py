@@ -1,7 +1,5 @@
 """A fit as a table for a terminal, and as one for a notebook."""
 
-import textwrap
-import unicodedata
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -9,13 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ppmle.formatting import format_frame, format_number
+from ppmle.formatting import aligned, format_frame, format_number, printable, wrapped
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
     from ppmle.inference.intervals.bootstrap import Bootstrap
 
-_WIDTH = 88
 _MOST_ROWS = 40
 _GAP = "..."
 
@@ -102,7 +99,7 @@ def _rows(
     for place, (label, *row) in enumerate(cells.itertuples(name=None)):
         if shown[place] > (shown[place - 1] + 1 if place else 0):
             rows.append([_GAP, *[""] * len(row)])
-        rows.append([_printable(str(label)), *row])
+        rows.append([printable(str(label)), *row])
     if len(shown) and shown[-1] < len(table) - 1:
         rows.append([_GAP, *[""] * len(cells.columns)])
     hidden = len(table) - len(shown)
@@ -121,34 +118,3 @@ def _chosen(table: pd.DataFrame) -> np.ndarray:
     if "note" in table:
         rank[np.flatnonzero(table["note"].to_numpy() != "")[:10]] = -1
     return np.sort(np.argsort(rank, kind="stable")[: _MOST_ROWS * 3 // 4])
-
-
-def aligned(rows: list[list[str]], left: list[bool] | None = None) -> str:
-    """Cells in columns. `left` says which are aligned left: by default, labels and notes."""
-    rows = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_columns, column)) for column in zip(*rows, strict=True)]
-    left = left or [name in ("", "note") for name in rows[0]]
-
-    def padded(cell: str, width: int, to_left: bool) -> str:
-        space = " " * (width - _columns(cell))
-        return cell + space if to_left else space + cell
-
-    return "\n".join("  ".join(map(padded, row, widths, left)).rstrip() for row in rows)
-
-
-def _columns(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(x) in "WF" for x in text)
-    return len(text) + wide - sum(bool(unicodedata.combining(x)) for x in text)
-
-
-def wrapped(sentences: Iterable[str], bullet: str = "") -> str:
-    """A paragraph for each sentence, at a terminal's width."""
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, bullet, " " * len(bullet), break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(wrapper.fill(_printable(sentence)) for sentence in sentences)
-
-
-def _printable(text: str) -> str:
-    """Control characters in a label would move a terminal's cursor."""
-    return "".join(repr(x)[1:-1] if unicodedata.category(x) == "Cc" else x for x in text)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from html import escape
 
+from ppmle.formatting import aligned, wrapped
 from ppmle.report.exports import text_table
-from ppmle.report.fit.text import aligned, wrapped
 from ppmle.report.page.blocks import Table
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ppmle import shrinkage
+from ppmle.arguments import Seed
 from ppmle.formatting import format_number
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, RULE, colour, marker, style
@@ -101,7 +102,7 @@ def loss_curve(
     *,
     loss: str = "frobenius",
     reps: int = 10,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Plot:
     """Bands are two Monte Carlo errors. A singular estimate's infinite loss is not drawn."""
     p = len(truth)

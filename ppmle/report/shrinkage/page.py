@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppmle.files import check_writable
 from ppmle.report.exports import TABLE_SUFFIXES, save_table
@@ -19,6 +20,7 @@ from ppmle.report.page.blocks import (
     Section,
 )
 from ppmle.report.shrinkage import tables
+from ppmle.shrinkage import EmpiricalBayes, Shrinkage
 from ppmle.shrinkage.comparison import ShrinkageComparison
 from ppmle.shrinkage.covariance_comparison import CovarianceComparison, compare_covariances
 
@@ -65,6 +67,14 @@ def shrinkage_page(
         sections.append(Section("Longer table", [longer]))
     subtitle = f"{found.problem.y.size:,} estimates{f' from {source}' * bool(source)}."
     return Page(title or "Shrinkage beside the MLE", sections, subtitle=subtitle)
+
+
+def alone(result: Shrinkage, truth: ArrayLike | None) -> ShrinkageComparison:
+    """One result beside the MLE, for its figures and its page."""
+    key = "empirical_bayes" if isinstance(result, EmpiricalBayes) else result.method
+    key = "james_stein" if "James-Stein" in key else key
+    known = result.problem.true_values(truth)
+    return ShrinkageComparison(results={key: result}, truth=known, omitted={})
 
 
 def remarks(found: ShrinkageComparison) -> list[Block]:

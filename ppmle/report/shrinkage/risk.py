@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ppmle import shrinkage
-from ppmle.arguments import check_count
+from ppmle.arguments import Seed, check_count
 from ppmle.errors import ModelError
 from ppmle.formatting import format_percent
 from ppmle.report.drawing.panels import finish, panel_grid
@@ -33,7 +32,7 @@ def risk_by_length(
     *,
     nonzero: int | None = None,
     estimators: Mapping[str, Estimator] | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Plot:
     """Dense and sparse means of the same lengths, side by side."""
     check_count("p", p, 3)
@@ -70,7 +69,7 @@ def risk_by_dimension(
     *,
     signal: float = 1.0,
     estimators: Mapping[str, Estimator] | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
 ) -> Plot:
     """Every mean is `signal` standard errors from zero, or one of them holds all that length."""
     check_count("most", most, 4)

@@ -6,8 +6,14 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from ppmle.formatting import MISSING, format_frame, format_interval, format_number
-from ppmle.report.fit.text import wrapped
+from ppmle.formatting import (
+    MISSING,
+    format_frame,
+    format_interval,
+    format_level,
+    format_number,
+    wrapped,
+)
 from ppmle.report.page.blocks import Table
 from ppmle.report.page.text import table_html, table_text
 from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text
@@ -79,7 +85,7 @@ def estimates_table(found: ShrinkageComparison, most: int, title: str = "Estimat
         limits = frame[["empirical_bayes_lower", "empirical_bayes_upper", "se"]].to_numpy()
         shown.insert(
             shown.columns.get_loc("empirical_bayes") + 1,
-            f"{100 * found.ci_prob:g}% interval",
+            f"{format_level(found.ci_prob)} interval",
             [format_interval(low, high, se=se) for low, high, se in limits],
         )
         note += "The interval is that of empirical Bayes, whose prior is normal."

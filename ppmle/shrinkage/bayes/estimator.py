@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError
@@ -14,7 +15,7 @@ from ppmle.shrinkage.bayes.npmle_prior import fit_npmle
 from ppmle.shrinkage.bayes.point_normal_prior import fit_point_normal
 from ppmle.shrinkage.bayes.posterior import Mixture
 from ppmle.shrinkage.estimators.target import read_target
-from ppmle.shrinkage.problem import Loss, check_loss, read
+from ppmle.shrinkage.problem import Loss, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 if TYPE_CHECKING:
@@ -70,13 +71,13 @@ class EmpiricalBayes(Shrinkage):
 
 
 def empirical_bayes(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     prior: str = "normal",
     target: Any = None,
-    grid: Any = None,
+    grid: ArrayLike | None = None,
     loss: Loss = "squared",
 ) -> EmpiricalBayes:
     """Posterior means under a prior that is fitted by marginal maximum likelihood.
@@ -91,7 +92,7 @@ def empirical_bayes(
     """
     check_loss(loss)
     check_choice("prior", prior, tuple(_PRIOR_NAMES))
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     unused, given = ("target", target) if prior == "npmle" else ("grid", grid)
     if given is not None:
         raise ModelError(f"{unused}= has no meaning for prior={prior!r}. Leave it out.")

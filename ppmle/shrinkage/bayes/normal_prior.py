@@ -10,7 +10,7 @@ from scipy import optimize
 
 from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
 from ppmle.shrinkage.estimators.rules import linear_rule
-from ppmle.shrinkage.estimators.target import Target
+from ppmle.shrinkage.estimators.target import ShrinkageTarget
 from ppmle.shrinkage.problem import Loss, Noise, Problem
 
 
@@ -57,7 +57,7 @@ def best_variance(
     return float(max(peaks, key=lambda tau2: profile(tau2)[0]))
 
 
-def fit_normal(problem: Problem, aim: Target, loss: Loss) -> PriorFit:
+def fit_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
     aim.require(2, "A normal prior")
     data = _rotate(problem, aim)
     residual = data.regress(0.0)[1]
@@ -102,12 +102,12 @@ _COLLAPSED = (
 )
 
 
-def _rotate(problem: Problem, aim: Target) -> _Rotated:
+def _rotate(problem: Problem, aim: ShrinkageTarget) -> _Rotated:
     y, noise = problem.y - aim.point, problem.noise
     if noise.cov is None:
         return _Rotated(y, noise.se**2, aim.basis, None)
     # The SVD of the Cholesky factor keeps small variances positive, which eigh may not.
-    axes, sd, _ = np.linalg.svd(np.asarray(noise.root))
+    axes, sd, _ = np.linalg.svd(np.asarray(noise.factor))
     return _Rotated(y @ axes, sd**2, aim.basis @ axes, axes)
 
 

@@ -8,11 +8,11 @@ from scipy import optimize, special
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.normal_prior import best_variance
 from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
-from ppmle.shrinkage.estimators.target import Target
+from ppmle.shrinkage.estimators.target import ShrinkageTarget
 from ppmle.shrinkage.problem import Loss, Problem
 
 
-def fit_point_normal(problem: Problem, aim: Target, loss: Loss) -> PriorFit:
+def fit_point_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
     if len(aim.basis):
         raise ModelError("The spike of prior='point_normal' is at a fixed point: use target=0.0.")
     aim.require(2, "A point-normal prior")

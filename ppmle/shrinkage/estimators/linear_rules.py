@@ -1,20 +1,25 @@
 """Linear rules C y: any matrix, and the diagonal one that is minimax over a box."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from ppmle.shrinkage.estimators.rules import linear_rule
-from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
+from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 _ROUNDING = 1e-8
 
 
 def linear(
-    y: Any, se: Any = None, *, matrix: Any, cov: Any = None, loss: Loss = "squared"
+    y: ArrayLike,
+    se: ArrayLike | None = None,
+    *,
+    matrix: ArrayLike,
+    cov: ArrayLike | None = None,
+    loss: Loss = "squared",
 ) -> Shrinkage:
     """Apply a fixed (p, p) `matrix` to `y`, and check whether that is admissible.
 
@@ -22,7 +27,7 @@ def linear(
     not have been chosen from `y`; for one that was, pass the whole procedure to `sure`.
     """
     check_loss(loss)
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     noise, matrix = problem.noise, problem.labels.matrix(matrix, "matrix", square=True)
     values = matrix @ problem.y
     shocks = noise.colour(np.eye(len(matrix)))
@@ -54,12 +59,14 @@ def _faults(whitened: np.ndarray) -> list[str]:
     return faults
 
 
-def minimax_linear(y: Any, se: Any = None, *, bound: Any, cov: Any = None) -> Shrinkage:
+def minimax_linear(
+    y: ArrayLike, se: ArrayLike | None = None, *, bound: ArrayLike, cov: ArrayLike | None = None
+) -> Shrinkage:
     """The linear rule with the least worst-case squared error, given that |mu_i| <= `bound`.
 
     With correlated errors it is minimax among the linear rules that act entry by entry.
     """
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     noise, factor = problem.noise, _minimax_factor(problem, bound)
     values = factor * problem.y
     worst = float(factor @ noise.se**2)
@@ -79,20 +86,22 @@ def minimax_linear(y: Any, se: Any = None, *, bound: Any, cov: Any = None) -> Sh
     )
 
 
-def _minimax_factor(problem: Problem, bound: Any) -> np.ndarray:
+def _minimax_factor(problem: Problem, bound: ArrayLike) -> np.ndarray:
     bound = problem.labels.entries(bound, "bound")
     problem.labels.require(bound >= 0, bound, "bound", "a bound on |mu| must be at least 0")
     with np.errstate(divide="ignore"):
         return 1 / (1 + (problem.noise.se / bound) ** 2)
 
 
-def linear_risk(truth: Problem, scored: Loss, *, matrix: Any, loss: Loss) -> tuple[float, float]:
+def linear_risk(
+    truth: Problem, scored: Loss, *, matrix: ArrayLike, loss: Loss
+) -> tuple[float, float]:
     """Squared bias and variance in the loss `scored`."""
     matrix = truth.labels.matrix(matrix, "matrix", square=True)
     return _matrix_risk(matrix, truth.y, truth.noise, scored)
 
 
-def minimax_linear_risk(truth: Problem, scored: Loss, *, bound: Any) -> tuple[float, float]:
+def minimax_linear_risk(truth: Problem, scored: Loss, *, bound: ArrayLike) -> tuple[float, float]:
     """Squared bias and variance in the loss `scored`."""
     noise, factor = truth.noise, _minimax_factor(truth, bound)
     if noise.cov is not None:

@@ -5,23 +5,24 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from ppmle.arguments import check_choice
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.estimators.rules import linear_rule
-from ppmle.shrinkage.estimators.target import Target, read_target
-from ppmle.shrinkage.problem import Loss, Problem, check_loss, read
+from ppmle.shrinkage.estimators.target import ShrinkageTarget, read_target
+from ppmle.shrinkage.problem import Loss, Problem, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 _DOMINATES = "lower risk than the MLE in this loss, whatever the true means"
 
 
 def james_stein(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     target: Any = "mean",
     positive_part: bool = True,
     loss: Loss | None = None,
@@ -37,7 +38,7 @@ def james_stein(
         loss: the loss in which to beat the MLE. Unequal or correlated errors are whitened by
             default, which makes it "mahalanobis"; "squared" then gives Berger's (1976) rule.
     """
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     aim, loss = read_target(target, problem), _stein_loss(problem, loss)
     aim.require(3, "James-Stein")
     noise, centre = problem.noise, aim.centre(problem.y, problem.noise)
@@ -61,9 +62,9 @@ def james_stein(
     rescored = np.nan
     if loss == "mahalanobis" and not noise.equal:
         # The pull falls as 1/size until it is capped, and that adds to the divergence.
-        bend = 0.0 if pull == cap else 4 * pull / size
+        from_pull = 0.0 if pull == cap else 4 * pull / size
         rescored = noise.mle_risk("squared") - 2 * pull * aim.residual_risk(noise, "squared")
-        rescored += (pull**2 + bend) * float(residual @ residual)
+        rescored += (pull**2 + from_pull) * float(residual @ residual)
     return Shrinkage(
         problem=problem,
         values=problem.y - pull * direction if berger else centre + factor * residual,
@@ -79,10 +80,10 @@ def james_stein(
 
 
 def ridge(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     penalty: float | str = "sure",
     target: Any = 0.0,
     loss: Loss = "squared",
@@ -92,7 +93,7 @@ def ridge(
     The other arguments are those of `james_stein`.
     """
     check_loss(loss)
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     aim, noise = read_target(target, problem), problem.noise
     aim.require(1, "Ridge")
     centre = aim.centre(problem.y, noise)
@@ -147,7 +148,7 @@ def ridge_risk(
 
 
 def _radial_risk(
-    truth: Problem, aim: Target, loss: Loss, c: float, positive_part: bool
+    truth: Problem, aim: ShrinkageTarget, loss: Loss, c: float, positive_part: bool
 ) -> tuple[float, float] | None:
     """The risk of the factor 1 - c/S. S is a Poisson mixture of central chi-squares."""
     noise, d = truth.noise, aim.free

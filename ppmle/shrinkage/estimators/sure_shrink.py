@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ppmle.arguments import stream
+from ppmle.arguments import Seed, stream
 from ppmle.errors import ModelError
 from ppmle.shrinkage.estimators.rules import soft_rule
-from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
+from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read_problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,7 @@ def universal_threshold(p: int) -> float:
     return float(np.sqrt(2 * np.log(p)))
 
 
-def sure_shrink(problem: Problem, loss: Loss, seed: Any) -> tuple[float, bool, float]:
+def sure_shrink(problem: Problem, loss: Loss, seed: Seed) -> tuple[float, bool, float]:
     """The threshold in SEs, whether the guard for sparse data set it, and SURE's optimism there.
 
     The rule jumps in two ways that a divergence cannot see: between minima of SURE, and to the
@@ -47,7 +48,13 @@ def sure_shrink(problem: Problem, loss: Loss, seed: Any) -> tuple[float, bool, f
     return best, False, optimism + _bootstrap_optimism(estimate, best, noise, loss, seed)
 
 
-def sure_path(y: Any, se: Any = None, *, cov: Any = None, loss: Loss = "squared") -> "pd.DataFrame":
+def sure_path(
+    y: ArrayLike,
+    se: ArrayLike | None = None,
+    *,
+    cov: ArrayLike | None = None,
+    loss: Loss = "squared",
+) -> "pd.DataFrame":
     """SURE of soft thresholding at 0 and at every |y|/se, where its local minima lie.
 
     Columns: `threshold_in_se`, `sure` and `kept`. Each value is for a threshold fixed in
@@ -56,7 +63,7 @@ def sure_path(y: Any, se: Any = None, *, cov: Any = None, loss: Loss = "squared"
     import pandas as pd
 
     check_loss(loss)
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     noise, p = problem.noise, problem.y.size
     knots, sure = _path(problem.y[None] / noise.se, _separable_weights(noise, loss), noise.equal)
     columns = {
@@ -110,7 +117,7 @@ def _least_sure(z: np.ndarray, weights: np.ndarray, equal: bool) -> np.ndarray:
 
 
 def _bootstrap_optimism(
-    centre: np.ndarray, chosen: float, noise: Noise, loss: Loss, seed: Any
+    centre: np.ndarray, chosen: float, noise: Noise, loss: Loss, seed: Seed
 ) -> float:
     """How far SURE at its own minimum falls short of the loss, by a parametric bootstrap.
 

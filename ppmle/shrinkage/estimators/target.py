@@ -11,7 +11,7 @@ from ppmle.shrinkage.problem import Loss, Noise, Problem
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class ShrinkageTarget:
     """The affine space `point + span(basis)`."""
 
     name: str
@@ -46,19 +46,19 @@ class Target:
         return noise.mle_risk(loss) - float(noise.size(self.basis, loss).sum())
 
 
-def read_target(target: Any, problem: Problem) -> Target:
+def read_target(target: Any, problem: Problem) -> ShrinkageTarget:
     noise, labels, p = problem.noise, problem.labels, problem.y.size
     if isinstance(target, str):
         check_choice("target", target, ("mean",), "a point, a matrix of covariates or ")
         ones = np.broadcast_to(1.0, (1, p))
         height = 1 / np.sqrt(noise.size(ones[0], "mahalanobis"))
-        return Target("the mean", np.zeros(()), np.broadcast_to(height, (1, p)))
+        return ShrinkageTarget("the mean", np.zeros(()), np.broadcast_to(height, (1, p)))
     if np.ndim(target) == 2 and np.shape(target) != labels.shape:
         design = noise.whiten(labels.matrix(target, "target", square=False).T)
         # Rows of unit length, so that the rank does not depend on the covariates' units.
         length = np.linalg.norm(design, axis=1, keepdims=True)
         _, singular, rows = np.linalg.svd(design / np.where(length, length, 1), full_matrices=False)
-        return Target("a regression", np.zeros(()), noise.colour(rows[singular > 1e-12]))
+        return ShrinkageTarget("a regression", np.zeros(()), noise.colour(rows[singular > 1e-12]))
     point = labels.entries(target, "target")
     labels.require(np.isfinite(point), point, "target", "it must be finite")
-    return Target("a point", point, np.empty((0, p)))
+    return ShrinkageTarget("a point", point, np.empty((0, p)))

@@ -4,13 +4,14 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from ppmle.arguments import check_choice
+from ppmle.arguments import Seed, check_choice
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.estimators.rules import hard_rule, soft_rule
 from ppmle.shrinkage.estimators.sure_shrink import sure_shrink, universal_threshold
-from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read
+from ppmle.shrinkage.problem import Loss, Noise, Problem, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
 
 _NO_SURE = (
@@ -20,13 +21,13 @@ _NO_SURE = (
 
 
 def soft_threshold(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     threshold: Any = "sure",
     loss: Loss = "squared",
-    random_seed: Any = 0,
+    random_seed: Seed = 0,
 ) -> Shrinkage:
     """Move each entry towards zero by the threshold, stopping at zero.
 
@@ -38,7 +39,7 @@ def soft_threshold(
             The estimate does not depend on it.
     """
     check_loss(loss)
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     noise, findings = problem.noise, []
     tuning: dict[str, Any] = {}
     if tuned := isinstance(threshold, str) and threshold == "sure":
@@ -66,10 +67,10 @@ def soft_threshold(
 
 
 def hard_threshold(
-    y: Any,
-    se: Any = None,
+    y: ArrayLike,
+    se: ArrayLike | None = None,
     *,
-    cov: Any = None,
+    cov: ArrayLike | None = None,
     threshold: Any = "universal",
     loss: Loss = "squared",
 ) -> Shrinkage:
@@ -78,7 +79,7 @@ def hard_threshold(
     `threshold` is as in `soft_threshold`, without "sure".
     """
     check_loss(loss)
-    problem = read(y, se, cov)
+    problem = read_problem(y, se, cov)
     cut, multiple = _fixed(problem, threshold, soft=False)
     return Shrinkage(
         problem=problem,
@@ -112,7 +113,7 @@ def minimax_threshold(p: int, *, soft: bool = True) -> float:
 
 
 def threshold_risk(
-    truth: Problem, scored: Loss, *, soft: bool, threshold: Any, loss: Loss, random_seed: Any = 0
+    truth: Problem, scored: Loss, *, soft: bool, threshold: Any, loss: Loss, random_seed: Seed = 0
 ) -> tuple[float, float] | None:
     """Squared bias and variance in the loss `scored`; None where there is no closed form."""
     noise = truth.noise

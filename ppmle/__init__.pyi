@@ -1,0 +1,29 @@
+# The public names, for type checkers and for the loader in __init__.py.
+
+from . import shrinkage as shrinkage
+from .bridge.prepared import Prepared as Prepared
+from .bridge.prepared import prepare as prepare
+from .comparison.result import Comparison as Comparison
+from .comparison.run import compare as compare
+from .errors import ConvergenceError as ConvergenceError
+from .errors import DataError as DataError
+from .errors import FitWarning as FitWarning
+from .errors import ModelError as ModelError
+from .errors import NotApplicable as NotApplicable
+from .errors import OutputError as OutputError
+from .errors import PpmleError as PpmleError
+from .errors import SamplingWarning as SamplingWarning
+from .inference.fit import Fit as Fit
+from .inference.fitting import fit_map as fit_map
+from .inference.fitting import fit_mle as fit_mle
+from .inference.hypotheses.result import Test as Test
+from .inference.intervals.bootstrap import Bootstrap as Bootstrap
+from .inference.intervals.profile import Profile as Profile
+from .inference.intervals.profile import Region as Region
+from .inference.selection import information_criteria as information_criteria
+from .inference.selection import lr_test as lr_test
+from .posterior.run import sample as sample
+from .study.divergence import fisher_information as fisher_information
+from .study.divergence import kl_divergence as kl_divergence
+from .study.result import Study as Study
+from .study.run import simulate as simulate
