@@ -37,7 +37,26 @@ _FEWEST_FOR_NPMLE, _MOST_FOR_MIXTURES = 50, 100_000
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ShrinkageComparison:
-    """What `shrinkage.compare` returns. A method that refused has its reason in `omitted`."""
+    """Several estimators on the same estimates, as `shrinkage.compare` returns them.
+
+    Attributes
+    ----------
+    results : mapping of str to Shrinkage
+        Each method's own result.
+    truth : ndarray or None
+        The true means, flat.
+    omitted : mapping of str to str
+        The reason of each method that refused.
+    ci_prob : float
+        The probability of the empirical Bayes intervals.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+    >>> found.results["james_stein"].method
+    'Positive-part James-Stein'
+    """
 
     results: Mapping[str, Shrinkage]
     truth: np.ndarray | None = None  # flat
@@ -60,7 +79,20 @@ class ShrinkageComparison:
         return columns
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each entry: `y`, `se`, each method's estimate, and `truth` if it is known."""
+        """Tabulate every method's estimates.
+
+        Returns
+        -------
+        DataFrame
+            A row for each entry: `y`, `se`, each method's estimate, and `truth` if it is known.
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> found.summary().columns.tolist()
+        ['y', 'se', 'james_stein']
+        """
         import pandas as pd
 
         problem = self.problem
@@ -69,9 +101,19 @@ class ShrinkageComparison:
         return pd.DataFrame(columns, problem.labels.index(), copy=True)
 
     def risks(self) -> "pd.DataFrame":
-        """A row for each method, the MLE first: `sure`, and `loss` if the truth is known.
+        """Tabulate the risks in total squared error, whatever loss a guarantee is for.
 
-        Both are total squared errors, whatever loss a method's own guarantee is for.
+        Returns
+        -------
+        DataFrame
+            A row for each method, the MLE first: `sure`, and `loss` if the truth is known.
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> found.risks()["sure"].round(2).to_dict()
+        {'mle': 5.0, 'james_stein': 4.77}
         """
         import pandas as pd
 
@@ -84,7 +126,24 @@ class ShrinkageComparison:
         return table
 
     def label(self, key: str) -> str:
-        """A method's name as tables and figures show it."""
+        """A method's name as tables and figures show it.
+
+        Parameters
+        ----------
+        key : str
+            A key of `results`, or "mle".
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> found.label("james_stein")
+        'James-Stein'
+        """
         return "MLE" if key == "mle" else LABELS.get(key, key)
 
     @cached_property
@@ -93,19 +152,58 @@ class ShrinkageComparison:
         return " ".join(_sentences(self))
 
     def plot(self) -> "Figure":
-        """A line from each raw estimate to its shrunken value, by the first method."""
+        """Draw a line from each raw estimate to its shrunken value, by the first method.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> figure = found.plot()
+        """
         from ppmle.report.shrinkage.figures import lines
 
         return lines(self).figure
 
     def plot_rules(self) -> "Figure":
-        """Each method's estimate against the raw one."""
+        """Draw each method's estimate against the raw one.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> figure = found.plot_rules()
+        """
         from ppmle.report.shrinkage.figures import rules
 
         return rules(self).figure
 
     def to_dict(self, *, entries: bool = True) -> dict[str, Any]:
-        """Plain values for `json.dumps`, with a record for each entry unless told not to."""
+        """Plain values for `json.dumps`.
+
+        Parameters
+        ----------
+        entries : bool
+            Include a record for each entry.
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> list(found.to_dict(entries=False))
+        ['verdict', 'loss', 'methods', 'omitted', 'ci_prob']
+        """
         methods = self.risks().to_dict("index")
         for key, result in self.results.items():
             methods[key] |= {
@@ -125,7 +223,25 @@ class ShrinkageComparison:
         return json_ready(values)
 
     def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
-        """Write one self-contained .html page, or the summary as .csv, .md or .tex."""
+        """Write a page, or a table of the estimates.
+
+        Parameters
+        ----------
+        path : str or Path
+            Ending in .html for one self-contained page, or .csv, .md or .tex for the estimates.
+        title : str, optional
+            The page's title.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
+        >>> path = found.save("estimates.csv")
+        """
         from ppmle.report.shrinkage.page import save
 
         return save(self, Path(path), title)
@@ -152,14 +268,39 @@ def compare(
     truth: ArrayLike | None = None,
     ci_prob: float = 0.95,
 ) -> ShrinkageComparison:
-    """Shrink `y` in several ways, and line up their estimates and risks.
+    """Shrink estimates in several ways, and line up the results and their risks.
 
-    Args:
-        methods: keys of `LABELS`. By default, all but ridge that suit these estimates.
-        target: for James-Stein, ridge and the normal prior, as in `james_stein`: the mean by
-            default. The thresholds and the point-normal prior shrink towards zero.
-        threshold: for both thresholds, in place of their own defaults.
-        truth: the true values, for each method's realised loss.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    methods : str or iterable of str, optional
+        Of "james_stein", "empirical_bayes", "point_normal", "npmle", "soft_threshold",
+        "hard_threshold" and "ridge". By default, all but ridge that suit these estimates. The first
+        leads the verdict.
+    target : "mean", float or array_like, optional
+        For James-Stein, ridge and the normal prior, as in `james_stein`: the mean by default. The
+        thresholds and the point-normal prior shrink towards zero.
+    threshold : float, array_like or str, optional
+        For both thresholds, in place of their own defaults.
+    truth : array_like, optional
+        The true means, for each method's realised loss.
+    ci_prob : float
+        The intervals' probability.
+
+    Returns
+    -------
+    ShrinkageComparison
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> list(shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0).results)
+    ['james_stein', 'empirical_bayes', 'point_normal', 'soft_threshold', 'hard_threshold']
     """
     critical_z(ci_prob)
     problem = read_problem(y, se, cov)

@@ -22,12 +22,26 @@ LABELS = {"mle": "MLE", "linear": "Linear Ledoit-Wolf", "nonlinear": "Non-linear
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CovarianceComparison:
-    """What `compare_covariances` returns.
+    """Three covariance estimates, as `compare_covariances` returns them.
 
-    Attributes:
-        estimates: each method's matrix, in the data's units.
-        results: each method's `Covariance` of the columns as they were shrunk: in units of `scale`.
-        scale: each column's sd where they were standardised; otherwise None.
+    Attributes
+    ----------
+    estimates : mapping
+        Each method's matrix, in the data's units.
+    results : mapping of str to Covariance
+        Each method's result for the columns as they were shrunk: in units of `scale`.
+    scale : ndarray or None
+        Each column's sd, where they were standardised.
+    omitted : mapping of str to str
+        The reason of each method that refused.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> x = np.random.default_rng(0).normal(size=(40, 5))
+    >>> shrinkage.compare_covariances(x).estimates["linear"].shape
+    (5, 5)
     """
 
     estimates: Mapping[str, Any]
@@ -45,7 +59,20 @@ class CovarianceComparison:
         return np.linalg.eigvalsh(self.truth / np.outer(scale, scale))
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each method: its extreme eigenvalues, and its losses if the truth is known."""
+        """Tabulate each method's extreme eigenvalues, and its losses if the truth is known.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from ppmle import shrinkage
+        >>> x = np.random.default_rng(0).normal(size=(40, 5))
+        >>> shrinkage.compare_covariances(x).summary().columns.tolist()
+        ['least', 'largest', 'condition']
+        """
         import pandas as pd
 
         rows = {}
@@ -76,7 +103,19 @@ class CovarianceComparison:
         return said
 
     def plot(self) -> "Figure":
-        """Each method's eigenvalues against the Marchenko-Pastur law."""
+        """Draw each method's eigenvalues against the Marchenko-Pastur law.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from ppmle import shrinkage
+        >>> x = np.random.default_rng(0).normal(size=(40, 5))
+        >>> figure = shrinkage.compare_covariances(x).plot()
+        """
         from ppmle.report.shrinkage.covariance import eigenvalues
 
         return eigenvalues(self).figure
@@ -100,12 +139,38 @@ def compare_covariances(
     standardise: bool = True,
     assume_centred: bool = False,
 ) -> CovarianceComparison:
-    """The MLE and both Ledoit-Wolf estimates of the covariance of the rows of `x`.
+    """Set the MLE of a covariance matrix beside both of Ledoit and Wolf's estimates.
 
-    Args:
-        truth: the true matrix, for each method's loss.
-        standardise: shrink the correlations, so that the columns' units do not matter. With False,
-            the variances are shrunk towards each other too.
+    Parameters
+    ----------
+    x : array_like or DataFrame
+        The data, of shape (n, p).
+    truth : array_like or DataFrame, optional
+        The true matrix, for each method's loss.
+    standardise : bool
+        Shrink the correlations, so that the columns' units do not matter. With False, the variances
+        are shrunk towards each other too.
+    assume_centred : bool
+        The mean is known to be zero.
+
+    Returns
+    -------
+    CovarianceComparison
+
+    References
+    ----------
+    Ledoit, O. and Wolf, M. (2004). A well-conditioned estimator for large-dimensional covariance
+        matrices. Journal of Multivariate Analysis, 88.
+    Ledoit, O. and Wolf, M. (2020). Analytical nonlinear shrinkage of large-dimensional covariance
+        matrices. Annals of Statistics, 48.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> x = np.random.default_rng(0).normal(size=(40, 5))
+    >>> list(shrinkage.compare_covariances(x).estimates)
+    ['mle', 'linear', 'nonlinear']
     """
     data, scale = read_rows(x), None
     if standardise:

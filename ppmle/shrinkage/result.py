@@ -24,18 +24,40 @@ _LOSS_NAMES = {"squared": "total squared error", "mahalanobis": "Mahalanobis los
 class Shrinkage:
     """Shrunken estimates, and an estimate of their risk.
 
-    Attributes:
-        method: the estimator's name.
-        loss: the loss that `sure`, `mle_risk` and `guarantee` refer to.
-        tuning: the constants that were given or chosen.
-        sure: Stein's unbiased estimate of the risk, allowing for any tuning that was chosen from
-            the data. Being unbiased, it can be negative. NaN where it is withheld.
-        rescored: SURE in total squared error, where `loss` is another and the rule gives both.
-        sure_withheld: why `sure` is NaN; otherwise None.
-        guarantee: what theory promises of this rule; None if nothing.
-        findings: sentences that a reader of the numbers needs.
-        rule: the fitted map from raw to shrunken values with its tuning held, where every entry
-            shares one; otherwise None.
+    Attributes
+    ----------
+    method : str
+        The estimator's name.
+    loss : str
+        The loss that `sure`, `mle_risk` and `guarantee` refer to.
+    tuning : mapping
+        The constants that were given or chosen.
+    sure : float
+        Stein's unbiased estimate of the risk, allowing for any tuning that was chosen from the
+        data. Being unbiased, it can be negative. NaN where it is withheld.
+    rescored : float
+        SURE in total squared error, where `loss` is another and the rule gives both.
+    sure_withheld : str or None
+        Why `sure` is NaN.
+    guarantee : str or None
+        What theory promises of this rule.
+    findings : tuple of str
+        Sentences that a reader of the numbers needs.
+    rule : callable or None
+        The fitted map from raw to shrunken values with its tuning held, where every entry shares
+        one.
+
+    References
+    ----------
+    Stein, C. (1981). Estimation of the mean of a multivariate normal distribution. Annals of
+        Statistics, 9.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+    >>> round(result.sure, 2), result.mle_risk
+    (4.77, 5.0)
     """
 
     problem: Problem
@@ -79,7 +101,26 @@ class Shrinkage:
         return self.sure * float(noise.se[0]) ** 2 if noise.equal else self.rescored
 
     def realised_loss(self, truth: Any, *, loss: Loss | None = None) -> float:
-        """The loss against known true values; in this result's own loss unless one is given."""
+        """The loss against known true values.
+
+        Parameters
+        ----------
+        truth : array_like
+            The true means.
+        loss : {"squared", "mahalanobis"}, optional
+            By default, this result's own.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> round(result.realised_loss([2.0, 0.0, 2.0, 3.0, 1.0]), 2)
+        2.37
+        """
         check_loss(loss := loss or self.loss)
         labels = self.problem.labels
         truth = labels.entries(truth, "truth")
@@ -87,24 +128,83 @@ class Shrinkage:
         return float(self.problem.noise.size(self.values - truth, loss))
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each entry: `y`, `se` and `estimate`."""
+        """Tabulate each entry before and after shrinking.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> result.summary().columns.tolist()
+        ['y', 'se', 'estimate']
+        """
         import pandas as pd
 
         columns = {"y": self.problem.y, "se": self.problem.noise.se, "estimate": self.values}
         return pd.DataFrame(columns, index=self.problem.labels.index())
 
     def plot(self, *, truth: ArrayLike | None = None) -> "Figure":
-        """A line from each raw estimate to its shrunken value."""
+        """Draw a line from each raw estimate to its shrunken value.
+
+        Parameters
+        ----------
+        truth : array_like, optional
+            The true means, where they are known.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> figure = result.plot()
+        """
         return self._alone(truth).plot()
 
     def plot_rule(self) -> "Figure":
-        """The shrunken estimates against the raw ones."""
+        """Draw the shrunken estimates against the raw ones.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> figure = result.plot_rule()
+        """
         return self._alone(None).plot_rules()
 
     def save(
         self, path: str | PathLike, *, truth: ArrayLike | None = None, title: str | None = None
     ) -> Path:
-        """Write one self-contained .html page, or the estimates as .csv, .md or .tex."""
+        """Write a page, or a table of the estimates.
+
+        Parameters
+        ----------
+        path : str or Path
+            Ending in .html for one self-contained page, or .csv, .md or .tex for the estimates.
+        truth : array_like, optional
+            The true means, where they are known.
+        title : str, optional
+            The page's title.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.james_stein([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> path = result.save("estimates.csv")
+        """
         return self._alone(truth).save(path, title=title)
 
     def _alone(self, truth: Any) -> "ShrinkageComparison":

@@ -31,8 +31,21 @@ class EmpiricalBayes(Shrinkage):
     `estimate` and `sd` take that prior as known. `interval` and `lfsr` allow for its having been
     estimated, without which they would claim far too much when there are few entries.
 
-    Attributes:
-        loglik: the marginal log-likelihood at the fitted prior, constants included.
+    Attributes
+    ----------
+    loglik : float
+        The marginal log-likelihood at the fitted prior, constants included.
+
+    References
+    ----------
+    Stephens, M. (2017). False discovery rates: a new deal. Biostatistics, 18.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+    >>> result.sd.round(2)
+    array([0.84, 0.84, 0.84, 0.84, 0.84])
     """
 
     loglik: float
@@ -54,12 +67,46 @@ class EmpiricalBayes(Shrinkage):
         return self._labelled(self._posterior.false_sign_rate())
 
     def interval(self, *, ci_prob: float = 0.95) -> tuple[Any, Any]:
-        """The lower and upper ends of equal-tailed posterior intervals, each labelled like `y`."""
+        """Equal-tailed posterior intervals.
+
+        Parameters
+        ----------
+        ci_prob : float
+            The intervals' probability.
+
+        Returns
+        -------
+        tuple
+            The lower and the upper ends, each labelled like `y`.
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> lower, upper = result.interval(ci_prob=0.9)
+        """
         lower, upper = self._bounds(ci_prob)
         return self._labelled(lower), self._labelled(upper)
 
     def summary(self, *, ci_prob: float = 0.95) -> "pd.DataFrame":
-        """A row for each entry: `y`, `se`, `estimate`, `sd`, `lower`, `upper` and `lfsr`."""
+        """Tabulate each entry's posterior.
+
+        Parameters
+        ----------
+        ci_prob : float
+            The intervals' probability.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> from ppmle import shrinkage
+        >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+        >>> result.summary().columns.tolist()
+        ['y', 'se', 'estimate', 'sd', 'lower', 'upper', 'lfsr']
+        """
         lower, upper = self._bounds(ci_prob)
         sd, lfsr = np.sqrt(self.variance), self._posterior.false_sign_rate()
         return super().summary().assign(sd=sd, lower=lower, upper=upper, lfsr=lfsr)
@@ -82,13 +129,41 @@ def empirical_bayes(
 ) -> EmpiricalBayes:
     """Posterior means under a prior that is fitted by marginal maximum likelihood.
 
-    Args:
-        prior: "normal", "point_normal" (a spike and a normal slab) or "npmle" (any shape).
-            Only the normal prior takes correlated errors.
-        target: the prior's centre. For "normal" it is as in `james_stein`, and "mean" by default;
-            for "point_normal" it is a point, and 0 by default.
-        grid: the points at which the NPMLE may have mass. By default they follow the data.
-        loss: the loss that `.sure` refers to. The estimates do not depend on it.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    prior : {"normal", "point_normal", "npmle"}
+        A normal, a spike and a normal slab, or any shape. Only the first takes correlated errors.
+    target : "mean", float or array_like, optional
+        The prior's centre. For "normal" it is as in `james_stein`, and "mean" by default; for
+        "point_normal" it is a point, and 0 by default.
+    grid : array_like, optional
+        The points at which the NPMLE may have mass. By default they follow the data.
+    loss : {"squared", "mahalanobis"}
+        The loss that `.sure` refers to. The estimates do not depend on it.
+
+    Returns
+    -------
+    EmpiricalBayes
+
+    References
+    ----------
+    Morris, C. N. (1983). Parametric empirical Bayes inference: theory and applications. Journal of
+        the American Statistical Association, 78.
+    Kiefer, J. and Wolfowitz, J. (1956). Consistency of the maximum likelihood estimator in the
+        presence of infinitely many incidental parameters. Annals of Mathematical Statistics, 27.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+    >>> result.estimate.round(2)
+    array([ 2.59, -0.24,  1.88,  3.3 ,  0.47])
     """
     check_loss(loss)
     check_choice("prior", prior, tuple(_PRIOR_NAMES))

@@ -21,10 +21,38 @@ def linear(
     cov: ArrayLike | None = None,
     loss: Loss = "squared",
 ) -> Shrinkage:
-    """Apply a fixed (p, p) `matrix` to `y`, and check whether that is admissible.
+    """Apply a fixed matrix to the estimates, and check whether that is admissible.
 
-    `tuning["admissible"]` holds the verdict, and `findings` the reasons against. The matrix must
-    not have been chosen from `y`; for one that was, pass the whole procedure to `sure`.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    matrix : array_like
+        Of shape (p, p). It must not have been chosen from `y`; for one that was, pass the whole
+        procedure to `sure`.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+
+    Returns
+    -------
+    Shrinkage
+        `tuning["admissible"]` holds the verdict, and `findings` the reasons against.
+
+    References
+    ----------
+    Cohen, A. (1966). All admissible linear estimates of the mean vector. Annals of Mathematical
+        Statistics, 37.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> shrinkage.linear([1.0, 2.0, 3.0], 1.0, matrix=np.eye(3)).tuning["admissible"]
+    False
     """
     check_loss(loss)
     problem = read_problem(y, se, cov)
@@ -62,9 +90,35 @@ def _faults(whitened: np.ndarray) -> list[str]:
 def minimax_linear(
     y: ArrayLike, se: ArrayLike | None = None, *, bound: ArrayLike, cov: ArrayLike | None = None
 ) -> Shrinkage:
-    """The linear rule with the least worst-case squared error, given that |mu_i| <= `bound`.
+    """The linear rule with the least worst-case squared error, for bounded means.
 
     With correlated errors it is minimax among the linear rules that act entry by entry.
+
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    bound : float or array_like
+        The largest that each true mean can be, in absolute value.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+
+    Returns
+    -------
+    Shrinkage
+
+    References
+    ----------
+    Donoho, D. L., Liu, R. C. and MacGibbon, B. (1990). Minimax risk over hyperrectangles, and
+        implications. Annals of Statistics, 18.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.minimax_linear([1.0, -2.0], 1.0, bound=2.0).estimate
+    array([ 0.8, -1.6])
     """
     problem = read_problem(y, se, cov)
     noise, factor = problem.noise, _minimax_factor(problem, bound)

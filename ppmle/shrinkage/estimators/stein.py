@@ -27,16 +27,43 @@ def james_stein(
     positive_part: bool = True,
     loss: Loss | None = None,
 ) -> Shrinkage:
-    """Shrink `y` towards a target by the James-Stein factor.
+    """Shrink estimates towards a target by the James-Stein factor.
 
-    Args:
-        y: estimates, as an array, Series, DataFrame or DataArray.
-        se: their standard errors: one number, or one for each entry.
-        cov: their covariance matrix, in place of `se`.
-        target: "mean", a point (0.0 is the classical form), or a (p, k) matrix of covariates.
-        positive_part: never shrink past the target.
-        loss: the loss in which to beat the MLE. Unequal or correlated errors are whitened by
-            default, which makes it "mahalanobis"; "squared" then gives Berger's (1976) rule.
+    It has lower risk than the MLE at every true mean. It needs three more entries than the target
+    has coefficients.
+
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    target : "mean", float or array_like
+        What to shrink towards: the mean, a point, or a (p, k) matrix of covariates.
+    positive_part : bool
+        Never shrink past the target.
+    loss : {"squared", "mahalanobis"}, optional
+        The loss in which to beat the MLE. Unequal or correlated errors are whitened by default,
+        which makes it "mahalanobis"; "squared" then gives Berger's rule.
+
+    Returns
+    -------
+    Shrinkage
+
+    References
+    ----------
+    James, W. and Stein, C. (1961). Estimation with quadratic loss. Proceedings of the Fourth
+        Berkeley Symposium, 1.
+    Berger, J. O. (1976). Admissible minimax estimation of a multivariate normal mean with arbitrary
+        quadratic loss. Annals of Statistics, 4.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.james_stein([2.0, -1.0, 2.0, 1.0], 1.0, target=0.0).estimate
+    array([ 1.6, -0.8,  1.6,  0.8])
     """
     problem = read_problem(y, se, cov)
     aim, loss = read_target(target, problem), _stein_loss(problem, loss)
@@ -88,9 +115,37 @@ def ridge(
     target: Any = 0.0,
     loss: Loss = "squared",
 ) -> Shrinkage:
-    """Divide the distance from the target by 1 + `penalty`: a number, or "sure" to minimise SURE.
+    """Divide each estimate's distance from a target by 1 + `penalty`.
 
-    The other arguments are those of `james_stein`.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    penalty : float or "sure"
+        At least 0, or "sure" for the one that minimises SURE.
+    target : "mean", float or array_like
+        What to shrink towards: the mean, a point, or a (p, k) matrix of covariates.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+
+    Returns
+    -------
+    Shrinkage
+
+    References
+    ----------
+    Hoerl, A. E. and Kennard, R. W. (1970). Ridge regression: biased estimation for nonorthogonal
+        problems. Technometrics, 12.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.ridge([2.0, -1.0, 4.0], 1.0, penalty=1.0).estimate
+    array([ 1. , -0.5,  2. ])
     """
     check_loss(loss)
     problem = read_problem(y, se, cov)

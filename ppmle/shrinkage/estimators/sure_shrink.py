@@ -57,8 +57,33 @@ def sure_path(
 ) -> "pd.DataFrame":
     """SURE of soft thresholding at 0 and at every |y|/se, where its local minima lie.
 
-    Columns: `threshold_in_se`, `sure` and `kept`. Each value is for a threshold fixed in
-    advance, so the least of them understates the risk of choosing it.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+
+    Returns
+    -------
+    DataFrame
+        With `threshold_in_se`, `sure` and `kept`. Each value is for a threshold fixed in advance,
+        so the least of them understates the risk of choosing it.
+
+    References
+    ----------
+    Donoho, D. L. and Johnstone, I. M. (1995). Adapting to unknown smoothness via wavelet shrinkage.
+        Journal of the American Statistical Association, 90.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.sure_path([0.5, 3.0], 1.0)["sure"].tolist()
+    [2.0, 0.5, 7.25]
     """
     import pandas as pd
 

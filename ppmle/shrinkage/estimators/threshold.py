@@ -29,14 +29,42 @@ def soft_threshold(
     loss: Loss = "squared",
     random_seed: Seed = 0,
 ) -> Shrinkage:
-    """Move each entry towards zero by the threshold, stopping at zero.
+    """Move each estimate towards zero by a threshold, stopping at zero.
 
-    Args:
-        threshold: a number (or one for each entry) in the units of `y`, or a way to choose a
-            multiple of each entry's standard error: "universal" is sqrt(2 log p), "minimax" is
-            Donoho and Johnstone's, and "sure" minimises SURE unless the data look very sparse.
-        random_seed: for the bootstrap that corrects `.sure` when the threshold is "sure".
-            The estimate does not depend on it.
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    threshold : float, array_like, "sure", "universal" or "minimax"
+        A number in the units of `y`, or a way to choose a multiple of each standard error:
+        "universal" is sqrt(2 log p), and "minimax" is Donoho and Johnstone's. "sure" minimises
+        SURE, unless 1,000 or more entries look very sparse.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+    random_seed : int or Generator, optional
+        For the bootstrap that corrects `.sure` when the threshold is "sure". The estimate does not
+        depend on it.
+
+    Returns
+    -------
+    Shrinkage
+
+    References
+    ----------
+    Donoho, D. L. and Johnstone, I. M. (1994). Ideal spatial adaptation by wavelet shrinkage.
+        Biometrika, 81.
+    Donoho, D. L. and Johnstone, I. M. (1995). Adapting to unknown smoothness via wavelet shrinkage.
+        Journal of the American Statistical Association, 90.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.soft_threshold([3.0, -0.5, -2.0], 1.0, threshold=1.0).estimate
+    array([ 2.,  0., -1.])
     """
     check_loss(loss)
     problem = read_problem(y, se, cov)
@@ -74,9 +102,37 @@ def hard_threshold(
     threshold: Any = "universal",
     loss: Loss = "squared",
 ) -> Shrinkage:
-    """Set to zero each entry that is no larger than the threshold. SURE is withheld.
+    """Set to zero each estimate that is no larger than a threshold.
 
-    `threshold` is as in `soft_threshold`, without "sure".
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    threshold : float, array_like, "universal" or "minimax"
+        A number in the units of `y`, or a way to choose a multiple of each standard error:
+        "universal" is sqrt(2 log p), and "minimax" is Donoho and Johnstone's.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+
+    Returns
+    -------
+    Shrinkage
+        Its SURE is withheld, because the rule jumps.
+
+    References
+    ----------
+    Donoho, D. L. and Johnstone, I. M. (1994). Ideal spatial adaptation by wavelet shrinkage.
+        Biometrika, 81.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.hard_threshold([3.0, -0.5, -2.0], 1.0, threshold=1.0).estimate
+    array([ 3.,  0., -2.])
     """
     check_loss(loss)
     problem = read_problem(y, se, cov)
