@@ -121,7 +121,26 @@ class CovarianceComparison:
         return eigenvalues(self).figure
 
     def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
-        """Write one self-contained .html page."""
+        """Write one self-contained page.
+
+        Parameters
+        ----------
+        path : str or Path
+            Ending in .html.
+        title : str, optional
+            The page's title.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from ppmle import shrinkage
+        >>> x = np.random.default_rng(0).normal(size=(40, 5))
+        >>> path = shrinkage.compare_covariances(x).save("covariance.html")
+        """
         from ppmle.report.shrinkage.page import save_covariances
 
         return save_covariances(self, Path(path), title)

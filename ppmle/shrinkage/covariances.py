@@ -29,12 +29,28 @@ _LIFTED = (
 class Covariance:
     """An estimated covariance matrix. Every method keeps the sample eigenvectors.
 
-    Attributes:
-        estimate: the matrix; a DataFrame if the data were one.
-        sample_eigenvalues: the MLE's eigenvalues, ascending.
-        eigenvalues: what each of those became.
-        ratio: p over the degrees of freedom, which is the Marchenko-Pastur law's parameter.
-        intensity: the weight on the scaled identity, for "linear"; otherwise None.
+    Attributes
+    ----------
+    estimate : ndarray or DataFrame
+        The matrix; a DataFrame if the data were one.
+    sample_eigenvalues : ndarray
+        The MLE's eigenvalues, ascending.
+    eigenvalues : ndarray
+        What each of those became.
+    ratio : float
+        p over the degrees of freedom, which is the Marchenko-Pastur law's parameter.
+    intensity : float or None
+        The weight on the scaled identity, for "linear".
+    findings : tuple of str
+        Sentences that a reader of the numbers needs.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> x = np.random.default_rng(0).normal(size=(40, 5))
+    >>> shrinkage.covariance(x).estimate.shape
+    (5, 5)
     """
 
     method: str
@@ -48,13 +64,34 @@ class Covariance:
 
 
 def covariance(x: Any, *, method: str = "linear", assume_centred: bool = False) -> Covariance:
-    """Estimate the covariance of the rows of the (n, p) data `x`.
+    """Estimate a covariance matrix, with or without shrinkage.
 
-    Args:
-        method: "mle" (divisor n), "linear" (Ledoit and Wolf, 2004) or "nonlinear" (their
-            analytical formula of 2020). Both shrink towards equal variances, so the columns
-            should be in comparable units.
-        assume_centred: the mean is known to be zero.
+    Parameters
+    ----------
+    x : array_like or DataFrame
+        The data, of shape (n, p).
+    method : {"linear", "nonlinear", "mle"}
+        Ledoit and Wolf's two estimators shrink towards equal variances, so the columns should be in
+        comparable units. The MLE has divisor n.
+    assume_centred : bool
+        The mean is known to be zero.
+
+    Returns
+    -------
+    Covariance
+
+    References
+    ----------
+    Ledoit, O. and Wolf, M. (2004). A well-conditioned estimator for large-dimensional covariance
+        matrices. Journal of Multivariate Analysis, 88.
+    Ledoit, O. and Wolf, M. (2020). Analytical nonlinear shrinkage of large-dimensional covariance
+        matrices. Annals of Statistics, 48.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.covariance([[1, 0], [-1, 0], [0, 2], [0, -2]], method="mle").eigenvalues
+    array([0.5, 2. ])
     """
     check_choice("method", method, _METHODS)
     data = read_rows(x)
@@ -167,7 +204,30 @@ def _kernel_hilbert(u: np.ndarray) -> np.ndarray:
 
 
 def marchenko_pastur_edges(ratio: float, *, variance: float = 1.0) -> tuple[float, float]:
-    """The limits of the non-zero sample eigenvalues when the truth is `variance` times I."""
+    """The limits of the non-zero sample eigenvalues of independent columns.
+
+    Parameters
+    ----------
+    ratio : float
+        The number of columns over the number of rows, p/n.
+    variance : float
+        The true variance of every column.
+
+    Returns
+    -------
+    tuple of float
+
+    References
+    ----------
+    Marchenko, V. A. and Pastur, L. A. (1967). Distribution of eigenvalues for some sets of random
+        matrices. Mathematics of the USSR-Sbornik, 1.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.marchenko_pastur_edges(0.25)
+    (0.25, 2.25)
+    """
     for name, value in (("ratio", ratio), ("variance", variance)):
         if not 0 < value < np.inf:
             raise ModelError(f"{name} must be positive and finite, not {value!r}.")
@@ -175,9 +235,32 @@ def marchenko_pastur_edges(ratio: float, *, variance: float = 1.0) -> tuple[floa
 
 
 def marchenko_pastur(x: Any, ratio: float, *, variance: float = 1.0) -> np.ndarray:
-    """The limiting density of sample eigenvalues at `x`, for p/n = `ratio`.
+    """The limiting density of the sample eigenvalues of independent columns.
 
-    Above a ratio of 1 it integrates to 1/ratio: the remaining eigenvalues are exactly zero.
+    Parameters
+    ----------
+    x : array_like
+        The eigenvalues at which to evaluate it.
+    ratio : float
+        The number of columns over the number of rows, p/n.
+    variance : float
+        The true variance of every column.
+
+    Returns
+    -------
+    ndarray
+        Above a ratio of 1 it integrates to 1/ratio: the remaining eigenvalues are exactly zero.
+
+    References
+    ----------
+    Marchenko, V. A. and Pastur, L. A. (1967). Distribution of eigenvalues for some sets of random
+        matrices. Mathematics of the USSR-Sbornik, 1.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.marchenko_pastur([1.0, 3.0], 0.25).round(3)
+    array([0.616, 0.   ])
     """
     low, high = marchenko_pastur_edges(ratio, variance=variance)
     x = as_floats(x, "x")
@@ -186,11 +269,35 @@ def marchenko_pastur(x: Any, ratio: float, *, variance: float = 1.0) -> np.ndarr
 
 
 def covariance_loss(estimate: Any, truth: Any, *, loss: str = "frobenius") -> float:
-    """The loss per dimension of an estimated covariance, which is 0 at the truth.
+    """The loss per dimension of an estimated covariance matrix.
 
-    "frobenius" is squared error, "stein" is twice the Kullback-Leibler divergence, and
-    "minimum_variance" is the excess variance of the portfolio that the estimate would choose.
-    The last two are infinite for a singular estimate.
+    Parameters
+    ----------
+    estimate : Covariance, array_like or DataFrame
+    truth : array_like or DataFrame
+        The true covariance matrix.
+    loss : {"frobenius", "stein", "minimum_variance"}
+        Squared error, twice the Kullback-Leibler divergence, or the excess variance of the
+        portfolio that the estimate would choose. The last two are infinite for a singular estimate.
+
+    Returns
+    -------
+    float
+        0 at the truth.
+
+    References
+    ----------
+    James, W. and Stein, C. (1961). Estimation with quadratic loss. Proceedings of the Fourth
+        Berkeley Symposium, 1.
+    Ledoit, O. and Wolf, M. (2020). Analytical nonlinear shrinkage of large-dimensional covariance
+        matrices. Annals of Statistics, 48.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> shrinkage.covariance_loss(3 * np.eye(2), np.eye(2))
+    4.0
     """
     check_choice("loss", loss, _LOSSES)
     estimate = estimate.estimate if isinstance(estimate, Covariance) else estimate
@@ -231,10 +338,33 @@ def covariance_loss_curve(
     reps: int = 20,
     random_seed: Seed = None,
 ) -> "pd.DataFrame":
-    """Each method's mean loss on normal samples of size p/ratio from the covariance `truth`.
+    """Each covariance estimator's mean loss on normal samples, against p/n.
 
-    Columns: `ratio` (the p/n that was used), `n`, `method`, `loss` and `mcse`. The non-linear
-    method has no row where n is too small for it.
+    Parameters
+    ----------
+    truth : array_like or DataFrame
+        The true covariance matrix.
+    ratios : sequence of float
+        The values of p/n.
+    loss : {"frobenius", "stein", "minimum_variance"}
+        As in `covariance_loss`.
+    reps : int
+        The number of samples at each ratio.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    DataFrame
+        With `ratio` (the p/n that was used), `n`, `method`, `loss` and `mcse`. The non-linear
+        method has no row where n is too small for it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> shrinkage.covariance_loss_curve(np.eye(10), [0.5], reps=2)["method"].tolist()
+    ['mle', 'linear', 'nonlinear']
     """
     import pandas as pd
 

@@ -28,11 +28,37 @@ def risk_curve(
     reps: int = 500,
     random_seed: Seed = None,
 ) -> "pd.DataFrame":
-    """Total squared-error risk for each estimator, dimension `p` and length `norm` of the mean.
+    """Total squared-error risk along a family of true means.
 
-    `p` and `norm` are each a number or a list. The mean has `nonzero` equal entries and zeros
-    elsewhere; by default it is dense. Columns: `estimator`, `p`, `norm`, the fields of `Risk`, and
-    the bounds for James-Stein towards zero (NaN below p = 3) and for universal soft thresholding.
+    Parameters
+    ----------
+    estimators : mapping of str to callable
+        Each as in `risk`, by label.
+    p : int or list of int
+        The number of means.
+    norm : float or list of float
+        The length of the vector of means.
+    nonzero : int, optional
+        How many equal entries share that length. By default, all.
+    se : float
+        Every entry's standard error.
+    reps : int
+        The number of simulations, where no closed form exists.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    DataFrame
+        With `estimator`, `p`, `norm`, the fields of `Risk`, and the bounds for James-Stein towards
+        zero (NaN below p = 3) and for universal soft thresholding.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> curve = shrinkage.risk_curve({"JS": shrinkage.james_stein}, p=10, norm=[0, 5], nonzero=1)
+    >>> curve["value"].round(2).tolist()
+    [2.27, 8.24]
     """
     import pandas as pd
 
@@ -61,9 +87,37 @@ def james_stein_bound(
     cov: ArrayLike | None = None,
     target: Any = "mean",
 ) -> float:
-    """An upper bound on James-Stein's risk: Mahalanobis if the errors differ, else squared error.
+    """An upper bound on James-Stein's risk.
 
     Towards zero with unit errors it is 2 + (p-2)|mu|^2 / (p-2 + |mu|^2).
+
+    Parameters
+    ----------
+    mean : array_like
+        The true means.
+    se : float or array_like, optional
+        The estimates' standard errors.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    target : "mean", float or array_like
+        What to shrink towards: the mean, a point, or a (p, k) matrix of covariates.
+
+    Returns
+    -------
+    float
+        In the Mahalanobis loss if the errors differ, and otherwise in squared error.
+
+    References
+    ----------
+    James, W. and Stein, C. (1961). Estimation with quadratic loss. Proceedings of the Fourth
+        Berkeley Symposium, 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> shrinkage.james_stein_bound(np.zeros(10), 1.0, target=0.0)
+    2.0
     """
     truth = read_problem(mean, se, cov, name="mean")
     aim, noise = read_target(target, truth), truth.noise
@@ -76,9 +130,35 @@ def james_stein_bound(
 def soft_threshold_bound(
     mean: ArrayLike, se: ArrayLike | None = None, *, cov: ArrayLike | None = None
 ) -> float:
-    """An upper bound on the squared-error risk of soft thresholding at the universal threshold.
+    """An upper bound on the risk of soft thresholding at the universal threshold.
 
     With unit errors it is 1 + (2 log p + 1) sum(min(mu^2, 1)).
+
+    Parameters
+    ----------
+    mean : array_like
+        The true means.
+    se : float or array_like, optional
+        The estimates' standard errors.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+
+    Returns
+    -------
+    float
+        In total squared error.
+
+    References
+    ----------
+    Donoho, D. L. and Johnstone, I. M. (1994). Ideal spatial adaptation by wavelet shrinkage.
+        Biometrika, 81.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> shrinkage.soft_threshold_bound(np.zeros(100), 1.0)
+    1.0
     """
     truth = read_problem(mean, se, cov, name="mean")
     variance = truth.noise.se**2

@@ -27,13 +27,44 @@ def sure(
     probes: int = 64,
     random_seed: Seed = 0,
 ) -> Shrinkage:
-    """Apply `estimator(y, se)` and estimate its risk by SURE, in float64.
+    """Apply your own estimator, and estimate its risk by Stein's unbiased formula.
 
-    The function gets plain arrays. One written with `jax.numpy` is differentiated exactly; one
-    that JAX cannot trace, as with NumPy, by central differences, and `findings` says so. Any
-    tuning inside it is differentiated too. If it is seen to jump within a few standard errors of
-    `y`, SURE is withheld. Beyond 2,000 entries the divergence is averaged over `probes` random
-    directions. One of this package's estimators returns its own result, if that is in `loss`.
+    Any tuning inside the estimator is differentiated too. If it is seen to jump within a few
+    standard errors of `y`, SURE is withheld.
+
+    Parameters
+    ----------
+    estimator : callable
+        `f(y, se)`, which gets plain float64 arrays. One written with `jax.numpy` is differentiated
+        exactly; one that JAX cannot trace, by central differences, and `findings` says so. One of
+        this package's estimators returns its own result, if that is in `loss`.
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+    probes : int
+        Beyond 2,000 entries, the divergence is averaged over this many random directions.
+    random_seed : int or Generator, optional
+        For those directions, and the search for jumps.
+
+    Returns
+    -------
+    Shrinkage
+
+    References
+    ----------
+    Stein, C. (1981). Estimation of the mean of a multivariate normal distribution. Annals of
+        Statistics, 9.
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> shrinkage.sure(lambda y, se: y / 2, [2.0, 4.0], 1.0).sure
+    5.0
     """
     check_loss(loss)
     check_count("probes", probes, 2)

@@ -20,10 +20,28 @@ def plot_risk(
     estimators: Mapping[str, Estimator] | None = None,
     random_seed: Seed = 0,
 ) -> "Figure":
-    """Risk against the length of the mean, with the MLE's line and the bounds.
+    """Draw risk against the length of the mean, with the MLE's line and the bounds.
 
-    The mean is dense in one panel, and has `nonzero` entries (a twentieth) in the other.
-    `estimators`, by label, replace James-Stein and the universal thresholds.
+    Parameters
+    ----------
+    p : int
+        The number of means.
+    nonzero : int, optional
+        The mean is dense in one panel, and has this many entries in the other: by default, a
+        twentieth.
+    estimators : mapping of str to callable, optional
+        Estimators by label, in place of James-Stein and the universal thresholds.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> figure = shrinkage.plot_risk(10)
     """
     from ppmle.report.shrinkage.risk import risk_by_length
 
@@ -37,14 +55,52 @@ def plot_risk_by_dimension(
     estimators: Mapping[str, Estimator] | None = None,
     random_seed: Seed = 0,
 ) -> "Figure":
-    """Risk against p, up to `most`, where the means' root mean square is `signal` SEs."""
+    """Draw risk against the number of means.
+
+    Parameters
+    ----------
+    most : int
+        The largest number.
+    signal : float
+        The means' root mean square, in standard errors.
+    estimators : mapping of str to callable, optional
+        Estimators by label, in place of James-Stein and the universal thresholds.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> figure = shrinkage.plot_risk_by_dimension(20)
+    """
     from ppmle.report.shrinkage.risk import risk_by_dimension
 
     return risk_by_dimension(most, signal=signal, estimators=estimators, seed=random_seed).figure
 
 
 def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> "Figure":
-    """The linear, soft and hard rules at these constants, beside the MLE's."""
+    """Draw the linear, soft and hard rules beside the MLE's.
+
+    Parameters
+    ----------
+    threshold : float
+        Of the soft and hard rules.
+    factor : float
+        The linear rule's slope.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> figure = shrinkage.plot_rules(1.5)
+    """
     from ppmle.report.shrinkage.risk import plain_rules
 
     return plain_rules(threshold, factor).figure
@@ -57,7 +113,28 @@ def plot_sure(
     cov: ArrayLike | None = None,
     truth: ArrayLike | None = None,
 ) -> "Figure":
-    """SURE against the soft threshold, with the realised loss if the `truth` is given."""
+    """Draw SURE against the soft threshold.
+
+    Parameters
+    ----------
+    y : array_like, Series, DataFrame or DataArray
+        The estimates. Labelled arguments are matched to them by label.
+    se : float or array_like, optional
+        Their standard errors: one for all, or one for each entry.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    truth : array_like, optional
+        The true means, to draw the realised loss too.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> from ppmle import shrinkage
+    >>> figure = shrinkage.plot_sure([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
+    """
     from ppmle.report.shrinkage.figures import sure_curve
 
     result = soft_threshold(y, se, cov=cov)
@@ -72,7 +149,31 @@ def plot_covariance_loss(
     reps: int = 10,
     random_seed: Seed = 0,
 ) -> "Figure":
-    """Each covariance estimator's mean loss against p/n, on normal samples from `truth`."""
+    """Draw each covariance estimator's mean loss on normal samples against p/n.
+
+    Parameters
+    ----------
+    truth : array_like or DataFrame
+        The true covariance matrix.
+    ratios : sequence of float, optional
+        The values of p/n.
+    loss : {"frobenius", "stein", "minimum_variance"}
+        As in `covariance_loss`.
+    reps : int
+        The number of samples at each ratio.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> figure = shrinkage.plot_covariance_loss(np.diag(range(1, 11)), [0.2, 0.5], reps=2)
+    """
     from ppmle.report.shrinkage.covariance import loss_curve
 
     return loss_curve(truth, ratios, loss=loss, reps=reps, seed=random_seed).figure

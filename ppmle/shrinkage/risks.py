@@ -32,7 +32,27 @@ _CLOSED_FORMS: dict[Estimator, Callable[..., tuple[float, float] | None] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Risk:
-    """Expected loss, `value = bias_squared + variance`, with its Monte Carlo standard error."""
+    """An expected loss, as `risk` returns it.
+
+    Attributes
+    ----------
+    value : float
+        The sum of `bias_squared` and `variance`.
+    mcse : float
+        Its Monte Carlo standard error.
+    mle_risk : float
+        The exact risk of the raw estimates, in the same `loss`.
+    reps : int
+        The number of simulations; 0 where the value is exact.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> found = shrinkage.risk(shrinkage.james_stein, np.zeros(10), 1.0)
+    >>> found.value < found.mle_risk, found.mcse
+    (True, 0.0)
+    """
 
     value: float
     mcse: float
@@ -53,12 +73,37 @@ def risk(
     reps: int = 2000,
     random_seed: Seed = None,
 ) -> Risk:
-    """The expected loss of `estimator` on y ~ N(`mean`, `se`^2).
+    """An estimator's expected loss at a known mean: exact if it can be, else simulated.
 
-    Args:
-        estimator: one of this package's, a `functools.partial` of one, or any `f(y, se)`.
-        loss: total squared error, or "mahalanobis".
-        reps: the number of simulations, where no closed form exists.
+    Parameters
+    ----------
+    estimator : callable
+        One of this package's, a `functools.partial` of one, or any `f(y, se)`.
+    mean : array_like
+        The true means.
+    se : float or array_like, optional
+        The estimates' standard errors.
+    cov : array_like, optional
+        Their covariance matrix, in place of `se`.
+    loss : {"squared", "mahalanobis"}
+        The loss that the risk is measured in.
+    reps : int
+        The number of simulations, where no closed form exists.
+    random_seed : int or Generator, optional
+        Makes the simulation repeatable.
+
+    Returns
+    -------
+    Risk
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ppmle import shrinkage
+    >>> from functools import partial
+    >>> classical = partial(shrinkage.james_stein, target=0.0, positive_part=False)
+    >>> round(shrinkage.risk(classical, np.zeros(10), 1.0).value, 6)
+    2.0
     """
     check_loss(loss)
     check_count("reps", reps, 2)
