@@ -117,10 +117,17 @@ class ModelFile:
         """
         from ppmle.table import withholding
 
-        for aside in dict.fromkeys([tuple(columns), *((name,) for name in columns)]):
+        whole = self._shapes(data) if columns else {}
+        for aside in filter(None, dict.fromkeys([tuple(columns), *((name,) for name in columns)])):
             rest = withholding(data, aside)
-            if aside and (shapes := self._shapes(rest)) and shapes != self._shapes(data):
+            if (shapes := self._shapes(rest)) and shapes != whole:
                 return rest
+        if whole is None:  # The fault lies elsewhere, and must not be blamed on these columns.
+            try:
+                self.build(withholding(data, columns))
+            except DataError as error:
+                if not any(repr(name).casefold() in str(error).casefold() for name in columns):
+                    raise
         return data
 
     def reads(self, data: "pd.DataFrame", columns: Collection[str]) -> set[str]:

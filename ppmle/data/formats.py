@@ -73,7 +73,10 @@ def read_delimited(
         skipinitialspace=True,
     )
     grid = Grid(_numbered(cells.astype(str)), (), widths, separator)
-    return _with_row_names(grid) if _has_row_names(grid, quoted=text.startswith('"')) else grid
+    if not _has_row_names(grid, quoted=text.startswith('"')):
+        return grid
+    grid.cells.iloc[0] = ["", *grid.cells.iloc[0, :-1]]
+    return grid._replace(widths=())
 
 
 def _has_row_names(grid: Grid, *, quoted: bool) -> bool:
@@ -86,15 +89,6 @@ def _has_row_names(grid: Grid, *, quoted: bool) -> bool:
     # Between bare commas, a decimal comma gives the same extra cell.
     plausible = quoted or (grid.separator != "," and not names.str.fullmatch(r"-?\d*[.,]\d+").any())
     return plausible and names[names != ""].is_unique and bool((last != "").any())
-
-
-def _with_row_names(grid: Grid) -> Grid:
-    cells = grid.cells.copy()
-    cells.iloc[0] = ["", *cells.iloc[0, :-1]]
-    if not cells.iloc[:, 0].str.fullmatch(r"\d*").all():
-        return grid._replace(cells=cells, widths=())
-    note = "Left out the first cell of each row, which only numbers the rows."
-    return Grid(cells.iloc[:, 1:], (note,), (), grid.separator)
 
 
 def _decode(path: Path, encoding: str) -> str:

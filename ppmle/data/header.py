@@ -94,7 +94,8 @@ def below_header(
 
 
 def _counts_rows(cells: pd.Series) -> bool:
-    return bool((pd.to_numeric(cells, errors="coerce").diff().iloc[1:] == 1).all())
+    """Rows that were filtered or sorted keep their old numbers, so any order and gaps will do."""
+    return cells.is_unique and bool(cells.astype(str).str.fullmatch(r"\s*(0|[1-9]\d*)\s*").all())
 
 
 def without_footnotes(body: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

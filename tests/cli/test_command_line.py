@@ -183,6 +183,13 @@ def test_a_cluster_is_a_predictor_only_if_the_model_names_it(
     assert [row["estimate"] for row in rows.values()] == pytest.approx(least_squares)
 
 
+def test_a_fault_in_a_predictor_is_not_blamed_on_the_clusters(run, tmp_path):
+    (tmp_path / "d.csv").write_text("firm,y,x\na,1,1\na,3,\nb,2,3\nb,6,4\n")
+    assert (
+        "'x' has no value in row 3" in run("fit linear_regression --data d.csv --cluster firm")[2]
+    )
+
+
 def test_a_predictor_called_intercept_leaves_the_constant_in(run, tmp_path):
     (tmp_path / "d.csv").write_text("y,intercept\n1,1\n3,2\n2,3\n6,4\n")
     rows = json.loads(run("fit linear_regression --data d.csv --json")[1])["parameters"]

@@ -57,6 +57,7 @@ FORMS = {
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "footnote": CLEAN + "\nSource: the census\n",
     "row numbers": pd.DataFrame(EXPECTED).to_csv(),
+    "row numbers of a subset": pd.DataFrame(EXPECTED, index=[7, 2, 40]).to_csv(),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
