@@ -7,6 +7,8 @@ import numpy as np
 
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply
 
+_IMPLIED = 1e-9  # the share of a gradient that differences and rounding can leave uncancelled
+
 # Given points and the problems that they belong to: values (batch, k), Jacobians (batch, k, size)
 type Restrictions = Callable[[Floats, Indices], tuple[Floats, Floats]]
 
@@ -126,16 +128,13 @@ class Restricted(Objective):
         return (bend + bend.transpose(0, 2, 1)) / 2
 
 
-def choose_pivots(jacobian: Floats, scales: Floats) -> Indices | None:
-    """For each restriction, the coordinate that moves it most. None if they are redundant."""
-    remaining, pivots = jacobian * scales, []
+def choose_pivots(jacobian: Floats, scales: Floats) -> Indices:
+    """For each restriction, the coordinate that moves it most; -1 if earlier ones imply it."""
+    remaining, pivots = jacobian * scales, np.full(len(jacobian), -1)
     sizes = np.abs(remaining).max(axis=1)
     for row in range(len(remaining)):
-        pivot = int(np.abs(remaining[row]).argmax())
-        if not abs(remaining[row, pivot]) > 1e-9 * sizes[row]:
-            return None
-        pivots.append(pivot)
-        remaining = remaining - np.outer(
-            remaining[:, pivot] / remaining[row, pivot], remaining[row]
-        )
-    return np.array(pivots)
+        pivot = np.abs(remaining[row]).argmax()
+        if abs(remaining[row, pivot]) > _IMPLIED * sizes[row]:
+            pivots[row] = pivot
+            remaining -= np.outer(remaining[:, pivot] / remaining[row, pivot], remaining[row])
+    return pivots

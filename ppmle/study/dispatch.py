@@ -65,9 +65,9 @@ def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
     with ExitStack() as stack:
         if isinstance(executor, str):
             executor = stack.enter_context(_connect(executor))
-        elif executor is None or _forks(executor):
-            executor = _own_pool(executor)
-            stack.callback(executor.shutdown, wait=False, cancel_futures=True)
+        elif own := _own_pool(executor):
+            executor = own
+            stack.callback(own.shutdown, wait=False, cancel_futures=True)
         if isinstance(executor, ThreadPoolExecutor):
             yield lambda task: executor.submit(work, task)
             return
@@ -79,16 +79,17 @@ def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
         yield partial(executor.submit, _run_packed, secrets.token_hex(8), packed)
 
 
-def _own_pool(forking: Any) -> Executor:
-    if forking is not None:
-        return ProcessPoolExecutor(forking._max_workers, multiprocessing.get_context("spawn"))
-    return ThreadPoolExecutor(min(thread_count(), _MOST_THREADS), "ppmle")
+def _own_pool(executor: Any) -> Executor | None:
+    """Threads by default, and a pool that spawns in place of one that forks, as Linux's do.
 
-
-def _forks(executor: Any) -> bool:
-    """A forked copy of a process that has used JAX hangs, and forking is Linux's default."""
-    context = getattr(executor, "_mp_context", None)
-    return context is not None and context.get_start_method() == "fork"
+    JAX hangs in a forked process. A pool has no public way to tell its size or its start method;
+    without these private attributes, a forked worker would raise an error that names the remedy.
+    """
+    if executor is None:
+        return ThreadPoolExecutor(min(thread_count(), _MOST_THREADS), "ppmle")
+    context, size = (getattr(executor, name, None) for name in ("_mp_context", "_max_workers"))
+    forks = context is not None and context.get_start_method() == "fork"
+    return ProcessPoolExecutor(size, multiprocessing.get_context("spawn")) if forks else None
 
 
 def _is_client(executor: Any) -> bool:

@@ -11,6 +11,7 @@ from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information, expected_loglik
 from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.naming import listed
+from ppmle.numerics.restricted import choose_pivots
 from ppmle.study.setup.design import Source, row_count
 from ppmle.study.setup.inputs import Subject
 from ppmle.study.setup.truth import settle_truth
@@ -68,7 +69,8 @@ def fisher_information(
         raise ModelError("Fisher's information is not defined on the edge of the support.")
     asked = np.flatnonzero(density.parameters) if var_names is None else labels.find(var_names)
     slopes = density.quantities.slopes(truth.point[None])[1][0]
-    entries = asked[_independent(slopes[asked])]
+    scales = 1 / np.maximum(np.abs(slopes[asked]).max(axis=0), 1e-300)
+    entries = asked[choose_pivots(slopes[asked], scales) >= 0]
     if not entries.size:
         raise ModelError(f"{listed(labels.entries[i] for i in asked)} does not vary at this value.")
     expected, slopes = expected_information(density, truth.point), slopes[entries]
@@ -99,15 +101,3 @@ def _share(source: Source, n: int | None) -> float:
     weighted = any(weight is not None for weight in density.data.weights)
     rows = density.observations.count if weighted else row_count(density)
     return 1.0 if n is None else check_count("n", n) / (rows or 1)
-
-
-def _independent(rows: np.ndarray) -> np.ndarray:
-    """The positions of those rows that the earlier ones do not span."""
-    kept, basis = [], np.empty((0, rows.shape[1]))
-    scaled = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
-    for position, row in enumerate(scaled):
-        rest = row - row @ basis.T @ basis
-        if np.linalg.norm(rest) > 1e-8 * np.linalg.norm(row):
-            kept.append(position)
-            basis = np.vstack([basis, rest / np.linalg.norm(rest)])
-    return np.array(kept, int)

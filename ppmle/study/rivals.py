@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmle import shrinkage
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.simulation.responses import named_data
 from ppmle.errors import ModelError
@@ -124,4 +125,4 @@ def _place(rival: str, answer: Any, labels: Labels, row: Floats) -> None:
 def _is_shrinkage(function: Any) -> bool:
     while isinstance(function, partial):
         function = function.func
-    return (getattr(function, "__module__", None) or "").startswith("ppmle.shrinkage")
+    return any(function is vars(shrinkage)[name] for name in shrinkage.__all__)

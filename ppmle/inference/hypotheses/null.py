@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.limits import profile_at
 from ppmle.inference.solution.constraints import Fixed
@@ -36,7 +35,7 @@ class Null:
         solution, entries, values, text = _read(solution, hypothesis)
         start = generic_point(solution)
         kept = _independent(solution, start, entries)
-        if not kept:
+        if not kept.size:
             raise ModelError(
                 f"The hypothesis {text} restricts nothing that is free to vary: it is about what "
                 "fixed= holds, or it is constant or undefined near the estimate."
@@ -181,7 +180,7 @@ def _stacked(parts: Sequence[Expression]) -> Formula:
 
 
 def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Formula, int]:
-    labels: Labels = solution.labels
+    labels = solution.labels
 
     def one(quantities: np.ndarray) -> np.ndarray:
         return np.ravel(np.asarray(function(labels.split(quantities))))
@@ -206,19 +205,10 @@ def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Fo
     return formula, example.size
 
 
-def _independent(solution: Solution, point: Floats, entries: Indices) -> list[int]:
+def _independent(solution: Solution, point: Floats, entries: Indices) -> Indices:
     """The restrictions that do not follow from earlier ones, as a zero-sum array's last does."""
     slopes = solution.quantities.slopes(point[None])[1][0]
     se = np.linalg.norm(solution.cov_factor, axis=1)
     scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
-
-    def free_of_each_other(chosen: list[int]) -> bool:
-        rows = np.concatenate([solution.fixed.entries, entries[chosen]])
-        return choose_pivots(slopes[rows], scales) is not None
-
-    if free_of_each_other(everything := list(range(len(entries)))):
-        return everything
-    kept: list[int] = []
-    for i in everything:
-        kept += [i] if free_of_each_other([*kept, i]) else []
-    return kept
+    pivots = choose_pivots(slopes[np.r_[solution.fixed.entries, entries]], scales)
+    return np.flatnonzero(pivots[solution.fixed.entries.size :] >= 0)

@@ -1,5 +1,9 @@
-"""Firth's penalty: half the log-determinant of the expected information, on the declared scale."""
+"""Firth's penalty: half the log-determinant of the expected information, on the declared scale.
 
+Firth (1993), "Bias reduction of maximum likelihood estimates", Biometrika 80.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +26,8 @@ from ppmle.inference.information.expected import (
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Floats, Indices, Objective
 
-_SIZES = (2, 8, 64, 256, 1024, 4096, 16384)
+_SIZES = (2, 8, 64, 256, 1024, 4096, 16384)  # of a rule, which is padded since each is compiled
+_MISSING_MASS = 1e-7  # nodes that miss more of an observation's probability are found anew
 _LEDGER = (
     "Firth's penalty, half the log-determinant of the expected information on the declared scale, "
     "is added to the log-likelihood. Standard errors use the unpenalised information."
@@ -37,6 +42,7 @@ class Penalised(Density):
 
     inner: Density
     basis: Floats  # whitens the information at the start, which keeps its determinant accurate
+    anchor: Floats  # where the nodes for the expected information are found first
 
     @classmethod
     def of(cls, density: Density, start: Floats) -> "Penalised":
@@ -63,18 +69,20 @@ class Penalised(Density):
             )
         own = {field.name: getattr(density, field.name) for field in fields(density)}
         own["ledger"] = (*density.ledger, _LEDGER)
-        return cls(**own, inner=density, basis=vectors / np.sqrt(values) / scale[:, None])
+        return cls(
+            **own, inner=density, anchor=start, basis=vectors / np.sqrt(values) / scale[:, None]
+        )
 
     @property
     def unpenalised(self) -> Density:
         return self.inner
 
     def objective(self) -> Any:
-        return _Sum(self.unpenalised.objective(), self._penalty)
+        return _Sum(self.unpenalised.objective(), _Penalty(self, [self._anchored]))
 
     def replicates(self, count: int, data: Data, batched: Data) -> Any:
         """New responses leave the penalty as it is, and new weights do not."""
-        penalty = self._penalty
+        penalty = _Penalty(self, [self._anchored])
         if any(batched.weights):
             penalty = replace(penalty, weights=data.weights, items=np.arange(count))
         return _Sum(self.unpenalised.replicates(count, data, batched), penalty)
@@ -116,9 +124,24 @@ class Penalised(Density):
                 return False
         return True
 
+    def penalty_around(self, point: Floats) -> CompiledObjective | None:
+        """The penalty with the nodes that suit this point. It is +inf wherever they do not."""
+        density = self.unpenalised
+        blocks = find_blocks(density, point) if np.abs(point).max() < 1e15 else None
+        if blocks is None or len(blocks) != len(density.data.responses):
+            return None
+        rules = tuple(_padded(x, density.data.responses[x.position].dtype) for x in blocks)
+        weights = tuple(block.weights() for block in blocks)
+        leaves = (weights, rules, density.data, density.quantities.leaves, self.basis)
+        parameters = tuple(np.flatnonzero(density.parameters).tolist())
+        kernel = _penalty_kernel(density.kernel, density.quantities.readout, parameters)
+        return CompiledObjective(kernel, [on_device(Data((), leaves, (None,)))])
+
     @cached_property
-    def _penalty(self) -> "_Penalty":
-        return _Penalty(self, _Rules())
+    def _anchored(self) -> CompiledObjective:
+        penalty = self.penalty_around(self.anchor)
+        assert penalty is not None
+        return penalty
 
 
 def is_customary(density: Density) -> bool:
@@ -149,88 +172,51 @@ class _Sum(Objective):
         return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
 
-@dataclass
-class _Rules:
-    """The nodes that served last. They serve for as long as their probabilities add up to one."""
-
-    compiled: CompiledObjective | None = None
-
-
 @dataclass(frozen=True)
 class _Penalty(Objective):
     density: Penalised
-    rules: _Rules
-    weights: tuple[Any, ...] | None = None  # with a row for each problem, where they differ
+    # The nodes that served last, alone in a list that lives as long as one search's objective.
+    latest: list[CompiledObjective]
+    weights: tuple[Floats, ...] = ()  # with a row for each problem, where they differ
     items: Indices | None = None
 
     def take(self, items: Indices) -> "_Penalty":
         return self if self.items is None else replace(self, items=self.items[items])
 
     def value(self, points: Floats) -> Floats:
-        return self._each(points, [()], lambda f, i: [f.value(points[i])])[0]
+        return self._each(lambda f, x: (f.value(x),), points)[0]
 
     def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        value, gradient = self._each(
-            points, [(), points.shape[1:]], lambda f, i: f.value_and_grad(points[i])
-        )
+        value, gradient = self._each(CompiledObjective.value_and_grad, points)
         return value, gradient
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        shapes = [(), points.shape[1:], basis.shape[1:]]
-        value, gradient, hessian = self._each(
-            points, shapes, lambda f, i: f.derivatives(points[i], basis[i])
-        )
+        value, gradient, hessian = self._each(CompiledObjective.derivatives, points, basis)
         return value, gradient, hessian
 
-    def _each(self, points: Floats, shapes: list[Any], run: Any) -> list[Floats]:
-        """The kernel gives +inf where its nodes miss some probability, and they are found anew."""
-        results = [np.zeros((len(points), *shape)) for shape in shapes]
+    def _each(self, run: Callable[..., tuple[Floats, ...]], *arguments: Floats) -> list[Floats]:
+        """One problem at a time, since each may need other nodes."""
+        parts = [run(self.latest[0], *(x[:0] for x in arguments))]
+        for i, point in enumerate(arguments[0]):
+            own = [x[i : i + 1] for x in arguments]
+            part = run(self._weighted(i), *own)
+            if part[0] == np.inf and (moved := self.density.penalty_around(point)):
+                self.latest[0] = moved
+                part = run(self._weighted(i), *own)
+            parts.append(part)
+        value, *derivatives = map(np.concatenate, zip(*parts, strict=True))
+        return [np.where(np.isfinite(value), value, -np.inf), *derivatives]
 
-        def attempt(i: int) -> float:
-            one = slice(i, i + 1)
-            for result, part in zip(results, run(self._objective(i), one), strict=True):
-                result[one] = part
-            return results[0][i]
-
-        for i, point in enumerate(points):
-            value = np.inf if self.rules.compiled is None else attempt(i)
-            if value == np.inf and self._find_rules(point):
-                value = attempt(i)
-            results[0][i] = value if np.isfinite(value) else -np.inf
-        return results
-
-    def _objective(self, problem: int) -> CompiledObjective:
-        compiled = self.rules.compiled
-        assert compiled is not None
-        if self.weights is None or self.items is None:
-            return compiled
-        data, item = compiled.pieces[0], self.items[problem]
+    def _weighted(self, problem: int) -> CompiledObjective:
+        penalty = self.latest[0]
+        if self.items is None:
+            return penalty
+        data, item = penalty.pieces[0], self.items[problem]
         weights = tuple(np.ravel(w[item]) for w in self.weights[: len(self.density.data.responses)])
-        return replace(compiled, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
-
-    def _find_rules(self, point: Floats) -> bool:
-        density = self.density
-        blocks = find_blocks(density.unpenalised, point) if np.abs(point).max() < 1e15 else None
-        if blocks is None or len(blocks) != len(density.data.responses):
-            return False
-        quantities = density.unpenalised.quantities
-        rules = tuple(
-            _padded(block, density.data.responses[block.position].dtype) for block in blocks
-        )
-        weights = tuple(block.weights() for block in blocks)
-        leaves = (weights, rules, density.data, quantities.leaves, density.basis)
-        kernel = _penalty_kernel(
-            density.kernel,
-            quantities.readout,
-            tuple(np.flatnonzero(density.unpenalised.parameters)),
-        )
-        data = on_device(Data((), leaves, (None,)))
-        self.rules.compiled = CompiledObjective(kernel, [data])
-        return True
+        return replace(penalty, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
 
 
 def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
-    """To one of a few sizes, since each is compiled."""
     nodes, widths = block.rule.nodes, block.rule.widths
     spare = [(0, next(k for k in _SIZES if k >= len(nodes)) - len(nodes)), (0, 0)]
     return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)
@@ -251,7 +237,7 @@ def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...
         declared = jax.jacfwd(readout.function)(point, leaves)[np.array(parameters)]
         penalty = _half_log_determinant(matrix) - _half_log_determinant(declared.T @ declared)
         penalty -= jnp.linalg.slogdet(basis)[1]
-        return [jnp.where(missing < 1e-7, penalty, jnp.inf)]
+        return [jnp.where(missing < _MISSING_MASS, penalty, jnp.inf)]
 
     return Kernel(terms, lambda point, data: 0.0)
 

@@ -1,20 +1,24 @@
-"""How far the likelihood is from the parabola that a Wald interval assumes."""
+"""How far the likelihood is from the parabola that a Wald interval assumes.
+
+The signed root r of the profile is adjusted for the nuisance parameters: by half the change, from
+the maximum to the limit, in the log-determinant of their observed information, divided by r. That
+is the nuisance term of Barndorff-Nielsen's (1986) r*, in Pierce and Peters's (1992) split of it,
+without the sample-space derivatives. It is akin to the adjusted profile likelihood of Cox and Reid
+(1987), and like theirs assumes that the nuisance parameters are nearly orthogonal to the one held.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
+from ppmle.inference.intervals.wald_rules import MOST_BEND, MOST_MISSES
 from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
-
-# Both are calibrated by tests/benchmarks/calibrate_verdict.py.
-MOST_BEND = 0.4
-MOST_MISS = 1.3  # times the nominal share of misses: 6.5% for a 95% interval
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Shape(Batch):
 
     `bend` is the larger gap between the signed root of the profile and the Wald line. `coverage`
     is what the interval would cover if the signed root were normal, once that is adjusted for the
-    room left to the other parameters: this sees the bias that many of them bring.
+    nuisance parameters (Cox-Reid): this sees the bias that many of them bring.
     """
 
     bend: Floats
@@ -38,7 +42,7 @@ class Shape(Batch):
 
     def holds(self, ci_prob: float) -> Flags:
         """Whether the Wald interval can be quoted."""
-        return (self.bend <= MOST_BEND) & (1 - self.coverage <= MOST_MISS * (1 - ci_prob))
+        return (self.bend <= MOST_BEND) & (1 - self.coverage <= MOST_MISSES * (1 - ci_prob))
 
 
 def profiled_shape(
@@ -63,7 +67,7 @@ def profiled_shape(
         roots = np.where(ends.found | np.isinf(roots), roots, np.nan).reshape(limits.shape)
         rank = int(solution.cov_factor.any(axis=0).sum()) - 1
         growth = _log_volume(ends.cov_factor, rank).reshape(limits.shape) - volume[:, :, None]
-        # Along a run to infinity the room is boundless, and its growth means nothing.
+        # Along a run to infinity their variance is boundless, and its growth means nothing.
         measured = np.isfinite(growth) & ~maxima.recession.any(axis=1)[:, None, None]
         return _shape(roots, np.where(measured, growth, 0.0), z)
 

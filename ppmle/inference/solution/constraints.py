@@ -113,7 +113,7 @@ def own_coordinates(density: Density) -> Indices:
 def _pivots(density: Density, entries: Indices, jacobians: Floats, scales: Floats) -> Indices:
     chosen = [choose_pivots(jacobian, scales) for jacobian in jacobians]
     for row, pivots in zip(entries, chosen, strict=True):
-        if pivots is None:
+        if (pivots < 0).any():
             names = listed(density.quantities.labels.entries[entry] for entry in row)
             raise ModelError(
                 f"{names} cannot be held: one is constant, or follows from the others. For a "

@@ -24,9 +24,9 @@ _CLOUD = 600
 
 def normality(study: Study, columns: Sequence[int]) -> Plot:
     figure, panels = cell_panels(study, columns)
-    walls = {column: wall_scale(across_n(study, column)[-1]) for column in columns}
+    scales = {column: exponential_scale(across_n(study, column)[-1]) for column in columns}
     for axes, cell in panels:
-        if scale := walls[cell.column]:
+        if scale := scales[cell.column]:
             values, grid = cell.errors().finite * cell.n / scale, np.linspace(0, 6, 100)
             curve, label = np.exp(-grid), "exponential limit"
             axes.set_xlabel(f"n |error| / {abs(scale):.3g}")
@@ -43,15 +43,17 @@ def normality(study: Study, columns: Sequence[int]) -> Plot:
         if shown < 0.995:
             corner_note(axes, f"{percent(1 - shown)} off the axis")
     cells = across_n(study, columns[0])
-    reading = _wall_reading(cells) if walls[columns[0]] else _normal_reading(cells)
+    reading = _exponential_reading(cells) if scales[columns[0]] else _normal_reading(cells)
     return Plot(finish(figure), title="The estimates against their limit", reading=reading)
 
 
-def wall_scale(cell: Cell) -> float:
-    """n times the mean error, if a wall keeps all estimates to one side of the truth; else 0."""
+def exponential_scale(cell: Cell) -> float:
+    """n times the mean error, if the support keeps all estimates on one side; else 0."""
     errors = cell.errors().finite
-    rough = np.isnan(cell.values("se")).all() and np.isnan(cell.limit_sd[0]) and errors.size > 1
-    one_sided = rough and ((errors < 0).all() or (errors > 0).all())
+    nonregular = (
+        np.isnan(cell.values("se")).all() and np.isnan(cell.limit_sd[0]) and errors.size > 1
+    )
+    one_sided = nonregular and ((errors < 0).all() or (errors > 0).all())
     return float(cell.n * errors.mean()) if one_sided else 0.0
 
 
@@ -152,10 +154,10 @@ def _normal_reading(cells: list[Cell]) -> str:
     )
 
 
-def _wall_reading(cells: list[Cell]) -> str:
+def _exponential_reading(cells: list[Cell]) -> str:
     last = cells[-1]
-    scale = wall_scale(last)
-    gap = kolmogorov(-np.expm1(-np.sort(last.errors().finite * last.n / scale)))
+    scale = exponential_scale(last)
+    gap = kolmogorov(last.errors().finite * last.n / scale, stats.expon.cdf)
     return (
         f"The MLE of {last.name} is always {'below' if scale < 0 else 'above'} the truth and is "
         f"not normal: at n = {last.n:,}, n times its error follows an exponential with mean "

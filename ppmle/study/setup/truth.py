@@ -4,19 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import by_name
 from ppmle.errors import ModelError
 from ppmle.inference.resampling.likelihood_ratio import Truth
-from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.constraints import Fixed, constrain
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import State
 from ppmle.naming import listed
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.restricted import choose_pivots
 
 _NUDGE = 1e-13  # a value on the edge of its support has no unconstrained point; this near will do
+_AGREEMENT = 1e-6  # relative: values that were typed with six or seven digits still agree
 
 
 def settle_truth(
@@ -121,29 +122,26 @@ def _meet(
     density: Density, point: Floats, loose: np.ndarray, wanted: Fixed, argument: str
 ) -> Floats:
     """Move the `loose` coordinates until the wanted entries have their values."""
-    quantities, scale = density.quantities, np.abs(wanted.values) + 1e-4
+    quantities = density.quantities
 
-    def placed(x: Floats) -> Floats:
-        moved = point.copy()
-        moved[loose] = x
-        return moved[None]
+    def missed(point: Floats, tolerance: float) -> tuple[Indices, Floats]:
+        values = quantities.values(point[None])[0, wanted.entries]
+        close = np.isclose(values, wanted.values, rtol=tolerance, atol=1e-4 * tolerance)
+        return np.flatnonzero(~close), values
 
-    def gaps(x: Floats) -> Floats:
-        return (quantities.values(placed(x))[0, wanted.entries] - wanted.values) / scale
-
-    def slopes(x: Floats) -> Floats:
-        return quantities.slopes(placed(x))[1][0, wanted.entries][:, loose] / scale[:, None]
-
-    x = point[loose]
-    if loose.any() and (np.abs(gaps(x)) > 1e-7).any():
-        # Least squares, as a symmetric matrix or a simplex states some values twice.
-        with np.errstate(all="ignore"):
-            x = least_squares(gaps, x, slopes, x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=None).x
-    if (missed := np.flatnonzero(~(np.abs(gaps(x)) <= 1e-6))).size:
-        entry, value = wanted.entries[missed[0]], wanted.values[missed[0]]
-        reached = quantities.values(placed(x))[0, entry]
+    if missed(point, _AGREEMENT / 10)[0].size:
+        # A symmetric matrix or a simplex states some values twice, and those are only checked.
+        slopes = quantities.slopes(point[None])[1][0, wanted.entries]
+        kept = choose_pivots(slopes, loose * 1.0) >= 0
+        held = wanted.entries[None, kept], wanted.values[None, kept]
+        point = constrain(
+            density, density.objective(), point[None], *held, scales=loose * 1.0
+        ).starts[0]
+    wrong, values = missed(point, _AGREEMENT)
+    if wrong.size:
+        name, value = quantities.labels.entries[wanted.entries[wrong[0]]], wanted.values[wrong[0]]
         raise ModelError(
-            f"{argument} gives {quantities.labels.entries[entry]} = {value:g}, but its support and "
-            f"the other values make it {reached:g}. Leave it out, or make them agree."
+            f"{argument} gives {name} = {value:g}, but its support and the other values make it "
+            f"{values[wrong[0]]:g}. Leave it out, or make them agree."
         )
-    return placed(x)[0]
+    return point

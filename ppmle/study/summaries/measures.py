@@ -1,10 +1,12 @@
 """What the replicates of one parameter at one n say, each figure with its Monte Carlo error."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
+from scipy.stats import ks_1samp
 
 from ppmle.numerics.objective import Flags, Floats
 
@@ -69,17 +71,18 @@ class Errors:
 
         Its error comes from ten parts of the replicates, each standardised in the same way.
         """
-        parts = [replace(self, values=part) for part in np.array_split(self.values, 10)]
-        distances = np.array([kolmogorov(ndtr(x.standardised)) for x in (self, *parts)])
-        return float(distances[0]), mean(distances[1:][np.isfinite(distances[1:])])[1]
+        if self.standardised.size < 2:
+            return _NOTHING
+        values = self.values[~np.isnan(self.values)]
+        tenths = values[: values.size // 10 * 10].reshape(10, -1)
+        parts = [x for part in tenths if (x := replace(self, values=part).standardised).size > 1]
+        error = mean(kolmogorov(np.array(parts)))[1] if parts else np.nan
+        return float(kolmogorov(self.standardised)), error
 
 
-def kolmogorov(shares: Floats) -> float:
-    """The largest gap between the distribution of these increasing values and the uniform."""
-    count = shares.size
-    if count < 2:
-        return np.nan
-    return float(np.abs((np.arange(count) + 0.5) / count - shares).max() + 0.5 / count)
+def kolmogorov(samples: Floats, cdf: Callable[[Floats], Floats] = ndtr) -> Floats:
+    """The largest gap between `cdf` and the distribution function along the last axis."""
+    return ks_1samp(samples, cdf, method="asymp", axis=-1).statistic
 
 
 def mean(values: Floats) -> Measured:

@@ -5,11 +5,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppmle.formatting import format_percent as percent
+from ppmle.inference.intervals.wald_rules import MOST_COVERAGE_GAP, MOST_DISTANCE, MOST_IRREGULAR
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
-
-# Departures this small do not matter in practice. Monte Carlo error is allowed on top of them.
-_FAILED, _COVERAGE, _DISTANCE = 0.01, 0.01, 0.03
 
 
 def departures(summary: pd.DataFrame, interval: str = "wald") -> dict[int, str]:
@@ -21,16 +19,16 @@ def departures(summary: pd.DataFrame, interval: str = "wald") -> dict[int, str]:
         miss = (rows[f"coverage_{interval}"] - 0.95).abs().fillna(0)
         distance, failed = rows["normal_distance"].fillna(0), rows["failed"].iloc[0]
         said = []
-        if failed > _FAILED + 2 * np.sqrt(_FAILED / reps):
+        if failed > MOST_IRREGULAR + 2 * np.sqrt(MOST_IRREGULAR / reps):
             said.append(f"{percent(failed)} of the replicates have no regular maximum")
-        if miss.max() > _COVERAGE - ndtri(level / 2) * np.sqrt(0.95 * 0.05 / reps):
+        if miss.max() > MOST_COVERAGE_GAP - ndtri(level / 2) * np.sqrt(0.95 * 0.05 / reps):
             name = miss.idxmax()
             said.append(
                 f"the 95% {'Wald' if interval == 'wald' else interval} interval of {name} covers "
                 f"{percent(rows.at[name, f'coverage_{interval}'])}"
             )
         # The Dvoretzky-Kiefer-Wolfowitz bound on what chance alone does to the distance.
-        if distance.max() > _DISTANCE + np.sqrt(np.log(2 / level) / (2 * reps)):
+        if distance.max() > MOST_DISTANCE + np.sqrt(np.log(2 / level) / (2 * reps)):
             said.append(
                 f"the distribution of {distance.idxmax()} is off the normal by up to "
                 f"{100 * distance.max():.0f} percentage points"
@@ -108,10 +106,10 @@ def failure_findings(failures: pd.DataFrame) -> list[str]:
 
 
 def _nonregular(rows: pd.DataFrame, rates: pd.DataFrame, n: int) -> str:
-    rough = rows[rows["mean_se"].isna()]
-    name = (rough if len(rough) else rows).index[0]
-    said = f"The usual theory does not apply: {name} is maximised at a wall or a kink"
-    said += ", where it has no Wald interval." if len(rough) else "."
+    without_se = rows[rows["mean_se"].isna()]
+    name = (without_se if len(without_se) else rows).index[0]
+    said = f"The usual theory does not apply: {name} is maximised at a jump or a kink"
+    said += ", where it has no Wald interval." if len(without_se) else "."
     if (name, "MLE") in rates.index:
         rate = rates.loc[(name, "MLE"), "rate"]
         said += f" Its error falls as 1/n^{rate:.2f}, against 1/n^0.5 for a regular model."
