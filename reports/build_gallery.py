@@ -5,12 +5,14 @@ uv run python reports/build_gallery.py [MODEL ...]
 
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import ppmle
+from ppmle.comparison.details import ModelSource
 from ppmle.model_file import list_models, load_model
 from ppmle.report.comparison.page import comparison_page
-from ppmle.report.comparison.subject import Subject
+from ppmle.report.comparison.subject import Report
 from ppmle.report.exports import escape_markdown, save_figure, to_markdown
 from ppmle.report.page.blocks import Plot, Table
 from ppmle.report.study.page import study_plot
@@ -48,7 +50,8 @@ def write_page(name):
     data = file.example_data()
     prepared = ppmle.prepare(file.build(data))
     comparison = ppmle.compare(prepared, truth=file.truth_in(prepared.model), random_seed=SEED)
-    page = comparison_page(Subject(comparison=comparison, file=file, data=data, study=False))
+    comparison = replace(comparison, source=ModelSource(file, data), short_study=False)
+    page = comparison_page(Report(comparison))
     blocks = [block for section in page.sections for block in section.blocks]
     plots = [first(blocks, Plot, words) for words in titles]
     if kinds:

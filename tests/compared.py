@@ -1,12 +1,14 @@
 """Comparisons that several test files read, each computed once."""
 
 import warnings
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pymc as pm
 
 import ppmle
+from ppmle.comparison.details import ModelSource
 from ppmle.model_file import load_model
 
 LABELS = ["年龄", "<b>x</b>", "$a_b", "=1+1"]
@@ -30,3 +32,22 @@ def conjugate():
     with pm.Model(coords={"group": LABELS}) as model:
         pm.Normal("y", pm.Normal("mu", 0, PRIOR_SD, dims="group"), 2, observed=Y)
     return quietly(model, reps=0)
+
+
+@cache
+def with_everything():
+    file = load_model("challenger")
+    with pm.Model() as constant:
+        pm.Bernoulli("failure", pm.Beta("p", 1, 1), observed=file.example_data()["failure"])
+    comparison = quietly(
+        challenger().prepared,
+        posterior=challenger().posterior,
+        tests="slope = -0.1",
+        bootstrap="parametric",
+        penalty="firth",
+        region=("intercept", "slope"),
+        against={"constant": constant},
+        truth={"slope": -0.2},
+        reps=200,
+    )
+    return replace(comparison, source=ModelSource(file, file.example_data()))

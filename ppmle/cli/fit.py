@@ -74,6 +74,11 @@ def _check_options(method: str, source: Source, how: Fitting, asked: Inference) 
         raise ModelError("--bootstrap gives its own intervals: leave --interval out.")
     if how.se and method == "bootstrap":
         raise ModelError("The bootstrap gives its own standard errors: leave --se out.")
+    if asked.cluster and (how.plot or how.check_model):
+        raise ModelError(
+            "--plot and --check-model treat the observations as independent, so they take no "
+            "--cluster."
+        )
     if asked.region and not how.plot:
         raise ModelError("--region is drawn as a figure: name its file with --plot.")
     from ppmle.report.exports import FIGURE_SUFFIXES, TABLE_SUFFIXES
@@ -138,23 +143,23 @@ def _print_tests(
     asked: Inference,
     monte_carlo: "MonteCarlo",
 ) -> None:
-    from ppmle.comparison import extras
+    from ppmle.comparison.extras import Inquiry
+    from ppmle.comparison.omissions import Omissions
+    from ppmle.inference.information.covariance import CovarianceType
     from ppmle.report.comparison.tables import criteria_table, test_results
     from ppmle.report.fit.text import wrapped
     from ppmle.report.page.text import table_text
 
-    refused: dict[str, str] = {}
-    tests = [
-        test
-        for hypothesis in asked.test or ()
-        for test in extras.hypothesis_tests(
-            fit, hypothesis, monte_carlo, refused, kind=how.se, cluster=loaded.cluster
-        )
-    ]
-    tests += [fit.information_matrix_test(**monte_carlo.keywords)] if how.check_model else []
-    if loaded.others:
-        criteria, ratios = extras.against_others(fit, loaded.others, monte_carlo, refused)
-        tests += ratios
+    omissions, covariance_type = (
+        Omissions(),
+        CovarianceType.of(fit.solution.density, how.se, loaded.cluster),
+    )
+    inquiry = Inquiry(fit, covariance_type, monte_carlo, omissions)
+    tests = [test for hypothesis in asked.test or () for test in inquiry.tests(hypothesis)]
+    tests += [inquiry.model_test(monte_carlo.count())] if how.check_model else []
+    criteria, ratios = inquiry.against(loaded.others)
+    tests, refused = tests + ratios, omissions.reasons
+    if criteria is not None:
         printed.passages.append(table_text(criteria_table(criteria)))
         printed.values["criteria"] = criteria.to_dict("index")
     printed.passages += [table_text(test_results(tests))] if tests else []

@@ -1,7 +1,7 @@
 """`ppmle report`: from a model to the page that compares its MLE with its posterior."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -48,30 +48,24 @@ def run(
         loaded = load(source, asked)
         comparison = _compared(loaded, source, how, asked, running)
         from ppmle.report.comparison.page import comparison_page
-        from ppmle.report.comparison.subject import Subject
+        from ppmle.report.comparison.subject import Report
 
         seed = ["--seed", str(comparison.random_seed)] * (running.seed is None)
-        subject = Subject(
-            comparison=comparison,
-            title=exports.title,
-            file=loaded.file,
-            data=loaded.data,
-            data_name=source.data.name if source.data else None,
-            command=shlex.join(["ppmle", *context.obj, *seed]),
-            study=how.study,
-        )
+        command = shlex.join(["ppmle", *context.obj, *seed])
+        report = Report(comparison, exports.title, command)
         printed.passages.append(repr(comparison))
         printed.values |= comparison.to_dict() if running.json else {}
-        printed.finish(write(paths, exports, comparison.save, lambda: comparison_page(subject)))
+        printed.finish(write(paths, exports, comparison.save, lambda: comparison_page(report)))
 
 
 def _compared(
     loaded: Loaded, source: Source, how: Comparing, asked: Inference, running: Running
 ) -> "Comparison":
+    from ppmle.comparison.details import ModelSource
     from ppmle.comparison.run import compare
 
     own_truth = None if source.data else loaded.file.truth_in(loaded.prepared.model)
-    return compare(
+    comparison = compare(
         loaded.prepared,
         prior=how.prior,
         posterior=how.posterior or (None if how.sample else False),
@@ -94,3 +88,5 @@ def _compared(
         random_seed=running.seed,
         progressbar=not running.quiet,
     )
+    origin = ModelSource(loaded.file, loaded.data, source.data.name if source.data else None)
+    return replace(comparison, source=origin, short_study=how.study)

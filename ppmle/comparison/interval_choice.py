@@ -1,32 +1,53 @@
 """For each parameter of an MLE: whether its Wald interval holds, and which interval to quote."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
-from ppmle.errors import PpmleError
+from ppmle.arguments import VERDICT_REPS, critical_z
+from ppmle.comparison.extras import Inquiry
+from ppmle.comparison.omissions import Omissions, Topic, if_applicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
 from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
 from ppmle.inference.resampling.cost import affordable_refits
+from ppmle.inference.solution.findings import Finding
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 WRONG_MODEL_P = 0.01
 _SAME_SE = -0.15, 0.05  # a sandwich this little below or above the model's SE changes nothing
-_LEAST_REPS = 199
+_LEAST_REPS = 199  # with the data, the fewest that can give a p-value under WRONG_MODEL_P
+# Without the test, a sandwich must exceed the model's SE by this share, and by this over sqrt(n).
+_LEAST_EXCESS, _CHANCE_EXCESS = 0.12, 5.0
 
-IRREGULAR = {state: state.note for state in State if state.note}
-BENT, BIASED, RIVALLED = "likelihood not quadratic", "too narrow or biased", "several maxima"
-BESIDE_EDGE = "another is on the boundary"
-MISFIT, CLUSTERED, CONSTANT = "model in doubt", "clustered data", "constant"
+
+class Reason(StrEnum):
+    """Why a Wald interval is not approved. An irregular estimate has its `State.note` instead."""
+
+    APPROVED = ""
+    CONSTANT = "constant"
+    FEW_CLUSTERS = "too few clusters"
+    CLUSTERED = "clustered data"
+    MISFIT = "model in doubt"
+    SEVERAL_MAXIMA = "several maxima"
+    BESIDE_BOUNDARY = "another is on the boundary"
+    NOT_QUADRATIC = "likelihood not quadratic"
+    BIASED = "too narrow or biased"
+
+
+class Quote(StrEnum):
+    """The kind of interval to quote."""
+
+    WALD = "wald"
+    SANDWICH = "sandwich"
+    PROFILE = "profile"
+    NONE = "none"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,80 +55,90 @@ class Advice:
     """`table` has a row for each of the entries that were asked about."""
 
     table: pd.DataFrame
+    findings: tuple[str, ...]  # the fit's, less their general advice on what to quote
     model_test: Test | None  # the information-matrix test
     untested: str  # why there is none
     reps: int  # behind the simulated coverages
 
 
-def advise(
-    fit: Fit,
-    entries: Indices,
-    *,
-    ci_prob: float,
-    cluster: Any,
-    monte_carlo: MonteCarlo,
-) -> Advice:
+def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
     """Simulated data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
-    solution, z, budget = fit.solution, critical_z(ci_prob), affordable_refits(fit.density)
-    estimate, se = solution.estimate[entries], solution.se[entries]
+    solution, monte_carlo = inquiry.fit.solution, replace(inquiry.monte_carlo, progressbar=False)
+    z, budget = critical_z(ci_prob), affordable_refits(solution.density)
     shape, profiled = _shapes(solution, entries, z, budget)
-    count = monte_carlo.count(default=min(budget, VERDICT_REPS))
-    test, untested = _model_test(fit, count, monte_carlo.seed)
-    sandwich = _sandwich(fit, cluster)[entries]
-    cases = {
-        **{why: solution.state[entries] == state for state, why in IRREGULAR.items()},
-        CONSTANT: se == 0,
-        CLUSTERED: np.isfinite(sandwich) & (cluster is not None),
-        MISFIT: _misfit(fit, sandwich, se, test),
-        RIVALLED: _rivalled(solution, entries, z),
-        BESIDE_EDGE: np.full(len(entries), fit.status == Status.BOUNDARY),
-        BENT: ~(shape.bend <= MOST_BEND),
-        BIASED: ~shape.holds(ci_prob),
-    }
-    reason = np.select(list(cases.values()), list(cases), "")
-    hopeless = np.isin(reason, (CONSTANT, IRREGULAR[State.UNDETERMINED], RIVALLED))
-    quote = np.select(
-        [reason == "", np.isin(reason, (CLUSTERED, MISFIT)), hopeless | solution.maxima.unbounded],
-        ["wald", "sandwich", "none"],
-        "profile",
+    test, untested = _model_test(replace(inquiry, monte_carlo=monte_carlo), budget)
+    sandwich = _sandwich_errors(inquiry, ci_prob)[:, entries]
+    reason = _reasons(inquiry, entries, ci_prob, shape, sandwich[0], test)
+    quote = _quotes(inquiry, entries, reason)
+    reach = np.select(
+        [quote == Quote.WALD, quote == Quote.SANDWICH],
+        [z * solution.se[entries], sandwich[1]],
+        np.nan,
     )
-    spread = np.select([quote == "wald", quote == "sandwich"], [se, sandwich], np.nan)
-    table = _table(estimate, spread, z, reason, quote, shape, profiled, sandwich)
-    worst_first = np.argsort(np.nan_to_num(shape.coverage, nan=0.0), kind="stable")
-    rows = worst_first[quote[worst_first] == "profile"][: max(budget // 10, 8)]
-    simulated = 0
-    if rows.size:
+    independent, estimate = inquiry.covariance_type.clusters is None, solution.estimate[entries]
+    columns = {
+        "estimate": estimate,
+        "approved": reason == Reason.APPROVED,
+        "quote": quote,
+        "lower": estimate - reach,
+        "upper": estimate + reach,
+        "reason": reason,
+        "bend": shape.bend,
+        "implied_coverage": shape.coverage if independent else np.nan,
+        "profiled": profiled,
+        "sandwich_se": sandwich[0],
+    }
+    table = pd.DataFrame(columns | dict.fromkeys(("shift", "cutoff", *SIMULATED), np.nan))
+    worst_first, simulated = np.argsort(np.nan_to_num(shape.coverage, nan=0.0), kind="stable"), 0
+    if (rows := worst_first[quote[worst_first] == Quote.PROFILE][: max(budget // 10, 8)]).size:
         found, simulated = calibrated_limits(
             solution, entries[rows], shape[rows], ci_prob, monte_carlo, budget
         )
         table.loc[rows, list(found)] = found.to_numpy()
-    return Advice(table=table, model_test=test, untested=untested, reps=simulated)
+    findings = tuple(x.fact if isinstance(x, Finding) else x for x in inquiry.fit.findings)
+    return Advice(
+        table=table, findings=findings, model_test=test, untested=untested, reps=simulated
+    )
 
 
-def _table(
-    estimate: Floats,
-    spread: Floats,
-    z: float,
-    reason: np.ndarray,
-    quote: np.ndarray,
+def _reasons(
+    inquiry: Inquiry,
+    entries: Indices,
+    ci_prob: float,
     shape: Shape,
-    profiled: Flags,
-    sandwich: Floats,
-) -> pd.DataFrame:
-    columns = {
-        "estimate": estimate,
-        "approved": reason == "",
-        "quote": quote,
-        "lower": estimate - z * spread,
-        "upper": estimate + z * spread,
-        "reason": reason,
-        "bend": shape.bend,
-        "implied_coverage": shape.coverage,
-        "profiled": profiled,
-        "sandwich_se": sandwich,
+    sandwich_se: Floats,
+    test: Test | None,
+) -> np.ndarray:
+    """For each entry, the first of these that applies."""
+    fit, solution = inquiry.fit, inquiry.fit.solution
+    everywhere, se = np.ones(len(entries), bool), solution.se[entries]
+    clustered = everywhere & (inquiry.covariance_type.clusters is not None)
+    cases = {
+        **{state.note: solution.state[entries] == state for state in State if state.note},
+        Reason.CONSTANT: se == 0,
+        Reason.FEW_CLUSTERS: clustered & np.isnan(sandwich_se),
+        Reason.CLUSTERED: clustered,
+        Reason.MISFIT: _misfit(fit, sandwich_se, se, test),
+        Reason.SEVERAL_MAXIMA: _has_other_maximum(solution, entries, critical_z(ci_prob)),
+        Reason.BESIDE_BOUNDARY: everywhere & (fit.status == Status.BOUNDARY),
+        Reason.NOT_QUADRATIC: ~(shape.bend <= MOST_BEND),
+        Reason.BIASED: ~shape.holds(ci_prob),
     }
-    later = ("shift", "cutoff", *SIMULATED)
-    return pd.DataFrame(columns | dict.fromkeys(later, np.nan))
+    return np.select(list(cases.values()), list(cases), Reason.APPROVED)
+
+
+def _quotes(inquiry: Inquiry, entries: Indices, reason: np.ndarray) -> np.ndarray:
+    """A profile interval is the last resort, but it cannot allow for clusters."""
+    solution = inquiry.fit.solution
+    cases = {
+        Quote.WALD: reason == Reason.APPROVED,
+        Quote.SANDWICH: np.isin(reason, (Reason.CLUSTERED, Reason.MISFIT)),
+        Quote.NONE: np.isin(reason, (Reason.CONSTANT, Reason.SEVERAL_MAXIMA))
+        | (solution.state[entries] == State.UNDETERMINED)
+        | solution.maxima.unbounded[0]
+        | (inquiry.covariance_type.clusters is not None),
+    }
+    return np.select(list(cases.values()), list(cases), Quote.PROFILE)
 
 
 def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tuple[Shape, Flags]:
@@ -128,24 +159,24 @@ def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tupl
     return shape, profiled
 
 
-def _model_test(fit: Fit, reps: int, seed: int) -> tuple[Test | None, str]:
-    if reps < _LEAST_REPS:
+def _model_test(inquiry: Inquiry, budget: int) -> tuple[Test | None, str]:
+    reps, omissions = inquiry.monte_carlo.count(default=min(budget, VERDICT_REPS)), Omissions()
+    if reps < _LEAST_REPS and inquiry.covariance_type.clusters is None:
+        slow = ", which this model would make slow" * (inquiry.monte_carlo.reps is None)
         return None, (
-            f"It needs at least {_LEAST_REPS} simulated refits, which this model would make slow. "
-            "Ask for them with reps=999, or --reps 999."
+            f"It needs at least {_LEAST_REPS} simulated refits{slow}. Ask for them with reps=999, "
+            "or --reps 999."
         )
-    try:
-        return fit.information_matrix_test(reps=reps, random_seed=seed, progressbar=False), ""
-    except PpmleError as error:
-        return None, str(error)
+    test = omissions.attempt(Topic.TESTS, "test", partial(inquiry.model_test, reps))
+    return test, omissions.reasons.get("test", "")
 
 
-def _sandwich(fit: Fit, cluster: Any) -> Floats:
-    with suppress(PpmleError):
-        return fit.cache.covariance(CovarianceType.of(fit.density, "sandwich", cluster)).errors(
-            fit.solution
-        )
-    return np.full(fit.density.quantities.labels.size, np.nan)
+def _sandwich_errors(inquiry: Inquiry, ci_prob: float) -> Floats:
+    """Two rows, clustered if the comparison is: the standard errors, and the half-widths."""
+    solution, wanted = inquiry.fit.solution, replace(inquiry.covariance_type, kind="sandwich")
+    if (found := if_applicable(partial(inquiry.fit.cache.covariance, wanted))) is None:
+        return np.full((2, solution.labels.size), np.nan)
+    return np.stack([found.usable_errors(solution), found.half_widths(solution, ci_prob)])
 
 
 def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
@@ -154,15 +185,16 @@ def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
         excess = sandwich / se - 1
     if test is not None:
         return (test.p_value <= WRONG_MODEL_P) & ((excess < _SAME_SE[0]) | (excess > _SAME_SE[1]))
-    units = max(map(np.prod, fit.density.term_shapes)) if fit.prepared.roles.random else fit.n_obs
-    return excess > max(0.12, 5 / np.sqrt(units))
+    density = fit.solution.density
+    units = max(map(np.prod, density.term_shapes)) if density.is_marginal else fit.n_obs
+    return excess > max(_LEAST_EXCESS, _CHANCE_EXCESS / np.sqrt(units))
 
 
-def _rivalled(solution: Solution, entries: Indices, z: float) -> Flags:
+def _has_other_maximum(solution: Solution, entries: Indices, z: float) -> Flags:
     """Whether another maximum, high enough to belong in the interval, lies outside it."""
-    reading, outside = solution.estimates, np.zeros(len(entries), bool)
-    for rival in solution.search.other_maxima:
-        if rival.regular[0] and 2 * (solution.value - rival.value[0]) < z**2:
-            values = solution.quantities.values(rival.point)[0]
-            outside |= (np.abs(values - reading.estimate[0]) > z * reading.se[0])[entries]
+    outside = np.zeros(len(entries), bool)
+    for other in solution.search.other_maxima:
+        if other.regular[0] and 2 * (solution.value - other.value[0]) < z**2:
+            values = solution.quantities.values(other.point)[0]
+            outside |= (np.abs(values - solution.estimate) > z * solution.se)[entries]
     return outside

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,28 +11,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.arguments import MonteCarlo
+from ppmle.arguments import MonteCarlo, muted
 from ppmle.comparison import storage
-from ppmle.comparison.extras import Request, Supplements, tests_table
-from ppmle.comparison.interval_choice import Advice, advise
+from ppmle.comparison.details import MOST_PROFILED, Details, ModelSource, gather_details, profiles
+from ppmle.comparison.extras import Extras, tests_table
+from ppmle.comparison.interval_choice import Advice
+from ppmle.comparison.omissions import Omissions
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import Verdict, reach_verdict
 from ppmle.files import check_writable
 from ppmle.formatting import json_ready
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.intervals import profile
-from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
-from ppmle.inference.resampling.cost import affordable_refits
+from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.solution.laplace import laplace_tree
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
-from ppmle.inference.solution.names import VarNames, name_list
-from ppmle.inference.solution.status import Status
-from ppmle.naming import unknown_name
+from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
 from ppmle.posterior.diagnostics import Diagnostics
-from ppmle.progress import progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,38 +37,83 @@ if TYPE_CHECKING:
     from ppmle.bridge.prepared import Prepared
     from ppmle.shrinkage import CovarianceComparison, ShrinkageComparison
 
-MOST_PANELS = 6
-MOST_ROWS = 30
-MOST_BARS = 12
-PARTS = ("MLE", "MAP", "Laplace approximation", "posterior")
 SAVED_SUFFIXES = (".html", ".nc")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison:
-    """What `compare` returns. A part that is None has its reason in `omitted`.
+    """The MLE, the MAP, their Laplace approximations and the posterior. `compare` makes one.
 
-    The checks behind the verdict are computed when first asked for, from `random_seed`.
+    Printing it, and reading its tables, fits nothing more. The first `save` or `to_datatree` runs
+    the further checks that a page shows, such as profiles and a short study, and keeps them.
+
+    Attributes
+    ----------
+    mle, map : Fit or None
+    posterior : DataTree or None
+        ArviZ's groups.
+    omitted : dict
+        The reason for each part that is None, or that was asked for and left out.
+    verdict : str
+        What holds, and what to quote.
+    random_seed : int
+        The seed that gives this comparison again.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model():
+    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[0, 1, 0, 2, 1, 0])
+    ...     comparison = ppmle.compare(posterior=False, reps=0)
+    >>> comparison.intervals().loc["rate", "quote"]
+    'profile'
+    >>> comparison.omitted
+    {'posterior': 'Sampling was switched off.'}
     """
 
     prepared: "Prepared"
     lineup: Lineup
     posterior: xr.DataTree | None
-    mixing: Diagnostics | None
-    omitted: Mapping[str, str]
+    diagnostics: Diagnostics | None
+    advice: Advice | None
+    importance: Importance | None
+    extras: Extras
+    omissions: Omissions
     prior: str  # "declared" or "flat"
-    request: Request
     keywords: Mapping[str, str]  # of the call, as text, where they are not the defaults
-    supplements: Supplements
-    random_seed: int
-    progressbar: bool
+    monte_carlo: MonteCarlo
+    # What `details` covers. The command line sets these.
+    source: ModelSource | None = None
+    short_study: bool = True
+
+    @cached_property
+    def details(self) -> Details:
+        """The further results that the page and the saved file show."""
+        return gather_details(self)
+
+    @property
+    def omitted(self) -> dict[str, str]:
+        """The reason for each part that was left out."""
+        return dict(self.omissions.reasons)
+
+    @property
+    def random_seed(self) -> int:
+        """The seed that gives this comparison again."""
+        return self.monte_carlo.seed
+
+    @property
+    def covariance_type(self) -> CovarianceType:
+        """Of the MLE's standard errors in every table: clustered, or from the curvature."""
+        return self.lineup.covariance_type
 
     @property
     def mle(self) -> Fit | None:
+        """The maximum-likelihood fit."""
         return self.lineup.mle
 
     @property
     def map(self) -> Fit | None:
+        """The posterior mode."""
         return self.lineup.map
 
     @property
@@ -91,6 +133,7 @@ class Comparison:
 
     @property
     def ci_prob(self) -> float:
+        """The probability of every interval."""
         return self.lineup.ci_prob
 
     @property
@@ -137,7 +180,7 @@ class Comparison:
 
     def tests(self) -> pd.DataFrame:
         """The tests that were asked for, and the information-matrix test."""
-        return tests_table([*self.supplements.tests, *filter(None, [self.model_test])])
+        return tests_table([*self.extras.tests, *filter(None, [self.model_test])])
 
     def risks(self) -> pd.DataFrame:
         """For each array that was shrunk, each method's estimated total squared error (SURE)."""
@@ -155,14 +198,19 @@ class Comparison:
     def draws(self, *, points: bool = False) -> dict[str, xr.DataTree]:
         """Each method's draws in one shape, as ArviZ's plots take them.
 
-        `points` adds James-Stein's estimates as constant draws, which suit a forest but no density.
+        Parameters
+        ----------
+        points : bool
+            Add James-Stein's estimates as constant draws, which suit a forest but no density.
+
+        Returns
+        -------
+        dict of DataTree
         """
         sizes = self.lineup.posterior.sizes if self.lineup.posterior else {"draw": 1000, "chain": 4}
         normals = {"MLE": self.lineup.mle_laplace, "Laplace": self.laplace}
         trees = {
-            name: laplace_tree(
-                x.solution, sizes["draw"], sizes["chain"], self.random_seed, bulk=False
-            )
+            name: laplace_tree(x.solution, sizes["draw"], sizes["chain"], x.seed, bulk=False)
             for name, x in normals.items()
             if x is not None
         }
@@ -171,41 +219,41 @@ class Comparison:
         return trees | lineup.shrunk.draws(lineup.labels, shape, self.random_seed, points=points)
 
     def plot_densities(self, var_names: VarNames = None) -> "Figure":
-        """The posterior over the Laplace curves, with the MLE and the MAP."""
-        from ppmle.report.comparison.overlays import densities
+        """The posterior over the Laplace curves, with the MLE and the MAP.
 
-        return densities(self.lineup, self.rows(var_names, MOST_PANELS)).figure
+        Like every `plot_*`, it takes variables or entries, by default the few on which the methods
+        differ most, and returns a Matplotlib figure without showing it.
+        """
+        return self._figure("densities", var_names)
 
     def plot_forest(self, var_names: VarNames = None) -> "Figure":
         """Every method's interval, in standard errors from the MLE."""
-        from ppmle.report.comparison.overlays import forest
-
-        return forest(self.lineup, self.rows(var_names, MOST_BARS)).figure
+        return self._figure("forest", var_names)
 
     def plot_pairs(self, var_names: VarNames = None) -> "Figure":
         """Joint contours of the most dependent pairs."""
-        from ppmle.report.comparison.overlays import pairs
+        return self._figure("pairs", var_names)
 
-        return pairs(self.lineup, self.rows(var_names, MOST_PANELS)).figure
+    def plot_qq(self, var_names: VarNames = None) -> "Figure":
+        """Quantiles of the draws against those of the Laplace approximation."""
+        return self._figure("qq", var_names)
+
+    def plot_gaps(self, var_names: VarNames = None) -> "Figure":
+        """The way from each MLE to its posterior mean."""
+        return self._figure("gaps", var_names)
 
     def plot_profiles(self, var_names: VarNames = None) -> "Figure":
         """The signed root of each profile, against the Wald line."""
         from ppmle.report.comparison.normality import signed_roots
 
-        rows = self.quoted_rows(MOST_PANELS) if var_names is None else self.rows(var_names, 0)
-        return signed_roots(self, rows).figure
+        rows = self.lineup.rows_named(var_names)
+        rows = self.least_normal(MOST_PROFILED) if rows is None else rows
+        return signed_roots(self, profiles(self, rows)).figure
 
-    def plot_qq(self, var_names: VarNames = None) -> "Figure":
-        """Quantiles of the draws against those of the Laplace approximation."""
-        from ppmle.report.comparison.normality import quantile_plots
+    def _figure(self, kind: str, var_names: VarNames) -> "Figure":
+        from ppmle.report.comparison.figures import comparison_plot
 
-        return quantile_plots(self.lineup, self.rows(var_names, MOST_PANELS)).figure
-
-    def plot_gaps(self, var_names: VarNames = None) -> "Figure":
-        """The way from each MLE to its posterior mean."""
-        from ppmle.report.comparison.normality import gap_bars
-
-        return gap_bars(self.lineup, self.rows(var_names, MOST_BARS)).figure
+        return comparison_plot(self.lineup, kind, var_names).figure
 
     def to_datatree(self) -> xr.DataTree:
         """The draws and the tables, as `save` writes them to a .nc file."""
@@ -213,18 +261,24 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
-        fits = {"mle": self.mle, "map": self.map, "firth": self.supplements.firth}
-        tables = self.tables() | self.supplements.tables(self.ci_prob)
+        to_dict = partial(Fit.to_dict, ci_prob=self.ci_prob)
+        with muted():  # `compare` has warned of few clusters
+            fits = {
+                name: fit and to_dict(fit, cluster=self.covariance_type.clusters)
+                for name, fit in (("mle", self.mle), ("firth", self.extras.firth))
+            }
+        tables = self.tables() | self.extras.tables()
         values = {
             "verdict": self.verdict,
             "approved": self.judgement.approved,
             **{k: getattr(self, k) for k in ("ci_prob", "prior", "random_seed", "pareto_k")},
-            "omitted": dict(self.omitted),
-            **{name: fit and fit.to_dict(ci_prob=self.ci_prob) for name, fit in fits.items()},
+            "omitted": self.omitted,
+            **fits,
+            "map": self.map and to_dict(self.map),
             "shrinkage": {k: x.to_dict(entries=False) for k, x in self.shrinkage.items()},
             "covariances": {k: x.summary().to_dict("index") for k, x in self.covariances.items()},
-            "sampling": self.mixing
-            and {k: x for k, x in vars(self.mixing).items() if k != "table"},
+            "sampling": self.diagnostics
+            and {k: x for k, x in vars(self.diagnostics).items() if k != "table"},
             **{
                 k: x.reset_index(drop=not x.index.name).to_dict("records")
                 for k, x in tables.items()
@@ -233,7 +287,19 @@ class Comparison:
         return json_ready(values)
 
     def save(self, path: str | PathLike, *, title: str | None = None) -> Path:
-        """Write one self-contained .html page, or a .nc file that ArviZ opens."""
+        """Write one self-contained page, or a file that ArviZ and `load` open.
+
+        Parameters
+        ----------
+        path : str or Path
+            It ends in .html or .nc. If writing fails, an earlier file stays whole.
+        title : str, optional
+            Of the page.
+
+        Returns
+        -------
+        Path
+        """
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
         if path.suffix.lower() == ".nc":
             write_tree(self.to_datatree(), path)
@@ -244,7 +310,17 @@ class Comparison:
 
     @staticmethod
     def load(path: str | PathLike) -> storage.SavedComparison:
-        """The verdict, tables and draws of a .nc file."""
+        """Read a .nc file that `save` wrote, in this format version or an earlier one.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Returns
+        -------
+        SavedComparison
+            The verdict, the tables and the draws, with no model behind them.
+        """
         return storage.SavedComparison(storage.FORMAT.read(path))
 
     def __repr__(self) -> str:
@@ -257,17 +333,7 @@ class Comparison:
 
         return comparison_html(self)
 
-    def rows(self, var_names: VarNames, most: int) -> Indices:
-        """The rows of `summary` with these names, or else the `most` that matter most."""
-        lineup, names = self.lineup, name_list(var_names)
-        if names is None:
-            return lineup.focus(most)
-        rows = pd.Index(lineup.entries).get_indexer(pd.unique(lineup.labels.find(names)))
-        if (rows < 0).all():
-            raise unknown_name("var_names", names[0], list(lineup.index), "compared entry")
-        return rows[rows >= 0]
-
-    def quoted_rows(self, most: int) -> Indices:
+    def least_normal(self, most: int) -> Indices:
         """Of the rows that have an MLE and vary, the `most` least normal, then largest."""
         if self.advice is None:
             return self.lineup.fitted_rows
@@ -278,42 +344,3 @@ class Comparison:
         distinct = np.isin(self.lineup.fitted_rows, self.lineup.focus(len(table)))
         order = order[distinct[order]]
         return np.sort(self.lineup.fitted_rows[order[:most]])
-
-    def profiles(self, rows: Indices) -> list[profile.Profile]:
-        """The profiles of those rows that have one."""
-        if self.mle is None or self.mle.solution.maxima.unbounded[0]:
-            return []
-        solution, entries = self.mle.solution, self.lineup.positions(self.mle.solution)[rows]
-        entries = entries[(entries >= 0) & ~np.isnan(solution.estimate[entries])]
-        if not (entries := entries[solution.se[entries] != 0]).size:
-            return []
-        budget = affordable_refits(self.mle.density)
-        at_jumps = enough_for_a_cutoff(
-            MonteCarlo(self.request.reps, self.random_seed), self.ci_prob
-        )
-        points = 7 if budget <= 200 else 21 if self.mle.status != Status.BOUNDARY else 11
-        return list(
-            profile.curves(
-                self.mle, solution, entries, self.ci_prob, at_jumps, points, False
-            ).values()
-        )
-
-    @cached_property
-    def advice(self) -> Advice | None:
-        if self.mle is None:
-            return None
-        with progress("Checking the intervals", None, self.progressbar):
-            return advise(
-                self.mle,
-                self.lineup.positions(self.mle.solution)[self.lineup.fitted_rows],
-                ci_prob=self.ci_prob,
-                cluster=self.request.cluster,
-                monte_carlo=MonteCarlo(self.request.reps, self.random_seed),
-            )
-
-    @cached_property
-    def importance(self) -> Importance | None:
-        if self.laplace is None:
-            return None
-        values = sum(map(np.prod, self.laplace.solution.density.term_shapes))
-        return self.laplace.importance(int(np.clip(2e8 // values, 400, 4000)))

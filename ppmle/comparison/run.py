@@ -1,50 +1,57 @@
 """The verb that lines the methods up: `compare`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from numbers import Real
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import MonteCarlo, check_choice, check_count, critical_z, settle_seed
-from ppmle.bridge.arviz_groups import data_groups
+from ppmle.arguments import MonteCarlo, Seed, muted, settle_seed, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import latent_labels
-from ppmle.comparison.extras import Request, Supplements, attempt, supplement
+from ppmle.comparison.extras import Extras, Inquiry
+from ppmle.comparison.interval_choice import advise
+from ppmle.comparison.omissions import Omissions, Part, Topic, if_applicable
+from ppmle.comparison.options import GivenPosterior, Options, Others, Shrink, changed_keywords
 from ppmle.comparison.result import Comparison
-from ppmle.comparison.shrinkage import read_shrink, read_truth, shrink_fit
+from ppmle.comparison.shrinkage import Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
-from ppmle.errors import FitWarning, ModelError, SamplingWarning
+from ppmle.errors import ModelError, NotApplicable, SamplingWarning
 from ppmle.inference.fit import Fit
-from ppmle.inference.fitting import fit_map, fit_mle
+from ppmle.inference.fitting import fit_mle, map_from
+from ppmle.inference.hypotheses.null import Hypothesis
+from ppmle.inference.information.clusters import Cluster
+from ppmle.inference.information.covariance import OBSERVED, CovarianceType
 from ppmle.inference.solution.laplace import posterior_mode
-from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
-from ppmle.inference.solution.solve import solve
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
+from ppmle.numerics.objective import Floats
 from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.posterior.initialise import MOST_EXPLORED
-from ppmle.posterior.run import SamplerSettings, diagnose_tree, make_sampler, posterior_tree
+from ppmle.posterior.run import SamplerSettings, make_sampler, posterior_tree
 from ppmle.posterior.sampler import Sampler
 from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
+
+_IMPORTANCE_WORK = 2e8  # terms of the density, over all the importance draws
 
 
 def compare(
     model: pm.Model | Prepared | None = None,
     *,
-    posterior: Any = None,
+    posterior: GivenPosterior = None,
     prior: str = "declared",
     var_names: VarNames = None,
-    shrink: Any = None,
+    shrink: Shrink = None,
     truth: Mapping[str, Any] | None = None,
     ci_prob: float = 0.95,
     draws: int = 1000,
@@ -52,48 +59,91 @@ def compare(
     tune: int | None = None,
     target_accept: float | None = None,
     initvals: Mapping[str, Any] | None = None,
-    cluster: Any = None,
-    tests: Sequence[Any] | str = (),
+    cluster: Cluster = None,
+    tests: Sequence[Hypothesis] | Hypothesis = (),
     bootstrap: str | None = None,
     penalty: str | None = None,
     region: Sequence[str] | None = None,
-    against: Mapping[str, Any] | None = None,
+    against: Others | None = None,
     reps: int | None = None,
-    random_seed: Any = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Comparison:
     """Fit the MLE and the MAP, sample the posterior, shrink, and line them up.
 
-    A part that cannot be computed is left out, with its reason in `.omitted`.
+    A part that does not apply is left out, with its reason in the result's `omitted`.
 
-    Args:
-        posterior: draws that you already have (a tree, or a .nc file), or False for none.
-        prior, draws, chains, tune, target_accept, initvals: as for `sample`.
-        var_names: the variables or entries to compare. By default, all but bulky Deterministics.
-        shrink: the arrays or entries to shrink, a dict from those to keywords of
-            `shrinkage.compare`, or False. By default, arrays of 4 or more comparable entries.
-        truth: true values by variable or entry, for each method's realised loss.
-        cluster: a label for each observation, for clustered standard errors and tests.
-        tests: hypotheses as `Fit.test` takes them. Each gets all three kinds of test.
-        bootstrap: "parametric" or "case", for bootstrap intervals as well.
-        penalty: "firth", for Firth's estimates as well.
-        region: two entries, for their joint profile region.
-        against: other models or fits by name, for AIC, BIC and likelihood-ratio tests.
-        reps: simulated data sets for each check. By default, as many as take a few seconds.
+    Parameters
+    ----------
+    model : pm.Model or Prepared, optional
+        By default, that of the enclosing `with` block.
+    posterior : DataTree, Dataset, path or False, optional
+        Draws that you already have, or False for none. By default they are sampled.
+    prior, draws, chains, tune, target_accept
+        As for `sample`.
+    var_names : str or list of str, optional
+        The variables or entries to compare. By default, all but per-observation Deterministics.
+    shrink : str, list, dict or False, optional
+        The arrays or entries to shrink, or a dict from those to keywords of `shrinkage.compare`.
+        By default, arrays of 4 or more comparable entries.
+    truth : dict, optional
+        True values by variable or entry, for each method's realised loss.
+    ci_prob : float
+        The probability of every interval.
+    initvals : dict, optional
+        Starting values on the declared scale, for every fit of this model and for the sampler.
+    cluster : array or dict of arrays, optional
+        A label for each observation. The MLE's standard errors, intervals and tests are then
+        clustered, and those that cannot be are left out.
+    tests : hypothesis or list of them
+        As `Fit.test` takes them. Each gets a likelihood-ratio, a Wald and a score test.
+    bootstrap : {"parametric", "case"}, optional
+        Adds bootstrap intervals.
+    penalty : {"firth"}, optional
+        Adds Firth's estimates.
+    region : pair of str, optional
+        Two entries, for their joint profile region.
+    against : dict, optional
+        Other models or fits by name, for AIC, BIC and likelihood-ratio tests.
+    reps : int, optional
+        Simulated data sets for each check. By default, as many as take a few seconds. 0 means none.
+    random_seed : int or Generator, optional
+        By default a fresh one, which the result records.
+    progressbar : bool
+
+    Returns
+    -------
+    Comparison
+
+    Warns
+    -----
+    FitWarning
+        If the MLE's status is not "ok", or the clusters are few.
+    SamplingWarning
+        If the diagnostics cast doubt on the draws.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=3)
+    >>> comparison = ppmle.compare(model, posterior=False, reps=0)
+    >>> comparison.summary().loc["p", ["mle", "map"]].round(3).tolist()
+    [0.15, 0.316]
     """
-    keywords = _changed(locals())
-    critical_z(ci_prob)
-    check_choice("prior", prior, ("declared", "flat"))
-    check_choice("bootstrap", bootstrap, (None, "parametric", "case"))
-    check_choice("penalty", penalty, (None, "firth"))
-    request = Request(
+    options = Options(
+        posterior=posterior,
+        prior=prior,
+        var_names=var_names,
+        shrink=shrink,
+        truth=truth,
+        ci_prob=ci_prob,
         cluster=cluster,
-        tests=[tests] if isinstance(tests, str | Mapping) or callable(tests) else list(tests),
+        tests=tests,
         bootstrap=bootstrap,
         penalty=penalty,
         region=region,
-        against=dict(against or {}),
-        reps=reps if reps is None else check_count("reps", reps, least=0),
+        against=against,
     )
     settings = SamplerSettings(
         draws=draws,
@@ -103,186 +153,181 @@ def compare(
         initvals=initvals,
         progressbar=progressbar,
     )
-    work = _Work(prepare(model), prior, settings, settle_seed(random_seed), keywords, shrink, truth)
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        comparison = work.run(posterior, name_list(var_names), request, ci_prob)
-    if comparison.mle is not None and comparison.mle.status != Status.OK:
-        message = (
-            f"The MLE has status {comparison.mle.status!r}. {' '.join(comparison.mle.findings)}"
-        )
-        warnings.warn(message, FitWarning, stacklevel=2)
-    if comparison.mixing is not None and comparison.mixing.findings:
-        warnings.warn(" ".join(comparison.mixing.findings), SamplingWarning, stacklevel=2)
+    monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
+    comparison = _Run(prepare(model), options, settings, monte_carlo).comparison()
+    if (clusters := comparison.covariance_type.clusters) is not None and clusters.cautions:
+        warn(" ".join(clusters.cautions))
+    if comparison.diagnostics is not None and comparison.diagnostics.findings:
+        warnings.warn(" ".join(comparison.diagnostics.findings), SamplingWarning, stacklevel=2)
     return comparison
 
 
 @dataclass
-class _Work:
-    prepared: Prepared
-    prior: str
-    settings: SamplerSettings
-    seed: int
-    keywords: dict[str, str]
-    shrink: Any
-    truth: Mapping[str, Any] | None
-    omitted: dict[str, str] = field(default_factory=dict)
+class _Run:
+    """The steps of one call of `compare`."""
 
-    def run(
-        self, posterior: Any, names: list[str] | None, request: Request, ci_prob: float
-    ) -> Comparison:
+    prepared: Prepared
+    options: Options
+    settings: SamplerSettings
+    monte_carlo: MonteCarlo
+    omissions: Omissions = field(default_factory=Omissions)
+
+    def comparison(self) -> Comparison:
         """All that can refuse an argument comes before the sampling."""
-        omitted, settings, shown = self.omitted, self.settings, self.settings.progressbar
-        with progress("Fitting", None, shown):
-            density = attempt(
-                omitted, "MAP", lambda: self.prepared.posterior(flat=self.prior == "flat")
-            )
-            labels = (
-                latent_labels(self.prepared.model) if density is None else density.quantities.labels
-            )
-            entries = np.arange(labels.size) if names is None else np.unique(labels.find(names))
-            asked = read_shrink(self.shrink, labels)
-            truth = read_truth(self.truth, labels, self.prepared.model)
-            if density is not None:
-                density.start(settings.initvals)
-            tree = (
-                None
-                if posterior is None or posterior is False
-                else self._given(posterior, labels, density)
-            )
-            # Made first, so that it compiles while the fits run.
-            sampler = self._sampler() if posterior is None else None
-            mle = attempt(
-                omitted, "MLE", lambda: fit_mle(self.prepared, initvals=settings.initvals)
-            )
-            mode, laplace = self._mode(density, mle, sampler)
-        extra = (
-            supplement(mle, request, omitted, ci_prob, MonteCarlo(request.reps, self.seed, shown))
-            if mle
-            else Supplements()
+        options, labels, names = self.options, self.labels, name_list(self.options.var_names)
+        entries = np.arange(labels.size) if names is None else np.unique(labels.find(names))
+        asked = read_shrink(options.shrink, labels)
+        truth = read_truth(options.truth, labels, self.prepared.model)
+        given = self._given_posterior()
+        with progress("Fitting", None, self.monte_carlo.progressbar):
+            sampler = self._sampler()  # made first, so that it compiles while the fits run
+            fit = partial(fit_mle, self.prepared, initvals=self.settings.initvals)
+            mle = self._attempt(Part.MLE, fit)
+        inquiry, extras = self._extras(mle)
+        mle, covariance_type = (
+            (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
         )
-        shrunk = shrink_fit(
-            mle,
-            asked,
-            labels=labels,
-            compared=entries,
-            truth=truth,
-            cluster=request.cluster,
-            ci_prob=ci_prob,
-            omitted=omitted,
+        shrunk = Shrinker(labels, truth, options.ci_prob, covariance_type, self.omissions).shrink(
+            mle, asked, entries
         )
-        tree, mixing = self._posterior(posterior, tree, sampler)
-        if mle is None and mode is None and tree is None:
-            raise ModelError(omitted["MLE"])
+        with progress("Fitting", None, self.monte_carlo.progressbar):
+            mode = self._map(mle, sampler)
+            laplace = self._laplace(mode, sampler)
         lineup = Lineup(
             labels=labels,
             entries=entries,
             mle=mle,
+            covariance_type=covariance_type,
             map=mode,
-            mle_laplace=Laplace(mle.solution, self.seed)
-            if mle and mle.status == Status.OK
-            else None,
             laplace=laplace,
-            posterior=None if tree is None else tree["posterior"].to_dataset(),
             shrunk=shrunk,
             truth=truth,
-            ci_prob=ci_prob,
+            ci_prob=options.ci_prob,
+            seed=self.monte_carlo.seed,
         )
+        with progress("Checking the intervals", None, self.monte_carlo.progressbar):
+            advice = advise(inquiry, lineup.fitted_entries, options.ci_prob) if inquiry else None
+            importance = _importance(laplace) if laplace else None
+        tree, diagnostics = given or self._sampled(sampler)
+        if mle is None and mode is None and tree is None:
+            raise ModelError(self.omissions.reasons[Part.MLE])
         return Comparison(
             prepared=self.prepared,
-            lineup=lineup,
+            lineup=replace(
+                lineup, posterior=None if tree is None else tree["posterior"].to_dataset()
+            ),
             posterior=tree,
-            mixing=mixing,
-            omitted=omitted,
-            prior=self.prior,
-            request=request,
-            keywords=self.keywords,
-            supplements=extra,
-            random_seed=self.seed,
-            progressbar=shown,
+            diagnostics=diagnostics,
+            advice=advice,
+            importance=importance,
+            extras=extras,
+            omissions=self.omissions,
+            prior=options.prior,
+            keywords=changed_keywords(options) | changed_keywords(self.settings),
+            monte_carlo=self.monte_carlo,
         )
 
-    def _sampler(self) -> Sampler | None:
-        return attempt(
-            self.omitted,
-            "posterior",
-            lambda: make_sampler(self.prepared, self.prior, self.settings.initvals),
-        )
+    @cached_property
+    def density(self) -> Density | None:
+        """The posterior's, unless it has none that can be maximised."""
+        flat = self.options.prior == "flat"
+        return self._attempt(Part.MAP, partial(self.prepared.posterior, flat=flat))
 
-    def _given(self, posterior: Any, labels: Labels, density: Density | None) -> xr.DataTree:
-        observed = data_groups(density).get("observed_data") if density else None
-        return given_posterior(posterior, labels, self._free(labels), observed)
+    @cached_property
+    def start(self) -> Floats | None:
+        """`initvals` as a point of `density`."""
+        return None if self.density is None else self.density.start(self.settings.initvals)
 
-    def _free(self, labels: Labels) -> list[str]:
-        return [rv.name for rv in self.prepared.model.free_RVs if rv.name in labels.shapes]
+    @cached_property
+    def labels(self) -> Labels:
+        density = self.density
+        return latent_labels(self.prepared.model) if density is None else density.quantities.labels
 
-    def _mode(
-        self, density: Density | None, mle: Fit | None, sampler: Sampler | None
-    ) -> tuple[Fit | None, Laplace | None]:
-        """The MAP, and the Laplace approximation of the posterior."""
-        if density is None:
-            return None, None
-        roles = attempt({}, "", lambda: self.prepared.roles)
-        if roles is not None and roles.random:
-            self.omitted["MAP"] = (
-                f"A joint mode over the random effects {listed(rv.name for rv in roles.random)} "
+    def _attempt[T](self, part: Part, work: Callable[[], T]) -> T | None:
+        return self.omissions.attempt(Topic.ESTIMATES, part, work)
+
+    def _extras(self, mle: Fit | None) -> tuple[Inquiry | None, Extras]:
+        """Where one of them comes upon a higher maximum, that becomes the MLE of every table."""
+        if mle is None:
+            if self.options.asks_for_extras:
+                self.omissions.note(Topic.TESTS, "the further inference", "There is no MLE.")
+            return None, Extras()
+        covariance_type = CovarianceType.of(mle.solution.density, None, self.options.cluster)
+        while mle is not None:
+            inquiry = Inquiry(mle, covariance_type, self.monte_carlo, self.omissions)
+            with muted():
+                extras = inquiry.extras(self.options, self.settings.initvals)
+            mle = extras.better_fit(mle)
+        return inquiry, extras
+
+    def _map(self, mle: Fit | None, sampler: Sampler | None) -> Fit | None:
+        density, start = self.density, self.start
+        if density is None or start is None:
+            return None
+        if effects := if_applicable(lambda: self.prepared.roles.random):
+            reason = (
+                f"A joint mode over the random effects {listed(rv.name for rv in effects)} "
                 "depends on how they are written, and need not lie near the posterior. Its "
                 "Laplace approximation is left out for the same reason."
             )
-            return None, None
-        initvals = self.settings.initvals
-        mode = mle if self.prior == "flat" else None
-        mode = mode or attempt(self.omitted, "MAP", lambda: self._map(density, sampler))
-        if mode is None or (self.prior == "flat" and "posterior" in self.omitted):
-            return mode, None
-
-        def centre() -> Laplace:
-            check_size(density.space)
-            start = mode.solution.point if mode.status == Status.OK else density.start(initvals)
-            found = (sampler and sampler.initialisation.mode) or posterior_mode(density, start)
-            if found.status != Status.OK:
-                raise ModelError(
-                    "No normal approximation exists, because the posterior has no smooth, single "
-                    f"peak to centre one on: its mode has status {found.status!r}."
-                )
-            return Laplace(found, self.seed)
-
-        return mode, attempt(self.omitted, "Laplace approximation", centre)
-
-    def _map(self, density: Density, sampler: Sampler | None) -> Fit:
-        """Where the sampler's search met only one mode, that search need not be repeated."""
+            self.omissions.note(Topic.ESTIMATES, Part.MAP, reason)
+            return None
+        if self.options.prior == "flat":
+            return mle
+        # Where the sampler's search met only one mode, that search need not be repeated.
         peak = sampler and sampler.initialisation.mode
-        if not peak or peak.search.other_maxima or density.space.size > MOST_EXPLORED:
-            return fit_map(self.prepared, initvals=self.settings.initvals)
-        solution = solve(density, peak.point, explore=False)
-        return Fit(method="MAP", prepared=self.prepared, solution=solution)
+        if peak and not peak.search.other_maxima and start.size <= MOST_EXPLORED:
+            search = partial(map_from, self.prepared, density, peak.point, explore=False)
+        else:
+            search = partial(map_from, self.prepared, density, start)
+        return self._attempt(Part.MAP, search)
 
-    def _posterior(
-        self, posterior: Any, given: xr.DataTree | None, sampler: Sampler | None
-    ) -> tuple[xr.DataTree | None, Diagnostics | None]:
-        model = self.prepared.model
-        if given is not None:
-            names = [rv.name for rv in model.free_RVs if rv.name in given["posterior"]]
-            return given, diagnose_tree(model, given, names)
-        if posterior is False:
-            self.omitted["posterior"] = "Sampling was switched off."
-        if "posterior" in self.omitted:
-            return None, None
-        rng = np.random.default_rng(self.seed)
-        drawn = attempt(
-            self.omitted,
-            "posterior",
-            lambda: posterior_tree(self.prepared, sampler, self.settings, rng),
+    def _laplace(self, mode: Fit | None, sampler: Sampler | None) -> Laplace | None:
+        density, start = self.density, self.start
+        improper = self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons
+        if mode is None or density is None or start is None or improper:
+            return None
+
+        def approximation() -> Laplace:
+            check_size(density.space)
+            near = mode.solution.point if mode.status == Status.OK else start
+            centre = (sampler and sampler.initialisation.mode) or posterior_mode(density, near)
+            if centre.status != Status.OK:
+                raise NotApplicable(
+                    "No normal approximation exists, because the posterior has no smooth, single "
+                    f"peak to centre one on: its mode has status {centre.status!r}."
+                )
+            return Laplace(centre, settle_seed(self.monte_carlo.stream("Laplace")))
+
+        return self._attempt(Part.LAPLACE, approximation)
+
+    def _given_posterior(self) -> tuple[xr.DataTree, Diagnostics] | None:
+        if self.options.posterior is None or self.options.posterior is False:
+            return None
+        return given_posterior(
+            self.options.posterior, self.prepared.model, self.labels, self.density
         )
-        return drawn or (None, None)
+
+    def _sampler(self) -> Sampler | None:
+        start = self.start  # which checks `initvals`, even if nothing is sampled
+        if self.options.posterior is not None:
+            return None
+        return self._attempt(
+            Part.POSTERIOR, partial(make_sampler, self.prepared, self.options.prior, start)
+        )
+
+    def _sampled(self, sampler: Sampler | None) -> tuple[xr.DataTree | None, Diagnostics | None]:
+        if self.options.posterior is False:
+            self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, "Sampling was switched off.")
+        if Part.POSTERIOR in self.omissions.reasons:
+            return None, None
+        # The stream of `sample`, so that one seed gives the same draws from either verb.
+        draw = partial(
+            posterior_tree, self.prepared, sampler, self.settings, self.monte_carlo.stream()
+        )
+        return self._attempt(Part.POSTERIOR, draw) or (None, None)
 
 
-def _changed(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """The keywords of `compare` that differ from their defaults, as text. Bulky ones are "..."."""
-    changed = {}
-    for name, default in (compare.__kwdefaults__ or {}).items():
-        value = arguments[name]
-        plain = isinstance(value, str | Real | list | tuple | dict | None)
-        text = repr(value) if plain else "..."
-        if text != repr(default) and name not in ("random_seed", "progressbar"):
-            changed[name] = text if len(text) < 120 else "..."
-    return changed
+def _importance(laplace: Laplace) -> Importance:
+    terms = sum(map(np.prod, laplace.solution.density.term_shapes))
+    return laplace.importance(int(np.clip(_IMPORTANCE_WORK // terms, 400, 4000)))

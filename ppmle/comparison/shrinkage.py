@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,16 @@ import pymc as pm
 import xarray as xr
 
 from ppmle import shrinkage
-from ppmle.arguments import critical_z
+from ppmle.arguments import critical_z, stream
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.shrinkable.comparable import why_not_comparable
 from ppmle.bridge.shrinkable.covariances import Multivariate, free_covariances
-from ppmle.errors import DataError, ModelError, PpmleError
+from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
+from ppmle.comparison.options import Shrink
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
+from ppmle.inference.information.covariance import CovarianceType
+from ppmle.inference.shrink import shrinkage_input
 from ppmle.inference.solution.names import name_list
 from ppmle.numerics.objective import Floats, Indices
 
@@ -25,7 +30,7 @@ _OPTIONS = ("methods", "target", "threshold")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Shrunk:
+class ShrunkArrays:
     """By variable. `entries` places each array's estimates among the comparison's labels."""
 
     arrays: Mapping[str, shrinkage.ShrinkageComparison] = field(default_factory=dict)
@@ -55,7 +60,7 @@ class Shrunk:
             ci_prob = next(iter(self.arrays.values())).ci_prob
             centre = columns["empirical_bayes"]
             sd = (columns["empirical_bayes_upper"] - centre) / critical_z(ci_prob)
-            noise = np.random.default_rng(seed).standard_normal((*shape, labels.size))
+            noise = stream(seed, "empirical Bayes").standard_normal((*shape, labels.size))
             values["Empirical Bayes"] = centre + sd * noise
         if points and "james_stein" in columns:
             values["James-Stein"] = np.tile(columns["james_stein"], (*shape, 1))
@@ -95,8 +100,8 @@ class Asked:
     options: Mapping[str, Any]
 
 
-def read_shrink(shrink: Any, labels: Labels) -> dict[str, Asked] | None:
-    """The `shrink=` of `compare`, by variable. None leaves the choice to `shrink_fit`."""
+def read_shrink(shrink: Shrink, labels: Labels) -> dict[str, Asked] | None:
+    """The `shrink=` of `compare`, by variable. None leaves the choice to `Shrinker`."""
     if shrink is None or shrink is True:
         return None
     if shrink is False or (isinstance(shrink, list | tuple | dict) and not shrink):
@@ -118,66 +123,83 @@ def read_shrink(shrink: Any, labels: Labels) -> dict[str, Asked] | None:
     return asked
 
 
-def read_truth(truth: Any, labels: Labels, model: pm.Model) -> Floats | None:
+def read_truth(truth: object, labels: Labels, model: pm.Model) -> Floats | None:
     """A value for each of the labels' entries, NaN where none is given."""
     # A model file's TRUTH may hold bulky Deterministics too.
     values = labels.flatten(truth, "truth", skip=model.named_vars)
     return values if np.isfinite(values).any() else None
 
 
-def shrink_fit(
-    fit: Fit | None,
-    asked: Mapping[str, Asked] | None,
-    *,
-    labels: Labels,
-    compared: Indices,
-    truth: Floats | None,
-    cluster: Any,
-    ci_prob: float,
-    omitted: dict[str, str],
-) -> Shrunk:
-    """An option that cannot be meant raises. An array that the fit rules out is omitted."""
-    if fit is None:
-        omitted |= {
-            f"the shrinkage of {name}": "There is no MLE to shrink." for name in asked or ()
-        }
-        return Shrunk()
-    chosen, unlike = (asked, {}) if asked is not None else _comparable(fit, labels, compared)
-    arrays = {}
-    for name, one in chosen.items():
-        if name not in fit.density.quantities.labels.shapes:
-            omitted[f"the shrinkage of {name}"] = (
+@dataclass(frozen=True)
+class Shrinker:
+    """Shrinks the arrays of a comparison's MLE."""
+
+    labels: Labels
+    truth: Floats | None
+    ci_prob: float
+    covariance_type: CovarianceType
+    omissions: Omissions
+
+    def shrink(
+        self, fit: Fit | None, asked: Mapping[str, Asked] | None, compared: Indices
+    ) -> ShrunkArrays:
+        """An option that cannot be meant raises. An array that the fit rules out is omitted."""
+        chosen, unlike = asked or {}, dict[str, str]()
+        if fit is not None and asked is None:
+            chosen, unlike = _comparable(fit, self.labels, compared)
+        arrays = {}
+        for name, one in chosen.items():
+            work = partial(self._array, fit, name, one, by_name=asked is not None)
+            if found := self.omissions.attempt(Topic.SHRINKAGE, f"the shrinkage of {name}", work):
+                arrays[name] = found
+        return ShrunkArrays(
+            arrays=arrays,
+            entries={name: chosen[name].entries for name in arrays},
+            covariances={} if fit is None or asked == {} else self._covariances(fit),
+            unlike=unlike,
+        )
+
+    def _array(
+        self, fit: Fit | None, name: str, asked: Asked, *, by_name: bool
+    ) -> shrinkage.ShrinkageComparison:
+        if fit is None:
+            raise NotApplicable("There is no MLE to shrink.")
+        if name not in fit.solution.labels.shapes:
+            raise NotApplicable(
                 "It is a random effect, or made from one, so the model pools it already. "
                 "fit.effects.pooling sets that beside James-Stein."
             )
-            continue
-        whole = np.array_equal(one.entries, labels.find(name))
-        names = name if whole else [labels.entries[i] for i in one.entries]
-        try:
-            y, errors = cast(Any, fit.shrink(names, _as_given, cluster=cluster))
-        except ModelError as error:
-            omitted[f"the shrinkage of {name}"] = str(error)
-            continue
-        known = None if truth is None else truth[one.entries].reshape(y.shape)
+        whole = np.array_equal(asked.entries, self.labels.find(name))
+        names = [name] if whole else [self.labels.entries[i] for i in asked.entries]
+        y, se, cov = shrinkage_input(fit, names, fit.cache.covariance(self.covariance_type))
+        known = None if self.truth is None else self.truth[asked.entries].reshape(y.shape)
         known = known if known is not None and np.isfinite(known).all() else None
         try:
-            arrays[name] = shrinkage.compare(
-                y, **errors, **one.options, truth=known, ci_prob=ci_prob
+            return shrinkage.compare(
+                y, se, cov=cov, **asked.options, truth=known, ci_prob=self.ci_prob
             )
-        except PpmleError as error:
-            if asked is not None:
+        except (DataError, ModelError) as error:
+            if by_name:
                 raise type(error)(f"Cannot shrink {name}. {error}") from None
-            omitted[f"the shrinkage of {name}"] = str(error)
-    return Shrunk(
-        arrays=arrays,
-        entries={name: chosen[name].entries for name in arrays},
-        covariances={} if asked == {} else _covariances(fit, labels, truth, omitted),
-        unlike=unlike,
-    )
+            raise NotApplicable(str(error)) from None
 
-
-def _as_given(y: Any, se: Any = None, *, cov: Any = None) -> tuple[Any, dict[str, Any]]:
-    return y, {"se": se, "cov": cov}
+    def _covariances(self, fit: Fit) -> dict[str, shrinkage.CovarianceComparison]:
+        estimate = fit.solution.labels.split(fit.solution.estimate)
+        known, found = {} if self.truth is None else self.labels.split(self.truth), {}
+        for one in free_covariances(fit.solution.density, estimate):
+            what = f"the covariance estimators for {one.name}"
+            if self.covariance_type.clusters is not None:
+                self.omissions.note(Topic.SHRINKAGE, what, ignores_clusters("Their intensity"))
+                continue
+            try:
+                found[one.name] = shrinkage.compare_covariances(
+                    pd.DataFrame(one.rows, columns=one.columns),
+                    truth=_true_covariance(one, estimate, known),
+                    assume_centred=one.centred,
+                )
+            except DataError as error:  # such as a constant column, which the MLE can live with
+                self.omissions.note(Topic.SHRINKAGE, what, str(error))
+        return found
 
 
 def _comparable(
@@ -185,11 +207,11 @@ def _comparable(
 ) -> tuple[dict[str, Asked], dict[str, str]]:
     """The parameters to shrink unasked, and why other arrays as large are left alone."""
     chosen, unlike = {}, {}
-    for name in fit.density.space.labels.shapes.keys() & labels.shapes.keys():
+    for name in fit.solution.density.space.labels.shapes.keys() & labels.shapes.keys():
         entries = labels.find(name)
         if len(entries) < FEWEST_ENTRIES or not np.isin(entries, compared).any():
             continue
-        if reason := why_not_comparable(fit.density, name):
+        if reason := why_not_comparable(fit.solution.density, name):
             unlike[name] = reason
         else:
             chosen[name] = Asked(entries, {})
@@ -197,23 +219,6 @@ def _comparable(
         {name: chosen[name] for name in labels.shapes if name in chosen},
         {name: unlike[name] for name in labels.shapes if name in unlike},
     )
-
-
-def _covariances(
-    fit: Fit, labels: Labels, truth: Floats | None, omitted: dict[str, str]
-) -> dict[str, shrinkage.CovarianceComparison]:
-    estimate = fit.density.quantities.labels.split(fit.solution.estimate)
-    known, found = {} if truth is None else labels.split(truth), {}
-    for one in free_covariances(fit.density, estimate):
-        try:
-            found[one.name] = shrinkage.compare_covariances(
-                pd.DataFrame(one.rows, columns=one.columns),
-                truth=_true_covariance(one, estimate, known),
-                assume_centred=one.centred,
-            )
-        except DataError as error:
-            omitted[f"the covariance estimators for {one.name}"] = str(error)
-    return found
 
 
 def _true_covariance(

@@ -1,105 +1,204 @@
 """A comparison as a netCDF file. docs/reports.md gives the layout, which is a promise to users."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.comparison.omissions import Omissions
+from ppmle.comparison.summary import Lineup
+from ppmle.inference.fit import Fit
+from ppmle.inference.information.covariance import OBSERVED
+from ppmle.inference.intervals.profile import Region
 from ppmle.netcdf import Format, table_dataset
+from ppmle.shrinkage import ShrinkageComparison
+from ppmle.study.result import Study
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
 
-FORMAT = Format("comparison", 1)
+FORMAT = Format("comparison", 2)
+
+# What the groups of ppmle's own are called, apart from the tables.
+_ARRAYS = (
+    *("laplace", "mle_laplace", "mle", "mle_se", "map", "map_se", "shrinkage", "covariances"),
+    *("study_replicates", "study_estimates"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SavedComparison:
-    """A comparison read from a file: its tables and draws, with no model behind them."""
+    """A comparison read from a file: its tables and draws, with no model behind them.
+
+    The tables are those of `Comparison`. One that the file does not hold is empty.
+    """
 
     tree: xr.DataTree
 
     @property
     def verdict(self) -> str:
+        """What holds, and what to quote."""
         return str(self.tree.attrs["verdict"])
 
     @property
     def ci_prob(self) -> float:
+        """The probability of every interval."""
         return float(self.tree.attrs["ci_prob"])
 
     @property
     def omitted(self) -> dict[str, str]:
-        return self._table("omitted")["reason"].to_dict() if "omitted" in self.tree.children else {}
+        """The reason for each part that was left out."""
+        return self.table("omitted")["reason"].to_dict() if "omitted" in self.tree.children else {}
+
+    @property
+    def study(self) -> Study | None:
+        """The page's short study, if there was one."""
+        if "study_replicates" not in self.tree.children:
+            return None
+        replicates, estimates = (self.tree[f"study_{x}"] for x in ("replicates", "estimates"))
+        return Study(replicates=replicates.to_dataset(), estimates=estimates.to_dataset())
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Any of the file's tables, such as "zero_tests". The manual lists them."""
+        if name not in self.tree.children:
+            return pd.DataFrame()
+        return self.tree[name].to_dataset().to_dataframe()
 
     def summary(self) -> pd.DataFrame:
-        return self._table("summary")
+        return self.table("summary")
 
     def intervals(self) -> pd.DataFrame:
-        return self._table("intervals")
+        return self.table("intervals")
 
     def normality(self) -> pd.DataFrame:
-        return self._table("normality")
+        return self.table("normality")
 
     def gaps(self) -> pd.DataFrame:
-        return self._table("gaps")
+        return self.table("gaps")
 
     def tests(self) -> pd.DataFrame:
-        return self._table("tests")
+        return self.table("tests")
 
     def risks(self) -> pd.DataFrame:
-        return self._table("risks")
+        return self.table("risks")
 
     def losses(self) -> pd.DataFrame:
-        return self._table("losses")
+        return self.table("losses")
 
     def to_datatree(self) -> xr.DataTree:
+        """Every group of the file."""
         return self.tree.copy()
 
     def __repr__(self) -> str:
         return f"<Comparison saved by ppmle {self.tree.attrs['ppmle_version']}>\n{self.verdict}"
 
-    def _table(self, name: str) -> pd.DataFrame:
-        if name not in self.tree.children:
-            return pd.DataFrame()
-        return self.tree[name].to_dataset().to_dataframe()
-
 
 def as_tree(comparison: "Comparison") -> xr.DataTree:
     """ArviZ's groups as they are, and beside them a group for each result of ppmle's."""
-    groups: dict[str, xr.Dataset] = {}
-    if comparison.posterior is not None:
-        children = comparison.posterior.children
-        groups |= {name: x.to_dataset() for name, x in children.items() if name not in _OWN}
-    draws = comparison.draws()
-    for group, method in (("laplace", "Laplace"), ("mle_laplace", "MLE")):
-        if method in draws:
-            groups[group] = draws[method]["posterior"].to_dataset()
-    for name, fit in (("mle", comparison.mle), ("map", comparison.map)):
-        if fit is not None:
-            figures = {
-                k: getattr(fit, k) for k in ("status", "loglik", "n_obs", "n_params", "aic", "bic")
-            }
-            sentences = {"findings": "\n".join(fit.findings), "ledger": "\n".join(fit.ledger)}
-            groups[name] = fit.estimate.assign_attrs(figures | sentences)
-            groups[f"{name}_se"] = fit.se().drop_attrs()
-    groups |= comparison.lineup.shrunk.datasets(comparison.lineup.labels)
-    omitted = pd.DataFrame({"reason": comparison.omitted}).rename_axis("part")
-    for name, table in (comparison.tables() | {"omitted": omitted}).items():
-        if len(table):
-            groups[name] = table_dataset(table)
+    tables, importance = _tables(comparison), comparison.importance
+    clusters = comparison.covariance_type.clusters
+    children = {} if comparison.posterior is None else comparison.posterior.children
+    # Draws that came from a saved comparison bring its results along, which are stale.
+    groups = {k: x.to_dataset() for k, x in children.items() if k not in (*tables, *_ARRAYS)}
+    groups |= _arrays(comparison)
+    groups |= {name: table_dataset(x) for name, x in tables.items() if x is not None and len(x)}
     return FORMAT.tree(
         groups,
         verdict=comparison.verdict,
         ci_prob=comparison.ci_prob,
         prior=comparison.prior,
         random_seed=comparison.random_seed,
+        n_clusters=0 if clusters is None else clusters.count,
         pareto_k=comparison.pareto_k,
+        laplace_efficiency=np.nan if importance is None else importance.efficiency,
+        coverage_reps=0 if comparison.advice is None else comparison.advice.reps,
     )
 
 
-_OWN = (
-    *("laplace", "mle_laplace", "mle", "mle_se", "map", "map_se"),
-    *("summary", "intervals", "normality", "gaps", "tests", "omitted"),
-    *("shrinkage", "covariances", "risks", "losses"),
-)
+def _arrays(comparison: "Comparison") -> dict[str, xr.Dataset]:
+    """The groups that have the model's own dims."""
+    draws, lineup, groups = comparison.draws(), comparison.lineup, {}
+    for group, method in (("laplace", "Laplace"), ("mle_laplace", "MLE")):
+        if method in draws:
+            groups[group] = draws[method]["posterior"].to_dataset()
+    fits = ("mle", comparison.mle, comparison.covariance_type), ("map", comparison.map, OBSERVED)
+    for name, fit, covariance_type in fits:
+        if fit is not None:
+            whole, covariance = fit.cache.whole, fit.cache.covariance(covariance_type)
+            groups[name] = fit.estimate.assign_attrs(_figures(fit))
+            errors = whole.labels.dataset(covariance.usable_errors(whole))
+            groups[f"{name}_se"] = errors.assign_attrs(information=covariance.description)
+    if (study := comparison.details.study) is not None:
+        groups |= {"study_replicates": study.replicates, "study_estimates": study.estimates}
+    return groups | lineup.shrunk.datasets(lineup.labels)
+
+
+def _figures(fit: Fit) -> dict[str, str | float]:
+    numbers = {k: getattr(fit, k) for k in ("loglik", "n_obs", "n_params", "aic", "bic")}
+    sentences = {"findings": "\n".join(fit.findings), "ledger": "\n".join(fit.ledger)}
+    return {"status": str(fit.status)} | numbers | sentences
+
+
+def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
+    """Every table that a file can hold, with None or no rows for those that this one lacks."""
+    details, extras, lineup = comparison.details, comparison.extras, comparison.lineup
+    region, study, shrunk = extras.region, details.study, lineup.shrunk
+    curves = {x.name: x.to_frame().rename_axis("value") for x in details.profiles}
+    return comparison.tables() | {
+        "omitted": _reasons(comparison.omissions),
+        "omitted_details": _reasons(details.omissions),
+        "diagnostics": comparison.diagnostics
+        and comparison.diagnostics.table.rename_axis("parameter"),
+        "zero_tests": details.zero_tests,
+        "standard_errors": details.standard_errors,
+        "known_answers": details.known_answers,
+        "firth": details.firth,
+        "bootstrap": extras.bootstrap_summary,
+        "criteria": extras.criteria,
+        "region": region and _region(region),
+        "profiles": _stacked(curves, "parameter"),
+        "pooling": _stacked(details.pooling, "kind"),
+        "shrinkage_estimates": _stacked(
+            {name: _by_entry(x) for name, x in shrunk.arrays.items()}, "variable"
+        ),
+        "shrinkage_methods": _stacked({x: _methods(lineup, x) for x in shrunk.arrays}, "variable"),
+        "covariance_methods": _stacked(
+            {name: x.summary() for name, x in shrunk.covariances.items()}, "variable"
+        ),
+        "study_summary": study and study.summary().reset_index(),
+        "study_risk": study and study.risk().reset_index(),
+    }
+
+
+def _reasons(omissions: Omissions) -> pd.DataFrame:
+    return pd.DataFrame({"reason": omissions.reasons}).rename_axis("part")
+
+
+def _stacked(tables: Mapping[str, pd.DataFrame], key: str) -> pd.DataFrame | None:
+    """One long table, with a column that says which each row is from."""
+    return pd.concat(tables, names=[key]).reset_index() if tables else None
+
+
+def _region(region: Region) -> pd.DataFrame:
+    grid = {"x": region.x, "y": region.y, "statistic": region.statistic}
+    table = pd.DataFrame({name: values.ravel() for name, values in grid.items()})
+    return table.assign(cutoff=region.cutoff, x_name=region.names[0], y_name=region.names[1])
+
+
+def _by_entry(found: ShrinkageComparison) -> pd.DataFrame:
+    names = found.problem.labels.names(np.arange(found.problem.y.size))
+    return found.summary().set_axis(pd.Index(names, name="entry"))
+
+
+def _methods(lineup: Lineup, name: str) -> pd.DataFrame:
+    """Each method's risk, realised loss and tuning constants."""
+    found = lineup.shrunk.arrays[name]
+    rows = found.risks().to_dict("index")
+    for key, result in found.results.items():
+        rows[key] |= {k: x for k, x in result.tuning.items() if isinstance(x, Real)}
+    rows |= {key: {"loss": loss} for key, loss in lineup.shrinkage_losses(name).items()}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")

@@ -1,6 +1,6 @@
 """Puts every method's numbers in one order of entries, and tabulates them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +8,16 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr
 
-from ppmle.arguments import critical_z
+from ppmle.arguments import settle_seed, stream
 from ppmle.bridge.model.labels import Labels
-from ppmle.comparison.shrinkage import Shrunk
+from ppmle.comparison.shrinkage import ShrunkArrays
 from ppmle.inference.fit import Fit
+from ppmle.inference.information.covariance import OBSERVED, CovarianceType
 from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
+from ppmle.naming import unknown_name
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.diagnostics import convergence_table
 
@@ -44,13 +48,14 @@ class Lineup:
     labels: Labels
     entries: Indices
     mle: Fit | None
+    covariance_type: CovarianceType  # of the MLE's standard errors, wherever they appear
     map: Fit | None
-    mle_laplace: Laplace | None
     laplace: Laplace | None  # of the posterior
-    posterior: xr.Dataset | None
-    shrunk: Shrunk
+    posterior: xr.Dataset | None = None
+    shrunk: ShrunkArrays
     truth: Floats | None  # for each of the labels' entries, NaN where it is not known
     ci_prob: float
+    seed: int
 
     @cached_property
     def index(self) -> pd.Index:
@@ -80,14 +85,28 @@ class Lineup:
                 values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
         return values[:, :, self.entries]
 
+    @cached_property
+    def mle_laplace(self) -> Laplace | None:
+        """The normal approximation at the MLE, with the covariance that its errors come from."""
+        if self.mle is None or self.mle.status != Status.OK:
+            return None
+        solution = self.mle.solution
+        if not self.covariance_type.is_observed:
+            covariance = self.mle.cache.covariance(self.covariance_type)
+            if np.isnan(covariance.usable_errors(solution)[solution.density.parameters]).any():
+                return None
+            best = replace(solution.maxima, cov_factor=covariance.cov_factor[None])
+            solution = replace(solution, search=replace(solution.search, best=best))
+        return Laplace(solution, settle_seed(stream(self.seed, "MLE's Laplace")))
+
     @property
     def reference(self) -> Laplace | None:
-        """The approximation that the draws are held against."""
-        return self.laplace or self.mle_laplace
+        """The approximation that the draws are held against. They know nothing of clusters."""
+        return self.laplace or (self.mle_laplace if self.covariance_type.is_observed else None)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        columns = self._point("mle", self.mle) | self._point("map", self.map)
+        columns = self._points()
         normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
         pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
         columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
@@ -95,11 +114,11 @@ class Lineup:
         more |= {} if self.truth is None else {"truth": self.truth}
         columns |= {name: values[self.entries] for name, values in more.items()}
         table = pd.DataFrame(columns, self.index)
-        mixing = np.full((len(table), 3), np.nan)
+        convergence = np.full((len(table), 3), np.nan)
         if self.draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
-            mixing[rows] = convergence_table(self.draws[:, :, rows]).to_numpy()
-        table[["r_hat", "ess_bulk", "ess_tail"]] = mixing
+            convergence[rows] = convergence_table(self.draws[:, :, rows]).to_numpy()
+        table[["r_hat", "ess_bulk", "ess_tail"]] = convergence
         return table
 
     @cached_property
@@ -118,6 +137,15 @@ class Lineup:
         errors = centres.sub(table["truth"].to_numpy(), axis=0)[known] ** 2
         grouped = errors.groupby(pd.Index(owners[known], name="variable"), sort=False)
         return grouped.sum().where(grouped.count().eq(grouped.size(), axis=0))
+
+    def shrinkage_losses(self, name: str) -> dict[str, float]:
+        """The Bayesian methods' squared errors, over the entries of an array that were shrunk."""
+        truth = self.shrunk.arrays[name].truth
+        rows = self.summary[np.isin(self.entries, self.shrunk.entries[name])]
+        if truth is None or len(rows) != len(truth):
+            return {}
+        errors = rows[["map", "laplace_mean", "posterior_mean"]].sub(rows["truth"], axis=0)
+        return (errors**2).sum(skipna=False).dropna().to_dict()
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
@@ -161,6 +189,15 @@ class Lineup:
             upper=upper,
         )
 
+    def rows_named(self, var_names: VarNames) -> Indices | None:
+        """The rows of these variables or entries, or None if none is named."""
+        if (names := name_list(var_names)) is None:
+            return None
+        rows = pd.Index(self.entries).get_indexer(pd.unique(self.labels.find(names)))
+        if (rows < 0).all():
+            raise unknown_name("var_names", names[0], list(self.index), "compared entry")
+        return rows[rows >= 0]
+
     def focus(self, count: int) -> Indices:
         """The rows that matter most, in the model's order."""
         return np.sort(self._ranking[np.isin(self._ranking, self.main_rows)][:count])
@@ -171,13 +208,14 @@ class Lineup:
         return np.flatnonzero(self.positions(self.mle.solution) >= 0 if self.mle else [])
 
     @property
+    def fitted_entries(self) -> Indices:
+        """Where `fitted_rows` lie among the MLE's quantities."""
+        return self.positions(self.mle.solution)[self.fitted_rows] if self.mle else self.fitted_rows
+
+    @property
     def main_rows(self) -> Indices:
         """All but the group effects, unless there is nothing else."""
         return self.fitted_rows if self.fitted_rows.size else np.arange(len(self.entries))
-
-    def tabled(self, count: int) -> Indices:
-        """Like `focus`, but with the constants too if there is room for all."""
-        return self.main_rows if len(self.main_rows) <= count else self.focus(count)
 
     @cached_property
     def _ranking(self) -> Indices:
@@ -232,14 +270,21 @@ class Lineup:
         assert self.reference is not None
         return self.positions(self.reference.solution)
 
-    def _point(self, name: str, fit: Fit | None) -> dict[str, Floats]:
-        estimate = se = np.full(len(self.index), np.nan)
-        if fit is not None:
-            reading = fit.solution.estimates
-            estimate, se = self.spread(fit.solution, np.stack([reading.estimate[0], reading.se[0]]))
-        reach = critical_z(self.ci_prob) * se
-        limits = {f"{name}_lower": estimate - reach, f"{name}_upper": estimate + reach}
-        return {name: estimate, f"{name}_se": se} | (limits if name == "mle" else {})
+    def _points(self) -> dict[str, Floats]:
+        (mle, se, reach), (mode, mode_se, _) = (
+            self._wald(self.mle, self.covariance_type),
+            self._wald(self.map, OBSERVED),
+        )
+        limits = {"mle_lower": mle - reach, "mle_upper": mle + reach}
+        return {"mle": mle, "mle_se": se} | limits | {"map": mode, "map_se": mode_se}
+
+    def _wald(self, fit: Fit | None, wanted: CovarianceType) -> Floats:
+        """Three rows: the estimates, their standard errors and their intervals' half-widths."""
+        if fit is None:
+            return np.full((3, len(self.index)), np.nan)
+        solution, covariance = fit.solution, fit.cache.covariance(wanted)
+        errors = covariance.usable_errors(solution), covariance.half_widths(solution, self.ci_prob)
+        return self.spread(solution, np.stack([solution.estimate, *errors]))
 
     def _moments(self, name: str, values: Floats | None) -> dict[str, Floats]:
         values = np.full((1, len(self.index)), np.nan) if values is None else values

@@ -1,6 +1,5 @@
 """A few plain sentences on what holds and what to quote."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,8 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from ppmle.comparison import interval_choice
+from ppmle.comparison.interval_choice import WRONG_MODEL_P, Quote, Reason
+from ppmle.comparison.omissions import Part
 from ppmle.formatting import format_interval, format_p, format_percent
+from ppmle.inference.intervals.signed_root import MOST_BEND
 from ppmle.naming import listed
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ MOST_PARETO_K = 0.7
 MOST_DISTANCE = 0.05
 NOTABLE_GAP = 0.25  # standard errors
 _MOST_QUOTED = 3
-# A fit's findings may end on what to quote, which the verdict goes on to say with the limits.
-_GENERAL_ADVICE = re.compile(r"[.;] [Qq]uote the [a-z -]+\.$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +42,13 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
         return Verdict(
             headline="There is no maximum-likelihood fit to diagnose.",
             approved=False,
-            likelihood=(comparison.omitted["MLE"],),
+            likelihood=(comparison.omitted[Part.MLE],),
             posterior=posterior,
         )
     table = comparison.intervals()
-    table = table[table["reason"] != interval_choice.CONSTANT]
+    table = table[table["reason"] != Reason.CONSTANT]
     test = comparison.model_test
-    rejected = test is not None and test.p_value <= interval_choice.WRONG_MODEL_P
+    rejected = test is not None and test.p_value <= WRONG_MODEL_P
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
@@ -62,55 +61,70 @@ def _headline(table: pd.DataFrame, rejected: bool) -> str:
     doubted = table[~table["approved"]]
     if rejected and doubted.empty:
         return "The normal approximation holds, but the model is in doubt."
-    if rejected or (table["reason"] == interval_choice.MISFIT).any():
+    if rejected or (table["reason"] == Reason.MISFIT).any():
         return "The data do not vary as the model says that they should."
     if doubted.empty:
         return "The normal approximation holds."
-    if (doubted["reason"] == interval_choice.CLUSTERED).all():
+    if doubted["reason"].isin((Reason.CLUSTERED, Reason.FEW_CLUSTERS)).all():
         return "The observations are clustered, so the model's own standard errors do not apply."
-    if len(irregular := doubted[doubted["reason"].isin(interval_choice.IRREGULAR.values())]):
+    if len(irregular := doubted[~doubted["reason"].isin(list(Reason))]):
         return f"No normal approximation exists for {_names(irregular)}."
     return f"The normal approximation does not hold for {_names(doubted)}."
 
 
 def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
-    assert comparison.mle is not None
-    for finding in comparison.mle.findings:
-        yield _GENERAL_ADVICE.sub(".", finding)
+    yield from comparison.advice.findings if comparison.advice else ()
+    clusters = comparison.covariance_type.clusters
     test = comparison.model_test
-    if test is not None and test.p_value <= interval_choice.WRONG_MODEL_P:
+    if test is not None and test.p_value <= WRONG_MODEL_P:
         yield (
             f"The information-matrix test rejects the model (p = {format_p(test.p_value)}), so the "
             "estimates may be biased, and no interval allows for that."
         )
-    if len(robust := table[table["quote"] == "sandwich"]):
-        kind = "clustered sandwich" if comparison.request.cluster is not None else "sandwich"
+    if len(robust := table[table["quote"] == Quote.SANDWICH]):
+        kind = "clustered sandwich" if clusters is not None else "sandwich"
         yield _quoting(robust, kind, comparison.ci_prob)
-        if len(bent := robust[~(robust["bend"] <= interval_choice.MOST_BEND)]):
+        if len(bent := robust[~(robust["bend"] <= MOST_BEND)]):
             yield (
                 f"The likelihood is also far from quadratic in {_names(bent)}, so check against "
                 "the case bootstrap."
             )
+    if clusters is not None:
+        yield from _on_clusters(table)
+        yield from clusters.cautions
+
+
+def _on_clusters(table: pd.DataFrame) -> Iterator[str]:
+    if len(few := table[table["reason"] == Reason.FEW_CLUSTERS]):
+        yield (
+            f"There is no interval for {_names(few)}: the clusters are too few, or too much rests "
+            "on one of them, for their differences to show the error."
+        )
+    if len(irregular := table[~table["reason"].isin(list(Reason))]):
+        yield (
+            f"No interval is given for {_names(irregular)}, since a profile interval would ignore "
+            "the clusters."
+        )
 
 
 def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     ci_prob = comparison.ci_prob
-    if len(bent := table[table["reason"] == interval_choice.BENT]):
+    if len(bent := table[table["reason"] == Reason.NOT_QUADRATIC]):
         yield f"The log-likelihood is far from a parabola in {_names(bent)}."
-    if len(biased := table[table["reason"] == interval_choice.BIASED]):
+    if len(biased := table[table["reason"] == Reason.BIASED]):
         yield (
             f"For {_names(biased)}, the sample is too small for the number of parameters, which "
             "leaves the Wald interval too narrow or off centre."
         )
-    if len(beside := table[table["reason"] == interval_choice.BESIDE_EDGE]):
+    if len(beside := table[table["reason"] == Reason.BESIDE_BOUNDARY]):
         yield (
             f"For {_names(beside)}, Wald's interval may be too short if the truth is off that edge."
         )
-    if len(profiled := table[table["quote"] == "profile"]):
+    if len(profiled := table[table["quote"] == Quote.PROFILE]):
         yield _quoting(profiled, "profile", ci_prob)
         yield from _on_coverage(profiled, ci_prob)
-    if len(rivalled := table[table["reason"] == interval_choice.RIVALLED]):
-        yield f"No one interval describes {_names(rivalled)} at all of the maxima."
+    if len(several := table[table["reason"] == Reason.SEVERAL_MAXIMA]):
+        yield f"No one interval describes {_names(several)} at all of the maxima."
     if table["approved"].all():
         yield f"Quote the estimates with standard errors, or {_level(ci_prob)} Wald intervals."
     elif len(approved := table[table["approved"]]):
@@ -140,16 +154,19 @@ def is_calibrated(intervals: pd.DataFrame, ci_prob: float) -> pd.Series:
 
 
 def _on_posterior(comparison: "Comparison") -> Iterator[str]:
-    mixing = comparison.mixing
-    if mixing is not None and mixing.failed:
-        yield f"The posterior draws cannot be trusted. {' '.join(mixing.findings)}"
+    diagnostics = comparison.diagnostics
+    if diagnostics is not None and diagnostics.failed:
+        yield f"The posterior draws cannot be trusted. {' '.join(diagnostics.findings)}"
         return
+    bayesian = diagnostics is not None or comparison.laplace is not None
+    if bayesian and comparison.covariance_type.clusters is not None:
+        yield "The posterior follows the model, so its intervals do not allow for the clusters."
     if sentence := laplace_sentence(comparison):
         yield sentence
-    if mixing is not None:
+    if diagnostics is not None:
         if sentence := gap_sentence(comparison.gaps()):
             yield sentence
-        yield from mixing.findings
+        yield from diagnostics.findings
 
 
 def laplace_sentence(comparison: "Comparison") -> str:

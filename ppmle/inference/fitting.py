@@ -6,6 +6,7 @@ from typing import Any
 import pymc as pm
 
 from ppmle.arguments import check_choice, warn
+from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.prepared import Prepared, prepare
@@ -52,9 +53,13 @@ def fit_map(
     """The posterior mode under the declared priors, on the declared scale (no Jacobian)."""
     prepared = prepare(model)
     density = prepared.posterior()
+    return _announced(map_from(prepared, density, density.start(initvals)))
+
+
+def map_from(prepared: Prepared, density: Density, start: Floats, *, explore: bool = True) -> Fit:
+    """The MAP, from an unconstrained point of the posterior `density`."""
     check_size(density.space)
-    solution = solve(density, density.start(initvals))
-    return _announced(Fit(method="MAP", prepared=prepared, solution=solution))
+    return Fit(method="MAP", prepared=prepared, solution=solve(density, start, explore=explore))
 
 
 def _with_a_sound_integral(solution: Solution, start: Floats) -> Solution:

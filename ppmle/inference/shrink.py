@@ -1,10 +1,11 @@
 """Hands a fit's estimates, with their covariance, to a shrinkage estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppmle import shrinkage
 from ppmle.arguments import check_choice
@@ -12,6 +13,7 @@ from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.covariance import Covariance
 from ppmle.inference.solution.names import entry_index, find_entries
 from ppmle.naming import listed
+from ppmle.numerics.objective import Floats
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
@@ -25,36 +27,57 @@ METHODS = (
     "linear",
     "minimax_linear",
 )
+_ROUNDING = 1e-7  # a correlation, or a relative difference between errors, that is none
 
 
 def shrink(
-    fit: "Fit", names: list[str] | None, method: Any, found: Covariance, tuning: Mapping[str, Any]
+    fit: "Fit",
+    names: list[str] | None,
+    method: str | Callable[..., shrinkage.Shrinkage],
+    covariance: Covariance,
+    tuning: Mapping[str, Any],
 ) -> shrinkage.Shrinkage:
-    """One whole variable keeps its dims and coords. Any other choice is labelled by entry."""
     if not callable(method):
         check_choice("method", method, METHODS)
-        method = getattr(shrinkage, method)
+    estimator = method if callable(method) else getattr(shrinkage, method)
     if names is None:
         raise ModelError("name is None. Name the array to shrink, or list its entries.")
+    y, se, cov = shrinkage_input(fit, names, covariance)
+    return estimator(y, se, **tuning) if cov is None else estimator(y, cov=cov, **tuning)
+
+
+def shrinkage_input(
+    fit: "Fit", names: list[str], covariance: Covariance
+) -> tuple[xr.DataArray | pd.Series, Floats | np.float64 | None, Floats | None]:
+    """The estimates, and either their standard errors or, if they are correlated, their covariance.
+
+    One whole variable keeps its dims and coords. Any other choice is labelled by entry.
+    """
     solution = fit.cache.covering(names)
     labels, entries = solution.labels, find_entries(solution, names, "name")
-    factor, index = found.factor(solution)[entries], entry_index(solution, entries)
-    se = np.linalg.norm(factor, axis=1)
+    factor, index = covariance.factor(solution)[entries], entry_index(solution, entries)
+    se = covariance.usable_errors(solution)[entries]
     if not (se > 0).all():
         raise NotApplicable(
             f"{listed(index[~(se > 0)])} cannot be shrunk without a standard error: see "
             "fit.summary() for why there is none. List the other entries in place of the name."
         )
+    if covariance.clusters is not None and covariance.clusters.df < len(entries):
+        raise NotApplicable(
+            f"{covariance.clusters.count} clusters are too few to estimate the covariance of the "
+            f"{len(entries)} entries of {listed(names)}."
+        )
     unit = factor / se[:, None]
-    if unit.shape[1] < len(unit) or np.linalg.svd(unit, compute_uv=False)[-1] < 1e-7:
+    if unit.shape[1] < len(unit) or np.linalg.svd(unit, compute_uv=False)[-1] < _ROUNDING:
         raise NotApplicable(
             f"Some entries of {listed(names)} follow from the others, as in a simplex or a "
             "zero-sum array, so their covariance is singular. List all but those."
         )
-    estimate = solution.estimate
-    whole = len(names) == 1 and names[0] in labels.shapes
-    y = labels.dataset(estimate.copy())[names[0]] if whole else pd.Series(estimate[entries], index)
-    if np.abs(unit @ unit.T - np.eye(len(unit))).max() > 1e-7:
-        return method(y, cov=factor @ factor.T, **tuning)
+    if len(names) == 1 and names[0] in labels.shapes:
+        y = labels.dataset(solution.estimate.copy())[names[0]]
+    else:
+        y = pd.Series(solution.estimate[entries], index)
+    if np.abs(unit @ unit.T - np.eye(len(unit))).max() > _ROUNDING:
+        return y, None, factor @ factor.T
     # Rounding must not hide that errors are equal, since the classical guarantees need that.
-    return method(y, se.mean() if np.ptp(se) < 1e-7 * se[0] else se.reshape(y.shape), **tuning)
+    return y, se.mean() if np.ptp(se) < _ROUNDING * se[0] else se.reshape(y.shape), None

@@ -84,16 +84,17 @@ def sample(
         progressbar=progressbar,
     )
     prepared = prepare(model)
-    sampler = make_sampler(prepared, prior, initvals)
+    start = None
+    if not discrete_latents(prepared.model):
+        start = prepared.posterior(flat=prior == "flat").start(initvals)
+    sampler = make_sampler(prepared, prior, start)
     tree, diagnostics = posterior_tree(prepared, sampler, settings, stream(random_seed))
     if diagnostics.findings:
         warnings.warn(" ".join(diagnostics.findings), SamplingWarning, stacklevel=2)
     return tree
 
 
-def make_sampler(
-    prepared: Prepared, prior: str, initvals: Mapping[str, Any] | None
-) -> Sampler | None:
+def make_sampler(prepared: Prepared, prior: str, start: Floats | None) -> Sampler | None:
     """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
     if discrete := discrete_latents(prepared.model):
         if prior == "flat" or prepared.weights is not None:
@@ -104,7 +105,7 @@ def make_sampler(
             )
         return None
     density = prepared.posterior(flat=prior == "flat")
-    sampler = Sampler(density, density.start(initvals))
+    sampler = Sampler(density, density.start() if start is None else start)
     if prior == "flat":
         effects = [rv.name for rv in prepared.roles.random]
         check_proper(sampler.density, sampler.start, sampler.initialisation, effects)

@@ -1,21 +1,27 @@
 """Posterior draws that a user already has, checked against the model and put in its order."""
 
 from os import PathLike
-from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
+from ppmle.bridge.arviz_groups import data_groups
+from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed
 from ppmle.netcdf import open_tree
+from ppmle.posterior.diagnostics import Diagnostics
+from ppmle.posterior.run import diagnose_tree
 
 
 def given_posterior(
-    posterior: Any, labels: Labels, free: list[str], observed: xr.Dataset | None
-) -> xr.DataTree:
-    """A tree whose `posterior` has these variables, with dims (chain, draw, ...) like `labels`."""
+    posterior: object, model: pm.Model, labels: Labels, density: Density | None
+) -> tuple[xr.DataTree, Diagnostics]:
+    """A tree whose `posterior` has dims (chain, draw, ...) like `labels`, and its diagnostics."""
+    free = [rv.name for rv in model.free_RVs if rv.name in labels.shapes]
+    observed = data_groups(density).get("observed_data") if density else None
     tree = _as_tree(posterior)
     draws = tree["posterior"].to_dataset()
     if not {"chain", "draw"} <= set(draws.dims):
@@ -35,10 +41,11 @@ def given_posterior(
     rest = draws.drop_vars(list(aligned))
     clash = [name for name, x in rest.items() if set(x.dims) & set(template.dims)]
     merged = xr.Dataset(aligned, attrs=draws.attrs).assign(rest.drop_vars(clash).data_vars)
-    return xr.DataTree.from_dict(groups | {"posterior": merged})
+    tree = xr.DataTree.from_dict(groups | {"posterior": merged})
+    return tree, diagnose_tree(model, tree, [rv.name for rv in model.free_RVs if rv.name in merged])
 
 
-def _as_tree(posterior: Any) -> xr.DataTree:
+def _as_tree(posterior: object) -> xr.DataTree:
     if isinstance(posterior, str | PathLike):
         posterior = open_tree(posterior)
     if isinstance(posterior, xr.DataTree) and "posterior" not in posterior.children:

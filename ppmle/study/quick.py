@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppmle.arguments import Seed
+from ppmle.arguments import MonteCarlo
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
@@ -19,9 +19,11 @@ _MOST_TESTS = 6
 
 
 def quick_study(
-    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Seed = None
+    fit: Fit, monte_carlo: MonteCarlo, rivals: Mapping[str, Any] | None = None
 ) -> Study:
-    """At the fit's own n and estimates. Raises a `ModelError` where it would not be quick."""
+    """At the fit's own n and estimates. `monte_carlo.reps` can make it smaller, but no larger."""
+    if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
+        raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
     # Half of the budget, since the verdict's own simulation is on the same page.
     refits = int(
         FEW_SECONDS
@@ -34,14 +36,14 @@ def quick_study(
     space = fit.density.space
     tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
     for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
-        reps = min(most, refits // (1 + min(tests, _MOST_TESTS)))
+        reps = min(most, asked, refits // (1 + min(tests, _MOST_TESTS)))
         if reps >= _LEAST_REPS:
             return simulate(
                 fit,
                 reps=reps,
                 rivals=rivals,
                 lr_tests=min(tests, _MOST_TESTS),
-                random_seed=random_seed,
+                random_seed=monte_carlo.seed,
                 progressbar=False,
             )
     raise NotApplicable(

@@ -15,7 +15,10 @@ import pymc as pm
 
 import ppmle
 from ppmle.arguments import MonteCarlo
+from ppmle.comparison.extras import Inquiry
 from ppmle.comparison.interval_choice import advise
+from ppmle.comparison.omissions import Omissions
+from ppmle.inference.information.covariance import OBSERVED
 from ppmle.inference.intervals.signed_root import profiled_shape
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import simulated_batches
@@ -118,13 +121,9 @@ def quoted(name, model, truth, count):
         data = density.data._replace(responses=tuple(x[index] for x in batch.data.responses))
         solution = solve(replace(density, data=data), point, explore=False)
         entries = np.arange(len(values))
-        table = advise(
-            replace(fit, solution=solution),
-            entries,
-            ci_prob=0.95,
-            cluster=None,
-            monte_carlo=MonteCarlo(400, index),
-        ).table
+        refit = replace(fit, solution=solution)
+        inquiry = Inquiry(refit, OBSERVED, MonteCarlo(400, index), Omissions())
+        table = advise(inquiry, entries, 0.95).table
         wald = np.abs(solution.estimate - values) <= Z * solution.se
         hits.append([wald, (table["lower"] <= values) & (values <= table["upper"])])
     wald, ours = np.mean(hits, axis=0)

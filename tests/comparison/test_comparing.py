@@ -196,4 +196,4 @@ def test_firth_is_offered_for_separation_but_not_for_a_limiting_family(outcome):
             pm.NegativeBinomial("y", mu=np.exp(eta), alpha=pm.HalfNormal("k"), observed=counts)
     comparison = quietly(model, posterior=False)
     assert comparison.mle.status == "no_finite_maximum"
-    assert (comparison.supplements.firth is not None) == (outcome == "binary")
+    assert (comparison.extras.firth is not None) == (outcome == "binary")

@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from compared import challenger, conjugate
+from compared import challenger, conjugate, with_everything
 
 import ppmle
 from ppmle.errors import OutputError
 
-# Written once by version 1 of the format, and never to be written again:
+# Each was written once by that version of the format, and is never to be written again:
 # ppmle report challenger --draws 10 --chains 2 --seed 1 -o comparison-format-1.nc
 FORMAT_1 = Path(__file__).with_name("comparison-format-1.nc")
+# ppmle report challenger --draws 10 --chains 2 --seed 1 --reps 200 --penalty firth
+#     --bootstrap parametric -o comparison-format-2.nc
+FORMAT_2 = Path(__file__).with_name("comparison-format-2.nc")
 
 
 @pytest.mark.parametrize("build", [challenger, conjugate])
@@ -41,17 +44,26 @@ def test_plain_arviz_opens_it(tmp_path):
     assert -14 < az.loo(tree).elpd < -11
 
 
-def test_format_1_is_still_read_and_still_written():
-    saved = ppmle.Comparison.load(FORMAT_1)
+@pytest.mark.parametrize("path", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+def test_each_format_is_still_read_and_its_groups_still_written(path):
+    saved = ppmle.Comparison.load(path)
+    assert saved.tree.equals(xr.load_datatree(path))
     assert saved.summary().loc["slope", "mle"] == pytest.approx(-0.2322, abs=1e-4)
     assert saved.intervals().loc["slope", "quote"] == "profile"
     assert saved.tests()["test"].tolist() == ["Information-matrix test"]
-    old, new = saved.to_datatree(), challenger().to_datatree()
+    old, new = saved.to_datatree(), with_everything().to_datatree()
     assert set(old.attrs) <= set(new.attrs)
     for name, group in old.children.items():
         assert {k: x.dims for k, x in group.items()}.items() <= {
             k: x.dims for k, x in new[name].items()
         }.items()
+
+
+def test_only_format_2_has_the_pages_further_checks():
+    first, second = map(ppmle.Comparison.load, (FORMAT_1, FORMAT_2))
+    assert first.study is None and first.table("zero_tests").empty
+    assert second.table("zero_tests").loc["slope", "lr"] == pytest.approx(7.952, abs=1e-3)
+    assert second.study.summary()["reps"].tolist() == [200, 200]
 
 
 def test_other_files_are_refused(tmp_path):

@@ -1,5 +1,7 @@
 """What the figures and the page hold."""
 
+from dataclasses import replace
+
 import browser
 import nbformat
 import numpy as np
@@ -11,7 +13,7 @@ from nbclient import NotebookClient
 from scipy import stats
 
 from ppmle.report.comparison.page import comparison_page
-from ppmle.report.comparison.subject import Subject
+from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Paragraph, Plot
 from ppmle.report.page.html import render_html, save_html
 
@@ -43,7 +45,7 @@ def test_the_signed_root_meets_the_published_likelihood_ratio():
 
 
 def test_the_page_reads_well_in_a_browser(tmp_path):
-    page = comparison_page(Subject(comparison=conjugate(), title="<i>四组</i>", study=False))
+    page = comparison_page(Report(conjugate(), title="<i>四组</i>"))
     titles = [section.title for section in page.sections if section.blocks]
     assert titles[:3] == ["Verdict", "What was fitted", "Estimates"]
     assert titles[-1] == "How to reproduce this"
@@ -67,7 +69,7 @@ def test_of_200_parameters_the_page_shows_those_that_matter():
         {"mu": (("chain", "draw", "i"), rng.normal(0.8 * y, 0.8**0.5, (2, 300, 200)))}
     )
     comparison = quietly(model, posterior=draws)
-    page = comparison_page(Subject(comparison=comparison, study=False))
+    page = comparison_page(Report(replace(comparison, short_study=False)))
     note, densities = next(x for x in page.sections if x.title == "The methods overlaid").blocks[:2]
     assert isinstance(note, Paragraph)
     assert "6 of the 200" in note.text

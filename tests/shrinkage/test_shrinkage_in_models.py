@@ -15,7 +15,7 @@ import ppmle
 from ppmle import DataError, ModelError, shrinkage
 from ppmle.model_file import load_model
 from ppmle.report.comparison.shrinkage_section import shrinkage_section
-from ppmle.report.comparison.subject import Subject
+from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Paragraph, Plot
 
 RNG = np.random.default_rng(0)
@@ -43,7 +43,7 @@ def regression():
 
 
 def section(comparison):
-    return shrinkage_section(Subject(comparison=comparison)).blocks
+    return shrinkage_section(Report(comparison)).blocks
 
 
 def test_baseball_has_efron_and_morriss_losses_beside_the_posterior():

@@ -11,12 +11,14 @@ from browser import visit
 from scipy import stats
 
 import ppmle
-from ppmle.report.page.blocks import Omitted, Plot, Table
+from ppmle.arguments import MonteCarlo
+from ppmle.report.page.blocks import Plot, Table
 from ppmle.report.study.layout import histogram
-from ppmle.report.study.page import study_section
+from ppmle.report.study.page import short_study_blocks
 from ppmle.report.study.shapes import simultaneous_band
 from ppmle.study import curves as theory
 from ppmle.study.posteriors import EDGES, posterior_closeness
+from ppmle.study.quick import quick_study
 from ppmle.study.summaries.tables import Cell
 
 LABEL = "<b>$x_1</b>"
@@ -158,16 +160,16 @@ def test_a_reports_section_is_a_small_study_or_the_reason_for_none():
     y = np.linspace(1, 3, 9)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), 1, observed=y)
-    blocks = study_section(ppmle.fit_mle(model), random_seed=1).blocks
+    blocks = short_study_blocks(quick_study(ppmle.fit_mle(model), MonteCarlo(seed=1)))
     assert "holds at n = 9" in blocks[0].text and any(isinstance(x, Plot) for x in blocks)
     row = next(x for x in blocks if isinstance(x, Table)).frame.loc["mu"]
     assert row[["truth", "mean_se"]].tolist() == pytest.approx([2, 1 / 3])
 
     with pm.Model() as model:
         pm.Potential("terms", -((y - pm.Normal("mu")) ** 2))
-    (block,) = study_section(ppmle.fit_mle(model)).blocks
-    assert isinstance(block, Omitted) and "no sampler" in block.reason
+    with pytest.raises(ppmle.NotApplicable, match="no sampler"):
+        quick_study(ppmle.fit_mle(model), MonteCarlo())
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), 1, observed=np.zeros(500_000))
-    (block,) = study_section(ppmle.fit_mle(model)).blocks
-    assert "more than a few seconds" in block.reason
+    with pytest.raises(ppmle.NotApplicable, match="more than a few seconds"):
+        quick_study(ppmle.fit_mle(model), MonteCarlo())

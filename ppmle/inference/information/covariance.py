@@ -98,13 +98,16 @@ class Covariance:
             return np.zeros(solution.labels.size, bool)
         return self.leverage.hides(solution.slopes)
 
+    def usable_errors(self, solution: Solution) -> Floats:
+        """`errors`, with NaN for those that rest on one cluster."""
+        return np.where(self.rests_on_one_cluster(solution), np.nan, self.errors(solution))
+
     def half_widths(self, solution: Solution, ci_prob: float) -> Floats:
         """Of each quantity's Wald interval: by the normal, or with clusters by Student's t."""
         quantile = critical_z(ci_prob)
         if self.clusters is not None:
             quantile = stdtrit(self.clusters.df, (1 + ci_prob) / 2)
-        errors = np.where(self.rests_on_one_cluster(solution), np.nan, self.errors(solution))
-        return quantile * errors
+        return quantile * self.usable_errors(solution)
 
     @property
     def attrs(self) -> dict[str, Any]:

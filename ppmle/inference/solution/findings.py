@@ -14,6 +14,18 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search
 
 
+class Finding(str):
+    """A sentence that ends on what to quote. A verdict takes the `fact`, and gives the limits."""
+
+    fact: str
+
+    @classmethod
+    def of(cls, fact: str, advice: str) -> "Finding":
+        finding = cls(f"{fact} {advice}")
+        finding.fact = fact
+        return finding
+
+
 def describe(density: Density, search: Search, reading: Estimates, what: str) -> tuple[str, ...]:
     """`what` is the function that was maximised: "likelihood" or "posterior density"."""
     return (
@@ -57,11 +69,11 @@ def _irregularities(density: Density, best: Maxima, reading: Estimates, what: st
             f"predictor, or hold {count} of them with fixed=."
         )
     if names(State.NONSMOOTH):
-        yield (
+        yield Finding.of(
             f"The maximum in {names(State.NONSMOOTH)} is at a jump, a kink or a flat top of the "
             f"{what}, as when the support depends on a parameter. The estimate is exact, but "
-            "curvature gives it no standard error and no normal approximation. Quote the profile "
-            "interval or the posterior."
+            "curvature gives it no standard error and no normal approximation.",
+            "Quote the profile interval or the posterior.",
         )
     if names(State.NONREGULAR_SE):
         yield (
@@ -88,9 +100,10 @@ def _edges(density: Density, reading: Estimates, what: str) -> Iterator[str]:
             )
         else:
             cause = f"the edge of the support that its {prior_name(rv)} prior declares"
-        yield (
+        yield Finding.of(
             f"The {what} is highest at {values}, {cause}. No standard error or normal "
-            "approximation exists there; quote the one-sided profile interval."
+            "approximation exists there.",
+            "Quote the one-sided profile interval.",
         )
 
 

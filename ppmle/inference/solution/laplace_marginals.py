@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
+from ppmle.arguments import stream
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats
 
@@ -51,7 +52,7 @@ class Laplace:
         """From the ratios of the maximised density to this one, at `count` draws."""
         from arviz_stats.base import array_stats
 
-        noise = np.random.default_rng(self.seed).standard_normal((count, self.solution.point.size))
+        noise = stream(self.seed, "importance").standard_normal((count, self.solution.point.size))
         values = self.solution.density.objective().value(self._points(noise))
         ratios = np.nan_to_num(values, nan=-np.inf, neginf=-np.inf) + (noise**2).sum(axis=1) / 2
         ratios = ratios - ratios.max()

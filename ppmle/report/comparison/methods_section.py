@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from ppmle.comparison.result import Comparison
-from ppmle.report.comparison.subject import Subject
+from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Block, Code, Paragraph, Section
 
 _LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", "scipy")
 
 
-def methods_section(subject: Subject) -> Section:
-    comparison = subject.comparison
+def methods_section(report: Report) -> Section:
+    comparison = report.comparison
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     blocks: list[Block] = [
-        Paragraph(" ".join(_methods(comparison, subject.level))),
-        Code(subject.command or _call(comparison)),
+        Paragraph(" ".join(_methods(comparison, report.level))),
+        Code(report.command or _call(comparison)),
         Paragraph(
             f"Seed {comparison.random_seed}. Python {platform.python_version()}, {versions}."
         ),
@@ -38,7 +38,13 @@ def _methods(comparison: Comparison, level: str) -> Iterator[str]:
             "Maximum-likelihood estimates were found by Newton's method from several starts, with "
             f"the priors dropped and their supports kept{effects}."
         )
-        if (comparison.summary()["mle_se"] > 0).any():
+        if (clusters := comparison.covariance_type.clusters) is not None:
+            yield (
+                f"Standard errors are from the sandwich over {clusters.count:,} clusters, with the "
+                "factor G/(G - 1). Intervals and tests use Student's t and Hotelling's T² on "
+                f"{clusters.df:,} degrees of freedom."
+            )
+        elif (comparison.summary()["mle_se"] > 0).any():
             yield (
                 f"Standard errors are from the observed information. Each {level} Wald interval "
                 "was checked against the profile likelihood."
@@ -50,9 +56,11 @@ def _methods(comparison: Comparison, level: str) -> Iterator[str]:
             yield f"The information-matrix test was calibrated on {test.reps:,} simulations."
     if comparison.laplace is not None:
         yield "The posterior's Laplace approximation is the Gaussian at its unconstrained mode."
-    if comparison.posterior is None or (mixing := comparison.mixing) is None:
+    if comparison.posterior is None or (diagnostics := comparison.diagnostics) is None:
         return
-    size = f"{mixing.chains} chain{'s' * (mixing.chains > 1)} of {mixing.draws:,} draws"
+    size = (
+        f"{diagnostics.chains} chain{'s' * (diagnostics.chains > 1)} of {diagnostics.draws:,} draws"
+    )
     attrs = comparison.posterior["posterior"].attrs
     if "posterior" in comparison.keywords:
         yield f"The posterior is {size} that were supplied."

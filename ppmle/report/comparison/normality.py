@@ -1,5 +1,6 @@
 """The figures behind the verdict: signed roots, Q-Q plots, and the gap to the posterior."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,17 +23,14 @@ if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
 
 
-def signed_roots(comparison: "Comparison", rows: Indices) -> Plot:
+def signed_roots(comparison: "Comparison", profiles: Sequence[Profile]) -> Plot:
     """Each profile as a signed root, which is the Wald line where the likelihood is quadratic."""
-    profiles = comparison.profiles(rows)
-    if not profiles:
-        raise NotApplicable("No parameter here has a profile likelihood.")
     with style():
         figure, panels = panel_grid(len(profiles))
         for axes, profile in zip(panels, profiles, strict=True):
             _draw_root(axes, profile)
         finish(figure)
-    bends = comparison.normality()["bend"].iloc[rows].dropna()
+    bends = comparison.normality()["bend"].loc[[profile.name for profile in profiles]].dropna()
     lineless = [profile.name for profile in profiles if not profile.se > 0]
     if lineless:
         reading = (

@@ -1,20 +1,18 @@
 """The methods drawn over one another: densities, a forest and joint contours."""
 
 import itertools
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from matplotlib.axes import Axes
 
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
 from ppmle.inference.solution.laplace_marginals import Laplace
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.report.drawing.panels import PanelFigure, arrange, finish, panel_grid
+from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
 from ppmle.report.drawing.theme import MUTED, RULE, colour, marker, style
 from ppmle.report.page.blocks import Plot
 
@@ -41,11 +39,13 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
     """ArviZ's density of the draws, under each Laplace approximation's own curve."""
     table = lineup.summary
     rows = rows[(table[["mle_se", "laplace_sd", "posterior_sd"]].to_numpy()[rows] > 0).any(axis=1)]
-    if not rows.size or (lineup.draws is None and lineup.reference is None):
+    if not rows.size or (lineup.draws is None and not _normals(lineup)):
         raise NotApplicable("There is neither a posterior nor a Laplace approximation to draw.")
     with style():
-        figure, panels = _posterior_panels(lineup, rows)
+        figure, panels = panel_grid(len(rows))
         for axes, row in zip(panels, rows, strict=True):
+            if lineup.draws is not None and table["posterior_sd"].iloc[row] > 0:
+                _draw_posterior(axes, lineup.draws[:, :, row])
             for label, dashes, normal in _normals(lineup):
                 if (curve := _marginal(lineup, normal, row)) is not None:
                     axes.plot(*curve, dashes, color=colour(label), label=label)
@@ -80,51 +80,27 @@ def _mark_others(axes: Axes, row: pd.Series) -> None:
             axes.plot(x, 0, marker(label), label=label, **look)
 
 
-def _posterior_panels(lineup: Lineup, rows: Indices) -> tuple[PanelFigure, list[Axes]]:
-    if lineup.draws is None or not (lineup.summary["posterior_sd"].iloc[rows] > 0).all():
-        figure, panels = panel_grid(len(rows))
-        for axes, row in zip(panels, rows, strict=True):
-            if lineup.summary["posterior_sd"].iloc[row] > 0 and lineup.draws is not None:
-                axes.plot(
-                    *_smoothed(lineup.draws[:, :, row]),
-                    color=colour("posterior"),
-                    label="Posterior",
-                )
-        return figure, panels
-    from arviz_plots import plot_dist
-
-    draws = xr.Dataset({f"x{row}": (("chain", "draw"), lineup.draws[:, :, row]) for row in rows})
-    hidden = ("credible_interval", "point_estimate", "point_estimate_text", "title", "remove_axis")
-    visuals = {"dist": {"color": colour("posterior"), "label": "Posterior"}}
-    with warnings.catch_warnings(action="ignore"):
-        drawn = plot_dist(
-            draws,
-            kind="kde",
-            sample_dims=["chain", "draw"],
-            backend="matplotlib",
-            visuals=visuals | dict.fromkeys(hidden, False),
-            stats={"dist": _KDE},
-            figure_kwargs={"FigureClass": PanelFigure, "layout": "none"},
-        )
-    panels = [drawn.get_target(name, {}) for name in draws]
-    for axes in panels:
-        axes.fill_between(*axes.lines[0].get_data(), color=colour("posterior"), alpha=0.12, lw=0)
-    return arrange(drawn.get_viz("figure")), panels
-
-
-_KDE = {"bw": "silverman", "grid_len": 512}  # ArviZ's default bandwidth draws noise as bumps
+def _draw_posterior(axes: Axes, draws: Floats) -> None:
+    curve = _smoothed(draws)
+    axes.plot(*curve, color=colour("posterior"), label="Posterior")
+    axes.fill_between(*curve, color=colour("posterior"), alpha=0.12, linewidth=0)
 
 
 def _smoothed(values: Floats) -> tuple[Floats, Floats]:
     from arviz_stats.base import array_stats
 
-    return array_stats.kde(values.ravel(), **_KDE)[:2]
+    # ArviZ's default bandwidth draws noise as bumps.
+    return array_stats.kde(values.ravel(), bw="silverman", grid_len=512)[:2]
 
 
 def _normals(lineup: Lineup) -> list[tuple[str, str, Laplace]]:
     normals = [
         ("Laplace (of the posterior)", "--", lineup.laplace),
-        ("MLE (Laplace)", ":", lineup.mle_laplace),
+        (
+            f"MLE ({'clustered' if lineup.covariance_type.clusters else 'Laplace'})",
+            ":",
+            lineup.mle_laplace,
+        ),
     ]
     return [(label, dashes, normal) for label, dashes, normal in normals if normal is not None]
 

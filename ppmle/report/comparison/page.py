@@ -1,4 +1,4 @@
-"""The report. Each section is a function of its `Subject`; to add one, list it in `SECTIONS`."""
+"""The report. Each section is a function of its `Report`; to add one, list it in `SECTIONS`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,22 +7,21 @@ from typing import Literal
 import numpy as np
 
 from ppmle.bridge.arviz_groups import model_text
-from ppmle.comparison.result import MOST_BARS, MOST_PANELS, MOST_ROWS, PARTS, Comparison
+from ppmle.comparison.omissions import Part, Topic
+from ppmle.comparison.result import Comparison
 from ppmle.comparison.verdict import MOST_PARETO_K
 from ppmle.formatting import format_number, format_percent
-from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.naming import listed
 from ppmle.progress import progress
-from ppmle.report.comparison import normality as normality_figures
-from ppmle.report.comparison import overlays as overlay_figures
 from ppmle.report.comparison import tables
-from ppmle.report.comparison.known_answers import known_table
+from ppmle.report.comparison.figures import MOST_BARS, MOST_PANELS
 from ppmle.report.comparison.likelihood_section import tests_section
 from ppmle.report.comparison.methods_section import methods_section
+from ppmle.report.comparison.normality import signed_roots
 from ppmle.report.comparison.shrinkage_section import shrinkage_section
 from ppmle.report.comparison.shrinkage_tables import loss_table
-from ppmle.report.comparison.subject import Subject, or_omitted
-from ppmle.report.fit.pooling import pooling_section
+from ppmle.report.comparison.subject import Report
+from ppmle.report.fit.pooling import pooling_blocks
 from ppmle.report.page.blocks import (
     Block,
     Bullets,
@@ -32,25 +31,28 @@ from ppmle.report.page.blocks import (
     Omitted,
     Page,
     Paragraph,
+    Plot,
     Section,
 )
 from ppmle.report.page.html import save_html
-from ppmle.report.study.page import study_section
+from ppmle.report.study.page import short_study_blocks
 from ppmle.table import origin_of
 
+_MOST_ROWS = 30
 
-def verdict_section(subject: Subject) -> Section:
-    comparison, verdict = subject.comparison, subject.comparison.judgement
+
+def verdict_section(report: Report) -> Section:
+    comparison, verdict = report.comparison, report.comparison.judgement
     tone: Literal["good", "warning"] = "good" if verdict.approved else "warning"
     blocks: list[Block] = [Callout(" ".join(verdict.likelihood), title=verdict.headline, tone=tone)]
-    if verdict.posterior and comparison.mixing is not None and comparison.mixing.findings:
+    if verdict.posterior and comparison.diagnostics is not None and comparison.diagnostics.findings:
         blocks.append(Callout(" ".join(verdict.posterior), title="The posterior", tone="warning"))
     elif verdict.posterior:
         blocks.append(Paragraph(" ".join(verdict.posterior)))
     blocks += [Paragraph(f"For {name}, {x.verdict}") for name, x in comparison.shrinkage.items()]
     if len(fitted := comparison.lineup.fitted_rows):
-        rows = comparison.quoted_rows(MOST_BARS)
-        if len(rows) < len(subject.rows(len(fitted))):
+        rows = comparison.least_normal(MOST_BARS)
+        if len(rows) < len(report.rows(len(fitted))):
             said = (
                 f"The table shows {len(rows)} of the {len(fitted):,} estimates: the least normal, "
                 "then those furthest from zero. The last section has them all."
@@ -60,11 +62,11 @@ def verdict_section(subject: Subject) -> Section:
     return Section("Verdict", blocks)
 
 
-def model_section(subject: Subject) -> Section:
-    comparison, fit = subject.comparison, subject.comparison.mle
+def model_section(report: Report) -> Section:
+    comparison, fit = report.comparison, report.comparison.mle
     blocks: list[Block] = []
-    if subject.file is not None:
-        passages = (" ".join(x.split()) for x in subject.file.description.split("\n\n"))
+    if (source := comparison.source) is not None:
+        passages = (" ".join(x.split()) for x in source.file.description.split("\n\n"))
         blocks += [Paragraph(x) for x in passages if x]
     if fit is not None:
         figures = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
@@ -75,7 +77,7 @@ def model_section(subject: Subject) -> Section:
         facts |= {name: f"{x:z,.3f}" for name, x in figures.items() if not np.isnan(x)}
         blocks.append(Facts(facts))
     blocks.append(Code(model_text(comparison.prepared.model)))
-    notes = () if subject.data is None else origin_of(subject.data).notes
+    notes = () if source is None else origin_of(source.data).notes
     blocks += [Paragraph("In reading the data:"), Bullets(notes)] if notes else []
     if fit is not None:
         said = f"The MLE has status {fit.status!r}. This is what was done to the model to find it:"
@@ -83,64 +85,57 @@ def model_section(subject: Subject) -> Section:
     return Section("What was fitted", blocks)
 
 
-def estimates_section(subject: Subject) -> Section:
-    comparison = subject.comparison
-    rows = comparison.lineup.tabled(MOST_ROWS)
+def estimates_section(report: Report) -> Section:
+    comparison = report.comparison
+    rows = tables.tabled_rows(comparison.lineup, _MOST_ROWS)
     blocks = [
-        *subject.selection(MOST_ROWS, "The table shows"),
+        *report.selection(_MOST_ROWS, "The table shows"),
         tables.estimates_table(comparison, rows),
     ]
-    if comparison.mle and subject.file and subject.data is not None:
-        known = known_table(
-            comparison.mle, subject.file, subject.data, example=not subject.data_name
-        )
-        blocks += [known] if known else []
+    if len(known := comparison.details.known_answers):
+        blocks.append(tables.known_answers_table(known))
     blocks += [losses] if (losses := loss_table(comparison)) else []
     mle, mode = comparison.mle, comparison.map
     if mode and mode.findings and not (mle and mle.findings and mle.status == mode.status):
         blocks.append(Paragraph(f"On the MAP: {' '.join(mode.findings)}"))
-    if (mixing := comparison.mixing) is not None:
+    if (diagnostics := comparison.diagnostics) is not None:
         facts = {
-            "Posterior draws": f"{mixing.chains} x {mixing.draws:,}",
-            "Largest R-hat": f"{mixing.table['r_hat'].max():.3f}",
-            "Least bulk ESS": f"{mixing.table['ess_bulk'].min():,.0f}",
-            "Least tail ESS": f"{mixing.table['ess_tail'].min():,.0f}",
-        } | ({} if mixing.divergences is None else {"Divergences": f"{mixing.divergences:,}"})
+            "Posterior draws": f"{diagnostics.chains} x {diagnostics.draws:,}",
+            "Largest R-hat": f"{diagnostics.table['r_hat'].max():.3f}",
+            "Least bulk ESS": f"{diagnostics.table['ess_bulk'].min():,.0f}",
+            "Least tail ESS": f"{diagnostics.table['ess_tail'].min():,.0f}",
+        } | (
+            {}
+            if diagnostics.divergences is None
+            else {"Divergences": f"{diagnostics.divergences:,}"}
+        )
         blocks.append(Facts(facts))
-    blocks += [Omitted(f"the {x}", comparison.omitted[x]) for x in PARTS if x in comparison.omitted]
+    blocks += [
+        Omitted(f"the {x}", why) for x, why in comparison.omissions.on(Topic.ESTIMATES).items()
+    ]
     return Section("Estimates", blocks)
 
 
-def overlays_section(subject: Subject) -> Section:
-    lineup, few = subject.comparison.lineup, subject.rows(MOST_PANELS)
+def overlays_section(report: Report) -> Section:
     blocks = [
-        *subject.selection(MOST_PANELS, "The panels show"),
-        or_omitted("the densities", lambda: overlay_figures.densities(lineup, few)),
-        *subject.selection(MOST_BARS, "The next figure shows", briefly=True),
-        or_omitted("the forest", lambda: overlay_figures.forest(lineup, subject.rows(MOST_BARS))),
+        *report.selection(MOST_PANELS, "The panels show"),
+        report.figure("densities", "the densities"),
+        *report.selection(MOST_BARS, "The next figure shows", briefly=True),
+        report.figure("forest", "the forest"),
     ]
-    if len(few) > 1 and not isinstance(
-        pairs := or_omitted("", lambda: overlay_figures.pairs(lineup, few)), Omitted
-    ):
+    if len(report.rows(MOST_PANELS)) > 1 and isinstance(pairs := report.figure("pairs", ""), Plot):
         blocks.append(pairs)
     return Section("The methods overlaid", blocks)
 
 
-def normality_section(subject: Subject) -> Section:
-    comparison, few = subject.comparison, subject.rows(MOST_PANELS)
-    cheap = comparison.mle is None or affordable_refits(comparison.mle.density) > 50
-    profiled = comparison.quoted_rows(MOST_PANELS if cheap else 2)
+def normality_section(report: Report) -> Section:
+    comparison, profiles = report.comparison, report.comparison.details.profiles
     blocks = [
-        *subject.selection(MOST_PANELS, "The panels show", briefly=True),
-        or_omitted(
-            "the profiles",
-            lambda: normality_figures.signed_roots(comparison, profiled),
-        ),
-        or_omitted(
-            "the Q-Q plots", lambda: normality_figures.quantile_plots(comparison.lineup, few)
-        ),
+        *report.selection(MOST_PANELS, "The panels show", briefly=True),
+        *([signed_roots(comparison, profiles)] if profiles else report.omitted(Topic.PROFILES)),
+        report.figure("qq", "the Q-Q plots"),
     ]
-    rows = np.union1d(subject.rows(MOST_BARS), comparison.quoted_rows(MOST_PANELS))
+    rows = np.union1d(report.rows(MOST_BARS), comparison.least_normal(MOST_PANELS))
     if len((table := tables.normality_table(comparison, rows)).frame):
         blocks.append(table)
     if (importance := comparison.importance) is not None:
@@ -156,45 +151,41 @@ def normality_section(subject: Subject) -> Section:
     return Section("Is it normal?", blocks)
 
 
-def gap_section(subject: Subject) -> Section:
-    comparison, rows = subject.comparison, subject.rows(MOST_BARS)
+def gap_section(report: Report) -> Section:
+    comparison, rows = report.comparison, report.rows(MOST_BARS)
     if comparison.mle is None or comparison.posterior is None:
         return Section("Why the posterior differs", [])
-    figure = or_omitted(
-        "the split of the gap", lambda: normality_figures.gap_bars(comparison.lineup, rows)
-    )
+    figure = report.figure("gaps", "the split of the gap")
     if isinstance(figure, Omitted):
         return Section("Why the posterior differs", [figure])
-    some = subject.selection(MOST_BARS, "This section shows", briefly=True)
+    some = report.selection(MOST_BARS, "This section shows", briefly=True)
     return Section(
         "Why the posterior differs", [*some, figure, tables.gaps_table(comparison, rows)]
     )
 
 
-def effects_section(subject: Subject) -> Section:
-    fit = subject.comparison.mle
-    return pooling_section(fit, subject.comparison.posterior) if fit else Section("Effects", [])
+def effects_section(report: Report) -> Section:
+    blocks = pooling_blocks(report.comparison.details.pooling)
+    return Section("Group effects", blocks + report.omitted(Topic.EFFECTS))
 
 
-def simulation_section(subject: Subject) -> Section:
-    comparison, fit = subject.comparison, subject.comparison.mle
-    if fit is None or not subject.study:
-        return Section("Simulation", [])
-    rivals = subject.file.rivals if subject.file else None
-    return study_section(fit, rivals=rivals or None, random_seed=comparison.random_seed)
+def simulation_section(report: Report) -> Section:
+    study = report.comparison.details.study
+    blocks = report.omitted(Topic.STUDY) if study is None else short_study_blocks(study)
+    return Section("Does the normal theory hold at this n?", blocks)
 
 
-def appendix_section(subject: Subject) -> Section:
-    comparison = subject.comparison
+def appendix_section(report: Report) -> Section:
+    comparison = report.comparison
     rows, blocks = np.arange(len(comparison.lineup.index)), []
     if len(comparison.lineup.fitted_rows) > MOST_BARS:
         blocks.append(tables.quote_table(comparison, rows, "What to quote, for every estimate"))
-    if len(rows) > len(comparison.lineup.tabled(MOST_ROWS)):
+    if len(rows) > len(tables.tabled_rows(comparison.lineup, _MOST_ROWS)):
         blocks.append(tables.estimates_table(comparison, rows, "Every estimate"))
     return Section("Full tables", blocks)
 
 
-SECTIONS: tuple[Callable[[Subject], Section], ...] = (
+SECTIONS: tuple[Callable[[Report], Section], ...] = (
     verdict_section,
     model_section,
     estimates_section,
@@ -210,29 +201,33 @@ SECTIONS: tuple[Callable[[Subject], Section], ...] = (
 )
 
 
-def comparison_page(subject: Subject) -> Page:
+def comparison_page(report: Report) -> Page:
     """Every section, in order. One that has no blocks does not appear."""
-    sections = [SECTIONS[0](subject)]  # the verdict's checks show a bar of their own
-    with progress(
-        "Writing the report", len(SECTIONS) - 1, subject.comparison.progressbar
-    ) as advance:
-        for section in SECTIONS[1:]:
-            sections.append(section(subject))
+    _ = report.comparison.details  # which shows a bar of its own
+    sections, shown = [], report.comparison.monte_carlo.progressbar
+    with progress("Writing the report", len(SECTIONS), shown) as advance:
+        for section in SECTIONS:
+            sections.append(section(report))
             advance(1)
-    file = subject.file
-    title = subject.title or (file.title if file else "Likelihood and posterior compared")
-    return Page(title, sections, subtitle=_subtitle(subject))
+    source = report.comparison.source
+    title = report.title or (source.file.title if source else "Likelihood and posterior compared")
+    return Page(title, sections, subtitle=_subtitle(report))
 
 
-def _subtitle(subject: Subject) -> str:
-    comparison = subject.comparison
-    held = comparison.mle, comparison.map, comparison.lineup.reference, comparison.posterior
-    parts = listed(f"the {x}" for x, part in zip(PARTS, held, strict=True) if part is not None)
-    if subject.file is None:
+def _subtitle(report: Report) -> str:
+    comparison = report.comparison
+    held = (
+        comparison.mle,
+        comparison.map,
+        comparison.laplace or comparison.lineup.mle_laplace,
+        comparison.posterior,
+    )
+    parts = listed(f"the {x}" for x, part in zip(Part, held, strict=True) if part is not None)
+    if (source := comparison.source) is None:
         return f"This page shows {parts}."
-    data = subject.data_name or "its example data"
-    return f"The model {subject.file.name}, on {data}: {parts}."
+    data = source.data_name or "its example data"
+    return f"The model {source.file.name}, on {data}: {parts}."
 
 
 def save_page(comparison: Comparison, path: Path, title: str | None) -> Path:
-    return save_html(comparison_page(Subject(comparison=comparison, title=title)), path)
+    return save_html(comparison_page(Report(comparison, title)), path)

@@ -2,16 +2,17 @@
 
 from typing import TYPE_CHECKING
 
+from ppmle.comparison.omissions import Topic
 from ppmle.naming import listed
 from ppmle.report.comparison.shrinkage_tables import risk_table
-from ppmle.report.page.blocks import Block, Callout, Omitted, Paragraph, Section
+from ppmle.report.page.blocks import Block, Callout, Paragraph, Section
 from ppmle.report.shrinkage import page as shrinkage_page
 from ppmle.report.shrinkage import tables as shrinkage_tables
 from ppmle.report.shrinkage.figures import lines
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
-    from ppmle.report.comparison.subject import Subject
+    from ppmle.report.comparison.subject import Report
 
 _MOST_ARRAYS = 3
 _FITTED = (
@@ -20,9 +21,9 @@ _FITTED = (
 )
 
 
-def shrinkage_section(subject: "Subject") -> Section:
+def shrinkage_section(report: "Report") -> Section:
     """It has no blocks where the model has no array to shrink."""
-    comparison = subject.comparison
+    comparison = report.comparison
     shrunk, blocks = comparison.lineup.shrunk, []
     names = list(shrunk.arrays)
     for name in names[:_MOST_ARRAYS]:
@@ -34,12 +35,11 @@ def shrinkage_section(subject: "Subject") -> Section:
     for name, found in shrunk.covariances.items():
         blocks += shrinkage_page.covariance_blocks(found, name)
     for name, reason in shrunk.unlike.items():
-        if comparison.mle and comparison.mle.density.space.is_entrywise(name):
-            how = f"--shrink {name}" if subject.command else f"shrink={name!r}"
+        if comparison.mle and comparison.mle.solution.density.space.is_entrywise(name):
+            how = f"--shrink {name}" if report.command else f"shrink={name!r}"
             said = f"The entries of {name} were not shrunk together, because {reason}."
             blocks.append(Paragraph(f"{said} If they are comparable, give {how}."))
-    ours = ("the shrinkage of ", "the covariance estimators for ")
-    blocks += [Omitted(k, x) for k, x in comparison.omitted.items() if k.startswith(ours)]
+    blocks += report.omitted(Topic.SHRINKAGE)
     return Section("Shrinkage", blocks)
 
 

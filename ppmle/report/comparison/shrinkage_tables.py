@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ppmle.report.page.blocks import Table
 from ppmle.report.shrinkage import tables as shrinkage_tables
 from ppmle.shrinkage.comparison import LABELS, loss_text
@@ -16,11 +14,8 @@ _OTHERS = {"map": "MAP", "laplace_mean": "Laplace mean", "posterior_mean": "Post
 
 def risk_table(comparison: "Comparison", name: str) -> Table:
     """One array's risks, with the Bayesian methods' losses where the truth is known."""
-    found, lineup, others = comparison.shrinkage[name], comparison.lineup, {}
-    rows = lineup.summary[np.isin(lineup.entries, lineup.shrunk.entries[name])]
-    if found.truth is not None and len(rows) == len(found.truth):
-        losses = {x: np.sum((rows[k] - rows["truth"]).to_numpy() ** 2) for k, x in _OTHERS.items()}
-        others = {label: loss for label, loss in losses.items() if not np.isnan(loss)}
+    found, losses = comparison.shrinkage[name], comparison.lineup.shrinkage_losses(name)
+    others = {_OTHERS[column]: loss for column, loss in losses.items()}
     return shrinkage_tables.risk_table(found, others, f"Risk in estimating {name}")
 
 

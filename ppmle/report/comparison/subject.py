@@ -1,31 +1,22 @@
 """What a report is about, and the few things that all its sections need."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
-from ppmle.errors import PpmleError
+from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Indices
+from ppmle.report.comparison.figures import comparison_plot
 from ppmle.report.page.blocks import Block, Omitted, Paragraph
 
-if TYPE_CHECKING:
-    from ppmle.model_file import ModelFile
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Subject:
-    """A comparison, and where its model and data came from if that is known."""
+@dataclass(frozen=True, eq=False)
+class Report:
+    """A comparison, and the title and the command line that its page shows."""
 
     comparison: Comparison
     title: str | None = None
-    file: "ModelFile | None" = None
-    data: pd.DataFrame | None = None
-    data_name: str | None = None  # None for the file's own example
     command: str = ""
-    study: bool = True
 
     @property
     def level(self) -> str:
@@ -33,7 +24,7 @@ class Subject:
 
     def rows(self, most: int) -> Indices:
         """The rows of the summary that matter most."""
-        return self.comparison.rows(None, most)
+        return self.comparison.lineup.focus(most)
 
     def selection(self, most: int, what: str, *, briefly: bool = False) -> list[Block]:
         """A sentence that says so, if `most` rows are not all."""
@@ -45,10 +36,14 @@ class Subject:
         text = f"{what} {most} of the {total:,} quantities{'' if briefly else how}."
         return [Paragraph(text)] if total > most else []
 
+    def figure(self, kind: str, what: str) -> Block:
+        """One of the lineup's figures, or the reason why there is nothing to draw."""
+        try:
+            return comparison_plot(self.comparison.lineup, kind)
+        except NotApplicable as error:
+            return Omitted(what, str(error))
 
-def or_omitted(what: str, make: Callable[[], Block]) -> Block:
-    """The block, or the reason why there is none."""
-    try:
-        return make()
-    except PpmleError as error:
-        return Omitted(what, str(error))
+    def omitted(self, topic: Topic) -> list[Block]:
+        """A note for each thing on this topic that was left out."""
+        reasons = self.comparison.omissions.on(topic) | self.comparison.details.omissions.on(topic)
+        return [Omitted(what, reason) for what, reason in reasons.items()]

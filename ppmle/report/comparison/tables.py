@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ppmle.comparison.extras import tests_table
+from ppmle.comparison.interval_choice import Quote
+from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import is_calibrated
 from ppmle.formatting import (
     format_estimate,
@@ -23,7 +25,11 @@ if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
 
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
-_QUOTES = {"wald": "Wald", "profile": "profile", "sandwich": "sandwich", "none": "none"}
+
+
+def tabled_rows(lineup: Lineup, most: int) -> Indices:
+    """The rows that matter most, with the constants too if there is room for all."""
+    return lineup.main_rows if len(lineup.main_rows) <= most else lineup.focus(most)
 
 
 def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estimates") -> Table:
@@ -50,7 +56,7 @@ def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estim
         interval = limits(frame["posterior_lower"], frame["posterior_upper"], scale)
         shown.insert(sum(not x.startswith(_LAST) for x in present), f"Posterior {level}", interval)
     notes = {
-        "mle_se": "SE is from the observed information.",
+        "mle_se": f"SE is from {errors_source(comparison)}.",
         "laplace_mean": "Laplace is the Gaussian at the posterior's unconstrained mode.",
         "posterior_mean": "The posterior's interval is equal-tailed.",
     }
@@ -58,14 +64,23 @@ def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estim
     return Table(frame, title=title, note=note, shown=shown)
 
 
+def errors_source(comparison: "Comparison") -> str:
+    """Where the MLE's standard errors come from."""
+    clusters = comparison.covariance_type.clusters
+    return (
+        f"the sandwich over {clusters.count:,} clusters" if clusters else "the observed information"
+    )
+
+
 def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to quote") -> Table:
     """For those of the rows that have an MLE."""
     frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
     se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
-    raised = is_calibrated(frame, comparison.ci_prob)
+    raised, clusters = is_calibrated(frame, comparison.ci_prob), comparison.covariance_type.clusters
+    names = {Quote.WALD: "Wald"} | ({Quote.SANDWICH: "clustered"} if clusters else {})
     kinds = [
-        _QUOTES[q] + (", calibrated" if up else "")
-        for q, up in zip(frame["quote"], raised, strict=True)
+        names.get(quote, quote) + ", calibrated" * up
+        for quote, up in zip(frame["quote"], raised, strict=True)
     ]
     columns = {
         "MLE": list(map(format_estimate, frame["estimate"], se)),
@@ -77,10 +92,11 @@ def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to q
     notes = {
         "A calibrated interval is corrected for small-sample bias and spread.": raised,
         "Some profiles would have been slow, and are left to ppmle fit --interval profile.": (
-            (frame["quote"] == "profile") & frame["cutoff"].isna()
+            (frame["quote"] == Quote.PROFILE) & frame["cutoff"].isna()
         ),
     }
     note = " ".join(text for text, applies in notes.items() if applies.any())
+    note += f"The limits use Student's t on {clusters.df:,} df." if clusters else ""
     return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
 
 
@@ -176,6 +192,20 @@ def criteria_table(criteria: pd.DataFrame) -> Table:
     )
     shown = shown.rename(columns=names | {"weight": "Akaike weight", "status": "Status"})
     return Table(criteria, title="Information criteria", note="Lower is better.", shown=shown)
+
+
+def known_answers_table(frame: pd.DataFrame) -> Table:
+    """A model file's known answer, true values and rival estimators, beside the numerical MLE."""
+    shown = format_frame(frame, se=frame["SE"] / 10 if "SE" in frame else None)
+    if "Known answer" not in frame:
+        return Table(frame, title="Beside other values", shown=shown)
+    known, note = frame["Known answer"], ""
+    gap = (frame.get("MLE", np.nan) - known).abs().max()
+    if gap <= 1e-12 * known[np.isfinite(known)].abs().max():
+        note = "The MLE equals the known answer, to rounding error."
+    elif not np.isnan(gap):
+        note = f"The MLE differs from the known answer by at most {format_number(gap, digits=2)}."
+    return Table(frame, title="Beside the known answer", note=note, shown=shown)
 
 
 def limits(lower: pd.Series, upper: pd.Series, se: pd.Series) -> list[str]:

@@ -3,7 +3,7 @@
 from html import escape
 from typing import TYPE_CHECKING
 
-from ppmle.report.comparison.tables import estimates_table, quote_table
+from ppmle.report.comparison.tables import estimates_table, quote_table, tabled_rows
 from ppmle.report.fit.text import wrapped
 from ppmle.report.page.blocks import Table
 from ppmle.report.page.text import table_html, table_text
@@ -36,8 +36,8 @@ def comparison_html(comparison: "Comparison") -> str:
 
 
 def _tables(comparison: "Comparison") -> list[Table]:
-    rows = comparison.lineup.tabled(_MOST_ROWS)
-    quoted = comparison.quoted_rows(_MOST_ROWS)
+    rows = tabled_rows(comparison.lineup, _MOST_ROWS)
+    quoted = comparison.least_normal(_MOST_ROWS)
     return [
         *([quote_table(comparison, quoted)] if quoted.size else []),
         estimates_table(comparison, rows),
@@ -45,7 +45,7 @@ def _tables(comparison: "Comparison") -> list[Table]:
 
 
 def _remarks(comparison: "Comparison") -> list[str]:
-    total, shown = len(comparison.lineup.index), len(comparison.lineup.tabled(_MOST_ROWS))
+    total, shown = len(comparison.lineup.index), len(tabled_rows(comparison.lineup, _MOST_ROWS))
     cut = f"These are the {shown} of {total:,} rows that matter most; the summary has all."
     left_out = [f"Left out: {what}. {reason}" for what, reason in comparison.omitted.items()]
     return [cut] * (total > shown) + left_out

@@ -1,26 +1,20 @@
-"""The figure and the page section that line up each group's estimates, from no pooling to Bayes."""
+"""The figure and the blocks that line up each group's estimates, from no pooling to Bayes."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmle.errors import PpmleError
 from ppmle.formatting import format_frame, format_percent
-from ppmle.inference.effects import METHODS, Effects
+from ppmle.inference.effects import METHODS
 from ppmle.naming import listed
 from ppmle.report.drawing import theme
 from ppmle.report.drawing.panels import finish, panel_grid
-from ppmle.report.page.blocks import Block, Omitted, Paragraph, Plot, Section, Table
+from ppmle.report.page.blocks import Block, Paragraph, Plot, Table
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from ppmle.inference.fit import Fit
-
-_MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 4, 28
+_MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 8, 28
 _SPREADS = {
     "no pooling": "no pooling se",
     "empirical Bayes": "empirical Bayes sd",
@@ -34,15 +28,13 @@ _ABOUT = (
 )
 
 
-def pooling_section(fit: "Fit", posterior: "xr.DataTree | None" = None) -> Section:
-    """A figure and a table for each random effect. It has no blocks if the fit has none."""
-    blocks: list[Block] = []
-    if fit.density.is_marginal and (names := fit.effects.names):
-        blocks.append(Paragraph(_ABOUT))
-        for name in names[:_MOST_EFFECTS]:
-            blocks += _blocks(fit.effects, name, posterior)
-        blocks += _elsewhere(names[_MOST_EFFECTS:])
-    return Section("Group effects", blocks)
+def pooling_blocks(tables: Mapping[str, pd.DataFrame]) -> list[Block]:
+    """A figure and a table for each of these results of `Effects.pooling`, by name."""
+    names = list(tables)
+    blocks = [x for name in names[:_MOST_EFFECTS] for x in _lined_up(tables[name], name)]
+    if rest := names[_MOST_EFFECTS:]:
+        blocks.append(Paragraph(f"fit.effects.pooling gives the same for {listed(rest)}."))
+    return [Paragraph(_ABOUT), *blocks] if blocks else []
 
 
 def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
@@ -69,25 +61,6 @@ def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
         some = f": {len(shown)} of {len(table):,} entries" if len(shown) < len(table) else ""
         axes.set_title(name + some, y=1.0)
         return finish(figure)
-
-
-def _blocks(effects: Effects, name: str, posterior: "xr.DataTree | None") -> list[Block]:
-    drawn = posterior is not None and name in posterior["posterior"]
-    try:
-        table = effects.pooling(name, posterior=posterior if drawn else None)
-    except PpmleError as error:
-        return [Omitted(f"the estimates of {name}", str(error))]
-    if not np.isfinite(table["empirical Bayes"]).any():
-        return [Omitted(f"the estimates of {name}", "The fit does not determine them.")]
-    # Intercepts and slopes are in different units, so each kind has an axis of its own.
-    kinds = list(effects.kinds(name).items())
-    blocks = [x for kind, rows in kinds[:_MOST_EFFECTS] for x in _lined_up(table.iloc[rows], kind)]
-    rest = [kind for kind, _ in kinds[_MOST_EFFECTS:]]
-    return blocks + _elsewhere(rest)
-
-
-def _elsewhere(names: list[str]) -> list[Block]:
-    return [Paragraph(f"fit.effects.pooling gives the same for {listed(names)}.")] if names else []
 
 
 def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:

@@ -1,14 +1,13 @@
 """The page of a study, and the short study that a comparison's page includes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ppmle.errors import PpmleError
-from ppmle.inference.fit import Fit
 from ppmle.naming import listed
 from ppmle.report.drawing.theme import style
 from ppmle.report.page.blocks import (
@@ -30,12 +29,11 @@ from ppmle.report.study import theory as study_theory
 from ppmle.report.study import trends as study_trends
 from ppmle.report.study.layout import captioned, chosen_columns
 from ppmle.report.study.tables import summary_table
-from ppmle.study.quick import quick_study
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import estimators
 from ppmle.study.summaries.verdict import departures
 
-__all__ = ["captioned_figure", "save_study", "study_page", "study_section", "summary_table"]
+__all__ = ["captioned_figure", "save_study", "short_study_blocks", "study_page", "summary_table"]
 
 _MOST_IN_TABLES = 12
 
@@ -110,15 +108,8 @@ def study_page(study: Study, title: str | None = None) -> Page:
     )
 
 
-def study_section(
-    fit: Fit, *, rivals: Mapping[str, Any] | None = None, random_seed: Any = None
-) -> Section:
-    """A small study at the fit's own n and estimates, or the reason why there is none."""
-    title = "Does the normal theory hold at this n?"
-    try:
-        study = quick_study(fit, rivals=rivals, random_seed=random_seed)
-    except PpmleError as error:
-        return Section(title, [Omitted("the simulation", str(error))])
+def short_study_blocks(study: Study) -> list[Block]:
+    """For a comparison's page: a small study at the fit's own n and estimates."""
     names, table = _tabled(study, _MOST_IN_TABLES // 2), summary_table(study)
     kept = table.frame.index.isin(names, level="parameter")
     frame, shown = (
@@ -143,7 +134,7 @@ def study_section(
     blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
     if study.replicates.sizes["estimator"]:
         blocks.append(study_tables.risk_table(study))
-    return Section(title, blocks)
+    return blocks
 
 
 def _plots(study: Study, *kinds: str) -> list[Block]:

@@ -16,8 +16,10 @@ from scipy import optimize, stats
 
 import ppmle
 from ppmle.bridge.effects import chunks
+from ppmle.comparison.details import pooling_tables
+from ppmle.comparison.omissions import Omissions
 from ppmle.inference.information.scores import unit_scores
-from ppmle.report.fit.pooling import pooling_section
+from ppmle.report.fit.pooling import pooling_blocks
 from ppmle.report.page.blocks import Plot, Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
@@ -146,7 +148,7 @@ def test_intercepts_and_slopes_are_drawn_apart():
         y = effects[group, 0] + effects[group, 1] * x + rng.normal(size=48)
         pm.Normal("y", u[group, 0] + u[group, 1] * x, 1, observed=y)
         fit = ppmle.fit_mle()
-    _, levels, _, slopes, table = pooling_section(fit).blocks
+    _, levels, _, slopes, table = pooling_blocks(pooling_tables(fit, None, Omissions()))
     assert (levels.title, slopes.title) == ("Pooling of u[:, level]", "Pooling of u[:, slope]")
     assert_allclose(np.sort(table.frame["empirical Bayes"]), np.sort(fit.effects.mode["u"][:, 1]))
 
@@ -155,7 +157,8 @@ def test_the_report_lines_up_all_four_estimates():
     fit = ppmle.fit_mle(on(SPREAD))
     draws = np.random.default_rng(0).normal(1000 + np.arange(9), 0.1, (2, 50, 9))
     posterior = xr.Dataset({"theta": (("chain", "draw", "group"), draws)})
-    _, plot, table = pooling_section(fit, xr.DataTree.from_dict({"posterior": posterior})).blocks
+    tree = xr.DataTree.from_dict({"posterior": posterior})
+    _, plot, table = pooling_blocks(pooling_tables(fit, tree, Omissions()))
     assert isinstance(plot, Plot) and isinstance(table, Table)
     (axes,) = plot.figure.axes
     drawn = {line.get_label(): line.get_xdata() for line in axes.lines}

@@ -1,0 +1,212 @@
+"""The results that only the page and the saved file show. Some take seconds, so they wait."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.stats import chi2
+from scipy.stats import t as student
+
+from ppmle.arguments import muted
+from ppmle.bridge.arviz_groups import data_groups
+from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
+from ppmle.errors import NotApplicable
+from ppmle.inference.fit import Fit
+from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
+from ppmle.inference.intervals import profile
+from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
+from ppmle.inference.intervals.limits import profile_at
+from ppmle.inference.resampling.cost import affordable_refits
+from ppmle.inference.solution.names import entry_index
+from ppmle.inference.solution.status import Status
+from ppmle.model_file import ModelFile
+from ppmle.naming import listed
+from ppmle.numerics.objective import Indices
+from ppmle.progress import progress
+from ppmle.study.quick import quick_study
+from ppmle.study.result import Study
+
+if TYPE_CHECKING:
+    from ppmle.comparison.result import Comparison
+
+# Each of these costs refits, so they are for the entries that matter most.
+MOST_TESTED = 15
+MOST_PROFILED = 6
+MOST_POOLED = 4  # random effects
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSource:
+    """The model file and the table that a comparison's model was built from."""
+
+    file: ModelFile
+    data: pd.DataFrame
+    data_name: str | None = None  # None for the file's own example
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Details:
+    """A table with nothing to hold is empty. `omissions` has the reasons that a reader needs."""
+
+    zero_tests: pd.DataFrame = field(default_factory=pd.DataFrame)
+    standard_errors: pd.DataFrame = field(default_factory=pd.DataFrame)
+    firth: pd.DataFrame = field(default_factory=pd.DataFrame)
+    known_answers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    profiles: tuple[profile.Profile, ...] = ()
+    pooling: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by kind of effect
+    study: Study | None = None
+    omissions: Omissions = field(default_factory=Omissions)
+
+
+def gather_details(comparison: "Comparison") -> Details:
+    """All that a page needs beyond what `compare` has computed."""
+    fit, lineup, omissions = comparison.mle, comparison.lineup, Omissions()
+    if fit is None or comparison.advice is None:
+        return Details()
+    if comparison.advice.untested:
+        omissions.note(Topic.TESTS, "the information-matrix test", comparison.advice.untested)
+    entries = lineup.positions(fit.solution)[lineup.focus(MOST_TESTED)]
+    entries = entries[entries >= 0]
+    profiled = comparison.least_normal(
+        MOST_PROFILED if affordable_refits(fit.solution.density) > 50 else 2
+    )
+    with progress("Running further checks", None, comparison.monte_carlo.progressbar), muted():
+        curves = partial(profiles, comparison, profiled)
+        firth = partial(_firth_summary, comparison, entries)
+        firth_summary = omissions.attempt(Topic.TESTS, "Firth's intervals", firth)
+        return Details(
+            zero_tests=_zero_tests(fit, entries, comparison.covariance_type, omissions),
+            standard_errors=_standard_errors(fit, entries, comparison.covariance_type, omissions),
+            firth=pd.DataFrame() if firth_summary is None else firth_summary,
+            known_answers=_known_answers(fit, comparison.source, comparison.covariance_type),
+            profiles=omissions.attempt(Topic.PROFILES, "the profiles", curves) or (),
+            pooling=pooling_tables(fit, comparison.posterior, omissions),
+            study=omissions.attempt(Topic.STUDY, "the simulation", partial(_study, comparison)),
+            omissions=omissions,
+        )
+
+
+def profiles(comparison: "Comparison", rows: Indices) -> tuple[profile.Profile, ...]:
+    """The profiles of those rows of the summary that have one."""
+    fit, ci_prob = comparison.mle, comparison.ci_prob
+    if comparison.covariance_type.clusters is not None:
+        raise NotApplicable(ignores_clusters("The range of likely values in a profile"))
+    if fit is not None and not fit.solution.maxima.unbounded[0]:
+        solution, entries = fit.solution, comparison.lineup.positions(fit.solution)[rows]
+        entries = entries[(entries >= 0) & ~np.isnan(solution.estimate[entries])]
+        if (entries := entries[solution.se[entries] != 0]).size:
+            at_jumps = enough_for_a_cutoff(comparison.monte_carlo, ci_prob)
+            # Fewer points where each refit is slow, as it is beside a boundary.
+            points = 11 if fit.status == Status.BOUNDARY else 21
+            points = 7 if affordable_refits(fit.solution.density) <= 200 else points
+            found = profile.curves(fit, solution, entries, ci_prob, at_jumps, points, False)
+            return tuple(found.values())
+    raise NotApplicable("No parameter here has a profile likelihood.")
+
+
+def pooling_tables(
+    fit: Fit, posterior: xr.DataTree | None, omissions: Omissions
+) -> dict[str, pd.DataFrame]:
+    """`Effects.pooling` for each kind of entry, since intercepts and slopes differ in units."""
+    tables: dict[str, pd.DataFrame] = {}
+    names = fit.effects.names if fit.solution.density.is_marginal else []
+    if rest := listed(names[MOST_POOLED:]):
+        omissions.note(Topic.EFFECTS, f"the estimates of {rest}", "fit.effects.pooling gives them.")
+    for name in names[:MOST_POOLED]:
+        what = f"the estimates of {name}"
+        drawn = posterior is not None and name in posterior["posterior"]
+        pooling = partial(fit.effects.pooling, name, posterior=posterior if drawn else None)
+        if (table := omissions.attempt(Topic.EFFECTS, what, pooling)) is None:
+            continue
+        if np.isfinite(table["empirical Bayes"]).any():
+            tables |= {kind: table.iloc[rows] for kind, rows in fit.effects.kinds(name).items()}
+        else:
+            omissions.note(Topic.EFFECTS, what, "The fit does not determine them.")
+    return tables
+
+
+def _zero_tests(
+    fit: Fit, entries: Indices, wanted: CovarianceType, omissions: Omissions
+) -> pd.DataFrame:
+    """Wald and likelihood-ratio tests of zero, for those entries that are unbounded parameters."""
+    solution, space = fit.solution, fit.solution.density.space
+    unbounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
+    entries = entries[: max(affordable_refits(fit.solution.density), MOST_PROFILED)]
+    se = fit.cache.covariance(wanted).usable_errors(solution)
+    entries = entries[np.isin(np.array(solution.labels.owners)[entries], unbounded)]
+    entries = entries[se[entries] > 0]
+    if fit.status != Status.OK or not entries.size:
+        return pd.DataFrame()
+    z = solution.estimate[entries] / se[entries]
+    table = pd.DataFrame({"z": z}, entry_index(solution, entries))
+    if wanted.clusters is not None:
+        omissions.note(Topic.TESTS, "the likelihood-ratio tests of zero", ignores_clusters("They"))
+        return table.assign(p_wald=2 * student.sf(np.abs(z), wanted.clusters.df))
+    ratio = profile_at(solution, entries[:, None], np.zeros((len(entries), 1)), False)
+    return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
+
+
+def _standard_errors(
+    fit: Fit, entries: Indices, wanted: CovarianceType, omissions: Omissions
+) -> pd.DataFrame:
+    """A column for each kind that exists."""
+    cheap = affordable_refits(fit.solution.density) > 100
+    types = {kind: CovarianceType(kind) for kind in KINDS if kind != "expected" or cheap}
+    types |= {} if wanted.clusters is None else {"clustered": wanted}
+    found: dict[str, Covariance | None] = {
+        name: omissions.attempt(Topic.STANDARD_ERRORS, name, partial(fit.cache.covariance, x))
+        for name, x in types.items()
+    }
+    columns = {name: x.usable_errors(fit.solution)[entries] for name, x in found.items() if x}
+    table = pd.DataFrame(columns, entry_index(fit.solution, entries))
+    return table.dropna(how="all").dropna(how="all", axis=1)
+
+
+def _firth_summary(comparison: "Comparison", entries: Indices) -> pd.DataFrame | None:
+    """With intervals from the penalised profile or, with clusters, from the sandwich."""
+    if (firth := comparison.extras.firth) is None:
+        return None
+    clusters = comparison.covariance_type.clusters
+    return firth.summary(
+        "profile" if clusters is None else "wald",
+        ci_prob=comparison.ci_prob,
+        var_names=list(entry_index(firth.solution, entries)),
+        cluster=clusters,
+    )
+
+
+def _known_answers(fit: Fit, source: ModelSource | None, wanted: CovarianceType) -> pd.DataFrame:
+    """What a model file knows of these data, beside the MLE. True values are the example's."""
+    if source is None:
+        return pd.DataFrame()
+    solution, file = fit.solution, source.file
+
+    def by_entry(values: Mapping[str, Any]) -> np.ndarray:
+        return solution.labels.flatten(values, "The model file", skip=values, finite=False)
+
+    groups = data_groups(solution.density).values()
+    sample = {str(name): x.to_numpy() for group in groups for name, x in group.items()}
+    known_se = file.known_se if wanted.clusters is None else None
+    columns = {
+        "MLE": solution.estimate,
+        "Known answer": by_entry(file.known_answer(source.data) if file.known_answer else {}),
+        "SE": fit.cache.covariance(wanted).usable_errors(solution),
+        "Known SE": by_entry(known_se(source.data) if known_se else {}),
+        **{label: by_entry(rival(sample)) for label, rival in file.rivals.items()},
+        "True value": by_entry({} if source.data_name else file.truth),
+    }
+    table = pd.DataFrame(columns, pd.Index(solution.labels.entries, name="parameter"))
+    return table[table.drop(columns=["MLE", "SE"]).notna().any(axis=1)].dropna(how="all", axis=1)
+
+
+def _study(comparison: "Comparison") -> Study | None:
+    if comparison.mle is None or not comparison.short_study:
+        return None
+    if comparison.covariance_type.clusters is not None:
+        raise NotApplicable(ignores_clusters("Data drawn from the model"))
+    rivals = comparison.source and comparison.source.file.rivals
+    return quick_study(comparison.mle, comparison.monte_carlo, rivals or None)

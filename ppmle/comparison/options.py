@@ -1,0 +1,75 @@
+"""The keywords of `compare`, checked and kept together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+from os import PathLike
+from typing import Any, Literal
+
+import pymc as pm
+import xarray as xr
+
+from ppmle.arguments import check_choice, critical_z
+from ppmle.bridge.prepared import Prepared
+from ppmle.errors import ModelError
+from ppmle.inference.fit import Fit
+from ppmle.inference.hypotheses.null import Hypothesis
+from ppmle.inference.information.clusters import Cluster
+from ppmle.inference.solution.names import VarNames
+from ppmle.posterior.run import SamplerSettings
+
+type GivenPosterior = xr.DataTree | xr.Dataset | str | PathLike | Literal[False] | None
+type Shrink = bool | VarNames | Mapping[Any, Mapping[str, Any]]
+type Others = Mapping[str, pm.Model | Prepared | Fit]
+
+_LONGEST_VALUE = 120  # letters, in the call that a page prints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Options:
+    """What is to be compared. `SamplerSettings` and `MonteCarlo` hold the other keywords."""
+
+    posterior: GivenPosterior = None
+    prior: str = "declared"
+    var_names: VarNames = None
+    shrink: Shrink = None
+    truth: Mapping[str, Any] | None = None
+    ci_prob: float = 0.95
+    cluster: Cluster = None
+    tests: Sequence[Hypothesis] | Hypothesis = ()
+    bootstrap: str | None = None
+    penalty: str | None = None
+    region: Sequence[str] | None = None
+    against: Others | None = None
+
+    def __post_init__(self) -> None:
+        critical_z(self.ci_prob)
+        check_choice("prior", self.prior, ("declared", "flat"))
+        check_choice("bootstrap", self.bootstrap, (None, "parametric", "case"))
+        check_choice("penalty", self.penalty, (None, "firth"))
+        if not isinstance(self.against, Mapping | None):
+            raise ModelError(
+                f"against is a {type(self.against).__name__}. Give a dict of models or fits by "
+                "name, such as {'no trend': other}."
+            )
+
+    @property
+    def hypotheses(self) -> list[Hypothesis]:
+        one = isinstance(self.tests, str | Mapping) or callable(self.tests)
+        return [self.tests] if one else list(self.tests or ())  # type: ignore[arg-type,list-item]
+
+    @property
+    def asks_for_extras(self) -> bool:
+        extras = self.hypotheses, self.bootstrap, self.penalty, self.region, self.against
+        return any(extras) or self.cluster is not None
+
+
+def changed_keywords(record: Options | SamplerSettings) -> dict[str, str]:
+    """The fields that differ from their defaults, as Python. Bulky ones are "..."."""
+    changed = {}
+    for keyword in fields(record):
+        value = getattr(record, keyword.name)
+        text = repr(value) if isinstance(value, str | Real | list | tuple | dict | None) else "..."
+        if text != repr(keyword.default) and keyword.name != "progressbar":
+            changed[keyword.name] = text if len(text) < _LONGEST_VALUE else "..."
+    return changed
