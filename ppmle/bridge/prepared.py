@@ -1,26 +1,37 @@
 """A model with its roles settled and its compiled functions kept."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+from pymc.model.core import BaseModel
+from pytensor.graph.basic import Variable
 
-from ppmle.bridge.density.checks import check_predictors, check_responses
+from ppmle.bridge.density.checks import (
+    check_indices,
+    check_predictors,
+    check_responses,
+    shape_errors_named,
+)
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import term_weights
+from ppmle.bridge.density.rows import Rows, find_rows
 from ppmle.bridge.density.target import Target, likelihood_target, posterior_target
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.structure import arrange_effects
 from ppmle.bridge.effects.target import JointTarget, MarginalTarget
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.numerics.compilation import result_shapes
+from ppmle.pickling import portable
 
 
+@portable
 class Prepared:
     """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes."""
 
@@ -39,11 +50,8 @@ class Prepared:
         check_declarations(model, random, potentials)
         self.model, self.random, self.potentials, self.weights = model, random, potentials, weights
         self.quadrature = quadrature
-        self._reset()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """What is compiled stays behind."""
-        return Prepared, (self.model, self.random, self.potentials, self.weights, self.quadrature)
+        with shape_errors_named():
+            self._reset()
 
     def __repr__(self) -> str:
         names = ", ".join(rv.name for rv in self.model.basic_RVs)
@@ -97,7 +105,7 @@ class Prepared:
         self._marginal = None
         self._graphs = Graphs(self.model)
         self._signature = self._current_signature()
-        self._targets: dict[str, tuple[Target, tuple[tuple[int, ...], ...]]] = {}
+        self._targets: dict[str, _Traced] = {}
 
     def _follow_model(self) -> None:
         if self._current_signature() != self._signature:
@@ -109,50 +117,68 @@ class Prepared:
         return sizes, list(self.model.named_vars), dict(self.model.coords)
 
     def _density(self, kind: str, build: Callable[[], Target]) -> Density:
-        self._follow_model()
-        graphs = self._graphs
-        shared = {variable: variable.get_value(borrow=True) for variable in graphs.shared}
-        responses = [np.asarray(x) for x in evaluate(list(graphs.observations.values()))]
-        check_responses(graphs, responses)
-        if kind in self._targets:
-            target, shapes = self._targets[kind]
-            leaves = target.program.load()
-            if not target.serves(leaves):
-                del self._targets[kind]
-        if kind not in self._targets:
-            target = build()
-            leaves = target.program.load()
-            shapes = _term_shapes(target, Data(tuple(responses), leaves, ()))
-            self._targets[kind] = target, shapes
+        with shape_errors_named():
+            if self._graphs.was_edited():
+                self._reset()
+            self._follow_model()
+            shared = self._graphs.snapshot()
+            observations = list(self._graphs.observations.values())
+            responses = tuple(np.asarray(x) for x in evaluate(observations, shared))
+            check_responses(self._graphs, responses)
+            if (known := self._targets.get(kind)) is not None:
+                leaves = known.target.program.load(shared)
+            if known is None or not known.target.serves(leaves):
+                target = build()
+                leaves = target.program.load(shared)
+                known = self._targets[kind] = _trace(target, Data(responses, leaves, ()), shared)
+            density = self._weighted(known, Data(responses, leaves, ()), shared)
+            check_indices(density)
+        check_predictors(density)
+        if known.untraceable is None:
+            return density
+        if isinstance(known.target, JointTarget):
+            raise NotApplicable(
+                f"{known.untraceable}, so its effects cannot be integrated out. Use ppmle.sample."
+            )
+        return density.interpreted(known.untraceable)
 
-        weights = term_weights(target, shapes, self.weights)
-        ledger = target.ledger
+    def _weighted(self, traced: "_Traced", data: Data, shared: Mapping[Variable, Any]) -> Density:
+        target, ledger = traced.target, traced.target.ledger
+        weights = term_weights(target, traced.shapes, self.weights)
         if self.weights is not None:
             ledger += ("Each observation counts as many times as its weight.",)
         if target.terms[-1].kind == "jacobian":
             weights[-1] = np.zeros(())
-        data = Data(tuple(responses), leaves, tuple(weights))
-        density = Density(
+        return Density(
             target=target,
             kernel=target.kernel,
-            data=data,
+            data=data._replace(weights=tuple(weights)),
             shared=shared,
-            term_shapes=shapes,
+            term_shapes=traced.shapes,
             ledger=ledger,
+            row_structure=traced.rows,
         )
-        check_predictors(density)
-        return density
 
 
-def _term_shapes(target: Target, data: Data) -> tuple[tuple[int, ...], ...]:
+class _Traced(NamedTuple):
+    """A target, with what holds of it for all data of one shape."""
+
+    target: Target
+    shapes: tuple[tuple[int, ...], ...]  # of its terms
+    rows: Rows
+    untraceable: str | None  # why JAX cannot run it, if it cannot
+
+
+def _trace(target: Target, data: Data, shared: Mapping[Variable, Any]) -> _Traced:
+    untraceable = None
     try:
         terms = result_shapes(target.evaluate_terms, np.zeros(target.space.size), data)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            "The shapes of the model's data do not fit together. After pm.set_data, every array "
-            f"with a row for each observation needs the new length. ({error})"
-        ) from error
-    return tuple(term.shape for term in terms)
+    except UNTRACEABLE as error:
+        # If the model or its data are at fault, PyTensor fails as well, and says why.
+        terms = target.evaluate_terms(target.space.start(None, shared), data)
+        untraceable = f"JAX cannot run this model ({str(error).splitlines()[0].rstrip('.')})"
+    shapes = tuple(np.shape(term) for term in terms)
+    return _Traced(target, shapes, find_rows(target, data, shapes), untraceable)
 
 
 def prepare(
@@ -179,7 +205,7 @@ def prepare(
         quadrature = model.quadrature if quadrature is None else quadrature
         model = model.model
     model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if not isinstance(model, pm.Model):
+    if not isinstance(model, BaseModel):
         seen = "none was given" if model is None else f"this is a {type(model).__name__}"
         raise ModelError(f"Pass a pm.Model, or call inside a `with model:` block; {seen}.")
     if random is not None:

@@ -16,6 +16,7 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
+from ppmle.pickling import portable
 from ppmle.shrinkage.estimators.stein import james_stein
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 METHODS = ("no pooling", "James-Stein", "empirical Bayes", "posterior")
 
 
+@portable
 @dataclass(frozen=True, repr=False, eq=False)
 class Effects:
     """The random effects, and Deterministics of them, given the data and the fitted parameters."""

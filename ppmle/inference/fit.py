@@ -29,12 +29,14 @@ from ppmle.inference.solution.names import VarNames, entry_index, find_entries, 
 from ppmle.inference.solution.neighbourhood import constant
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
+from ppmle.pickling import portable
 
 if TYPE_CHECKING:
     from ppmle.inference.effects import Effects
     from ppmle.shrinkage import Shrinkage
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit:
     """An MLE or a MAP. It keeps the data that it was fitted to, whatever the model does later."""

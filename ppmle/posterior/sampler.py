@@ -5,13 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Kernel
+from ppmle.bridge.density.verification import verified
 from ppmle.bridge.recentring import Funnels
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.mcmc.kernels import compile_block
@@ -22,8 +21,6 @@ from ppmle.progress import progress
 from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
-
-_compiled: WeakKeyDictionary[Kernel, dict[Any, Future]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +39,7 @@ class Sampler:
     """Making one starts its compilation, which then runs beside whatever comes next."""
 
     def __init__(self, density: Density, start: Floats) -> None:
-        self.density, self.start = density.with_jacobian(), start
+        self.density, self.start = verified(density.with_jacobian(), start), start
         self._funnels = Funnels(self.density)
         self._context = on_device(self.density.data), self._funnels.off(self.density)
         self._gradients = self._try("nuts", guarded=False) is not None
@@ -145,7 +142,7 @@ class Sampler:
         shape = (size, size) if is_dense(self.density) else (size,)
         leaves, structure = jax.tree.flatten(self._context)
         key = method, guarded, shape, structure, tuple((x.shape, x.dtype) for x in leaves)
-        blocks = _compiled.setdefault(kernel, {})
+        blocks = kernel.derived.setdefault("sampler", {})
         if key not in blocks:
             log_density = partial(self._log_density, guarded=guarded)
             try:

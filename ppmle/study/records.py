@@ -104,7 +104,7 @@ class Records:
     def _notes(self, limits: Sequence[Limit]) -> list[str]:
         question, density = self.plan.question, self.plan.designs[0].density
         notes = [f"No normal limit or bound is given. {x.reason}" for x in limits if x.reason][:1]
-        if reason := density.observations.inseparable:
+        if reason := density.observations.dependence:
             notes.append(f"There is no sandwich interval, because {reason}.")
         if untested := int((question.varying & (question.tested < 0)).sum()):
             notes.append(

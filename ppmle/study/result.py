@@ -14,6 +14,7 @@ import xarray as xr
 from ppmle.arguments import critical_z
 from ppmle.files import check_writable
 from ppmle.netcdf import Format, write_tree
+from ppmle.pickling import portable
 from ppmle.study.setup.plan import Plan
 from ppmle.study.setup.question import STATUSES
 from ppmle.study.summaries import tables, verdict
@@ -35,6 +36,7 @@ class _ByEntry(pd.Series):
         return super().__getitem__(key)
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Study:
     """The MLE of many simulated data sets, beside what large-sample theory says of it.

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream
+from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
-from ppmle.errors import FitWarning, ModelError, NotApplicable
-from ppmle.inference.resampling.replicates import limited_by_outcome
+from ppmle.errors import FitWarning, ModelError
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.dispatch import check_executor, dispatch
@@ -89,12 +89,7 @@ def simulate(
 
 
 def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
-    if name := limited_by_outcome(drawing.source.density):
-        raise NotApplicable(
-            f"The censoring limits of {name} are finite only where it was censored, so the model "
-            "does not say when the others would have been, and data cannot be simulated. Give "
-            "every row the limit at which it would have been censored."
-        )
+    refuse_endogenous_data(drawing.source.density)
     resizable = all(x.source.population is not None for x in (subject, drawing))
     designs = []
     for size in subject.sizes(n, resizable=resizable):

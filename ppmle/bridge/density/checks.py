@@ -1,26 +1,34 @@
 """Finds what is wrong with a model's data, and says where."""
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
+from pytensor import scalar
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All
+from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import Term
+from ppmle.bridge.graph.cancellation import scalar_op
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.indexing import READS
 from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.filled_cells import filled_from
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, PpmleError
 from ppmle.numerics.objective import Floats
 
+_ABOUT_SHAPES = re.compile("shape|broadcast|dimension", re.IGNORECASE)
 
-def check_responses(graphs: Graphs, responses: list[np.ndarray]) -> None:
+
+def check_responses(graphs: Graphs, responses: Sequence[np.ndarray]) -> None:
     """Refuse observed data that are empty, not finite, or were cut down to whole numbers."""
     for rv, values in zip(graphs.responses, responses, strict=True):
         if values.size == 0 and not any(x.size for x in responses):
@@ -74,7 +82,7 @@ def check_predictors(density: Density) -> None:
     """Refuse NaN and infinite predictors, even where a comparison or a sigmoid would hide them.
 
     Infinite limits are fine: those of censoring and truncation, and any in a user's own density.
-    So is a placeholder that is replaced before it is used.
+    So are a placeholder that is replaced before it is used, and the log of an exposure of zero.
     """
     sources = zip(density.target.program.sources, density.data.leaves, strict=True)
     suspects = [s for s, leaf in sources if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum())]
@@ -82,12 +90,15 @@ def check_predictors(density: Density) -> None:
         filled = _filled(density, term, suspects)
         complete = [x for x, values in filled.items() if np.isfinite(values).all()]
         graph = set(ancestors([term.graph], blockers=complete))
-        limits = _limits(density, term)
+        observed = term.kind == "observed"
+        limits = limit_arrays(density, density.target.graphs.model[term.name]) if observed else None
         for origin in _origins([source for source in suspects if source in graph]):
             values = np.asarray(evaluate([origin], density.shared)[0], float)
             for x, later in filled.items():  # blame a cell that is left empty
                 if later.shape == values.shape and origin in ancestors([x]):
                     values = later
+            if _is_log_offset(origin, term.graph):
+                values = np.where(np.isneginf(values), 0.0, values)
             may_be_infinite = limits is None or origin in limits
             if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
                 what = f"The predictor {origin.name}" if origin.name else "A predictor"
@@ -97,23 +108,62 @@ def check_predictors(density: Density) -> None:
                 )
 
 
+def _is_log_offset(array: Variable, term: Variable) -> bool:
+    """Whether the array is only ever added to something of which the exponential is taken."""
+    sums, used = {array}, False
+    for node in toposort([term]):
+        if sums.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+            continue
+        op = scalar_op(node.outputs[0])
+        if (
+            isinstance(op, scalar.Add | scalar.Cast)
+            or isinstance(node.op, DimShuffle | READS)
+            or (isinstance(op, scalar.Sub) and node.inputs[1] not in sums)
+        ):
+            sums.update(node.outputs)
+        elif isinstance(op, scalar.Exp):
+            used = True
+        else:
+            return False
+    return used
+
+
+def check_indices(density: Density) -> None:
+    """Refuse a code that is out of range, before any work is done on what JAX would make of it."""
+    if lookups := density.target.lookups:
+        try:
+            evaluate(lookups, density.bindings(density.start()))
+        except np.linalg.LinAlgError:
+            return  # an impossible start; the check of the fit will meet the codes again
+
+
+@contextmanager
+def shape_errors_named() -> Iterator[None]:
+    """Turns the complaints of NumPy, PyTensor and JAX about shapes into a `DataError`."""
+    try:
+        yield
+    except (AssertionError, TypeError, ValueError) as error:
+        if isinstance(error, PpmleError) or not _ABOUT_SHAPES.search(str(error)):
+            raise
+        raise DataError(
+            "The shapes of the model's data do not fit together. After pm.set_data, every array "
+            f"with a row for each observation needs the new length. ({str(error).splitlines()[0]})"
+        ) from error
+
+
 def _filled(density: Density, term: Term, data: list[Variable]) -> dict[Variable, np.ndarray]:
     """The arrays that are made by replacing some cells of these data, with example values."""
     if not (arrays := filled_from(data, term.graph)):
         return {}
-    given: dict[Variable, Any] = dict(density.shared)
-    given |= zip(density.space.inputs, density.space.split(density.start()), strict=True)
-    given |= zip(density.target.graphs.responses.values(), density.data.responses, strict=True)
+    given = density.bindings(density.start())
     return dict(zip(arrays, map(np.asarray, evaluate(arrays, given)), strict=True))
 
 
-def _limits(density: Density, term: Term) -> list[Variable] | None:
+def limit_arrays(density: Density, rv: Variable) -> list[Variable] | None:
     """The arrays that bound an observed variable, or None if any of its data might."""
     model = density.target.graphs.model
-    if term.kind != "observed":
-        return None
     bounds = []
-    for variable in ancestors([model[term.name]], blockers=model.free_RVs):
+    for variable in ancestors([rv], blockers=model.free_RVs):
         kind = type(variable.owner.op).__name__ if variable.owner else ""
         if "CustomDist" in kind:
             return None
@@ -129,10 +179,7 @@ def _origins(variables: list[Variable]) -> list[Variable]:
 
 def _failed_check(density: Density, term: Term, point: Floats) -> DataError | None:
     """A condition on the distribution's parameters that fails, such as `sigma > 0`."""
-    graphs = density.target.graphs
-    given: dict[Variable, Any] = dict(density.shared)
-    given |= zip(density.space.inputs, density.space.split(point), strict=True)
-    given |= zip(graphs.responses.values(), density.data.responses, strict=True)
+    given = density.bindings(point)
     for variable in ancestors([term.graph]):
         if variable.owner is None or not isinstance(variable.owner.op, CheckAndRaise):
             continue

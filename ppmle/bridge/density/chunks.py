@@ -8,7 +8,7 @@ import numpy as np
 from ppmle.bridge.density.kernel import Data
 from ppmle.numerics.compilation import on_device
 
-PIECE_ROWS = 8192
+CHUNK_ROWS = 8192
 
 
 def cut(
@@ -19,7 +19,7 @@ def cut(
     `row_terms` gives each term's number of axes if it runs over the rows, and else zero. The last
     piece overlaps the one before, and gives the repeated rows no weight.
     """
-    length = PIECE_ROWS >> min(parameters // 150, 2)  # wide pieces would overflow the cache
+    length = CHUNK_ROWS >> min(parameters // 150, 2)  # wide pieces would overflow the cache
     firsts = range(0, rows, length)
     whole = Data(*(tuple(map(_placed, *pair)) for pair in zip(data, row_axes, strict=True)))
     pieces, every = [], np.ones(length)

@@ -1,6 +1,6 @@
-"""A log-density on one state of the model's data. Later `pm.set_data` calls do not reach it."""
+"""A log-density on one state of the model's data, which later changes to them do not reach."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,12 +9,14 @@ import jax
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppmle.bridge.density.chunks import PIECE_ROWS, cut
+from ppmle.bridge.density import chunks
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.density.observations import Observations, count_observations
 from ppmle.bridge.density.quantities import Quantities
+from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
 from ppmle.bridge.graph.batching import chunk_width
+from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
@@ -30,9 +32,10 @@ class Density:
     target: Target
     kernel: Kernel
     data: Data
-    shared: Mapping[Variable, Any]  # the values of the model's pm.Data
+    shared: Mapping[Variable, Any]  # the values of the model's pm.Data and of its plain arrays
     term_shapes: tuple[tuple[int, ...], ...]
     ledger: tuple[str, ...]
+    row_structure: Rows = Rows()  # noqa: RUF009  (it is frozen)
 
     @property
     def space(self) -> Space:
@@ -63,13 +66,42 @@ class Density:
     @cached_property
     def observations(self) -> Observations:
         data = self.data
-        return count_observations(self.target, self.term_shapes, data.responses, data.weights)
+        found = count_observations(self.target, self.term_shapes, data.responses, data.weights)
+        return replace(found, coupling=self.row_structure.coupling)
 
     def start(
         self, initvals: Mapping[str, Any] | None = None, argument: str = "initvals"
     ) -> Floats:
         """The unconstrained point with these declared values, and PyMC's defaults for the rest."""
         return self.space.start(initvals, self.shared, argument=argument)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Chunks are views of the data, which a pickle would copy."""
+        return {name: value for name, value in vars(self).items() if name != "_pieces"}
+
+    def bindings(self, point: Floats) -> dict[Variable, Any]:
+        """Values for all the inputs of the terms' own graphs."""
+        given = dict(self.shared)
+        given |= zip(self.space.inputs, self.space.split(point), strict=True)
+        given |= zip(self.target.graphs.responses.values(), self.data.responses, strict=True)
+        return given
+
+    def values_of(self, variables: Sequence[Variable]) -> list[np.ndarray]:
+        """Graphs of the data alone, evaluated."""
+        return [np.asarray(x) for x in evaluate(variables, self.shared)]
+
+    def interpreted(self, why: str) -> "Density":
+        """The general route: the same density on the whole data, as PyTensor itself runs it."""
+        target = self.target.interpreted
+        return Density(
+            target=target,
+            kernel=target.kernel,
+            data=self.data._replace(leaves=target.program.load(self.shared)),
+            shared=self.shared,
+            term_shapes=self.term_shapes,
+            ledger=(*self.ledger, f"{why}, so PyTensor itself evaluates it, which is slower."),
+            row_structure=Rows(coupling=self.row_structure.coupling),
+        )
 
     def objective(self) -> CompiledObjective:
         """The density of the data at hand, for any number of points."""
@@ -101,14 +133,14 @@ class Density:
 
     def subsample(self, times: int = 1) -> "Density | None":
         """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
-        count = times * PIECE_ROWS * (1 + 30 * self.space.size // PIECE_ROWS)
-        if not self._is_large or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
+        count = times * chunks.CHUNK_ROWS * (1 + 30 * self.space.size // chunks.CHUNK_ROWS)
+        if not self.is_chunked or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
             return None
         picked = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))
         data = self.take_rows(picked)
         shares = [
             weight if by_row else count / self.rows * (1.0 if weight is None else weight)
-            for weight, by_row in zip(data.weights, self._row_terms, strict=True)
+            for weight, by_row in zip(data.weights, self.row_structure.terms, strict=True)
         ]
         return _Subsample(
             target=self.target,
@@ -122,7 +154,7 @@ class Density:
 
     def in_pieces(self) -> list[Data]:
         """The data, or where they are large, pieces whose weighted sums add up to theirs."""
-        return self._pieces if self._is_large else [self.data]
+        return self._pieces if self.is_chunked else [self.data]
 
     def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
         """The density whose terms are the user's own rows, and the matching point."""
@@ -140,28 +172,10 @@ class Density:
         ]
         return replace(self, data=self.data._replace(weights=tuple(weights)))
 
-    @cached_property
+    @property
     def rows(self) -> int | None:
         """The number of rows, if each row's terms depend on that row of the data alone."""
-        rows = self.target.graphs.rows
-        if rows is None or rows < 2 or not any(self._row_terms):
-            return None
-        rng = np.random.default_rng(0)
-        first = rng.integers(rows, size=7 + (rows == 7))
-        second = np.concatenate([rng.integers(rows, size=6), first[::-1]])
-        point = self.start() + 0.01 * rng.standard_normal(self.space.size)
-        try:
-            few, more = (
-                self.target.evaluate_terms(point, self.take_rows(r)) for r in (first, second)
-            )
-        except (AssertionError, IndexError, TypeError, ValueError):  # shapes tied to all the rows
-            return None
-        for a, b, by_row in zip(few, more, self._row_terms, strict=True):
-            if by_row and (np.shape(a)[:1], np.shape(b)[:1]) != (first.shape, second.shape):
-                return None
-            if not np.allclose(a, b[:5:-1] if by_row else b, rtol=1e-9, atol=0, equal_nan=True):
-                return None
-        return rows
+        return self.row_structure.count
 
     def take_rows(self, rows: Indices) -> Data:
         """The data of these rows. A matrix of rows batches the arrays that follow them."""
@@ -191,30 +205,23 @@ class Density:
         )
 
     @cached_property
-    def _row_terms(self) -> list[bool]:
-        return [
-            shape[:1] == (self.target.graphs.rows,) and term.kind in LIKELIHOOD_KINDS
-            for term, shape in zip(self.target.terms, self.term_shapes, strict=True)
-        ]
-
-    @cached_property
-    def _is_large(self) -> bool:
-        """Whether to work in pieces. Every piece repeats the terms that have no rows."""
-        rest = (
-            np.prod(s) for s, row in zip(self.term_shapes, self._row_terms, strict=True) if not row
-        )
-        many = (self.target.graphs.rows or 0) > 2 * PIECE_ROWS
-        return many and bool(sum(rest) < PIECE_ROWS / 4) and self.rows is not None
+    def is_chunked(self) -> bool:
+        """Whether the data are large enough to cut. Each chunk repeats the terms without rows."""
+        if (self.rows or 0) <= 2 * chunks.CHUNK_ROWS:
+            return False
+        terms = zip(self.term_shapes, self.row_structure.terms, strict=True)
+        return bool(sum(np.prod(s) for s, by_row in terms if not by_row) < chunks.CHUNK_ROWS / 4)
 
     def _cut(self, data: Data, rows: int) -> list[Data]:
         axes = [
-            len(s) * by_row for s, by_row in zip(self.term_shapes, self._row_terms, strict=True)
+            len(s) * by_row
+            for s, by_row in zip(self.term_shapes, self.row_structure.terms, strict=True)
         ]
-        return cut(data, self.row_axes, axes, rows, self.space.size)
+        return chunks.cut(data, self.row_axes, axes, rows, self.space.size)
 
     @cached_property
     def _pieces(self) -> list[Data]:
-        if self._is_large and self.rows:
+        if self.is_chunked and self.rows:
             return self._cut(self.data, self.rows)
         return [on_device(self.data)]
 

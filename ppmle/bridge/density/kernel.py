@@ -42,6 +42,10 @@ class Kernel:
         self._compiled: dict[tuple[str, bool], Mapped] = {}
         self.derived: dict[Hashable, Any] = {}  # see `cached_on_kernel`
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is compiled stays behind."""
+        return vars(self) | {"_compiled": {}, "derived": {}}
+
     def total(self, point: Any, data: Data, guarded: bool = False) -> jax.Array:
         """The weighted sum of all terms."""
         terms = zip(self.terms(point, data, guarded), data.weights, strict=True)

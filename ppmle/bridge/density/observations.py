@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
 from ppmle.bridge.graph.cancellation import scalar_op
-from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.gaps import seen_entries
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed, unknown_name
@@ -25,6 +25,14 @@ class Observations:
     count: float | None  # with weights; None where a Potential hides it
     paired: bool  # the observed variables describe the same rows, so a row is one observation
     inseparable: str | None  # why the terms' entries are not the observations, if they are not
+    coupling: str | None = None  # why one row's entries depend on other rows, if they do
+    # Where paired terms differ in shape, as with gaps: for each, its entries' observations.
+    numbers: tuple[np.ndarray, ...] | None = None
+
+    @property
+    def dependence(self) -> str | None:
+        """Why the entries are not independent observations, if they are not."""
+        return self.inseparable or self.coupling
 
 
 def count_observations(
@@ -48,9 +56,17 @@ def count_observations(
             inseparable = f"the values of {term.name} enter the likelihood as one joint term"
             counts[-1] *= len(responses[position])
     hidden |= not counts
-    paired = len(set(shapes[: len(counts)])) == 1 and _describe_the_same_rows(target.graphs)
-    count = None if hidden else float(counts[0] if paired else sum(counts))
-    return Observations(count=count, paired=paired, inseparable=inseparable)
+    numbers = None if inseparable else _paired_numbers(target, shapes)
+    paired = numbers is not None
+    if numbers is not None and all(np.array_equal(x, numbers[0]) for x in numbers):
+        counts, numbers = counts[:1], None
+    elif numbers is not None:
+        heaviest = np.zeros(1 + max(x.max(initial=0) for x in numbers))
+        for own, weight in zip(numbers, weights, strict=False):
+            np.maximum.at(heaviest, own, 1.0 if weight is None else weight)
+        counts = [heaviest.sum()]
+    count = None if hidden else float(sum(counts))
+    return Observations(count=count, paired=paired, inseparable=inseparable, numbers=numbers)
 
 
 def term_weights(target: Target, shapes: Sequence[tuple[int, ...]], weights: Any) -> list[Any]:
@@ -82,7 +98,7 @@ def per_observation(
 
     Those for missing responses are dropped, as the responses were.
     """
-    seen = _seen_entries(graphs, term.name)
+    seen = seen_entries(graphs, term.name)
     if seen is not None and values.shape != shape and values.shape == seen.shape[: values.ndim]:
         spread = np.broadcast_to(values.T, seen.shape[::-1]).T
         values = spread[seen] if seen.sum() == np.prod(shape) else values[seen.all(axis=-1)]
@@ -96,19 +112,39 @@ def per_observation(
 
 def row_numbers(target: Target, shapes: Sequence[tuple[int, ...]]) -> np.ndarray | None:
     """Where several observed variables describe the same rows, the row of each entry of them."""
+    numbers = _paired_numbers(target, shapes, by_cell=False)
+    return None if numbers is None else np.concatenate([x.ravel() for x in numbers])
+
+
+def _paired_numbers(
+    target: Target, shapes: Sequence[tuple[int, ...]], *, by_cell: bool = True
+) -> tuple[np.ndarray, ...] | None:
+    """For each term of variables on the same rows, the observation that each entry is part of.
+
+    That is its row or, if all are arrays of one shape but for their gaps, its cell.
+    """
     if not _describe_the_same_rows(target.graphs):
         return None
-    numbers, lengths = [], set()
-    for term, shape in zip(target.terms, shapes, strict=True):
-        if term.kind not in LIKELIHOOD_KINDS:
-            continue
-        seen = _seen_entries(target.graphs, term.name)
-        lengths.add(shape[:1] if seen is None else seen.shape[:1])
-        if len(lengths) > 1 or not shape:
-            return None
-        rows = per_observation(target.graphs, term, shape, np.arange(*min(lengths)), "rows")
-        numbers.append(np.broadcast_to(rows, shape).ravel())
-    return np.concatenate(numbers)
+    terms = [
+        pair for pair in zip(target.terms, shapes, strict=True) if pair[0].kind in LIKELIHOOD_KINDS
+    ]
+    gaps = [seen_entries(target.graphs, term.name) for term, _ in terms]
+    whole = [
+        shape if seen is None else seen.shape for (_, shape), seen in zip(terms, gaps, strict=True)
+    ]
+    common = whole[0] if by_cell and len(set(whole)) == 1 else whole[0][:1]
+    if any(shape[: len(common)] != common for shape in whole):
+        return None
+    if not common:
+        return tuple(np.zeros((), int) for _ in terms) if set(whole) == {()} else None
+    cells = np.arange(math.prod(common)).reshape(common)
+    numbers = [
+        np.broadcast_to(per_observation(target.graphs, term, shape, cells, "rows"), shape)
+        for term, shape in terms
+    ]
+    # A row with no value at all is no observation.
+    present = np.isin(cells.ravel(), np.concatenate([x.ravel() for x in numbers]))
+    return tuple((np.cumsum(present) - 1)[x] for x in numbers)
 
 
 def _valid(weights: Any) -> np.ndarray:
@@ -123,15 +159,6 @@ def _valid(weights: Any) -> np.ndarray:
             "finite number, zero or more."
         )
     return values
-
-
-def _seen_entries(graphs: Graphs, name: str) -> np.ndarray | None:
-    """For a variable that PyMC split at its missing values, true where one was observed."""
-    model, stem = graphs.model, name.removesuffix("_observed")
-    if f"{stem}_unobserved" not in model.named_vars:
-        return None
-    parts = {model[name]: np.array(1), model[f"{stem}_unobserved"]: np.array(0)}
-    return np.asarray(evaluate([model[stem]], parts)[0]) == 1
 
 
 def _lists_observations(target: Target, term: Term) -> bool:
@@ -153,6 +180,10 @@ def _describe_the_same_rows(graphs: Graphs) -> bool:
     observed = list(graphs.responses)
     if len(observed) < 2:
         return False
-    dims = {graphs.model.named_vars_to_dims.get(rv.name, (None,))[0] for rv in observed}
+    declared = graphs.model.named_vars_to_dims
+    names = [
+        rv.name if rv.name in declared else rv.name.removesuffix("_observed") for rv in observed
+    ]
+    dims = {next(iter(declared.get(name) or ()), None) for name in names}
     feeding = any(set(ancestors(rv.owner.inputs)) & set(observed) for rv in observed)
     return feeding or (len(dims) == 1 and None not in dims)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,9 +15,10 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from ppmle.bridge.density.constant_entries import Constants, find_constants
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.program import Program
+from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Space
-from ppmle.numerics.compilation import NoDerivativeError
+from ppmle.numerics.compilation import NoDerivativeError, result_shapes
 from ppmle.numerics.objective import Flags, Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
@@ -27,10 +29,23 @@ class Readout:
     """Compiled functions for a set of named expressions."""
 
     def __init__(
-        self, space: Space, expressions: Mapping[str, Variable], shapes: Mapping[str, tuple]
+        self,
+        space: Space,
+        expressions: Mapping[str, Variable],
+        shapes: Mapping[str, tuple],
+        *,
+        interpreted: bool = False,
     ) -> None:
         self.space = space
-        self.program = Program(list(expressions.values()), space.inputs)
+        build = partial(
+            Program, list(expressions.values()), space.inputs, data=space.graphs.constants
+        )
+        self.program = build(interpreted=interpreted)
+        if set(expressions) - set(space.labels.shapes) and not interpreted:
+            try:
+                result_shapes(self.function, np.zeros(space.size), self.program.load())
+            except UNTRACEABLE:
+                self.program = build(interpreted=True)
         self.labels = Labels.of(space.graphs.model, {name: shapes[name] for name in expressions})
         self.values = Mapped(self.function)
         self.slopes = Mapped(self._slopes)
@@ -133,7 +148,7 @@ def declared_expressions(space: Space) -> dict[str, Variable]:
     }
 
 
-def readouts(space: Space) -> tuple[Readout, Readout]:
+def readouts(space: Space, *, interpreted: bool = False) -> tuple[Readout, Readout]:
     """The variables with their small Deterministics, and the Deterministics that are bulky."""
     graphs, expressions = space.graphs, declared_expressions(space)
     values = graphs.at_start(list(expressions.values()))
@@ -146,8 +161,18 @@ def readouts(space: Space) -> tuple[Readout, Readout]:
         or (graphs.rows in shape and (graphs.rows or 0) > max(2 * largest, 3))
     }
     return (
-        Readout(space, {k: v for k, v in expressions.items() if k not in bulky}, shapes),
-        Readout(space, {k: v for k, v in expressions.items() if k in bulky}, shapes),
+        Readout(
+            space,
+            {k: v for k, v in expressions.items() if k not in bulky},
+            shapes,
+            interpreted=interpreted,
+        ),
+        Readout(
+            space,
+            {k: v for k, v in expressions.items() if k in bulky},
+            shapes,
+            interpreted=interpreted,
+        ),
     )
 
 

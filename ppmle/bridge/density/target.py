@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
 from ppmle.bridge.density.kernel import Data, Kernel
 from ppmle.bridge.density.quantities import Readout, readouts
+from ppmle.bridge.graph.indexing import READS, UPDATES, index_arguments, is_mask
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.stable_gamma import with_stable_ratios
 from ppmle.bridge.graph.support import violation
@@ -40,26 +42,57 @@ class Target:
         terms: Sequence[Term],
         ledger: Sequence[str],
         cautions: Sequence[str] = (),
+        *,
+        interpreted: bool = False,
     ) -> None:
         self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs = space.graphs
         inputs = [*space.inputs, *self.graphs.responses.values()]
-        stable = [with_stable_ratios(term.graph, space.inputs) for term in terms]
-        self.program = Program(stable, inputs, rows=self.graphs.rows)
+        if interpreted:
+            graphs = [term.graph for term in terms]
+            self.program = Program(graphs, inputs, data=self.graphs.constants, interpreted=True)
+        else:
+            stable = [with_stable_ratios(term.graph, space.inputs) for term in terms]
+            self.program = Program(
+                stable, inputs, data=self.graphs.constants, rows=self.graphs.rows
+            )
         self.kernel = Kernel(self.evaluate_terms, self._violation)
 
     @cached_property
     def readouts(self) -> tuple[Readout, Readout]:
         """The variables with their small Deterministics, and the bulky Deterministics."""
-        return readouts(self.space)
+        return readouts(self.space, interpreted=self.program.interpreted)
+
+    @cached_property
+    def interpreted(self) -> "Target":
+        """The same terms with none of ppmle's shortcuts, for PyTensor itself to evaluate."""
+        return Target(self.space, self.terms, self.ledger, self.cautions, interpreted=True)
+
+    @cached_property
+    def lookups(self) -> list[Variable]:
+        """The terms' steps that index an array by data, which JAX does without checking them."""
+        live = {*self.space.inputs, *self.graphs.responses.values()}
+        found = []
+        for node in toposort([term.graph for term in self.terms]):
+            if live.intersection(node.inputs):
+                live.update(node.outputs)
+                indexes = isinstance(node.op, READS | UPDATES)
+                if indexes and live.isdisjoint(index_arguments(node, node.inputs)):
+                    found += node.outputs
+        return found
 
     def serves(self, leaves: Sequence[np.ndarray]) -> bool:
         """Whether this still describes the model, now that its data have these values."""
         same_shapes = [leaf.shape for leaf in leaves] == self.program.shapes
-        built = vars(self).get("readouts", ())
-        programs = [self.program, *(readout.program for readout in built)]
-        return same_shapes and all(program.is_current() for program in programs)
+        return same_shapes and self.is_current()
+
+    def is_current(self) -> bool:
+        """Whether what was built into its programs still holds."""
+        built = vars(self)
+        parts = [self, *built.get("readouts", ())]
+        general = "interpreted" not in built or self.interpreted.is_current()
+        return general and all(part.program.is_current() for part in parts)
 
     def evaluate_terms(self, point: Any, data: Data, guarded: bool = False) -> list[Any]:
         """Each term's entries, in NumPy or, given a traced point, in JAX."""
@@ -132,7 +165,20 @@ def data_terms(graphs: Graphs, potentials: Sequence[Variable]) -> list[Term]:
     """The observed variables' terms, and then these Potentials."""
     terms = [Term(rv.name, "observed", graphs.log_densities[rv]) for rv in graphs.responses]
     values = zip(potentials, graphs.declared(potentials), strict=True)
-    return terms + [Term(potential.name, "potential", graph) for potential, graph in values]
+    return terms + [Term(p.name, "potential", _of_fixed_shape(graph)) for p, graph in values]
+
+
+def _of_fixed_shape(graph: Variable) -> Variable:
+    """A Potential such as `x[x > 0]`, whose length moves with the parameters, is summed."""
+    masks = (
+        index
+        for node in toposort([graph])
+        if isinstance(node.op, READS)
+        for index in index_arguments(node, node.inputs)
+        if is_mask(index)
+    )
+    moving = any(not isinstance(v, Constant | SharedVariable) for v in graph_inputs(list(masks)))
+    return graph.sum() if moving and None in graph.type.shape else graph
 
 
 def supports(graphs: Graphs, roles: Roles) -> list[Term]:

@@ -4,6 +4,7 @@ Nodes whose inputs are all NumPy values run at once. Under JAX tracing that keep
 concrete, and only the nodes that touch a traced value are handed to `traced`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
@@ -13,22 +14,41 @@ from typing import Any
 import jax
 import numpy as np
 import pytensor
+from pymc.distributions.multivariate import CARRV
+from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from scipy.linalg import solve_triangular
+from scipy.sparse import issparse
+from scipy.special import polygamma
+
+from ppmle.bridge.graph.indexing import READS, UPDATES, bad_index
 
 type Traced = Callable[[Apply, list[Any]], list[Any]]
 
 _INTERPRETER = RLock()  # a PyTensor function keeps its working values between calls
+_MOST_INTERPRETED_STEPS = 20_000  # a longer loop repays the seconds that Numba takes to compile it
+# PyTensor runs these one entry at a time, in Python.
+_VECTORISED: dict[type, Callable[..., Any]] = {
+    scalar.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    scalar.Identity: lambda x: x,
+    scalar.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    scalar.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape).copy(),
+    scalar.Softplus: lambda x: np.logaddexp(0, x),
+    scalar.TriGamma: lambda x: polygamma(1, x),
+}
 
 
 def evaluate(
@@ -52,11 +72,17 @@ def evaluate(
             return variable.data
         raise LookupError(f"the graph has no value for {variable}")
 
+    order = list(toposort(outputs, blockers=list(values)))
+    last_use = {variable: node for node in order for variable in node.inputs if variable.owner}
+    kept = {*outputs, *values}
     with np.errstate(all="ignore"):
-        for node in toposort(outputs, blockers=list(values)):
+        for node in order:
             results = _run(node, [value_of(v) for v in node.inputs], traced)
             for variable, result in zip(node.outputs, results, strict=True):
                 values.setdefault(variable, result)
+            for variable in node.inputs:  # on large data, each step's result is large too
+                if last_use.get(variable) is node and variable not in kept:
+                    values.pop(variable, None)
     return [value_of(variable) for variable in outputs]
 
 
@@ -65,12 +91,20 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
     if isinstance(node.op, HasInnerGraph):
         variable = [not isinstance(v, Constant) for v in node.inputs]
         with _INTERPRETER:
-            return _interpreted(node)(*compress(inputs, variable))
+            long = isinstance(node.op, Scan) and inputs[0] > _MOST_INTERPRETED_STEPS
+            return _linked(node, long)(*compress(inputs, variable))
     if isinstance(node.op, Elemwise) and node.outputs[0].dtype.startswith("float"):
         # NumPy gives 0 for the reciprocal of an integer, and three digits for the log of a byte.
         inputs = [np.asarray(x, float) if np.asarray(x).dtype.kind in "biu" else x for x in inputs]
+    if isinstance(node.op, Elemwise) and (function := _VECTORISED.get(type(node.op.scalar_op))):
+        return [np.asarray(function(*inputs), node.outputs[0].dtype)]
     storage: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, inputs, storage)
+    try:
+        node.op.perform(node, inputs, storage)
+    except IndexError as error:
+        if isinstance(node.op, READS | UPDATES):
+            raise bad_index(node, inputs, error) from error
+        raise
     return [cell[0] for cell in storage]
 
 
@@ -93,11 +127,33 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         generator, size, p = inputs
         uniform = generator.uniform(size=p.shape[:-1] if size is None else tuple(size))
         return [generator, (p.cumsum(axis=-1)[..., :-1] < uniform[..., None]).sum(axis=-1)]
+    if isinstance(op, CARRV):
+        return [inputs[0], _draw_car(*inputs)]
     if isinstance(op, RandomVariable):
         generator, size, *parameters = inputs
         draws = op.rng_fn(generator, *parameters, None if size is None else tuple(size))
         return [generator, np.asarray(draws, node.outputs[1].dtype)]
-    return perform(node, inputs)
+    if not is_users_own(op):
+        return perform(node, inputs)
+    with jax.core.eval_context():  # a user's op may run JAX itself, while ppmle is tracing
+        return perform(node, inputs)
+
+
+def is_users_own(op: Op) -> bool:
+    """Whether an op runs Python code from outside PyTensor."""
+    op = getattr(op, "core_op", op)
+    return isinstance(op, FromFunctionOp) or not type(op).__module__.startswith("pytensor.")
+
+
+def _draw_car(
+    generator: np.random.Generator, size: Any, mean: Any, W: Any, alpha: Any, tau: Any, _: Any
+) -> np.ndarray:
+    """PyMC's own sampler cuts the precision off at its first empty diagonal."""
+    W = W.toarray() if issparse(W) else np.reshape(W, np.shape(W)[-2:])
+    factor = np.linalg.cholesky(tau.item() * (np.diag(W.sum(axis=1)) - alpha.item() * W))
+    batch = np.shape(mean)[:-1] if size is None else tuple(size)
+    standard = generator.standard_normal((len(W), math.prod(batch)))
+    return mean + solve_triangular(factor.T, standard).T.reshape(*batch, len(W))
 
 
 def failed_check_value(node: Apply) -> float:
@@ -108,14 +164,14 @@ def failed_check_value(node: Apply) -> float:
 
 
 @lru_cache(maxsize=64)
-def _interpreted(node: Apply) -> Callable[..., list[Any]]:
-    """Loops and the like need a linker; the Python one needs no compiler."""
+def _linked(node: Apply, compiled: bool) -> Callable[..., list[Any]]:
+    """Loops and the like need a linker. The Python one starts at once."""
     inputs = [v if isinstance(v, Constant) else v.type() for v in node.inputs]
     with pytensor.config.change_flags(cxx=""):  # or a loop's body would be compiled as C
         return pytensor.function(
             [v for v in inputs if not isinstance(v, Constant)],
             node.op.make_node(*inputs).outputs,
-            mode=Mode(linker="py", optimizer=None),
+            mode="NUMBA" if compiled else Mode(linker="py", optimizer=None),
             on_unused_input="ignore",
-            trust_input=True,
+            trust_input=not compiled,
         )

@@ -1,23 +1,29 @@
 """A graph turned into a function of parameters and data, with the data as arguments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.basic import Split
+from pytensor.tensor.extra_ops import Repeat
+from pytensor.tensor.reshape import SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from ppmle.bridge.graph.cancellation import undefined_where_vast
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.to_jax import translate
+from ppmle.bridge.graph.to_jax import call_back, translate
+
+_SIZED = Reshape | Split | Repeat | SplitDims  # their later arguments give the result's shape
+_MOST_BUILT_IN = 16  # entries of a constant that is compiled into the code
 
 
 class Program:
@@ -29,48 +35,63 @@ class Program:
     """
 
     def __init__(
-        self, outputs: Sequence[Variable], inputs: Sequence[Variable], *, rows: int | None = None
+        self,
+        outputs: Sequence[Variable],
+        inputs: Sequence[Variable],
+        *,
+        data: Collection[Variable] = (),
+        rows: int | None = None,
+        interpreted: bool = False,
     ) -> None:
+        """`data` are the constants that the user gave. An `interpreted` program is the general
+        route: PyTensor runs it, and JAX only calls back.
+        """
         self.sources: list[Variable] = []
         self.shapes: list[tuple[int, ...]] = []
         self.row_axes: list[int | None] = []
-        self._leaves: list[Variable] = []
+        self.leaves: list[Variable] = []
+        self.inputs = [variable.type() for variable in inputs]
+        self.interpreted = interpreted
+        self._copies: dict[Variable, np.ndarray] = {}
         self._folded: dict[Variable, np.ndarray] = {}
-        self._inputs = [variable.type() for variable in inputs]
-        replacements = dict(zip(inputs, self._inputs, strict=True))
-
+        replacements = dict(zip(inputs, self.inputs, strict=True))
         frontier = _data_frontier(outputs, inputs)
         for (source, sets_shapes), value in zip(
             frontier.items(), evaluate(list(frontier)), strict=True
         ):
             value = np.asarray(value)
             axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
-            mutable = any(isinstance(v, SharedVariable) for v in ancestors([source]))
-            small = not mutable and value.size <= 16 and axis is None
-            if small or sets_shapes or (value.size == 1 and value.dtype.kind != "f"):
-                if mutable:
-                    self._folded[source] = value
-                if not isinstance(source, Constant):
-                    replacements[source] = pt.constant(value, dtype=source.dtype)
+            origins = list(graph_inputs([source]))
+            varies = any(_may_vary(v, data) for v in origins)
+            small = not varies and value.size <= _MOST_BUILT_IN and axis is None
+            if small or sets_shapes or (value.size == 1 and value.dtype.kind in "biu"):
+                if any(isinstance(v, SharedVariable) for v in origins):
+                    self._folded[source] = value.copy()
+                if value.ndim or not isinstance(source, Constant):
+                    replacements[source] = pt.constant(value.copy(), dtype=source.dtype)
                 continue
             shape = tuple(None if i == axis else n for i, n in enumerate(value.shape))
             replacements[source] = pt.tensor(dtype=source.dtype, shape=shape)
+            # PyMC makes constants of its own, which may be views of the user's arrays.
+            views = (v for v in origins if isinstance(v, Constant) and v not in data)
+            self._copies |= {v: v.data.copy() for v in views if getattr(v, "ndim", 0)}
             self.sources.append(source)
             self.shapes.append(value.shape)
             self.row_axes.append(axis)
-            self._leaves.append(replacements[source])
+            self.leaves.append(replacements[source])
         rebuilt = clone_replace(list(outputs), replacements, rebuild_strict=False)
         stable = rewrite_pregrad(rebuilt) if rebuilt else []
         self.outputs = [undefined_where_vast(output) for output in stable]
 
     def load(self, shared: Mapping[Variable, Any] | None = None) -> tuple[np.ndarray, ...]:
-        """The leaves, from these values of the shared variables or else their current ones."""
-        values = (np.asarray(value) for value in evaluate(self.sources, shared))
+        """The leaves, from these values of the data or else their current ones."""
+        values = map(np.asarray, evaluate(self.sources, {**self._copies, **(shared or {})}))
         return tuple(x.astype(float, copy=False) if x.dtype.kind == "f" else x for x in values)
 
     def is_current(self) -> bool:
         """Whether what was built into the program still holds for the model's current data."""
-        return all(map(np.array_equal, evaluate(list(self._folded)), self._folded.values()))
+        pairs = zip(evaluate(list(self._folded)), self._folded.values(), strict=True)
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
     def __call__(
         self,
@@ -81,9 +102,29 @@ class Program:
         outputs: Sequence[Variable] | None = None,
     ) -> list[Any]:
         """Evaluate on NumPy or traced values. `outputs` may be built from the program's own."""
-        given = dict(zip(self._inputs + self._leaves, [*inputs, *leaves], strict=True))
         wanted = self.outputs if outputs is None else outputs
-        return evaluate(wanted, given, traced=partial(translate, guarded=guarded))
+
+        def run(values: Sequence[Any]) -> list[Any]:
+            given = dict(zip(self.inputs + self.leaves, values, strict=True))
+            return evaluate(wanted, given, traced=partial(translate, guarded=guarded))
+
+        values = [*inputs, *leaves]
+        if self.interpreted and any(isinstance(x, jax.Array) for x in values):
+            return call_back(run, values, wanted)
+        return run(values)
+
+
+def _may_vary(origin: Variable, data: Collection[Variable]) -> bool:
+    """Whether another data set would bring another value, as it would for `y.std()`.
+
+    Round numbers are left in the graph, where PyTensor's stabilising rewrites look for them.
+    """
+    if isinstance(origin, SharedVariable):
+        return True
+    if origin not in data or type(origin.type) is not pt.TensorType or origin.dtype[0] != "f":
+        return False
+    values = np.ravel(origin.data)[:_MOST_BUILT_IN]
+    return bool(np.isfinite(values).all() and (values * 1024 % 1).any())
 
 
 def _data_frontier(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Variable, bool]:
@@ -122,5 +163,5 @@ def _arguments(node: Any) -> Iterator[tuple[Variable, bool]]:
     indexes = isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor)
     for position, variable in enumerate(node.inputs):
         if isinstance(variable.type, pt.TensorType):
-            shapes = isinstance(node.op, Reshape | Split) or (indexes and variable.dtype == "bool")
-            yield variable, shapes and position > 0
+            shapes = isinstance(node.op, _SIZED) or (indexes and variable.dtype == "bool")
+            yield variable, shapes and position > isinstance(node.op, AdvancedIncSubtensor)

@@ -1,21 +1,23 @@
 """The symbolic pieces of a model: its terms, transforms and initial point."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
+from scipy.sparse import issparse
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.errors import NotApplicable
@@ -25,30 +27,40 @@ class Graphs:
     """Graphs over unconstrained parameters and symbolic responses. The model is only read."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.model = model
+        self.model = model = _as_it_stands(model)
         self.transforms = {rv: _transform(model, rv) for rv in model.free_RVs}
         self.values = {rv: model.rvs_to_values[rv] for rv in model.free_RVs}
         self.observations = {rv: plain(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         everything = model.basic_RVs + model.deterministics + model.potentials
         _refuse_random_likelihoods(everything + list(self.observations.values()))
-        self.shared = [
-            v
-            for v in graph_inputs(everything + list(self.observations.values()))
-            if isinstance(v, SharedVariable) and hasattr(v.type, "ndim")
-        ]
+        origins = graph_inputs(everything + list(self.observations.values()))
+        arrays = [v for v in origins if hasattr(v.type, "ndim")]
+        self.shared = [v for v in arrays if isinstance(v, SharedVariable)]
+        self.constants = {v for v in arrays if isinstance(v, Constant)}
+        self._copies: dict[Variable, Any] | None = None
         shapes = [np.shape(x) for x in evaluate(list(self.observations.values()))]
         lengths = [shape[0] for shape in shapes if shape]
         # The length that counts as "rows": data with an axis this long are taken to follow them.
         self.rows = max(lengths) if lengths else None
         self.responses = {
-            rv: pt.tensor(
-                rv.name,
-                dtype=self.observations[rv].dtype,
-                shape=[None if i == 0 and 1 < n == self.rows else n for i, n in enumerate(shape)],
-            )
+            rv: pt.TensorType(
+                self.observations[rv].dtype,
+                [None if i == 0 and 1 < n == self.rows else n for i, n in enumerate(shape)],
+            )(rv.name)
             for rv, shape in zip(model.observed_RVs, shapes, strict=True)
         }
         self.inputs = {rv: plain(value).type(value.name) for rv, value in self.values.items()}
+
+    def snapshot(self) -> dict[Variable, Any]:
+        """The data as they are now. PyMC copies a `pm.Data`, but only points to a plain array."""
+        shared = {variable: variable.get_value(borrow=True) for variable in self.shared}
+        if self._copies is None:
+            self._copies = {v: v.data.copy() for v in self.constants if v.type.ndim}
+        return shared | self._copies
+
+    def was_edited(self) -> bool:
+        """Whether a plain array was changed in place. PyMC has folded some into these graphs."""
+        return not all(_same(v.data, copy) for v, copy in (self._copies or {}).items())
 
     @cached_property
     def log_densities(self) -> dict[Variable, Variable]:
@@ -102,14 +114,24 @@ class Graphs:
     def _default_initial_graph(self) -> list[Variable]:
         return self._initial_graph({})
 
+    @cached_property
+    def _strategies(self) -> dict[Variable, Any]:
+        """Where it has no support point, PyMC draws from the prior, and warns unless asked to."""
+        declared = self.model.rvs_to_initial_values
+        return {
+            rv: "prior"
+            if declared.get(rv) is None and not _has_support_point(rv)
+            else declared.get(rv)
+            for rv in self.model.free_RVs
+        }
+
     def _initial_graph(self, initvals: Mapping[Variable, Any]) -> list[Variable]:
-        with warnings.catch_warnings(action="ignore"):
-            expressions = make_initial_point_expression(
-                free_rvs=self.model.free_RVs,
-                rvs_to_transforms=self.transforms,
-                initval_strategies={**self.model.rvs_to_initial_values, **initvals},
-                return_transformed=True,
-            )
+        expressions = make_initial_point_expression(
+            free_rvs=self.model.free_RVs,
+            rvs_to_transforms=self.transforms,
+            initval_strategies={**self._strategies, **initvals},
+            return_transformed=True,
+        )
         return [plain(expression) for expression in expressions]
 
     def _bound(self, responses: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
@@ -127,6 +149,32 @@ def plain(variable: Variable) -> Variable:
     if isinstance(variable.type, pt.TensorType):
         return variable
     return rewrite_graph(variable.values, include=("lower_xtensor",), clone=True)
+
+
+def _as_it_stands(model: pm.Model) -> pm.Model:
+    """The same variables in a model of their own, which later declarations do not reach."""
+    frozen = object.__new__(type(model))
+    for name, value in model.__getstate__().items():
+        if isinstance(value, list | dict):
+            value = list(value) if isinstance(value, list) else dict(value)
+        elif isinstance(value, MethodType):
+            value = MethodType(value.__func__, frozen)
+        vars(frozen)[name] = value
+    return frozen
+
+
+def _same(array: Any, copy: Any) -> bool:
+    if issparse(array):
+        array, copy = array.data, copy.data
+    return np.array_equal(array, copy) or np.array_equal(array, copy, equal_nan=True)
+
+
+def _has_support_point(rv: Variable) -> bool:
+    try:
+        support_point(rv)
+    except NotImplementedError:
+        return False
+    return True
 
 
 def _refuse_random_likelihoods(variables: Sequence[Variable]) -> None:

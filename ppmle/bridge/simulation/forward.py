@@ -21,7 +21,7 @@ from ppmle.errors import NotApplicable
 type Values = Mapping[Variable, Any]
 
 
-class Sampler:
+class ForwardSampler:
     """The model's observed variables given its `parameters`.
 
     Any other free variable that they depend on, such as a random effect, is drawn afresh for each

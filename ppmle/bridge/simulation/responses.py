@@ -2,19 +2,19 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from weakref import WeakKeyDictionary
 
 import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Data
-from ppmle.bridge.density.target import Target
-from ppmle.bridge.simulation.forward import Sampler
+from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
+from ppmle.bridge.simulation.forward import ForwardSampler
 from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats, Indices
 
+_MOST_WEIGHTED_ROWS = 1e7  # each is drawn as a row of its own
 _POOL_ENTRIES = 2**22  # the most numbers to draw at a time and choose rows from
-_SAMPLERS: WeakKeyDictionary[Target, Sampler] = WeakKeyDictionary()
 # PyTensor's loops keep their state in shared storage, and a user's sampler may too.
 _DRAWING = threading.Lock()
 
@@ -82,6 +82,11 @@ def unit_rows(density: Density) -> Indices | None:
         raise NotApplicable(
             "Data can be simulated with weights only if each row has one weight, a whole number."
         )
+    if counts.sum() > _MOST_WEIGHTED_ROWS:
+        raise NotApplicable(
+            f"The weights stand for {counts.sum():,.0f} observations, and a simulated data set can "
+            f"have at most {_MOST_WEIGHTED_ROWS:,.0f}. The case bootstrap has no such limit."
+        )
     return np.repeat(np.arange(counts.size), counts.astype(int))
 
 
@@ -127,15 +132,14 @@ def _whole_sets(
                 "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
             )
     with _DRAWING:
-        if target not in _SAMPLERS:
-            _SAMPLERS[target] = Sampler(target.graphs.model, space.variables)
+        sampler = _sampler(target.kernel, target.graphs.model, space.variables)
     labels = density.quantities.labels
     declared = labels.split(density.quantities.values(point[None])[0])
     values = [declared[rv.name] for rv in space.variables]
 
     def draw(count: int) -> list[np.ndarray]:
         with _DRAWING:
-            draws = _SAMPLERS[target].draw(density.shared, values, count, rng)
+            draws = sampler.draw(density.shared, values, count, rng)
         for rv, x in zip(target.graphs.responses, draws, strict=True):
             if not np.isfinite(x).all():
                 raise NotApplicable(
@@ -146,6 +150,11 @@ def _whole_sets(
         return [np.asarray(x, like.dtype) for x, like in pairs]
 
     return draw
+
+
+@cached_on_kernel
+def _sampler(_: Kernel, model: pm.Model, parameters: tuple[Variable, ...]) -> ForwardSampler:
+    return ForwardSampler(model, parameters)
 
 
 def _draw_rows(

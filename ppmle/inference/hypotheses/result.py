@@ -7,11 +7,13 @@ from scipy.special import fdtrc
 from scipy.stats import chi2
 
 from ppmle.formatting import format_number, format_p, json_ready
+from ppmle.pickling import portable
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Test:
     """`reps` data sets were simulated for the p-value. If none were, it is a chi-square's."""

@@ -185,7 +185,7 @@ def score_variance(
     centred: bool = False,
 ) -> Information:
     """The filling of the sandwich. `centred` takes the clusters' totals about their mean."""
-    weights = Units.of(density, "The sandwich").weights(density)
+    weights = Units.of(density, "The sandwich", clustered=clusters is not None).weights(density)
     if clusters is None:
         return Information(score_products(density, point[None], basis[None])[0], "sandwich")
     scores = unit_scores(density, point, basis)

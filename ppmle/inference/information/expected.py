@@ -13,12 +13,12 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
+from ppmle.bridge.simulation.endogenous import limited_by_outcome
 from ppmle.bridge.simulation.responses import draw_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.scores import by_any_route, directional, unit_scores
 from ppmle.inference.resampling.replicates import (
     Replicates,
-    limited_by_outcome,
     map_replicates,
     simulated_batches,
 )

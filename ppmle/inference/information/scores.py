@@ -65,7 +65,7 @@ def by_any_route(kernel: Kernel, run: Callable[[str, Any], Floats], count: int) 
 
 def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
     """Each observation's score along the columns of `basis`: unweighted, or 0 if it weighs 0."""
-    units = Units.of(density)
+    units = Units.of(density, clustered=True)
 
     def run(route: str, _: Indices) -> Floats:
         function = _compiled(density.kernel, units, route, False)
@@ -133,7 +133,7 @@ def cluster_codes(density: Density, cluster: Any) -> Indices:
 
     `cluster` has a label for each row or observation, or is a dict of such by observed variable.
     """
-    units, terms = Units.of(density, "Clustering"), density.target.terms
+    units, terms = Units.of(density, "Clustering", clustered=True), density.target.terms
     cluster = density.group_labels(cluster)
     names = [terms[i].name.removesuffix("_observed") for i in units.positions]
     given = dict(cluster) if isinstance(cluster, Mapping) else dict.fromkeys(names, cluster)

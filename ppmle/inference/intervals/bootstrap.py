@@ -28,10 +28,12 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.pickling import portable
 
 METHODS = (None, "bca", "percentile", "basic")
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Bootstrap:
     """Every replicate's estimates. One that ran off to infinity is kept, as infinite."""
@@ -273,7 +275,7 @@ def _acceleration(solution: Solution, scores: Floats | None, codes: Indices | No
     if scores is not None:
         weights, scale = np.ones(len(scores)), np.sqrt(len(scores))
     else:
-        weights, scale = Units.of(density).weights(density), 1.0
+        weights, scale = Units.of(density, clustered=True).weights(density), 1.0
         scores = unit_scores(density, solution.point, solution.cov_factor)
         if codes is not None:
             scores = cluster_totals(scores, weights, codes)

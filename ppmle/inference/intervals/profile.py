@@ -27,6 +27,7 @@ from ppmle.inference.solution.neighbourhood import at_jump, constant
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.pickling import portable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Profile:
     """The likelihood with one quantity held at each of `values` and the rest maximised."""
@@ -81,6 +83,7 @@ class Profile:
         )
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Region:
     """The profile of two quantities. The confidence region is where `statistic <= cutoff`."""

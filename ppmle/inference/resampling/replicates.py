@@ -9,8 +9,8 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
+from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import simulate_data
-from ppmle.errors import ModelError
 from ppmle.inference.resampling.units import Units
 from ppmle.numerics.objective import Floats, Indices, Objective
 from ppmle.progress import progress
@@ -56,38 +56,19 @@ def simulated_batches(
     density: Density, point: Floats, reps: int, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Data sets drawn from the model at an unconstrained point."""
-    if name := limited_by_outcome(density):
-        raise ModelError(
-            f"The censoring limits of {name} are finite only where it was censored, so the model "
-            "does not say when the others would have been, and new data cannot be drawn from it. "
-            "Give every row its limit, or use the observed information or the case bootstrap."
-        )
+    refuse_endogenous_data(density)
     for count in _sizes(density, reps):
         yield Replicates(density, count, *simulate_data(density, point, count, rng))
-
-
-def limited_by_outcome(density: Density) -> str | None:
-    """An observed variable with limits such as `where(event, inf, time)`, if there is one.
-
-    They give the right likelihood, but they are made from the outcome and are not a design.
-    """
-    for term, y in zip(density.target.terms, density.data.responses, strict=False):
-        for leaf in density.data.leaves:
-            if np.size(leaf) != y.size or y.size < 2 or np.asarray(leaf).dtype.kind != "f":
-                continue
-            limits = np.reshape(leaf, y.shape)
-            others = limits[limits != y]
-            far = others.size and not y.min() - np.ptp(y) <= others[0] <= y.max() + np.ptp(y)
-            if far and others.size < y.size and (others == others[0]).all():
-                return term.name
-    return None
 
 
 def resampled_batches(
     density: Density, clusters: Indices | None, reps: int, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Observations, or whole clusters, drawn with replacement. Only the weights differ."""
-    units, data = Units.of(density, "The case bootstrap"), density.data
+    units, data = (
+        Units.of(density, "The case bootstrap", clustered=clusters is not None),
+        density.data,
+    )
     weights = units.weights(density)
     for count in _sizes(density, reps):
         if clusters is not None:

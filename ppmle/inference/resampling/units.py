@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,11 +19,17 @@ class Units:
 
     positions: tuple[int, ...]
     paired: bool  # the terms describe the same observations, so they are added instead
+    # Where paired terms differ in shape, each entry's observation. Bytes can key compiled code.
+    numbering: bytes = b""
 
     @classmethod
-    def of(cls, density: Density, purpose: str = "This") -> "Units":
-        """Refuses, on behalf of `purpose`, a likelihood that does not divide into observations."""
-        if reason := density.observations.inseparable:
+    def of(cls, density: Density, purpose: str = "This", *, clustered: bool = False) -> "Units":
+        """Refuses, on behalf of `purpose`, a likelihood that does not divide into observations.
+
+        Coupled rows pass if they are `clustered`: the user then says which are independent.
+        """
+        observations = density.observations
+        if reason := observations.inseparable:
             advice = (
                 "Use a method that rests on the model alone, such as the parametric bootstrap."
                 if density.is_marginal
@@ -33,35 +40,56 @@ class Units:
                 f"{purpose} needs each observation's own term of the likelihood, but {reason}. "
                 + advice
             )
-        positions = likelihood_positions(density)
-        first, *others = (density.data.weights[i] for i in positions)
-        alike = all(np.array_equal(first, other) for other in others)
-        return cls(positions, density.observations.paired and alike)
+        if observations.coupling and not clustered:
+            raise NotApplicable(
+                f"{purpose} needs independent rows, but {observations.coupling}. For the sandwich "
+                "or the case bootstrap, say which rows are independent with cluster=: a label for "
+                "each market or choice set or, if each term is a value's density given those "
+                "before it, numpy.arange(rows)."
+            )
+        positions, shapes = likelihood_positions(density), density.term_shapes
+        numbers = [np.ravel(x) for x in observations.numbers or ()]
+        numbering = np.concatenate(numbers, dtype=np.int64).tobytes() if numbers else b""
+        units = cls(positions, observations.paired, numbering)
+        shared = units.scatter(units.weights(density)[None], shapes) if units.paired else {}
+        own = [1.0 if weight is None else weight for weight in density.data.weights]
+        alike = all((weights[0] == own[i]).all() for i, weights in shared.items())
+        return units if alike else cls(positions, False)
 
-    def gather(self, terms: list[Any], arrays: Any = jnp) -> Any:
+    def gather(self, terms: list[Any]) -> jax.Array:
         """One entry for each observation."""
-        parts = [arrays.ravel(terms[i]) for i in self.positions]
-        return sum(parts[1:], parts[0]) if self.paired else arrays.concatenate(parts)
+        parts = [jnp.ravel(terms[i]) for i in self.positions]
+        if self.numbering:
+            return jax.ops.segment_sum(
+                jnp.concatenate(parts), self._numbers, self._numbers.max() + 1
+            )
+        return sum(parts[1:], parts[0]) if self.paired else jnp.concatenate(parts)
 
     def spread(self, values: Any, shapes: Any, arrays: Any = np) -> Any:
         """Something given for each term, such as its weights, as an entry for each observation."""
         parts = [
             arrays.broadcast_to(1.0 if values[i] is None else values[i], shapes[i]).ravel()
-            for i in self.positions[: 1 if self.paired else None]
+            for i in self.positions[: 1 if self.paired and not self.numbering else None]
         ]
-        return arrays.concatenate(parts)
+        firsts = np.unique(self._numbers, return_index=True)[1] if self.numbering else slice(None)
+        return arrays.concatenate(parts)[firsts]
 
     def weights(self, density: Density) -> Floats:
         return self.spread(density.data.weights, density.term_shapes)
 
     def scatter(self, values: Floats, shapes: Any) -> dict[int, Floats]:
         """The reverse of `spread`, for a batch of rows of values."""
+        values = values[:, self._numbers] if self.numbering else values
         parts, start = {}, 0
         for i in self.positions:
             size = int(np.prod(shapes[i]))
             parts[i] = values[:, start : start + size].reshape(len(values), *shapes[i])
-            start += 0 if self.paired else size
+            start += 0 if self.paired and not self.numbering else size
         return parts
+
+    @property
+    def _numbers(self) -> np.ndarray:
+        return np.frombuffer(self.numbering, np.int64)
 
 
 def likelihood_positions(density: Density) -> tuple[int, ...]:

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.bridge.density.checks import impossible_data
-from ppmle.bridge.density.chunks import PIECE_ROWS
+from ppmle.bridge.density.chunks import CHUNK_ROWS
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.quantities import Quantities
+from ppmle.bridge.density.verification import verified
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
@@ -129,7 +130,7 @@ def solve(
         part = _constrain_fixed(density, subsample.objective(), start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
         with one_blas_thread():
-            rough = search(*problem, observations=PIECE_ROWS, explore=explore)
+            rough = search(*problem, observations=CHUNK_ROWS, explore=explore)
             # A larger part, on the way, spares the whole data a step.
             if rough.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
                 part = _constrain_fixed(density, subsample.objective(), start, fixed)
@@ -137,9 +138,12 @@ def solve(
             found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
         count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
-        problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * PIECE_ROWS
+        problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * CHUNK_ROWS
         found = search(*problem, observations=count, explore=explore, costly=costly)
     best = found.best
+    checked = verified(density, start, best.point[0] if best.regular[0] else None)
+    if checked is not density:
+        return solve(checked, start, fixed, explore=explore)
     if not best.found[0]:
         if not np.isfinite(height := held.objective.value(best.point)[0]):
             raise impossible_data(*density.unintegrated(best.point[0]))

@@ -1,9 +1,7 @@
 """How the data sets of one sample size are drawn."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +21,7 @@ from ppmle.numerics.objective import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A model's likelihood, in a form that can travel to another process."""
+    """A model, and its likelihood on the data that a study starts from."""
 
     prepared: Prepared
     density: Density
@@ -31,9 +29,6 @@ class Source:
     @classmethod
     def of(cls, prepared: Prepared) -> "Source":
         return cls(prepared, prepared.likelihood())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.prepared, dict(self.density.shared))
 
     @cached_property
     def population(self) -> Indices | None:
@@ -57,13 +52,6 @@ class Source:
 def row_count(density: Density) -> int:
     lengths = [len(np.atleast_1d(x)) for x in density.data.responses] or [1]
     return sum(lengths) if len(set(lengths)) > 1 else lengths[0]
-
-
-def _rebuilt(prepared: Prepared, shared: Mapping[Any, Any]) -> Source:
-    # The model is a private copy here, and `pm.set_data` may have moved on from the snapshot.
-    for variable, value in shared.items():
-        variable.set_value(value, borrow=True)
-    return Source.of(prepared)
 
 
 @dataclass(frozen=True)

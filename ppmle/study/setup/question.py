@@ -75,7 +75,7 @@ class Question:
         lr = np.full((batch.count, len(entries)), np.nan)
         lr[:, some] = ratios[:, np.searchsorted(self.tests, self.tested[some])]
         sandwich = np.full(estimates.se.shape, np.nan)
-        if density.observations.inseparable is None:
+        if density.observations.dependence is None:
             factors = sandwich_roots(
                 density, maxima.point, maxima.cov_factor, batch.data, batch.batched
             )
