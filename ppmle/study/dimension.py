@@ -35,6 +35,7 @@ class HighDimensional:
     studies: dict[tuple[str, int], Study]  # by regime and n
     eigenvalues: Floats  # of the largest design's sample covariance, whose true ones are all 1
     random_seed: int
+    planned: int  # replicates in all
     interrupted: bool
 
     def summary(self) -> pd.DataFrame:
@@ -48,7 +49,14 @@ class HighDimensional:
 
     @property
     def verdict(self) -> str:
+        """What happens at the largest n of each regime, and whether the study was cut short."""
         table, said = self.summary(), []
+        if self.interrupted:
+            done = sum(x.failures().to_numpy().sum() for x in set(self.studies.values()))
+            said.append(
+                f"Interrupted after {done:,} of {self.planned:,} replicates, so this is only a "
+                "part of the study."
+            )
         for regime in dict.fromkeys(regime for regime, _ in self.studies):
             n, row = table.loc[regime].index[-1], table.loc[regime].iloc[-1]
             held = f"p/n held at {self.ratio:g}" if regime == GROWING else f"p held at {row['p']:g}"
@@ -125,6 +133,7 @@ def high_dimensional(
         studies=studies,
         eigenvalues=np.linalg.eigvalsh(largest.T @ largest / len(largest)),
         random_seed=seed,
+        planned=reps * len(set(shapes.values())),
         interrupted=len(studies) < len(shapes) or any(x.interrupted for x in done.values()),
     )
 

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import ppmle
+from ppmle.study import dimension
 
 MEAN = {"mean": lambda data: {"rate": data["y"].mean()}}
 simulate = partial(ppmle.simulate, n=5, reps=3200, random_seed=7, rivals=MEAN)
@@ -107,3 +108,18 @@ def test_a_chunks_size_does_not_grow_with_reps_times_n(expected):
         large = type(plan)(**vars(plan) | {"designs": (design,), "reps": 20_000})
         counts = [chunk.count for chunk in large.chunks()]
         assert sum(counts) == 20_000 and max(counts) * n <= 2**21
+
+
+def test_a_demonstration_that_is_cut_short_says_so(monkeypatch, tmp_path):
+    finished = []
+
+    def interrupt_the_second(*args, **kwargs):
+        if finished:
+            raise KeyboardInterrupt
+        finished.append(ppmle.simulate(*args, **kwargs))
+        return finished[0]
+
+    monkeypatch.setattr(dimension, "simulate", interrupt_the_second)
+    demo = dimension.high_dimensional(n=[40, 80], ratio=0.1, reps=10, random_seed=1)
+    assert demo.interrupted and demo.verdict.startswith("Interrupted after 10 of 30 replicates")
+    assert "Interrupted after 10 of 30" in demo.save(tmp_path / "part.html").read_text()

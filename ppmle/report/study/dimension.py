@@ -76,6 +76,8 @@ def _trends(demo: HighDimensional) -> Plot:
         for regime, rows in table["inflation"].groupby("regime", sort=False)
     ]
     reading = f"As n grows, the MLE's inflation goes from {listed(said)}."
+    if table.index.unique("n").size < 2:
+        reading = "Only one n was studied, so there is no trend to read."
     return Plot(finish(figure), title="More data do not help", reading=reading)
 
 
