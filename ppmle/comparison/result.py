@@ -29,6 +29,7 @@ from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
+from ppmle.pickling import portable
 from ppmle.posterior.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 SAVED_SUFFIXES = (".html", ".nc")
 
 
+@portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison:
     """The MLE, the MAP, their Laplace approximations and the posterior. `compare` makes one.
