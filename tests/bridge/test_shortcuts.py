@@ -293,6 +293,11 @@ LAGS = {
     "squared": (Y[:-1] ** 2, Y[1:]),
     "seasonal": (Y[:-24], Y[24:]),
     "in a matrix": (np.c_[X[:59], Y[:-2]], Y[2:]),
+    "moving average": (pd.Series(Y).rolling(3).mean().to_numpy()[2:-1], Y[3:]),
+    "exponential average": (
+        pd.Series(Y).ewm(alpha=0.3, adjust=False).mean().to_numpy()[:-1],
+        Y[1:],
+    ),
     "of a panel": _panel(),
     "binary": (BINARY[:-1], BINARY[1:]),
 }

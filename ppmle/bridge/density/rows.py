@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.variable import TensorConstant
 
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
@@ -43,6 +45,9 @@ def find_rows(target: Target, data: Data, shapes: Sequence[tuple[int, ...]]) -> 
         if found.separable and by_row and by_row <= set(likelihood):
             rows = Rows(count=count, terms=found.by_row)
 
+    # Small arrays are built into the program, and may have rows too.
+    built_in = (v for v in graph_inputs(program.outputs) if isinstance(v, TensorConstant))
+    arrays |= {v: v.data.shape for v in built_in if v.dtype.startswith("float")}
     for i in likelihood:
         if rows.count and rows.terms[i]:
             continue

@@ -17,6 +17,7 @@ from ppmle.errors import NotApplicable
 _CHANCE = 1e-8  # that an unrelated column would match one lag as well, by accident
 _USUAL_LAGS = (1, 2, 3, 4, 7, 12)
 _MOST_COMPARED = 2000  # rows
+_MOST_FILTERED = 200  # rows
 _LEAST_SHARE = 0.6  # of rows that repeat the lag exactly; the first of each unit of a panel cannot
 
 
@@ -66,7 +67,7 @@ def lagged_response(density: Density) -> str | None:
             whole = source is rv and density.rows is None
             for y in _columns(values, len(np.atleast_1d(values))):
                 for x in (column for array in arrays for column in _columns(array, len(y))):
-                    if _is_lag(x, y, itself=whole or len(x) != len(y)):
+                    if _is_lag(x, y, itself=whole or len(x) != len(y)) or _is_filtered(x, y):
                         return source.name.removesuffix("_observed")
     return None
 
@@ -103,6 +104,24 @@ def _is_lag(x: np.ndarray, y: np.ndarray, *, itself: bool) -> bool:
             if _in_step(later, form(earlier)) and not (shift and _in_step(later, form(now), 0)):
                 return True
     return False
+
+
+def _is_filtered(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether `x` is an exact linear filter of earlier `y`: a moving average or a running total."""
+    length = min(len(x), len(y), _MOST_FILTERED)
+    lags = min(max(_USUAL_LAGS), (length - 8) // 3)
+    if lags < 1 or np.unique(x[:length]).size <= 8:  # a factor of a sorted design can fit too
+        return False
+    t, x = np.arange(lags, length), x[:length].astype(float)
+    own = np.column_stack([np.ones(t.size), x[t - 1]])
+    both = np.column_stack([own, y[t[:, None] - 1 - np.arange(lags)]])
+    if (
+        not np.isfinite(both).all()
+        or np.linalg.matrix_rank(both) >= len(np.unique(both, axis=0)) - 4
+    ):
+        return False  # so few kinds of row, as in sorted or periodic data, fit anything
+    alone, with_lags = (np.abs(x[t] - a @ np.linalg.lstsq(a, x[t])[0]).max() for a in (own, both))
+    return bool(with_lags < 1e-6 * alone and alone > 1e-6 * np.ptp(x) > 0)
 
 
 def _overlap(x: np.ndarray, y: np.ndarray, shift: int) -> tuple[np.ndarray, ...]:
