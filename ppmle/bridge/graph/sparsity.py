@@ -20,7 +20,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, Repeat
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
@@ -30,6 +30,7 @@ from pytensor.tensor.subtensor import (
 from scipy import sparse
 
 from ppmle.bridge.graph.evaluate import evaluate, perform
+from ppmle.bridge.graph.indexing import READS, UPDATES, index_arguments, indices_by_axis, is_mask
 
 REARRANGING = (
     *(AdvancedSubtensor, Subtensor, Alloc, Repeat, ExtractDiag, Join, Split, MakeVector),
@@ -57,7 +58,8 @@ def incidence(
 ) -> list[sparse.csr_array]:
     """For each output, a matrix of its entries by those of the `tracked` inputs, end to end.
 
-    `varying` has example values of the other inputs, and `shared` the values of the data.
+    `varying` has example values of the other inputs, and `shared` the values of the data. Inputs
+    that are floats are followed through smooth steps, and whole numbers through every step.
     """
     known = {v: _Entries(x, constant=True) for v, x in shared.items()}
     known |= {v: _Entries(x) for v, x in varying.items()}
@@ -67,7 +69,7 @@ def incidence(
         first += x.size
     return [
         sparse.csr_array((np.size(x.value), width), dtype=bool) if x.ties is None else x.ties
-        for x in _propagate(outputs, known)
+        for x in _propagate(outputs, known, all(x.dtype.kind != "f" for x in tracked.values()))
     ]
 
 
@@ -78,7 +80,9 @@ def unsummed(graph: Variable) -> Variable:
     return graph
 
 
-def _propagate(outputs: Sequence[Variable], known: dict[Variable, _Entries]) -> list[_Entries]:
+def _propagate(
+    outputs: Sequence[Variable], known: dict[Variable, _Entries], discrete: bool
+) -> list[_Entries]:
     def entries(variable: Variable) -> _Entries:
         return known.get(variable) or _Entries(evaluate([variable])[0], constant=True)
 
@@ -86,12 +90,15 @@ def _propagate(outputs: Sequence[Variable], known: dict[Variable, _Entries]) -> 
         inputs = [entries(v) for v in node.inputs]
         if isinstance(node.op, OpFromGraph):
             inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            known |= zip(node.outputs, _propagate(node.op.inner_outputs, inner), strict=True)
+            known |= zip(
+                node.outputs, _propagate(node.op.inner_outputs, inner, discrete), strict=True
+            )
             continue
         constant, live = all(x.constant for x in inputs), any(x.ties is not None for x in inputs)
         for position, value in enumerate(_values(node, inputs, constant)):
-            smooth = live and np.asarray(value).dtype.kind == "f"
-            ties = _ties(node, inputs, position, np.shape(value)) if smooth else None
+            smooth = np.asarray(value).dtype.kind == "f"
+            follows = live and (smooth or (discrete and not isinstance(node.op, Shape | Shape_i)))
+            ties = _ties(node, inputs, position, np.shape(value)) if follows else None
             known[node.outputs[position]] = _Entries(value, ties, constant)
     return [entries(v) for v in outputs]
 
@@ -110,6 +117,10 @@ def _ties(
     core = op.core_op if isinstance(op, Blockwise) else op
     if isinstance(op, UNCHANGING):
         return inputs[0].ties
+    if isinstance(op, READS | UPDATES) and any(
+        x.ties is not None for x in index_arguments(node, inputs)
+    ):
+        return _chosen(node, inputs, shape)
     if isinstance(op, REARRANGING):
         return _rearranged(node, inputs, position)
     if isinstance(op, IncSubtensor | AdvancedIncSubtensor):
@@ -155,6 +166,31 @@ def _rearranged(node: Apply, inputs: list[_Entries], position: int) -> sparse.cs
     rows = np.ravel(perform(node, numbered)[position]).astype(int)
     nothing = sparse.csr_array((1, live[0].shape[1]), dtype=bool)
     return _rows(sparse.vstack([nothing, *live], format="csr"), rows)
+
+
+def _chosen(node: Apply, inputs: list[_Entries], shape: tuple[int, ...]) -> sparse.csr_array | None:
+    """A read by indices that vary depends on them, and on all the entries that they could pick."""
+    placed, table = indices_by_axis(node, inputs), inputs[0]
+    picks = [(axis, x) for axis, x in placed if isinstance(x, _Entries)]
+    moving = [(axis, x) for axis, x in picks if x.ties is not None]
+    live = [x for x in index_arguments(node, inputs) if x.ties is not None]
+    if (
+        isinstance(node.op, UPDATES)
+        or len(moving) < len(live)
+        or any(is_mask(x.value) for _, x in picks)
+    ):
+        return _union(
+            [_spread(_pooled(x, None)[0], (), shape) for x in inputs if x.ties is not None]
+        )
+    block = np.broadcast_shapes(*(np.shape(x.value) for _, x in picks))
+    first = picks[0][0] if picks[-1][0] - picks[0][0] < len(picks) else 0
+    after = (1,) * (len(shape) - first - len(block))
+    parts = [_spread(x.ties, np.shape(x.value) + after, shape) for _, x in moving]
+    if table.ties is not None:
+        ties, kept = _pooled(table, tuple(axis for axis, _ in moving))
+        zeroed = [_Entries(x.value * (x.ties is None)) for x in inputs[1:]]
+        parts.append(_rearranged(node, [_Entries(np.zeros(kept), ties), *zeroed], 0))
+    return _union(parts)
 
 
 def _updated(node: Apply, inputs: list[_Entries]) -> sparse.csr_array | None:
