@@ -71,7 +71,7 @@ def write_page(name):
     for number, plot in enumerate(plots, 1):
         path = f"figures/{name}/{number}.png"
         save_figure(plot.figure, HERE / path, dpi=110)
-        parts += [f"## {plot.title}", escape_markdown(plot.reading), f"![{plot.title}]({path})"]
+        parts += [f"## {plot.title}", escape_markdown(plot.caption), f"![{plot.title}]({path})"]
     commands = [f"report {name}", *[f"simulate {name}"] * bool(kinds)]
     lines = "\n".join(f"uv run ppmle {command} --seed {SEED}" for command in commands)
     parts += ["## The whole report", f"```sh\n{lines}\n```"]

@@ -11,6 +11,7 @@ from ppmle.cli.inputs import Loaded, load
 from ppmle.cli.options import Fixed, Inference, Running, Source, assignments, names, values
 from ppmle.cli.outputs import Printed, checked, printing
 from ppmle.errors import ModelError
+from ppmle.formatting import wrapped
 from ppmle.progress import progress
 
 if TYPE_CHECKING:
@@ -147,7 +148,6 @@ def _print_tests(
     from ppmle.comparison.omissions import Omissions
     from ppmle.inference.information.covariance import CovarianceType
     from ppmle.report.comparison.tables import criteria_table, test_results
-    from ppmle.report.fit.text import wrapped
     from ppmle.report.page.text import table_text
 
     omissions, covariance_type = (

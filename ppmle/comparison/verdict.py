@@ -10,7 +10,7 @@ from scipy.stats import chi2
 
 from ppmle.comparison.interval_choice import WRONG_MODEL_P, Quote, Reason
 from ppmle.comparison.omissions import Part
-from ppmle.formatting import format_interval, format_p, format_percent
+from ppmle.formatting import format_interval, format_level, format_p, format_percent
 from ppmle.inference.intervals.signed_root import MOST_BEND
 from ppmle.naming import listed
 
@@ -126,7 +126,8 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str
     if len(several := table[table["reason"] == Reason.SEVERAL_MAXIMA]):
         yield f"No one interval describes {_names(several)} at all of the maxima."
     if table["approved"].all():
-        yield f"Quote the estimates with standard errors, or {_level(ci_prob)} Wald intervals."
+        level = format_level(ci_prob)
+        yield f"Quote the estimates with standard errors, or {level} Wald intervals."
     elif len(approved := table[table["approved"]]):
         yield f"The Wald interval can be quoted for {_names(approved)}."
 
@@ -145,7 +146,8 @@ def _on_coverage(profiled: pd.DataFrame, ci_prob: float) -> Iterator[str]:
                 f"miss; in the rest it covered {_span(simulated['coverage_wald'] / (1 - lacking))}."
             )
     if len(changed := profiled[is_calibrated(profiled, ci_prob)]):
-        yield f"The quoted limits for {_names(changed)} are calibrated to cover {_level(ci_prob)}."
+        level = format_level(ci_prob)
+        yield f"The quoted limits for {_names(changed)} are calibrated to cover {level}."
 
 
 def is_calibrated(intervals: pd.DataFrame, ci_prob: float) -> pd.Series:
@@ -217,7 +219,7 @@ def gap_sentence(gaps: pd.DataFrame) -> str:
 
 
 def _quoting(rows: pd.DataFrame, kind: str, ci_prob: float) -> str:
-    start = f"Quote the {_level(ci_prob)} {kind} interval"
+    start = f"Quote the {format_level(ci_prob)} {kind} interval"
     if len(rows) > _MOST_QUOTED or rows["lower"].isna().any():
         return f"{start} for {_names(rows)}."
     limits = zip(rows.index, rows["lower"], rows["upper"], strict=True)
@@ -232,7 +234,3 @@ def _span(shares: pd.Series) -> str:
 
 def _names(rows: pd.DataFrame) -> str:
     return listed(map(str, rows.index), most=4)
-
-
-def _level(ci_prob: float) -> str:
-    return f"{100 * ci_prob:g}%"

@@ -46,7 +46,7 @@ def estimates():
 
 def sample_page():
     shown = format_frame(estimates(), se="se", p_values=["p"])
-    reading = "The posterior sits half a standard error above the Laplace approximation."
+    caption = "The posterior sits half a standard error above the Laplace approximation."
     verdict = [
         page.Callout("Quote the profile interval.", title="The fit is regular", tone="good"),
         page.Facts({"Observations": 23, "Log-likelihood": -10.1576, "AIC": 24.315, "Status": "ok"}),
@@ -55,8 +55,8 @@ def sample_page():
     ]
     results = [
         page.Table(estimates(), shown=shown, title="Estimates", note="Intervals are Wald."),
-        page.Plot(overlays(), title="Densities", reading=reading),
-        page.Plot(rates_and_cloud(), title="Convergence", reading="The error falls as 1/sqrt(n)."),
+        page.Plot(overlays(), title="Densities", caption=caption),
+        page.Plot(rates_and_cloud(), title="Convergence", caption="The error falls as 1/sqrt(n)."),
         page.Omitted("the flat-prior posterior", "It is improper."),
     ]
     code = page.Code("fit = ppmle.fit_mle(model)  # " + "a long comment " * 9)

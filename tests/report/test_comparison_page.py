@@ -53,7 +53,7 @@ def test_the_page_reads_well_in_a_browser(tmp_path):
         block for section in page.sections for block in section.blocks if isinstance(block, Plot)
     ]
     assert len(plots) == 11  # five of them on shrinkage
-    assert all(plot.reading.endswith(".") and "nan" not in plot.reading for plot in plots)
+    assert all(plot.caption.endswith(".") and "nan" not in plot.caption for plot in plots)
     seen = browser.visit(save_html(page, tmp_path / "page.html"), pdf=tmp_path / "page.pdf")
     assert (seen.errors, seen.requests) == ([], [])
     assert set(seen.overflow.values()) == {0}

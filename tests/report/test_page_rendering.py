@@ -41,7 +41,7 @@ def test_what_does_not_fit_is_left_out_with_a_reason(monkeypatch):
     monkeypatch.setattr(render, "MAX_BYTES", 110_000)
     monkeypatch.setattr(render, "MAX_TABLE_ROWS", 5)
     blocks = [
-        Plot(overlays(), title="Densities", reading="Alike."),
+        Plot(overlays(), title="Densities", caption="Alike."),
         Table(pd.DataFrame({"a": range(1200)}), title="Long"),
         Paragraph("Still here."),
     ]

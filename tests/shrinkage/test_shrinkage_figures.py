@@ -97,7 +97,7 @@ def test_many_entries_are_thinned_and_the_reading_says_so():
     plot = shrinkage_figures.lines(shrinkage.compare(y, 1.0, methods="james_stein"))
     raw = plot.figure.axes[0].lines[0].get_xdata()
     assert (len(raw), raw.min(), raw.max()) == (150, y.min(), y.max())
-    assert "150 are drawn" in plot.reading
+    assert "150 are drawn" in plot.caption
 
 
 def test_the_sure_curve_is_sure_at_each_threshold():
@@ -124,7 +124,7 @@ def test_risk_curves_show_steins_phenomenon_and_obey_the_bounds():
         for name in ("James-Stein", "Soft threshold"):
             assert (panel[name][1] <= panel[f"{name}: bound"][1]).all()
     assert sparse["Soft threshold"][1].max() < 1 < dense["Soft threshold"][1].max()
-    assert f"{dense['Soft threshold'][1].max():.2f} times" in plot.reading
+    assert f"{dense['Soft threshold'][1].max():.2f} times" in plot.caption
 
 
 def test_a_users_estimator_is_drawn_against_p():
@@ -163,4 +163,4 @@ def test_the_mles_loss_grows_as_p_over_n():
     drawn = curves(plot.figure.axes[0])
     np.testing.assert_allclose(drawn["MLE"][1], drawn["MLE"][0], rtol=0.15)
     assert (drawn["Linear Ledoit-Wolf"][1] < drawn["MLE"][1] / 5).all()
-    assert f"{drawn['MLE'][1, 1]:.3f} (MLE)" in plot.reading
+    assert f"{drawn['MLE'][1, 1]:.3f} (MLE)" in plot.caption

@@ -10,7 +10,7 @@ from scipy.stats import chi2
 
 from ppmle.arguments import MonteCarlo, check_count, critical_z, warn
 from ppmle.errors import ModelError, NotApplicable, PpmleError
-from ppmle.formatting import format_interval, format_number
+from ppmle.formatting import format_interval, format_level, format_number
 from ppmle.inference.information.covariance import covariance
 from ppmle.inference.intervals.limits import (
     HigherMaximum,
@@ -78,8 +78,8 @@ class Profile:
 
     def __repr__(self) -> str:
         return (
-            f"<Profile of {self.name}: {format_number(self.estimate)}, {_percent(self.ci_prob)} "
-            f"interval {format_interval(*self.interval)}>"
+            f"<Profile of {self.name}: {format_number(self.estimate)}, "
+            f"{format_level(self.ci_prob)} interval {format_interval(*self.interval)}>"
         )
 
 
@@ -105,7 +105,7 @@ class Region:
         return plot_region(self)
 
     def __repr__(self) -> str:
-        return f"<{_percent(self.ci_prob)} profile region of {listed(self.names)}>"
+        return f"<{format_level(self.ci_prob)} profile region of {listed(self.names)}>"
 
 
 def profile_cutoffs(
@@ -318,7 +318,3 @@ def _check_profiled(solution: Solution, entries: Indices) -> None:
             f"There is no profile of {listed(names[i] for i in still)}: fixed= or the model "
             "itself leaves no other value."
         )
-
-
-def _percent(probability: float) -> str:
-    return f"{100 * probability:g}%"

@@ -80,5 +80,5 @@ def _requested(report: Report) -> Iterator[Block]:
             for name, x in zip(region.names, spans, strict=True)
             if x.size
         )
-        reading = f"The {report.level} region spans {reach or 'less than the grid resolves'}."
-        yield Plot(region.plot(), title="A joint profile region", reading=reading)
+        caption = f"The {report.level} region spans {reach or 'less than the grid resolves'}."
+        yield Plot(region.plot(), title="A joint profile region", caption=caption)

@@ -10,6 +10,7 @@ from ppmle.arguments import critical_z
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.errors import NotApplicable
+from ppmle.formatting import format_level
 from ppmle.inference.intervals.profile import Profile
 from ppmle.inference.intervals.signed_root import MOST_BEND
 from ppmle.naming import listed
@@ -33,31 +34,31 @@ def signed_roots(comparison: "Comparison", profiles: Sequence[Profile]) -> Plot:
     bends = comparison.normality()["bend"].loc[[profile.name for profile in profiles]].dropna()
     lineless = [profile.name for profile in profiles if not profile.se > 0]
     if lineless:
-        reading = (
+        caption = (
             f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line; the "
             "profile interval is where the curve lies in the shaded band."
         )
     elif bends.empty:
-        reading = "The profile could not be followed as far as the Wald limits."
+        caption = "The profile could not be followed as far as the Wald limits."
     elif np.isinf(bends.max()):
-        reading = f"A Wald limit of {bends.idxmax()} is not even a possible value."
+        caption = f"A Wald limit of {bends.idxmax()} is not even a possible value."
     elif bends.max() < 0.005:
-        reading = "The profile lies on the dashed line, so the log-likelihood is quadratic."
+        caption = "The profile lies on the dashed line, so the log-likelihood is quadratic."
     else:
         size = "more than" if bends.max() > MOST_BEND else "within"
-        reading = (
+        caption = (
             "A quadratic log-likelihood would follow the dashed line; at the Wald limits, "
             f"{bends.index[int(bends.argmax())]} strays{' furthest,' * (len(bends) > 1)} by "
             f"{bends.max():.2f}, which is {size} the {MOST_BEND} allowed."
         )
-    return Plot(figure, title="The profile likelihood against the Wald line", reading=reading)
+    return Plot(figure, title="The profile likelihood against the Wald line", caption=caption)
 
 
 def _draw_root(axes: Axes, profile: Profile) -> None:
     z = critical_z(profile.ci_prob)
     reach = max(z, np.sqrt(np.nan_to_num(profile.cutoff)))
     axes.axhspan(
-        -reach, reach, color=MUTED, alpha=0.08, lw=0, label=f"{100 * profile.ci_prob:g}% range"
+        -reach, reach, color=MUTED, alpha=0.08, lw=0, label=f"{format_level(profile.ci_prob)} range"
     )
     axes.plot(profile.values, profile.signed_root, color=colour("profile"), label="Profile")
     if profile.se > 0:
@@ -92,15 +93,15 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
             name_panel(axes, name)
         finish(figure)
     outside = [name for name, x in found.items() if not x.within]
-    reading = "The draws stay inside the band, so they cannot be told from the approximation."
+    caption = "The draws stay inside the band, so they cannot be told from the approximation."
     if outside:
         gap = lineup.distances["distance"].iloc[rows].max()
         but = "but only slightly" if gap <= MOST_DISTANCE else "so they differ from it"
-        reading = (
+        caption = (
             f"The draws of {listed(outside, most=3)} leave the band that chance allows around the "
             f"approximation, {but}: probabilities differ by up to {gap:.3f}."
         )
-    return Plot(figure, title="Posterior draws against the Laplace approximation", reading=reading)
+    return Plot(figure, title="Posterior draws against the Laplace approximation", caption=caption)
 
 
 def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
@@ -129,5 +130,5 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.1) * 1.05, max(high, 0.1) * 1.05)
         finish(figure)
-    reading = gap_sentence(lineup.gaps.iloc[rows])
-    return Plot(figure, title="From the MLE to the posterior mean", reading=reading)
+    caption = gap_sentence(lineup.gaps.iloc[rows])
+    return Plot(figure, title="From the MLE to the posterior mean", caption=caption)

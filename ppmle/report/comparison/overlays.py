@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
+from ppmle.formatting import format_level
 from ppmle.inference.solution.laplace_marginals import Laplace
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
@@ -63,7 +64,7 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
             name_panel(axes, table.index[row])
         finish(figure)
     return Plot(
-        figure, title="The posterior and its approximations", reading=_spreads(table.iloc[rows])
+        figure, title="The posterior and its approximations", caption=_spreads(table.iloc[rows])
     )
 
 
@@ -176,8 +177,8 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
             axes.hlines(y, lower, upper, color=colour(label))
             axes.plot(centre, y, marker(label), color=colour(label), label=label, markersize=4.5)
         finish(figure)
-    reading = _shifts(table.index, standard, regular, lineup.ci_prob)
-    return Plot(figure, title="Estimates and intervals in standard units", reading=reading)
+    caption = _shifts(table.index, standard, regular, lineup.ci_prob)
+    return Plot(figure, title="Estimates and intervals in standard units", caption=caption)
 
 
 def row_panel(names: Iterable[str], height: float, units: str) -> tuple[PanelFigure, Axes]:
@@ -199,7 +200,7 @@ def _shifts(
     names: pd.Index, standard: dict[str, Floats], regular: np.ndarray, ci_prob: float
 ) -> str:
     level, other = (
-        f"{100 * ci_prob:g}%",
+        format_level(ci_prob),
         next((x for x in ("Posterior", "Laplace") if x in standard), None),
     )
     rest = (
@@ -235,12 +236,12 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
             _draw_pair(axes, table.iloc[[i, j]], {k: x[:, [i, j]] for k, x in clouds.items()})
         finish(figure)
     i, j, correlation = chosen[0]
-    reading = (
+    caption = (
         f"Contours hold 50% and 90% of the mass; the strongest correlation here is "
         f"{correlation:z.3f}, between {table.index[i]} and {table.index[j]}"
         + (", so the line between them is taken out." if abs(correlation) > _RIDGE else ".")
     )
-    return Plot(figure, title="Pairs of parameters", reading=reading)
+    return Plot(figure, title="Pairs of parameters", caption=caption)
 
 
 def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Floats]) -> None:

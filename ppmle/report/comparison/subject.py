@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
 from ppmle.errors import NotApplicable
+from ppmle.formatting import format_level
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison.figures import comparison_plot
 from ppmle.report.page.blocks import Block, Omitted, Paragraph
@@ -20,7 +21,7 @@ class Report:
 
     @property
     def level(self) -> str:
-        return f"{100 * self.comparison.ci_prob:g}%"
+        return format_level(self.comparison.ci_prob)
 
     def rows(self, most: int) -> Indices:
         """The rows of the summary that matter most."""

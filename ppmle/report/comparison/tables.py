@@ -14,6 +14,7 @@ from ppmle.formatting import (
     format_estimate,
     format_frame,
     format_interval,
+    format_level,
     format_number,
     format_percent,
 )
@@ -34,7 +35,7 @@ def tabled_rows(lineup: Lineup, most: int) -> Indices:
 
 def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estimates") -> Table:
     """Each method's centre and spread. A method that was left out has no column."""
-    frame, level = comparison.summary().iloc[rows], f"{100 * comparison.ci_prob:g}%"
+    frame, level = comparison.summary().iloc[rows], format_level(comparison.ci_prob)
     scale = frame["mle_se"].where(frame["mle_se"] > 0, frame["posterior_sd"].to_numpy())
     names = {
         "mle": "MLE",
@@ -84,7 +85,7 @@ def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to q
     ]
     columns = {
         "MLE": list(map(format_estimate, frame["estimate"], se)),
-        f"{100 * comparison.ci_prob:g}% interval": limits(frame["lower"], frame["upper"], se),
+        f"{format_level(comparison.ci_prob)} interval": limits(frame["lower"], frame["upper"], se),
         "Kind": kinds,
     }
     if not frame["approved"].all():
@@ -177,7 +178,7 @@ def interval_table(summary: pd.DataFrame, title: str, ci_prob: float, note: str 
     """A summary of a fit or a bootstrap, with its two limits in one column."""
     shown = format_frame(summary.drop(columns=["lower", "upper", "note"], errors="ignore"), se="se")
     shown = shown.rename(columns=lambda name: "SE" if name == "se" else name.capitalize())
-    shown[f"{100 * ci_prob:g}% interval"] = limits(
+    shown[f"{format_level(ci_prob)} interval"] = limits(
         summary["lower"], summary["upper"], summary["se"]
     )
     if "note" in summary and summary["note"].any():

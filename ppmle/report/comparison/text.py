@@ -3,8 +3,8 @@
 from html import escape
 from typing import TYPE_CHECKING
 
+from ppmle.formatting import wrapped
 from ppmle.report.comparison.tables import estimates_table, quote_table, tabled_rows
-from ppmle.report.fit.text import wrapped
 from ppmle.report.page.blocks import Table
 from ppmle.report.page.text import table_html, table_text
 

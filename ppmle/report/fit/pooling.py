@@ -73,7 +73,7 @@ def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
     scale = [shown["no pooling se"].fillna(shown["empirical Bayes sd"]).median()] * len(shown)
     text = format_frame(shown, se=scale).rename(columns=_heading)
     return [
-        Plot(pooling_figure(table, name), title=f"Pooling of {name}", reading=_reading(table)),
+        Plot(pooling_figure(table, name), title=f"Pooling of {name}", caption=_reading(table)),
         Table(shown, title=f"Estimates of {name}", note=note, shown=text),
     ]
 

@@ -51,7 +51,7 @@ class Plot:
 
     figure: "Figure"
     title: str = field(kw_only=True)
-    reading: str = field(kw_only=True)
+    caption: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -40,13 +40,13 @@ def eigenvalues(found: CovarianceComparison, title: str = "Eigenvalues") -> Plot
         key: _span(x.eigenvalues.min(), x.eigenvalues.max()) for key, x in found.results.items()
     }
     others = "".join(f", {spans[k]} after {w}" for k, w in _SHRUNK.items() if k in spans)
-    reading = (
+    caption = (
         f"At p/n = {mle.ratio:.2g}, noise alone would spread equal eigenvalues from "
         f"{_span(low, high)}, and {outside or 'none'} of the MLE's {np.count_nonzero(sample)} "
         f"{'non-zero ones ' * (not sample.all())}lie outside that; they run from "
         f"{spans['mle']}{others}."
     )
-    return Plot(figure, title=f"{title} against the Marchenko-Pastur law", reading=reading)
+    return Plot(figure, title=f"{title} against the Marchenko-Pastur law", caption=caption)
 
 
 _SHRUNK = {"linear": "linear shrinkage", "nonlinear": "non-linear"}
@@ -123,5 +123,5 @@ def loss_curve(
         f"{format_number(x, digits=3)} ({LABELS[key]})"
         for key, x in zip(at["method"], at["loss"], strict=True)
     )
-    reading = f"At p/n = {ratio:.2g}, the mean loss over {reps} samples is {', '.join(said)}."
-    return Plot(figure, title="Loss against p/n", reading=reading)
+    caption = f"At p/n = {ratio:.2g}, the mean loss over {reps} samples is {', '.join(said)}."
+    return Plot(figure, title="Loss against p/n", caption=caption)

@@ -38,13 +38,13 @@ def lines(found: ShrinkageComparison) -> Plot:
             axes.axvline(centre, color=MUTED, linewidth=0.8, linestyle=":", label="Target")
         axes.set_xlabel("Estimate")
         finish(figure)
-    reading = f"{label} {movement(result)}"
+    caption = f"{label} {movement(result)}"
     if found.truth is not None:
         nearer = np.abs(result.values - found.truth) < np.abs(problem.y - found.truth)
-        reading += f", which brings {nearer.sum():,} of them nearer the truth"
+        caption += f", which brings {nearer.sum():,} of them nearer the truth"
     if len(rows) < problem.y.size:
-        reading += f"; {len(rows)} are drawn, evenly spaced in rank"
-    return Plot(figure, title="From raw to shrunken", reading=f"{reading}.")
+        caption += f"; {len(rows)} are drawn, evenly spaced in rank"
+    return Plot(figure, title="From raw to shrunken", caption=f"{caption}.")
 
 
 def _named_rows(
@@ -111,12 +111,12 @@ def rules(found: ShrinkageComparison) -> Plot:
     far = int(np.abs((y - np.median(y)) / found.problem.noise.se).argmax())
     ends = sorted((x.values[far], found.label(key)) for key, x in found.results.items())
     low, high = (f"{format_number(x, digits=3)} ({name})" for x, name in (ends[0], ends[-1]))
-    reading = (
+    caption = (
         f"The estimate furthest out, in SEs, {format_number(y[far], digits=3)}, becomes "
         + (f"anything from {low} to {high}" if len(ends) > 1 else low)
         + ("." if found.problem.noise.equal else "; the errors differ, so entries share no curve.")
     )
-    return Plot(figure, title="The fitted rules", reading=reading)
+    return Plot(figure, title="The fitted rules", caption=caption)
 
 
 def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
@@ -154,14 +154,14 @@ def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
         axes.set_ylabel("Total squared error")
         finish(figure)
     least = path.iloc[int(path["sure"].argmin())]
-    reading = (
+    caption = (
         f"SURE is least, {loss_text(least['sure'])}, at {least['threshold_in_se']:.2f} standard "
         "errors, but a minimum is optimistic"
     )
     if chosen is not None:
         why = ", as the data look too sparse for SURE" * bool(result.findings)
-        reading += (
+        caption += (
             f": the threshold taken is {chosen:.2f}{why}, and its estimated risk, allowing for "
             f"how it was chosen, is {loss_text(result.squared_sure)}"
         )
-    return Plot(figure, title="SURE against the soft threshold", reading=f"{reading}.")
+    return Plot(figure, title="SURE against the soft threshold", caption=f"{caption}.")

@@ -52,16 +52,16 @@ def risk_by_length(
     worst = [_relative(x).groupby(x["estimator"], sort=False).max() for x in (dense, sparse)]
     if estimators:
         said = (f"{k} {worst[0][k]:.2f} and {worst[1][k]:.2f}" for k in chosen)
-        reading = f"The worst risks here, dense and sparse, over the MLE's: {'; '.join(said)}."
+        caption = f"The worst risks here, dense and sparse, over the MLE's: {'; '.join(said)}."
     else:
-        reading = (
+        caption = (
             f"With {p:,} means and equal errors, James-Stein towards zero has "
             f"{format_percent(_relative(dense).iloc[0])} of the MLE's risk at zero and "
             f"less than all of it everywhere, while the universal soft threshold's reaches "
             f"{worst[0][_SOFT]:.2f} times the MLE's for dense means and {worst[1][_SOFT]:.2f} "
             "times for sparse ones."
         )
-    return Plot(figure, title="Risk against the length of the mean", reading=reading)
+    return Plot(figure, title="Risk against the length of the mean", caption=caption)
 
 
 def risk_by_dimension(
@@ -97,11 +97,11 @@ def risk_by_dimension(
     first = next(iter(chosen))
     ends = _relative(dense)[dense["estimator"] == first].iloc[[0, -1]]
     start, end = (format_percent(x, decimals=0) for x in ends)
-    reading = (
+    caption = (
         f"With each mean {signal:.2g} SE from zero, the risk of {first} goes from "
         f"{start} of the MLE's at p = 3 to {end} at p = {most:,}."
     )
-    return Plot(figure, title="Risk against the number of means", reading=reading)
+    return Plot(figure, title="Risk against the number of means", caption=caption)
 
 
 def _relative(table: pd.DataFrame) -> pd.Series:
@@ -146,8 +146,8 @@ def plain_rules(threshold: float, factor: float) -> Plot:
             axes.set(xlabel="Raw estimate", ylabel="Shrunken estimate")
             axes.set_title(name)
         finish(figure)
-    reading = (
+    caption = (
         f"A raw estimate of {2 * threshold:g} becomes {2 * threshold * factor:g} under the linear "
         f"rule and {threshold:g} under the soft threshold, and the hard threshold leaves it alone."
     )
-    return Plot(figure, title="The shrinkage rules", reading=reading)
+    return Plot(figure, title="The shrinkage rules", caption=caption)

@@ -75,10 +75,10 @@ def _trends(demo: HighDimensional) -> Plot:
         f"{rows.iloc[0]:.2f} to {rows.iloc[-1]:.2f} with {regime.replace('grows', 'growing')}"
         for regime, rows in table["inflation"].groupby("regime", sort=False)
     ]
-    reading = f"As n grows, the MLE's inflation goes from {listed(said)}."
+    caption = f"As n grows, the MLE's inflation goes from {listed(said)}."
     if table.index.unique("n").size < 2:
-        reading = "Only one n was studied, so there is no trend to read."
-    return Plot(finish(figure), title="More data do not help", reading=reading)
+        caption = "Only one n was studied, so there is no trend to read."
+    return Plot(finish(figure), title="More data do not help", caption=caption)
 
 
 def _coefficients(demo: HighDimensional) -> Plot:
@@ -91,11 +91,11 @@ def _coefficients(demo: HighDimensional) -> Plot:
     axes.plot(truth[order], color=INK, linewidth=1.1, drawstyle="steps-mid", label="truth")
     axes.set(xlabel="coefficient", ylabel="value", title=f"n = {n:,}, p = {truth.size:,}")
     beyond = (estimate * np.sign(truth) > np.abs(truth)).sum()
-    reading = (
+    caption = (
         f"In one data set, {beyond} of the {np.count_nonzero(truth)} non-zero coefficients are "
         "estimated too large, where an unbiased estimator would overshoot about half."
     )
-    return Plot(finish(figure), title="One fit", reading=reading)
+    return Plot(finish(figure), title="One fit", caption=caption)
 
 
 def _eigenvalues(demo: HighDimensional) -> Plot:
@@ -107,8 +107,8 @@ def _eigenvalues(demo: HighDimensional) -> Plot:
     axes.plot(grid, marchenko_pastur(grid, demo.ratio), color=INK, label="Marchenko-Pastur")
     axes.axvline(1, color=MUTED, linewidth=0.9, linestyle="--", label="truth")
     axes.set(xlabel="eigenvalue", ylabel="density", title=f"p = {values.size:,}")
-    reading = (
+    caption = (
         f"Every true eigenvalue of the predictors' covariance is 1, yet the sample's run from "
         f"{values[0]:.2f} to {values[-1]:.2f}; the law's limits are {low:.2f} and {high:.2f}."
     )
-    return Plot(finish(figure), title="The eigenvalues spread out", reading=reading)
+    return Plot(finish(figure), title="The eigenvalues spread out", caption=caption)

@@ -104,10 +104,10 @@ def corner_note(axes: Axes, text: str) -> None:
 
 
 def captioned(plot: Plot) -> Figure:
-    """The figure with its reading above it, for use away from a page."""
+    """The figure with its caption above it, for use away from a page."""
     figure = plot.figure
     width, height = figure.get_size_inches()
-    lines = textwrap.wrap(plot.reading, int((width - 0.3) / _CAPTION_LETTER))
+    lines = textwrap.wrap(plot.caption, int((width - 0.3) / _CAPTION_LETTER))
     taller = height + _CAPTION_LINE * len(lines) + 0.15
     for axes in figure.axes:
         x, y, across, up = axes.get_position(original=True).bounds
@@ -116,5 +116,5 @@ def captioned(plot: Plot) -> Figure:
     with style():
         figure.text(0.15 / width, 1 - 0.1 / taller, "\n".join(lines), va="top", color=INK)
         settle_text(figure)
-    figure.set_label(plot.reading)
+    figure.set_label(plot.caption)
     return figure

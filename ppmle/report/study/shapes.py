@@ -43,8 +43,8 @@ def normality(study: Study, columns: Sequence[int]) -> Plot:
         if shown < 0.995:
             corner_note(axes, f"{percent(1 - shown)} off the axis")
     cells = across_n(study, columns[0])
-    reading = _exponential_reading(cells) if scales[columns[0]] else _normal_reading(cells)
-    return Plot(finish(figure), title="The estimates against their limit", reading=reading)
+    caption = _exponential_reading(cells) if scales[columns[0]] else _normal_reading(cells)
+    return Plot(finish(figure), title="The estimates against their limit", caption=caption)
 
 
 def exponential_scale(cell: Cell) -> float:
@@ -76,11 +76,11 @@ def qq(study: Study, columns: Sequence[int]) -> Plot:
     good, bad = ([f"{n:,}" for n in inside if inside[n] is kept] for kept in (True, False))
     said = [f"leave the band at n = {listed(bad)}"] * bool(bad)
     said += [f"stay inside the band at n = {listed(good)}"] * bool(good)
-    reading = (
+    caption = (
         f"The quantiles of {panels[0][1].name} {' and '.join(said) or 'do not vary'}; exactly "
         "normal estimates would stay inside in 95% of studies."
     )
-    return Plot(finish(figure), title="Q-Q plots", reading=reading)
+    return Plot(finish(figure), title="Q-Q plots", caption=caption)
 
 
 @lru_cache(maxsize=16)
@@ -112,11 +112,11 @@ def joint(study: Study, columns: Sequence[int]) -> Plot:
     cells = zip(panels, *(across_n(study, column) for column in pair), covariances, strict=True)
     shares = {x.n: _cloud(axes, x, y, covariance, kind) for axes, x, y, covariance in cells}
     ends = [f"{percent(shares[n])} at n = {n:,}" for n in dict.fromkeys([min(shares), max(shares)])]
-    reading = (
+    caption = (
         f"Of the estimates, the 95% {kind} ellipse holds {listed(ends)}; their limiting "
         f"correlation is {correlation:z.3f}."
     )
-    return Plot(finish(figure), title="Two estimates together", reading=reading)
+    return Plot(finish(figure), title="Two estimates together", caption=caption)
 
 
 def _cloud(axes: Axes, x: Cell, y: Cell, covariance: np.ndarray, kind: str) -> float:

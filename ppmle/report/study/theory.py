@@ -35,7 +35,7 @@ def consistency(study: Study, columns: Sequence[int]) -> Plot:
         axes.axvline(cell.truth, color=MUTED, linewidth=0.8, label="truth")
         axes.set(xlabel=cell.name, ylabel="log-likelihood per row (0 at truth)", xlim=x[[0, -1]])
         readings.append(_consistency_reading(curves, cell.name))
-    return Plot(finish(figure), title="Consistency", reading=readings[0])
+    return Plot(finish(figure), title="Consistency", caption=readings[0])
 
 
 def score(study: Study, columns: Sequence[int]) -> Plot:
@@ -54,7 +54,7 @@ def score(study: Study, columns: Sequence[int]) -> Plot:
         axes.axvline(0, color=MUTED, linewidth=0.8)
         axes.set(title=f"{name}, n = {scores.n:,}", xlabel="score at the truth", ylabel="density")
         readings.append(_score_reading(scores, name))
-    return Plot(finish(figure), title="The score identity", reading=readings[0])
+    return Plot(finish(figure), title="The score identity", caption=readings[0])
 
 
 def information(study: Study, columns: Sequence[int]) -> Plot:
@@ -81,7 +81,7 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
                 f"{x[most]:.3g}, where the log-likelihood is sharpest"
             )
         readings.append(f"With all else known, a row's information about {name} is {said}.")
-    return Plot(finish(figure), title="Information is curvature", reading=readings[0])
+    return Plot(finish(figure), title="Information is curvature", caption=readings[0])
 
 
 def posterior(study: Study, columns: Sequence[int]) -> Plot:
@@ -101,11 +101,11 @@ def posterior(study: Study, columns: Sequence[int]) -> Plot:
     name = found[0][0].name
     own = {cell.n: x.distance for cell, x in found if cell.name == name}
     ends = [f"{percent(own[n])} at n = {n:,}" for n in dict.fromkeys([min(own), max(own)])]
-    reading = (
+    caption = (
         f"For a typical data set, the share of the posterior of {name} that the normal curve at "
         f"the MLE misplaces is {listed(ends)}."
     )
-    return Plot(finish(figure), title="The posterior closes on the normal", reading=reading)
+    return Plot(finish(figure), title="The posterior closes on the normal", caption=caption)
 
 
 def _live(study: Study) -> Plan:

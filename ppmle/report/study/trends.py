@@ -43,8 +43,8 @@ def coverage(study: Study, columns: Sequence[int]) -> Plot:
         f"n = {n:,}"
         for n in dict.fromkeys(rows.index[[0, -1]])
     ]
-    reading = f"Intervals for {name} that claim 95% cover {'; and '.join(said)}."
-    return Plot(finish(figure), title="Coverage of 95% intervals", reading=reading)
+    caption = f"Intervals for {name} that claim 95% cover {'; and '.join(said)}."
+    return Plot(finish(figure), title="Coverage of 95% intervals", caption=caption)
 
 
 def rate(study: Study, columns: Sequence[int]) -> Plot:
@@ -68,12 +68,12 @@ def rate(study: Study, columns: Sequence[int]) -> Plot:
         axes.set(yscale="log", ylabel="RMSE", title=f"{name}: 1/n^{fitted['rate']:.2f}")
     own = rates.loc[names[0]]
     others = [f"1/n^{x:z.2f} for {label}" for label, x in own["rate"].drop(MLE).items()]
-    reading = (
+    caption = (
         f"From n = {own.at[MLE, 'from_n']:,} the error in {names[0]} falls as "
         f"1/n^{own.at[MLE, 'rate']:.2f} (±{2 * own.at[MLE, 'rate_mcse']:.2f}), against "
         f"{listed(['1/n^0.5 in the limit of a regular model', *others])}."
     )
-    return Plot(finish(figure), title="The rate of convergence", reading=reading)
+    return Plot(finish(figure), title="The rate of convergence", caption=caption)
 
 
 def efficiency(study: Study, columns: Sequence[int]) -> Plot:
@@ -91,9 +91,9 @@ def efficiency(study: Study, columns: Sequence[int]) -> Plot:
     own = table.xs(names[0], level="parameter")
     n = own.index[-1][0]
     said = [f"{x:.1%} for {_the(k)}" for k, x in own.loc[n, "efficiency"].items()]
-    reading = f"At n = {n:,} the efficiency in {names[0]} is {listed(said)}"
-    reading += "; only bias or Monte Carlo error takes an estimator above 100%."
-    return Plot(finish(figure), title="Efficiency against the Cramer-Rao bound", reading=reading)
+    caption = f"At n = {n:,} the efficiency in {names[0]} is {listed(said)}"
+    caption += "; only bias or Monte Carlo error takes an estimator above 100%."
+    return Plot(finish(figure), title="Efficiency against the Cramer-Rao bound", caption=caption)
 
 
 def rivals(study: Study, columns: Sequence[int]) -> Plot:
@@ -115,10 +115,10 @@ def rivals(study: Study, columns: Sequence[int]) -> Plot:
     risks = study.risk().loc[(cells[0].n, variable)]
     ratios = risks["ratio_to_mle"].drop(MLE, errors="ignore")
     said = [f"{format_number(x, digits=3)} times the MLE's for {k}" for k, x in ratios.items()]
-    reading = f"At n = {cells[0].n:,} the mean squared error in {variable} is {listed(said)}."
+    caption = f"At n = {cells[0].n:,} the mean squared error in {variable} is {listed(said)}."
     if not said:
-        reading = f"No rival estimates every entry of {variable}, so their totals are not compared."
-    return Plot(finish(figure), title="The MLE and its rivals", reading=reading)
+        caption = f"No rival estimates every entry of {variable}, so their totals are not compared."
+    return Plot(finish(figure), title="The MLE and its rivals", caption=caption)
 
 
 def trend(axes: Axes, rows: pd.DataFrame, column: str, label: str, shade: str) -> None:
