@@ -20,6 +20,7 @@ from ppmle.errors import FitWarning, ModelError, NotApplicable
 DEFAULT_REPS = 2000  # for a limit or a p-value: 50 of them lie beyond each 95% limit
 CHECK_REPS = 1000  # for a study or the model test: a coverage of 95% is known to 0.7 points
 VERDICT_REPS = 999  # the most that `compare` spends unasked; with the data, 1% is a whole rank
+MULTISTART_REPS = 199  # for a p-value where each data set needs a search from many starts
 
 DEFAULT_SEED = 0  # for intervals, which should not change from one call to the next
 
@@ -88,7 +89,7 @@ def stream(random_seed: Seed, *key: int | str) -> np.random.Generator:
 class MonteCarloKeywords(TypedDict):
     """A `MonteCarlo`, as the public methods spell it."""
 
-    reps: int
+    reps: int | None
     random_seed: int
     progressbar: bool
 
@@ -130,4 +131,4 @@ class MonteCarlo:
     @property
     def keywords(self) -> MonteCarloKeywords:
         """For `Fit.test`, `Fit.bootstrap`, `lr_test` and their like."""
-        return {"reps": self.count(), "random_seed": self.seed, "progressbar": self.progressbar}
+        return {"reps": self.reps, "random_seed": self.seed, "progressbar": self.progressbar}

@@ -39,6 +39,7 @@ def run(
     running: Replication,
     truth: Truth = None,
     fixed: Fixed = None,
+    init: Annotated[list[str] | None, Option(help="A starting value, as sigma=2.")] = None,
     var: Annotated[list[str] | None, Option(help="Record only this variable or entry.")] = None,
     data_from: Annotated[str | None, Option(help="Another model that draws the data.")] = None,
 ) -> None:
@@ -47,6 +48,7 @@ def run(
     how: dict[str, Any] = running.keywords() | {
         "truth": values("--truth", truth),
         "fixed": values("--fixed", fixed),
+        "initvals": values("--init", init),
     }
     with printing(running.json) as printed:
         data, (file,) = read_inputs(source)

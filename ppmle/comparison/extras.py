@@ -145,7 +145,7 @@ class Inquiry:
         if asked:
             return self.omissions.attempt(Topic.TESTS, "Firth's estimates", firth)
         separated = fit.status == Status.NO_FINITE_MAXIMUM and not solution.maxima.unbounded[0]
-        if separated and if_applicable(partial(is_customary, solution.density)):
+        if separated and if_applicable(partial(is_customary, solution.density, solution.start)):
             return if_applicable(firth)
         return None
 

@@ -159,7 +159,7 @@ class Fit:
         var_names: VarNames = None,
         kind: str | None = None,
         cluster: Cluster = None,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> xr.Dataset:
@@ -180,7 +180,7 @@ class Fit:
         var_names: VarNames = None,
         kind: str | None = None,
         cluster: Cluster = None,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> pd.DataFrame:
@@ -195,7 +195,7 @@ class Fit:
         *,
         ci_prob: float = 0.95,
         points: int | None = None,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
     ) -> Profile | Region:
         """The profile of one entry or scalar, or the region of two, on `points` values of each."""
@@ -225,7 +225,7 @@ class Fit:
         *,
         ci_prob: float = 0.95,
         points: int = 41,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
     ) -> dict[str, Profile]:
         """The profile of each entry, as one batch. By default, of all that are free to vary."""
@@ -247,7 +247,7 @@ class Fit:
         kind: str | None = None,
         cluster: Cluster = None,
         simulate: bool | None = None,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Test:
@@ -269,7 +269,7 @@ class Fit:
         return result if fit is self else replace(result, fit=fit)
 
     def information_matrix_test(
-        self, *, reps: int = CHECK_REPS, random_seed: Seed = None, progressbar: bool = True
+        self, *, reps: int | None = CHECK_REPS, random_seed: Seed = None, progressbar: bool = True
     ) -> Test:
         """Whether the scores vary as the model says that they must. A small p means it is wrong."""
         self._require_mle("The information-matrix test")
@@ -280,7 +280,7 @@ class Fit:
         self,
         kind: str | None = None,
         *,
-        reps: int = DEFAULT_REPS,
+        reps: int | None = DEFAULT_REPS,
         cluster: Cluster = None,
         var_names: VarNames = None,
         random_seed: Seed = None,

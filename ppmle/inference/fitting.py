@@ -1,6 +1,7 @@
 """The verbs that maximise: `fit_mle` and `fit_map`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -40,8 +41,10 @@ def fit_mle(
         density = Penalised.of(density, start)
         explore = density.is_worth_exploring(start)
     solution = solve(density, start, Fixed.parse(density, fixed), explore=explore)
+    if isinstance(density, Penalised):  # profiles and replicates will stay near the estimate
+        solution = replace(solution, density=replace(density, anchor=solution.point))
     if prepared.quadrature is None:
-        solution = _with_a_sound_integral(solution, start)
+        solution = with_a_sound_integral(solution, start)
     cautions = () if penalty else solution.density.cautions(solution.point)
     fit = Fit(method="MLE", prepared=prepared, solution=solution)
     return _announced(fit, (*density.target.cautions, *cautions))
@@ -62,7 +65,7 @@ def map_from(prepared: Prepared, density: Density, start: Floats, *, explore: bo
     return Fit(method="MAP", prepared=prepared, solution=solve(density, start, explore=explore))
 
 
-def _with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
+def with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
     """Fit again by ever finer quadrature, for as long as the integral is found poor."""
     while isinstance(density := solution.density, MarginalDensity):
         if (finer := density.refined(solution.point)) is None:

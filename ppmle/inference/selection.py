@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
+from ppmle.arguments import DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.hypotheses.classical import highest
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.hypotheses.simulated import simulated_test
+from ppmle.inference.hypotheses.simulated import simulated_lr_test
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
 from ppmle.inference.resampling.units import likelihood_positions
@@ -48,7 +48,7 @@ def lr_test(
     second: Fit,
     *,
     simulate: bool | None = None,
-    reps: int = DEFAULT_REPS,
+    reps: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Test:
@@ -84,15 +84,16 @@ def lr_test(
             ) from None
     if not simulate and reason is None:
         return Test.from_chi_square(_NAME, text, statistic, df)
-
-    def replicated(batch: Replicates) -> Floats:
-        held = refit(small.solution, batch, value_only=True).supremum
-        best = highest(large.solution, _as_seen_by(large, batch), scattered=df > 1)
-        return 2 * np.maximum(best - held, 0)
-
     notes = (f"The p-value is simulated because {reason}.",) if reason else ()
     test = Test.from_chi_square(_NAME, text, statistic, df, notes)
-    return simulated_test(test, small.solution, replicated, monte_carlo)
+    return simulated_lr_test(
+        test,
+        small.solution,
+        large.solution,
+        monte_carlo,
+        may_lose_parameters=df > 1,
+        as_seen_by_full=partial(_as_seen_by, large),
+    )
 
 
 class _NoSampler(Exception):

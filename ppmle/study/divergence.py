@@ -9,7 +9,6 @@ import pandas as pd
 from ppmle.arguments import check_count
 from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information, expected_loglik
-from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.naming import listed
 from ppmle.numerics.restricted import choose_pivots
 from ppmle.study.setup.design import Source, row_count
@@ -40,8 +39,8 @@ def kl_divergence(
         raise ModelError("kl_divergence needs `other`: a dict of the values to compare with.")
     subject = Subject.of(model)
     density, scale = subject.source.density, _share(subject.source, n)
-    first = _settled(subject, truth, "truth")
-    second = settle_truth(density, other, base=first, argument="other")
+    first = settle_truth(density, truth, subject.mle)
+    second = settle_truth(density, other, first, argument="other")
     gap = expected_loglik(density, first.point, second.point[None], relative=True)
     divergence = Divergence(max(0.0, -gap.value[0] * scale))
     divergence.mcse = float(gap.error[0] * scale)
@@ -64,7 +63,7 @@ def fisher_information(
     """
     subject = Subject.of(model)
     density, scale = subject.source.density, _share(subject.source, n)
-    truth, labels = _settled(subject, at, "at"), density.quantities.labels
+    truth, labels = settle_truth(density, at, subject.mle, argument="at"), density.quantities.labels
     if truth.on_boundary:
         raise ModelError("Fisher's information is not defined on the edge of the support.")
     asked = np.flatnonzero(density.parameters) if var_names is None else labels.find(var_names)
@@ -87,12 +86,6 @@ def fisher_information(
     relative = np.diag(expected.error) / np.maximum(np.diag(expected.value), 1e-300)
     frame.attrs = {"method": expected.method, "relative_mcse": float(relative.max())}
     return frame
-
-
-def _settled(subject: Subject, values: Mapping[str, Any] | None, argument: str) -> Truth:
-    return settle_truth(
-        subject.source.density, values, solution=subject.solution, argument=argument
-    )
 
 
 def _share(source: Source, n: int | None) -> float:

@@ -7,11 +7,13 @@ from ppmle.arguments import MonteCarlo
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.resampling.cost import FEW_SECONDS, refit_cost
+from ppmle.inference.resampling.cost import FEW_SECONDS
+from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.status import Status
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
-from ppmle.study.setup.design import Source, row_count
+from ppmle.study.setup.design import Design, Source
+from ppmle.study.setup.plan import multistart_designs
 
 _MOST_REPS = VECTORISED_FROM - 1  # so that the fit's own compiled functions serve
 _LEAST_REPS = 100
@@ -24,12 +26,14 @@ def quick_study(
     """At the fit's own n and estimates. `monte_carlo.reps` can make it smaller, but no larger."""
     if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
         raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
-    # Half of the budget, since the verdict's own simulation is on the same page.
-    refits = int(
-        FEW_SECONDS
-        / 2
-        / refit_cost(fit.density, Source(fit.prepared, fit.density).size / row_count(fit.density))
-    )
+    source, solution = Source(fit.prepared, fit.density), fit.solution
+    design = Design(n=source.size, fitted=source, drawn=source, point=solution.point)
+    refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
+    if refits >= _LEAST_REPS and solution.search.other_maxima:
+        truth = Truth.of(solution)
+        refits = (
+            0 if multistart_designs([design], truth, solution.fixed, asked, solution) else refits
+        )
     size = fit.density.quantities.labels.size
     # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
@@ -47,6 +51,6 @@ def quick_study(
                 progressbar=False,
             )
     raise NotApplicable(
-        f"Refitting a model of this size {_LEAST_REPS} times would take more than a few seconds. "
+        f"Refitting this model {_LEAST_REPS} times would take more than a few seconds. "
         "ppmle.simulate, or the command ppmle simulate, runs the study."
     )

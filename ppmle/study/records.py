@@ -9,6 +9,7 @@ import xarray as xr
 
 from ppmle.bridge.model.labels import Labels
 from ppmle.inference.solution.status import Status
+from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 from ppmle.study.setup.asymptotics import Limit
 from ppmle.study.setup.plan import Chunk, Plan
@@ -104,6 +105,11 @@ class Records:
     def _notes(self, limits: Sequence[Limit]) -> list[str]:
         question, density = self.plan.question, self.plan.designs[0].density
         notes = [f"No normal limit or bound is given. {x.reason}" for x in limits if x.reason][:1]
+        if sizes := [f"{design.n:,}" for design in self.plan.designs[: self.plan.multistart]]:
+            notes.append(
+                f"At n = {listed(sizes)} the highest maximum is not always the one near the truth, "
+                "so each replicate was searched from many starts."
+            )
         if reason := density.observations.dependence:
             notes.append(f"There is no sandwich interval, because {reason}.")
         if untested := int((question.varying & (question.tested < 0)).sum()):

@@ -1,6 +1,5 @@
 """The verb `simulate`: draw data from a model many times over, and refit each data set."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream
+from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream, warn
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
-from ppmle.errors import FitWarning, ModelError
+from ppmle.errors import ModelError
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.dispatch import check_executor, dispatch
@@ -21,7 +20,7 @@ from ppmle.study.rivals import apply_rivals, settle_rivals
 from ppmle.study.setup.asymptotics import Limit, information_limit, pseudo_truth
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.inputs import Subject
-from ppmle.study.setup.plan import Chunk, Plan, largest_batch
+from ppmle.study.setup.plan import Chunk, Plan, largest_batch, multistart_designs
 from ppmle.study.setup.question import Outcome, Question
 
 
@@ -35,6 +34,7 @@ def simulate(
     data_from: Any = None,
     data: pd.DataFrame | None = None,
     fixed: Mapping[str, Any] | None = None,
+    initvals: Mapping[str, Any] | None = None,
     var_names: str | Iterable[str] | None = None,
     lr_tests: int = 30,
     executor: Any = None,
@@ -69,14 +69,23 @@ def simulate(
     held, entries = subject.scope(fixed, var_names)
     contest = settle_rivals(subject.rivals, rivals, density.quantities.labels, entries)
 
-    true = drawing.settle(truth, None if wrong else held)
+    start = density.start(initvals)
+    true = drawing.settle(truth) if wrong else subject.settle(truth, held, start)
     designs = _designs(subject, drawing, n, true.point)
     designs[0].draw(1, stream(seed))  # a model with no sampler is refused before any long work
     target, error, sandwich = true, np.zeros(true.values.size), None
     if wrong:
-        target, error, sandwich = pseudo_truth(designs[-1], held, reps, seed)
+        target, error, sandwich = pseudo_truth(designs[-1], held, start, reps, seed)
     question = Question.of(density, target, held, entries, lr_tests)
-    plan = Plan(designs=designs, question=question, rivals=contest, reps=reps, seed=seed)
+    multistart = multistart_designs(designs, target, held, reps, subject.solution)
+    plan = Plan(
+        designs=designs,
+        question=question,
+        rivals=contest,
+        reps=reps,
+        seed=seed,
+        multistart=multistart,
+    )
     _try_rivals(plan)
     with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits
         limits = aside.submit(_limits, plan, sandwich)
@@ -94,6 +103,8 @@ def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> t
     designs = []
     for size in subject.sizes(n, resizable=resizable):
         fitted = subject.at(size)
+        if drawing is subject and subject.solution is None:
+            fitted = fitted.with_a_sound_integral(point)
         drawn = fitted if drawing is subject else drawing.at(size)
         ours, theirs = fitted.density, drawn.density
         if (
@@ -148,8 +159,7 @@ def _run(plan: Plan, executor: Any, shown: bool) -> Records:
         except KeyboardInterrupt:
             if not records.finished:
                 raise
-            message = f"Interrupted: the study holds {records.finished:,} of {total:,} replicates."
-            warnings.warn(message, FitWarning, stacklevel=3)
+            warn(f"Interrupted: the study holds {records.finished:,} of {total:,} replicates.")
     return records
 
 

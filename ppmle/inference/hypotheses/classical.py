@@ -10,7 +10,7 @@ from ppmle.arguments import MonteCarlo, check_choice
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import Null
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.hypotheses.simulated import simulated_test
+from ppmle.inference.hypotheses.simulated import simulated_lr_test, simulated_test
 from ppmle.inference.information.covariance import (
     CovarianceType,
     covariance,
@@ -141,10 +141,21 @@ def _calibrated(
             return Test.from_clusters(name, null.text, statistic.value, df, clusters.df, notes)
         return Test.from_chi_square(name, null.text, statistic.value, df, notes)
     notes += (f"The p-value is simulated because {reason}.",) if reason else ()
+    test = Test.from_chi_square(name, null.text, statistic.value, df, notes)
     try:
+        if method == "lr":
+            restricted, lost = problem.restricted, problem.loses_parameters
+            inside = not (problem.on_edge or lost or restricted.maxima.recession.any())
+            return simulated_lr_test(
+                test,
+                restricted,
+                problem.full,
+                monte_carlo,
+                may_lose_parameters=lost,
+                start_at_null=inside,
+            )
         if statistic.replicated is None:
             raise NotApplicable(f"That cannot be done with kind={wanted.kind or 'observed'!r}.")
-        test = Test.from_chi_square(name, null.text, statistic.value, df, notes)
         return simulated_test(test, problem.restricted, statistic.replicated, monte_carlo)
     except ModelError as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
@@ -164,27 +175,8 @@ def _ratio(problem: _Problem, wanted: CovarianceType) -> _Statistic:
             "Use method='wald' or method='score'."
         )
     full, restricted = problem.full, problem.restricted
-
-    def replicated(batch: Replicates) -> Floats:
-        held = refit(restricted, batch, value_only=True)
-        if problem.on_edge or problem.loses_parameters or restricted.maxima.recession.any():
-            best = highest(full, batch, scattered=problem.loses_parameters)
-        else:
-            best = refit(full, batch, held.point, value_only=True).supremum
-        return 2 * np.maximum(best - held.supremum, 0)
-
     notes = ("Both log-likelihoods include Firth's penalty.",) if full.density.is_penalised else ()
-    return _Statistic(2 * max(full.value - restricted.value, 0), replicated, notes)
-
-
-def highest(solution: Solution, batch: Replicates, *, scattered: bool) -> Floats:
-    """Each replicate's greatest log-likelihood, spikes aside, from several starts if asked."""
-    rng, start = np.random.default_rng(0), interior_point(solution)
-    shifts = [0.0, *(rng.standard_normal((4, start.size)) if scattered else ())]
-    fits = [refit(solution, batch, start + shift, value_only=True) for shift in shifts]
-    # A climb that is still creeping along a ridge has nearly all of its height.
-    values = [np.where(m.unbounded | ~np.isfinite(m.value), np.nan, m.value) for m in fits]
-    return np.fmax.reduce(values)
+    return _Statistic(2 * max(full.value - restricted.value, 0), None, notes)
 
 
 def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:

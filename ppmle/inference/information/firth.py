@@ -139,16 +139,15 @@ class Penalised(Density):
 
     @cached_property
     def _anchored(self) -> CompiledObjective:
-        penalty = self.penalty_around(self.anchor)
-        assert penalty is not None
+        if (penalty := self.penalty_around(self.anchor)) is None:
+            raise NotApplicable("Firth's penalty cannot be computed at these extreme estimates.")
         return penalty
 
 
-def is_customary(density: Density) -> bool:
+def is_customary(density: Density, start: Floats) -> bool:
     """Whether the outcomes are binary or the link canonical. Elsewhere it is slow, and doubtful."""
     if all(np.unique(y).size <= 2 for y in density.data.responses):
         return True
-    start = density.start()
     return Penalised.of(density, start).is_canonical(start)
 
 

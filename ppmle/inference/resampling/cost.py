@@ -5,6 +5,7 @@ import math
 from ppmle.bridge.density.density import Density
 
 FEW_SECONDS = 4e8  # of operations: what optional work may take
+MULTISTART = 100  # the cost of a search from many starts, beside a refit from one
 _INTEGRATION = 30  # the cost of integrating random effects out, beside a plain likelihood
 _DIFFERENCES = 1000  # the cost of a likelihood that calls Python and has no derivative
 _LEAST_VALUES = 50  # below this many, the calls cost more than the work in them

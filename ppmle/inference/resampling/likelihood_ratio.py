@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.bridge.density.density import Density
+from ppmle.inference.resampling.multistart import highest_maxima
 from ppmle.inference.resampling.refit import (
     ESTIMATE_TOLERANCE,
     replicate_estimates,
@@ -61,8 +62,13 @@ class Ratios(NamedTuple):
     lr: Floats
 
 
-def lr_at_truth(batch: Replicates, truth: Truth, fixed: Fixed, tests: Indices) -> Ratios:
-    """Refit each data set freely, and with the entries of each row of `tests` at the truth."""
+def lr_at_truth(
+    batch: Replicates, truth: Truth, fixed: Fixed, tests: Indices, *, multistart: bool = False
+) -> Ratios:
+    """Refit each data set freely, and with the entries of each row of `tests` at the truth.
+
+    The free fits start at the truth, and with `multistart` at many other points too.
+    """
     density = batch.density
     coordinates = monotone_coordinates(density, truth, fixed)[tests] if tests.size else tests
 
@@ -83,7 +89,11 @@ def lr_at_truth(batch: Replicates, truth: Truth, fixed: Fixed, tests: Indices) -
             maxima[beaten], estimates[beaten], lr[beaten] = again
         return Ratios(maxima, estimates, np.maximum(lr, 0))
 
-    return ratios(batch.objective, np.tile(truth.start, (batch.count, 1)), _RESTARTS)
+    starts = np.tile(truth.start, (batch.count, 1))
+    if multistart:
+        highest = highest_maxima(batch, truth.start, fixed)
+        starts = np.where(highest.recession != 0, starts, highest.point)
+    return ratios(batch.objective, starts, _RESTARTS)
 
 
 @np.errstate(all="ignore")

@@ -53,11 +53,11 @@ def map_replicates[T](
 
 
 def simulated_batches(
-    density: Density, point: Floats, reps: int, rng: np.random.Generator
+    density: Density, point: Floats, reps: int, rng: np.random.Generator, *, most: int = _MOST_SETS
 ) -> Iterator[Replicates]:
-    """Data sets drawn from the model at an unconstrained point."""
+    """Data sets drawn from the model at an unconstrained point, at most `most` in a batch."""
     refuse_endogenous_data(density)
-    for count in _sizes(density, reps):
+    for count in _sizes(density, reps, most):
         yield Replicates(density, count, *simulate_data(density, point, count, rng))
 
 
@@ -90,8 +90,8 @@ def resampled_batches(
         )
 
 
-def _sizes(density: Density, reps: int) -> list[int]:
+def _sizes(density: Density, reps: int, most: int = _MOST_SETS) -> list[int]:
     """Batches of nearly equal size, so that all are vectorised alike."""
     values = max(density.observations.count or 0, *(np.size(x) for x in density.data.responses), 1)
-    most = np.clip(_MOST_VALUES // (values + 4 * density.space.size**2), 1, _MOST_SETS)
-    return [len(part) for part in np.array_split(np.arange(reps), -(-reps // int(most)))]
+    most = int(np.clip(_MOST_VALUES // (values + 4 * density.space.size**2), 1, most))
+    return [len(part) for part in np.array_split(np.arange(reps), -(-reps // most))]

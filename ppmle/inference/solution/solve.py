@@ -33,6 +33,7 @@ class Solution:
     fixed: Fixed
     free: Flags
     search: Search
+    start: Floats  # of the search
 
     @property
     def maxima(self) -> Maxima:
@@ -122,9 +123,7 @@ def solve(
     """Search for the highest maximum, and raise where there is neither one nor a diagnosis."""
     fixed = fixed or Fixed.parse(density, None)
     entries = density.quantities.labels.entries
-    # Round values are special: they can hide how a quantity depends on the coordinates, and a
-    # gamma density is finite at zero only if its shape is exactly one.
-    start = start + (1e-2 if fixed.entries.size else 1e-12) * np.cos(np.arange(start.size))
+    given, start = start, _nudged(start, fixed)
     held = _constrain_fixed(density, density.objective(), start, fixed)
     if subsample := density.subsample():
         part = _constrain_fixed(density, subsample.objective(), start, fixed)
@@ -137,9 +136,7 @@ def solve(
                 rough = refine(part.objective, rough, part.starts[0], part.free[0])
             found = refine(held.objective, rough, held.starts[0], held.free[0])
     else:
-        count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
-        problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * CHUNK_ROWS
-        found = search(*problem, observations=count, explore=explore, costly=costly)
+        found = _search(density, held, explore)
     best = found.best
     checked = verified(density, start, best.point[0] if best.regular[0] else None)
     if checked is not density:
@@ -156,7 +153,29 @@ def solve(
             f"density of {height:.6g}. Pass initvals nearer the answer, or check whether "
             "the model has more parameters than the data can determine."
         )
-    return Solution(density, fixed, held.free[0], found)
+    return Solution(density, fixed, held.free[0], found, given)
+
+
+def search_other_data(
+    density: Density, objective: Objective, start: Floats, fixed: Fixed
+) -> Search:
+    """The search that `solve` makes, of this density's likelihood on another data set."""
+    return _search(
+        density, _constrain_fixed(density, objective, _nudged(start, fixed), fixed), True
+    )
+
+
+def _search(density: Density, held: ConstrainedProblems, explore: bool) -> Search:
+    count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
+    problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * CHUNK_ROWS
+    return search(*problem, observations=count, explore=explore, costly=costly)
+
+
+def _nudged(start: Floats, fixed: Fixed) -> Floats:
+    """Round values are special: they can hide how a quantity depends on the coordinates, and a
+    gamma density is finite at zero only if its shape is exactly one.
+    """
+    return start + (1e-2 if fixed.entries.size else 1e-12) * np.cos(np.arange(start.size))
 
 
 def _constrain_fixed(

@@ -198,7 +198,8 @@ def _method(study: Study) -> str:
     return (
         f"Each data set was drawn from {source}, with any random effects drawn afresh and any "
         "predictors taken from the rows of the data, and refitted by maximum likelihood from a "
-        "start at the truth. Wald intervals use the observed information, and profile "
+        "start at the truth, and from others if the findings say so. "
+        "Wald intervals use the observed information, and profile "
         "(likelihood-ratio) intervals the chi-square cutoff. Bars and ± show two Monte Carlo "
         f"errors. random_seed={study.random_seed} gives the same study again."
     )

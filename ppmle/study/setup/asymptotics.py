@@ -9,9 +9,10 @@ from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
-from ppmle.numerics.objective import Floats, Objective
+from ppmle.inference.solution.solve import search_other_data
+from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.local import maximise
-from ppmle.numerics.optimise.multistart import search
+from ppmle.numerics.pooled import Pooled
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.plan import largest_batch
 
@@ -55,7 +56,9 @@ def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
     return Limit(n, basis / scale @ (vectors / np.sqrt(values)), error)
 
 
-def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Truth, Floats, Limit]:
+def pseudo_truth(
+    design: Design, fixed: Fixed, start: Floats, reps: int, seed: int
+) -> tuple[Truth, Floats, Limit]:
     """The value nearest in KL divergence to a wrong model's data, its error, and the sandwich.
 
     It is the mean of the MLEs of several blocks, each of many data sets pooled.
@@ -63,13 +66,13 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
     sets = max(reps, min(_POOLED_SETS, int(_POOLED_ROWS / design.entries)), 100)
     blocks = -(-sets // largest_batch(design))
     count, size = -(-sets // blocks), design.density.space.size
-    point, points, inverses, scores = None, [], [], []
+    point, points, inverses, scores = start, [], [], []
     for block in range(blocks):
         objective = design.draw(count, stream(seed, 0, block)).objective
-        if point is None:
-            first = objective.take(np.zeros(1, int))
-            point = _start(design, fixed, _Pooled(first, 1))
-        held = fixed.constrain(design.density, _Pooled(objective, count), point[None])
+        if not block:
+            first = search_other_data(design.density, Pooled(objective, 1), start, fixed).best
+            point = np.where(first.recession[0] != 0, start, first.point[0])
+        held = fixed.constrain(design.density, Pooled(objective, count), point[None])
         pooled = maximise(held.objective, held.starts, held.free, tolerance=1e-6)
         if (
             not pooled.found[0]
@@ -103,41 +106,3 @@ def pseudo_truth(design: Design, fixed: Fixed, reps: int, seed: int) -> tuple[Tr
         return truth, spread, Limit(design.n, None, reason=reason)
     error = np.linalg.norm(slopes @ root, axis=1) / np.sqrt(len(score))
     return truth, error, Limit(design.n, root, (2 * len(score)) ** -0.5)
-
-
-def _start(design: Design, fixed: Fixed, objective: Objective) -> Floats:
-    held = fixed.constrain(design.density, objective, design.density.start()[None])
-    best = search(held.objective, held.starts[0], held.free[0], observations=design.n).best
-    return np.where(best.recession[0] != 0, held.starts[0], best.point[0])
-
-
-@dataclass(frozen=True)
-class _Pooled(Objective):
-    """The sum of a batch of problems, as one."""
-
-    batch: Objective
-    count: int
-
-    def value(self, points: Floats) -> Floats:
-        return self._sums("value", points)[0]
-
-    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        value, gradient, hessian = self._sums("derivatives", points, basis)
-        return value, gradient, hessian
-
-    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        values, ascents = self._each("value_and_grad", points)
-        # Beyond a wall, only the data sets that put it there know the way back.
-        outside = ~np.isfinite(values)
-        counted = outside | ~outside.any(axis=1, keepdims=True)
-        return values.sum(axis=1), (ascents * counted[:, :, None]).sum(axis=1)
-
-    def _sums(self, method: str, *arguments: Floats) -> list[Floats]:
-        return [x.sum(axis=1) for x in self._each(method, *arguments)]
-
-    def _each(self, method: str, *arguments: Floats) -> list[Floats]:
-        batch = len(arguments[0])
-        spread = self.batch.take(np.tile(np.arange(self.count), batch))
-        results = getattr(spread, method)(*(np.repeat(x, self.count, axis=0) for x in arguments))
-        results = results if isinstance(results, tuple) else (results,)
-        return [x.reshape(batch, self.count, *x.shape[1:]) for x in results]

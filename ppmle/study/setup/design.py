@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.prepared import Prepared
 from ppmle.bridge.simulation.responses import (
     draw_responses,
@@ -14,6 +15,7 @@ from ppmle.bridge.simulation.responses import (
     with_responses,
 )
 from ppmle.errors import ModelError
+from ppmle.inference.resampling.cost import refit_cost
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -29,6 +31,14 @@ class Source:
     @classmethod
     def of(cls, prepared: Prepared) -> "Source":
         return cls(prepared, prepared.likelihood())
+
+    def with_a_sound_integral(self, point: Floats) -> "Source":
+        """With the quadrature that `fit_mle` would choose, if Laplace's method is poor here."""
+        density = self.density
+        if self.prepared.quadrature is not None or not isinstance(density, MarginalDensity):
+            return self
+        finer = density.refined(point)
+        return self if finer is None else Source(self.prepared, finer).with_a_sound_integral(point)
 
     @cached_property
     def population(self) -> Indices | None:
@@ -92,6 +102,11 @@ class Design:
             pairs = zip(data.leaves, axes.leaves, strict=True)
             arrays += [x for x, axis in pairs if axis is not None]
         return max(1, sum(np.size(x) for x in arrays) * self.n // row_count(self.density))
+
+    @property
+    def refit_cost(self) -> float:
+        resized = self.fitted.population is not None
+        return refit_cost(self.density, self.n / row_count(self.density) if resized else 1.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Sample:
         rows, drawn = self._rows(count, rng), self.drawn.density

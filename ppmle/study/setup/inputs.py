@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from ppmle.arguments import check_count
 from ppmle.bridge.prepared import prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
+from ppmle.inference.fitting import with_a_sound_integral
 from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, solve
 from ppmle.model_file import ModelFile, load_model
-from ppmle.numerics.objective import Indices
+from ppmle.numerics.objective import Floats, Indices
 from ppmle.study.setup.design import Source
 from ppmle.study.setup.truth import settle_truth
 
@@ -49,7 +51,7 @@ class Subject:
             )
         if not isinstance(model, Fit):
             return cls(source=Source.of(prepare(model)))
-        if model.method != "MLE" or getattr(model, "penalty", None):
+        if model.method != "MLE" or model.penalty:
             raise ModelError(
                 "A study refits by plain maximum likelihood, and this fit is a MAP or penalised. "
                 "Pass the model, with truth=fit.estimate to draw the data at these estimates."
@@ -68,13 +70,26 @@ class Subject:
             raise ModelError("var_names and fixed leave no parameter to study.")
         return held, entries
 
-    def settle(self, given: Mapping[str, Any] | None, fixed: Fixed | None) -> Truth:
+    def settle(
+        self,
+        given: Mapping[str, Any] | None,
+        fixed: Fixed | None = None,
+        start: Floats | None = None,
+    ) -> Truth:
         """The values given, then those of a model file's TRUTH, then the MLE."""
-        density, solution = self.source.density, self.solution
-        base = settle_truth(density, self.truth, argument="TRUTH") if self.truth else None
-        if solution is not None and fixed is not None and fixed is not solution.fixed:
-            solution = None
-        return settle_truth(density, given, fixed=fixed, solution=solution, base=base)
+        density, mle = self.source.density, partial(self.mle, fixed, start)
+        base = settle_truth(density, self.truth, mle, argument="TRUTH") if self.truth else None
+        return settle_truth(density, given, base or mle, fixed=fixed)
+
+    def mle(self, fixed: Fixed | None = None, start: Floats | None = None) -> Solution:
+        """The fit that came with the model if it holds these values, or else a new one."""
+        if self.solution is not None and (fixed is None or fixed is self.solution.fixed):
+            return self.solution
+        density = self.source.density
+        start = density.start() if start is None else start
+        solution = solve(density, start, fixed)
+        automatic = self.source.prepared.quadrature is None
+        return with_a_sound_integral(solution, start) if automatic else solution
 
     def at(self, n: int) -> Source:
         """A source that can give data sets of `n` rows."""

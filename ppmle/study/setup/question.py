@@ -68,10 +68,12 @@ class Question:
         """The entries that each need a restricted fit."""
         return np.unique(self.tested[self.tested >= 0])
 
-    def answer(self, batch: Replicates) -> tuple[Outcome, Floats]:
+    def answer(self, batch: Replicates, multistart: bool) -> tuple[Outcome, Floats]:
         """The outcome without rivals, and a factor of each data set's declared covariance."""
         density, entries, some = batch.density, self.entries, self.tested >= 0
-        maxima, estimates, ratios = lr_at_truth(batch, self.truth, self.fixed, self.tests[:, None])
+        maxima, estimates, ratios = lr_at_truth(
+            batch, self.truth, self.fixed, self.tests[:, None], multistart=multistart
+        )
         lr = np.full((batch.count, len(entries)), np.nan)
         lr[:, some] = ratios[:, np.searchsorted(self.tests, self.tested[some])]
         sandwich = np.full(estimates.se.shape, np.nan)

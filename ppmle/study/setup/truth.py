@@ -1,6 +1,6 @@
 """The values at which data are drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from ppmle.bridge.model.labels import by_name
 from ppmle.errors import ModelError
 from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed, constrain
-from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -23,13 +23,15 @@ _AGREEMENT = 1e-6  # relative: values that were typed with six or seven digits s
 def settle_truth(
     density: Density,
     given: Mapping[str, Any] | None,
+    base: Truth | Callable[[], Solution],
     *,
     fixed: Fixed | None = None,
-    solution: Solution | None = None,
-    base: Truth | None = None,
     argument: str = "truth",
 ) -> Truth:
-    """The `given` variables, entries or Deterministics, with all else at `base` or the MLE."""
+    """The `given` variables, entries or Deterministics, with all else at `base`.
+
+    That is another truth, or a function that gives the MLE if it should be needed.
+    """
     labels = density.quantities.labels
     named = _named(density, given, argument)
     wanted = Fixed.parse(density, named, argument)
@@ -45,10 +47,10 @@ def settle_truth(
 
     point, values = density.start(), np.full(labels.size, np.nan)
     edge = np.zeros(point.size, bool)
-    if base is not None:
+    if isinstance(base, Truth):
         point, edge = base.point, (base.point != base.start) & loose
     elif loose.any():
-        solution = solution or solve(density, point, fixed)
+        solution = base()
         unsettled = np.isin(solution.state, [State.INFINITE, State.UNDETERMINED])
         unsettled[wanted.entries] = False
         if (unsettled & density.parameters).any() or solution.maxima.unbounded[0]:
@@ -62,7 +64,7 @@ def settle_truth(
     before, point = point, _meet(density, point, loose, wanted, argument)
     edge &= point == before
     values = np.where(np.isnan(values), density.quantities.values(point[None])[0], values)
-    if base is not None:  # rather than what rounding has made of the same values
+    if isinstance(base, Truth):  # rather than what rounding has made of the same values
         values = np.where(np.isclose(values, base.values, 1e-12, 0), base.values, values)
     values[wanted.entries] = wanted.values
     if fixed is not None and not np.allclose(values[fixed.entries], fixed.values, atol=0):
