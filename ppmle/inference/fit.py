@@ -16,7 +16,7 @@ from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
 from ppmle.inference.hypotheses.classical import run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
-from ppmle.inference.hypotheses.null import Hypothesis, Null, with_expressions
+from ppmle.inference.hypotheses.null import Hypothesis, NullHypothesis, with_expressions
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.clusters import Cluster, Clusters
 from ppmle.inference.information.covariance import Covariance, CovarianceType
@@ -262,7 +262,7 @@ class Fit:
         wanted = self._covariance_type(kind, cluster)
 
         def work(fit: Fit, raise_if_higher: bool) -> Test:
-            null = Null.parse(fit.solution, hypothesis)
+            null = NullHypothesis.parse(fit.solution, hypothesis)
             return run_test(null, method, wanted, simulate, monte_carlo, raise_if_higher)
 
         fit, result = restarting(self, work)

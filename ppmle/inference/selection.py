@@ -10,10 +10,15 @@ import pandas as pd
 from ppmle.arguments import DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.hypotheses.result import Test, asymptotic_test
 from ppmle.inference.hypotheses.simulated import simulated_lr_test
 from ppmle.inference.resampling.refit import refit
-from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
+from ppmle.inference.resampling.replicates import (
+    Replicates,
+    map_replicates,
+    simulated_batches,
+    why_no_sampler,
+)
 from ppmle.inference.resampling.units import likelihood_positions
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.tolerances import LR_NOISE
@@ -25,7 +30,31 @@ _PILOTS = 24  # half of all data sets reach a boundary, so this many cannot all 
 def information_criteria(fits: Mapping[str, Fit] | Sequence[Fit]) -> pd.DataFrame:
     """AIC and BIC of fits to the same data, with the lowest AIC first.
 
-    `weight` is Akaike's: each model's share of exp(-AIC / 2).
+    Parameters
+    ----------
+    fits : dict or list of Fit
+        Maximum-likelihood fits, by name.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `loglik`, `n_params`, `aic`, `bic`, their differences from the lowest, `status`, and
+        Akaike's `weight`: each model's share of exp(-AIC / 2).
+
+    References
+    ----------
+    Akaike (1974), "A new look at the statistical model identification", IEEE Trans. AC 19.
+    Schwarz (1978), "Estimating the dimension of a model", Annals of Statistics 6.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model():
+    ...     mu = pm.Normal("mu")
+    ...     _ = pm.Normal("y", mu, pm.HalfNormal("sigma"), observed=[0.5, 1.5, 0.0, 2.0])
+    ...     fits = {"zero": ppmle.fit_mle(fixed={"mu": 0}), "free": ppmle.fit_mle()}
+    >>> ppmle.information_criteria(fits)["delta_aic"].round(2).to_dict()
+    {'free': 0.0, 'zero': 1.82}
     """
     if not isinstance(fits, Mapping):
         given = fits if isinstance(fits, Sequence) else [fits]
@@ -55,7 +84,38 @@ def lr_test(
     """Test the fit with fewer parameters against the other, of which it is a special case.
 
     Both are refitted to a few data sets drawn from the smaller. If that shows it to lie on the
-    larger's boundary, the p-value is simulated; `simulate` forces that, or forbids it.
+    larger's boundary, or to leave a parameter without meaning, the p-value is simulated.
+
+    Parameters
+    ----------
+    first, second : Fit
+        Maximum-likelihood fits to the same data, in either order.
+    simulate : bool, optional
+        True simulates the p-value regardless, and False reads it from the chi-square.
+    reps : int, optional
+        Simulated data sets: 2,000, or 199 where each needs a search from many starts.
+    random_seed : int or numpy.random.Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    Test
+
+    References
+    ----------
+    Wilks (1938), Annals of Mathematical Statistics 9.
+    McLachlan (1987), "On bootstrapping the likelihood ratio test statistic for the number of
+    components in a normal mixture", Applied Statistics 36.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model():
+    ...     mu = pm.Normal("mu")
+    ...     _ = pm.Normal("y", mu, pm.HalfNormal("sigma"), observed=[0.5, 1.5, 0.0, 2.0])
+    ...     test = ppmle.lr_test(ppmle.fit_mle(fixed={"mu": 0}), ppmle.fit_mle())
+    >>> round(test.statistic, 2), test.df
+    (3.82, 1)
     """
     check_choice("simulate", simulate, (None, True, False))
     monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
@@ -69,23 +129,21 @@ def lr_test(
         )
     text = f"the smaller model ({small.n_params} against {large.n_params} parameters)"
     statistic, reason = max(statistic, 0.0), None
+    asymptotic = partial(asymptotic_test, _NAME, text, statistic, df)
     if simulate is None:
-        try:
-            reason = _irregularity(small, large)
-        except _NoSampler as error:
-            note = (
-                f"That the smaller model is nested, and off the boundary, is not checked. {error}"
-            )
+        why = why_no_sampler(small.density, small.solution.point)
+        if why := why or why_no_sampler(large.density, large.solution.point):
             if small.status.is_smooth_interior and large.status.is_smooth_interior:
-                return Test.from_chi_square(_NAME, text, statistic, df, (note,))
+                note = "That the smaller model is nested, and off the boundary, is not checked."
+                return asymptotic((f"{note} {why}",))
             raise NotApplicable(
-                f"A fit is not regular, so the p-value has to be simulated. {error} "
+                f"A fit is not regular, so the p-value has to be simulated. {why} "
                 "simulate=False reads it from the chi-square regardless."
-            ) from None
+            )
+        reason = _irregularity(small, large)
     if not simulate and reason is None:
-        return Test.from_chi_square(_NAME, text, statistic, df)
-    notes = (f"The p-value is simulated because {reason}.",) if reason else ()
-    test = Test.from_chi_square(_NAME, text, statistic, df, notes)
+        return asymptotic()
+    test = asymptotic((f"The p-value is simulated because {reason}.",) if reason else ())
     return simulated_lr_test(
         test,
         small.solution,
@@ -94,10 +152,6 @@ def lr_test(
         may_lose_parameters=df > 1,
         as_seen_by_full=partial(_as_seen_by, large),
     )
-
-
-class _NoSampler(Exception):
-    """One of the models cannot draw data."""
 
 
 def _irregularity(small: Fit, large: Fit) -> str | None:
@@ -111,10 +165,7 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
         return np.where(odd, 0.0, 2 * (best.value - held.value)), odd
 
     batches = simulated_batches(small.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED))
-    try:
-        gains, odd = map_replicates(pilot, batches)
-    except ModelError as error:
-        raise _NoSampler(str(error)) from None
+    gains, odd = map_replicates(pilot, batches)
     if np.mean(gains < -LR_NOISE) > 0.25:
         raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
     for fit in (small, large):

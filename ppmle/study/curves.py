@@ -27,7 +27,7 @@ class Line:
 
     @classmethod
     def through(cls, plan: Plan, column: int) -> "Line":
-        truth, entry = plan.question.truth, int(plan.question.entries[column])
+        truth, entry = plan.spec.truth, int(plan.spec.entries[column])
         if truth.on_boundary:
             raise NotApplicable("The true value lies on the edge of its support.")
         slopes = plan.designs[0].density.quantities.slopes(truth.point[None])[1][0, entry]
@@ -37,7 +37,7 @@ class Line:
         return cls(plan, entry, np.sign(slopes) * (np.arange(slopes.size) == coordinate))
 
     def points(self, steps: Floats) -> Floats:
-        return self.plan.question.truth.point + np.outer(steps, self.direction)
+        return self.plan.spec.truth.point + np.outer(steps, self.direction)
 
     def values(self, steps: Floats) -> Floats:
         return self.plan.designs[0].density.quantities.values(self.points(steps))[:, self.entry]
@@ -75,7 +75,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Information:
+class InformationCurves:
     """That in one row about one entry, the others being known."""
 
     values: Floats
@@ -105,7 +105,7 @@ def consistency(line: Line) -> Consistency:
     if largest.misspecified or largest.fitted.prepared.roles.random:
         expected = _heights(line, pooled, steps, sets).mean(axis=0) / largest.n
     else:
-        truth, points = plan.question.truth.point, line.points(steps)
+        truth, points = plan.spec.truth.point, line.points(steps)
         expected = expected_loglik(largest.density, truth, points, relative=True).value
         expected = expected / largest.own_n
     averages, finite = {}, np.isfinite(expected)
@@ -118,26 +118,26 @@ def consistency(line: Line) -> Consistency:
 
 def scores(line: Line) -> Scores:
     """At the smallest n, since the identities are exact at any."""
-    design, point = line.plan.designs[0], line.plan.question.truth.point
+    design, point = line.plan.designs[0], line.plan.spec.truth.point
     basis = np.zeros((point.size, point.size))
     basis[:, 0] = line.direction
     parts: list[Floats] = []
     for sample in samples(line.plan, design):
         bases = np.broadcast_to(basis, (sample.count, *basis.shape))
-        _, slope, bend = sample.objective.derivatives(np.tile(point, (sample.count, 1)), bases)
-        parts.append(np.column_stack([slope[:, 0], bend[:, 0, 0]]))
+        _, slope, second = sample.objective.derivatives(np.tile(point, (sample.count, 1)), bases)
+        parts.append(np.column_stack([slope[:, 0], second[:, 0, 0]]))
         if sum(map(len, parts)) >= _SCORE_SETS:
             break
-    slope, bend = np.concatenate(parts).T
-    usable = np.isfinite(slope + bend)
+    slope, second = np.concatenate(parts).T
+    usable = np.isfinite(slope + second)
     if usable.sum() < 2:
         raise NotApplicable("The log-likelihood has no derivative at the true value.")
     behind, rate, ahead = line.slopes(np.array([-1e-5, 0, 1e-5]))
     slope = slope[usable] / rate
-    return Scores(design.n, slope, (slope * (ahead - behind) / 2e-5 - bend[usable]) / rate**2)
+    return Scores(design.n, slope, (slope * (ahead - behind) / 2e-5 - second[usable]) / rate**2)
 
 
-def information(line: Line) -> Information:
+def information(line: Line) -> InformationCurves:
     design = line.plan.designs[0]
     density, size = design.density, design.own_n
 
@@ -156,7 +156,7 @@ def information(line: Line) -> Information:
         points = line.points(around)
         gaps = expected_loglik(density, points[7], points, relative=True).value / size
         curves[float(values[index])] = line.values(around), gaps
-    return Information(values, amounts / line.slopes(steps) ** 2, curves)
+    return InformationCurves(values, amounts / line.slopes(steps) ** 2, curves)
 
 
 def _heights(line: Line, sample: Sample, steps: Floats, sets: int) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from ppmle.files import check_writable
 from ppmle.formatting import format_percent as percent
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
+from ppmle.study.dispatch import Workers
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
 from ppmle.study.summaries.measures import mean, share
@@ -89,13 +90,40 @@ def high_dimensional(
     ratio: float = 0.2,
     n: int | Iterable[int] = (200, 400, 800),
     reps: int = 40,
-    executor: Any = None,
+    executor: Workers = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> HighDimensional:
     """Study logistic regression with `ratio * n` independent normal predictors at each n.
 
     A quarter of the coefficients are non-zero, of one size and alternating sign.
+
+    Parameters
+    ----------
+    ratio : float
+        p / n, between 0 and 0.3.
+    n : int or list of int
+    reps : int
+        Data sets of each shape.
+    executor, random_seed, progressbar
+        As for `ppmle.simulate`.
+
+    Returns
+    -------
+    HighDimensional
+        With `verdict`, `summary()`, `plot()` and `save()`.
+
+    References
+    ----------
+    Sur and Candes (2019), "A modern maximum-likelihood theory for high-dimensional logistic
+    regression", PNAS 116.
+
+    Examples
+    --------
+    >>> from ppmle.study.dimension import high_dimensional
+    >>> demo = high_dimensional(n=100, reps=20, random_seed=1)
+    >>> bool((demo.summary()["inflation"] > 1.2).all())
+    True
     """
     if not isinstance(ratio, Real) or not 0 < ratio < 0.3:
         raise ModelError(

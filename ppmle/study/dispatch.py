@@ -15,13 +15,17 @@ from concurrent.futures import (
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from ppmle.errors import ModelError, PpmleError
 from ppmle.runtime import thread_count
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+type Workers = Executor | Client | str | None  # a string is a Dask scheduler's address
 type Submit = Callable[[Any], Future]
 
 # Each thread holds a chunk in memory, and Python's own share of the work does not run in parallel.
@@ -31,7 +35,7 @@ _unpacking = threading.Lock()
 
 
 def dispatch[T](
-    work: Callable[[T], Any], tasks: Sequence[T], executor: Any, keep: Callable[[T, Any], None]
+    work: Callable[[T], Any], tasks: Sequence[T], executor: Workers, keep: Callable[[T, Any], None]
 ) -> None:
     """Call `keep(task, work(task))` for each task as it ends. Any error cancels the rest."""
     with _submitter(work, executor) as submit:
@@ -51,7 +55,7 @@ def dispatch[T](
                 future.cancel()
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: object) -> None:
     """Refuse, before any long work, what cannot run a study."""
     if not (executor is None or isinstance(executor, str | Executor) or _is_client(executor)):
         raise ModelError(
@@ -79,7 +83,7 @@ def _submitter(work: Callable[[Any], Any], executor: Any) -> Iterator[Submit]:
         yield partial(executor.submit, _run_packed, secrets.token_hex(8), packed)
 
 
-def _own_pool(executor: Any) -> Executor | None:
+def _own_pool(executor: Workers) -> Executor | None:
     """Threads by default, and a pool that spawns in place of one that forks, as Linux's do.
 
     JAX hangs in a forked process. A pool has no public way to tell its size or its start method;
@@ -92,12 +96,12 @@ def _own_pool(executor: Any) -> Executor | None:
     return ProcessPoolExecutor(size, multiprocessing.get_context("spawn")) if forks else None
 
 
-def _is_client(executor: Any) -> bool:
+def _is_client(executor: object) -> bool:
     distributed = sys.modules.get("distributed")
     return distributed is not None and isinstance(executor, distributed.Client)
 
 
-def _connect(address: str) -> Any:
+def _connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError:

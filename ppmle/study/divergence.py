@@ -1,6 +1,6 @@
 """Kullback-Leibler divergence and Fisher information at any value of the parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import pandas as pd
 from ppmle.arguments import check_count
 from ppmle.errors import ModelError
 from ppmle.inference.information.expected import expected_information, expected_loglik
+from ppmle.inference.solution.names import VarNames
 from ppmle.naming import listed
 from ppmle.numerics.restricted import choose_pivots
-from ppmle.study.setup.design import Source, row_count
-from ppmle.study.setup.inputs import Subject
+from ppmle.study.setup.design import ModelData, row_count
+from ppmle.study.setup.inputs import ModelLike, StudiedModel
 from ppmle.study.setup.truth import settle_truth
 
 
@@ -23,7 +24,7 @@ class Divergence(float):
 
 
 def kl_divergence(
-    model: Any = None,
+    model: ModelLike = None,
     truth: Mapping[str, Any] | None = None,
     other: Mapping[str, Any] | None = None,
     *,
@@ -31,13 +32,37 @@ def kl_divergence(
 ) -> Divergence:
     """KL(truth || other): the log-likelihood that `other` loses, on data drawn at `truth`.
 
-    `truth` is by default the MLE, and `other` differs from it in the values that it names. The
-    result is for one row, averaged over the data's predictors; for `n` rows; or with `n=None` for
-    all the data. It is infinite if `other` rules out data that `truth` allows.
+    Parameters
+    ----------
+    model : pymc.Model, Prepared, Fit or a model file
+    truth : dict, optional
+        By default the MLE.
+    other : dict
+        The values in which it differs from `truth`.
+    n : int or None
+        The number of rows, averaged over the data's predictors. None means all the data.
+
+    Returns
+    -------
+    float
+        With its Monte Carlo error in `.mcse`. It is infinite if `other` rules out data that
+        `truth` allows.
+
+    References
+    ----------
+    Kullback and Leibler (1951), "On information and sufficiency", Ann. Math. Statistics 22.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Exponential("wait", pm.HalfNormal("rate"), observed=[1.0, 3.0])
+    >>> round(ppmle.kl_divergence(model, {"rate": 1.0}, {"rate": 2.0}), 4)  # 1 - log(2)
+    0.3069
     """
     if other is None:
         raise ModelError("kl_divergence needs `other`: a dict of the values to compare with.")
-    subject = Subject.of(model)
+    subject = StudiedModel.of(model)
     density, scale = subject.source.density, _share(subject.source, n)
     first = settle_truth(density, truth, subject.mle)
     second = settle_truth(density, other, first, argument="other")
@@ -48,20 +73,39 @@ def kl_divergence(
 
 
 def fisher_information(
-    model: Any = None,
+    model: ModelLike = None,
     at: Mapping[str, Any] | None = None,
     *,
     n: int | None = 1,
-    var_names: str | Iterable[str] | None = None,
+    var_names: VarNames = None,
 ) -> pd.DataFrame:
     """The expected information about the declared parameters, at these values or else the MLE.
 
-    It is for one row, averaged over the data's predictors; for `n` rows; or with `n=None` for all
-    the data. An entry that the earlier ones determine, as the last of a simplex, is left out.
-    `var_names` may name others, Deterministics too: the information about them alone is the
-    inverse of their Cramer-Rao bound. `attrs` holds the method and the largest relative error.
+    Parameters
+    ----------
+    model : pymc.Model, Prepared, Fit or a model file
+    at : dict, optional
+    n : int or None
+        The number of rows, averaged over the data's predictors. None means all the data.
+    var_names : str or list of str, optional
+        Other entries, Deterministics too. The information about them alone is the inverse of
+        their Cramer-Rao bound.
+
+    Returns
+    -------
+    pandas.DataFrame
+        An entry that the earlier ones determine, as the last of a simplex, is left out. `attrs`
+        holds the method and the largest relative Monte Carlo error.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Exponential("wait", pm.HalfNormal("rate"), observed=[1.0, 3.0])
+    >>> round(ppmle.fisher_information(model, {"rate": 0.5}).loc["rate", "rate"].item(), 4)
+    4.0
     """
-    subject = Subject.of(model)
+    subject = StudiedModel.of(model)
     density, scale = subject.source.density, _share(subject.source, n)
     truth, labels = settle_truth(density, at, subject.mle, argument="at"), density.quantities.labels
     if truth.on_boundary:
@@ -88,7 +132,7 @@ def fisher_information(
     return frame
 
 
-def _share(source: Source, n: int | None) -> float:
+def _share(source: ModelData, n: int | None) -> float:
     """What part of all the data `n` rows are."""
     density = source.density
     weighted = any(weight is not None for weight in density.data.weights)

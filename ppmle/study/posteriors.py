@@ -41,8 +41,8 @@ def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
         return None
     data = with_responses(posterior, sample.data.responses, sample.rows)
     objective = posterior.replicates(sample.count, *data).take(record["rep"].values)
-    starts = np.tile(plan.question.truth.start, (record.sizes["rep"], 1))
-    modes, entry = maximise(objective, starts, tolerance=1e-6), plan.question.entries[cell.column]
+    starts = np.tile(plan.spec.truth.start, (record.sizes["rep"], 1))
+    modes, entry = maximise(objective, starts, tolerance=1e-6), plan.spec.entries[cell.column]
     found = []
     for item in np.flatnonzero(modes.regular):
         one = objective.take(np.full(_NODES, item))
@@ -59,7 +59,7 @@ def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
 
 def _posterior(plan: Plan, design: Design) -> Density:
     likelihood = design.density
-    if plan.question.fixed.entries.size:
+    if plan.spec.fixed.entries.size:
         raise NotApplicable("The fits hold some values, and the posterior does not.")
     posterior = design.fitted.prepared.posterior()
     if posterior.space.variables != likelihood.space.variables:
@@ -72,17 +72,17 @@ def _posterior(plan: Plan, design: Design) -> Density:
 
 
 def _quadrature(
-    density: Density, objective: Objective, mode: Floats, root: Floats, entry: int
+    density: Density, objective: Objective, mode: Floats, cov_factor: Floats, entry: int
 ) -> tuple[Floats, Floats]:
     """The entry's values at Sobol nodes with heavy tails around the mode, and their weights.
 
     The first axis is turned along the entry, so that its marginal is nearly free of noise.
     """
-    gradient = density.quantities.slopes(mode[None])[1][0, entry] @ root
+    gradient = density.quantities.slopes(mode[None])[1][0, entry] @ cov_factor
     turn = np.linalg.qr(gradient[:, None], mode="complete").Q
     spread = stats.t(np.r_[3, np.full(mode.size - 1, 2 + mode.size)], scale=1.1)
     nodes = spread.ppf(stats.qmc.Sobol(mode.size, rng=0).random(_NODES))
-    points = mode + nodes @ (root @ turn).T
+    points = mode + nodes @ (cov_factor @ turn).T
     with np.errstate(all="ignore"):
         heights = np.nan_to_num(objective.value(points), nan=-np.inf, neginf=-np.inf)
         values = density.quantities.values(points)[:, entry]

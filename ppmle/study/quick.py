@@ -12,7 +12,7 @@ from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.status import Status
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
-from ppmle.study.setup.design import Design, Source
+from ppmle.study.setup.design import Design, ModelData
 from ppmle.study.setup.plan import multistart_designs
 
 _MOST_REPS = VECTORISED_FROM - 1  # so that the fit's own compiled functions serve
@@ -26,7 +26,7 @@ def quick_study(
     """At the fit's own n and estimates. `monte_carlo.reps` can make it smaller, but no larger."""
     if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
         raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
-    source, solution = Source(fit.prepared, fit.density), fit.solution
+    source, solution = ModelData(fit.prepared, fit.density), fit.solution
     design = Design(n=source.size, fitted=source, drawn=source, point=solution.point)
     refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
     if refits >= _LEAST_REPS and solution.search.other_maxima:

@@ -11,9 +11,9 @@ from ppmle.bridge.model.labels import Labels
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
-from ppmle.study.setup.asymptotics import Limit
+from ppmle.study.setup.asymptotics import NormalLimit
 from ppmle.study.setup.plan import Chunk, Plan
-from ppmle.study.setup.question import STATUSES, Outcome
+from ppmle.study.setup.specification import STATUSES, Outcome
 
 _NOT_RUN = STATUSES.index(Status.NOT_RUN)
 
@@ -23,7 +23,7 @@ class Records:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self._errors = plan, dict[tuple[Chunk, str], str]()
-        total, size = len(plan.designs) * plan.reps, len(plan.question.entries)
+        total, size = len(plan.designs) * plan.reps, len(plan.spec.entries)
         self._all = Outcome(
             status=np.full(total, _NOT_RUN, np.int8),
             rival=np.full((total, len(plan.rivals), size), np.nan),
@@ -40,12 +40,12 @@ class Records:
         self._all[first : first + chunk.count] = outcome
 
     def dataset(
-        self, limits: Sequence[Limit], truth_mcse: Floats, *, title: str, data_from: str
+        self, limits: Sequence[NormalLimit], truth_mcse: Floats, *, title: str, data_from: str
     ) -> xr.Dataset:
         """The layout is that of the saved file's `replicates` group: see docs/studies.md."""
-        plan, question = self.plan, self.plan.question
-        quantities, entries = plan.designs[0].density.quantities, question.entries
-        slopes = quantities.slopes(question.truth.point[None])[1][0, entries]
+        plan, spec = self.plan, self.plan.spec
+        quantities, entries = plan.designs[0].density.quantities, spec.entries
+        slopes = quantities.slopes(spec.truth.point[None])[1][0, entries]
         sizes = [design.n for design in plan.designs]
         axes = {"status": (), "rival": ("estimator", "parameter")}
         arrays: dict[str, tuple] = {
@@ -57,11 +57,11 @@ class Records:
         }
         covariances = [x.covariance(slopes, n) for x, n in zip(limits, sizes, strict=True)]
         arrays |= {
-            "truth": ("parameter", question.truth.values[entries]),
+            "truth": ("parameter", spec.truth.values[entries]),
             "truth_mcse": ("parameter", truth_mcse),
             "variable": ("parameter", [quantities.labels.owners[i] for i in entries]),
             "free": ("parameter", plan.designs[0].density.parameters[entries].astype(np.int8)),
-            "varying": ("parameter", question.varying.astype(np.int8)),
+            "varying": ("parameter", spec.varying.astype(np.int8)),
             "limit_cov": (("n", "parameter", "parameter_2"), np.array(covariances)),
             "limit_error": ("n", [limit.error for limit in limits]),
         }
@@ -93,7 +93,7 @@ class Records:
         values = dataset["estimate"].values
         if values.shape[2] < labels.size:
             values = np.full((*values.shape[:2], labels.size), np.nan)
-            values[:, :, self.plan.question.entries] = dataset["estimate"].values
+            values[:, :, self.plan.spec.entries] = dataset["estimate"].values
         estimates = Labels(
             {_apart(name): shape for name, shape in labels.shapes.items()},
             {_apart(name): tuple(map(_apart, dims)) for name, dims in labels.dims.items()},
@@ -102,8 +102,8 @@ class Records:
         names = [_apart(name) for name in dict.fromkeys(dataset["variable"].values.tolist())]
         return estimates[names].assign_coords(n=dataset["n"], rep=dataset["rep"])
 
-    def _notes(self, limits: Sequence[Limit]) -> list[str]:
-        question, density = self.plan.question, self.plan.designs[0].density
+    def _notes(self, limits: Sequence[NormalLimit]) -> list[str]:
+        spec, density = self.plan.spec, self.plan.designs[0].density
         notes = [f"No normal limit or bound is given. {x.reason}" for x in limits if x.reason][:1]
         if sizes := [f"{design.n:,}" for design in self.plan.designs[: self.plan.multistart]]:
             notes.append(
@@ -112,7 +112,7 @@ class Records:
             )
         if reason := density.observations.dependence:
             notes.append(f"There is no sandwich interval, because {reason}.")
-        if untested := int((question.varying & (question.tested < 0)).sum()):
+        if untested := int((spec.varying & (spec.tested < 0)).sum()):
             notes.append(
                 f"Likelihood-ratio coverage is left out for {untested:,} of the entries, as each "
                 "costs a further fit of every replicate; simulate's lr_tests sets how many have it."

@@ -1,9 +1,9 @@
 """The result of a Monte Carlo study."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,18 +13,17 @@ import xarray as xr
 
 from ppmle.arguments import critical_z
 from ppmle.files import check_writable
+from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import Format, write_tree
 from ppmle.pickling import portable
 from ppmle.study.setup.plan import Plan
-from ppmle.study.setup.question import STATUSES
+from ppmle.study.setup.specification import STATUSES
 from ppmle.study.summaries import tables, verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT = Format("study", 1)  # docs/studies.md gives the layout, which is a promise to users
-
-type VarNames = str | Iterable[str] | None
 
 
 class _ByEntry(pd.Series):
@@ -41,14 +40,27 @@ class _ByEntry(pd.Series):
 class Study:
     """The MLE of many simulated data sets, beside what large-sample theory says of it.
 
-    Attributes:
-        estimates: each variable under the model's own dims, after `n` and `rep`. Replicates that
-            are not "ok" are there too: an edge, an infinity or NaN, as a `Fit` would hold.
-        replicates: all that was recorded, along one dimension `parameter`.
-        plan: the live model and its settings. None for a study that was loaded from a file.
-
     Each `plot_*` returns a figure captioned with its reading, which `get_label()` gives as text.
     Without `var_names` they show the few parameters that are furthest from normal.
+
+    Attributes
+    ----------
+    estimates : xarray.Dataset
+        Each variable under the model's own dims, after `n` and `rep`. Replicates that are not
+        "ok" are there too: a boundary value, an infinity or NaN, as a `Fit` would hold.
+    replicates : xarray.Dataset
+        All that was recorded, along one dimension `parameter`.
+    plan
+        The live model and its settings. None for a study that was loaded from a file.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Exponential("wait", pm.HalfNormal("rate"), observed=[1.0, 3.0])
+    >>> study = ppmle.simulate(model, n=6, reps=50, random_seed=1)
+    >>> dict(study.estimates.sizes), study.failures()["ok"].tolist()
+    ({'n': 1, 'rep': 50}, [50])
     """
 
     estimates: xr.Dataset
@@ -105,10 +117,19 @@ class Study:
         return tuple(said)
 
     def summary(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
-        """A row for each n and parameter. Each figure has its Monte Carlo error in `*_mcse`.
+        """Bias, spread, coverage and distance from the normal limit.
 
-        Bias, sd and RMSE are of the `finite` estimates. Coverage is a share of all `reps`: a
-        replicate that has no interval of a kind counts as a miss of that kind.
+        Parameters
+        ----------
+        ci_prob : float
+            The level of the intervals whose coverage is counted.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each n and parameter, with Monte Carlo errors in `*_mcse`. Bias, sd and RMSE
+            are of the `finite` estimates. Coverage is a share of all `reps`: a replicate that has
+            no interval of a kind counts as a miss of that kind.
         """
         z = critical_z(ci_prob)
         return self._summary.copy() if ci_prob == 0.95 else tables.summary(self.replicates, z)
@@ -134,7 +155,17 @@ class Study:
         return FORMAT.tree({"estimates": self.estimates, "replicates": self.replicates})
 
     def save(self, path: str | Path) -> Path:
-        """Write a page (.html) or the replicates (.nc)."""
+        """Write a page or the replicates.
+
+        Parameters
+        ----------
+        path : str or Path
+            Ending in .html for the page, or in .nc for a file that `Study.load` reads.
+
+        Returns
+        -------
+        Path
+        """
         path = check_writable(path, suffixes=[".html", ".nc"])
         if path.suffix.lower() == ".nc":
             write_tree(self.to_datatree(), path)
@@ -191,8 +222,6 @@ class Study:
         return "\n".join([self.verdict, *self.findings, self._shown().to_string()])
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         said = "".join(f"<p>{escape(text)}</p>" for text in (self.verdict, *self.findings))
         return said + self._shown().to_html(max_rows=60)
 

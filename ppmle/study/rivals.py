@@ -22,7 +22,16 @@ type Rival = Callable[[dict[str, Any]], Mapping[str, Any]] | Shrunk
 class Shrunk:
     """A rival that shrinks the MLE of the array `name`, by `estimator(y, se)`.
 
-    Those of `ppmle.shrinkage` get `cov=` in place of `se` where the estimates are correlated.
+    Parameters
+    ----------
+    name : str
+    estimator : callable
+        Those of `ppmle.shrinkage` get `cov=` in place of `se` where the estimates are correlated.
+
+    Examples
+    --------
+    >>> from ppmle.study.rivals import Shrunk
+    >>> rivals = {"halved": Shrunk("beta", lambda y, se: y / 2)}  # for `ppmle.simulate`
     """
 
     name: str

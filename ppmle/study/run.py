@@ -1,6 +1,6 @@
 """The verb `simulate`: draw data from a model many times over, and refit each data set."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,58 +11,93 @@ from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream, 
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import ModelError
+from ppmle.inference.solution.names import VarNames
 from ppmle.naming import listed
 from ppmle.progress import progress
-from ppmle.study.dispatch import check_executor, dispatch
+from ppmle.study.dispatch import Workers, check_executor, dispatch
 from ppmle.study.records import Records
 from ppmle.study.result import Study
 from ppmle.study.rivals import apply_rivals, settle_rivals
-from ppmle.study.setup.asymptotics import Limit, information_limit, pseudo_truth
+from ppmle.study.setup.asymptotics import NormalLimit, information_limit, pseudo_truth
 from ppmle.study.setup.design import Design
-from ppmle.study.setup.inputs import Subject
+from ppmle.study.setup.inputs import ModelLike, Sizes, StudiedModel
 from ppmle.study.setup.plan import Chunk, Plan, largest_batch, multistart_designs
-from ppmle.study.setup.question import Outcome, Question
+from ppmle.study.setup.specification import Outcome, Specification
 
 
 def simulate(
-    model: Any = None,
+    model: ModelLike = None,
     *,
     truth: Mapping[str, Any] | None = None,
-    n: int | Iterable[int] | str | None = None,
+    n: Sizes = None,
     reps: int = CHECK_REPS,
     rivals: Mapping[str, Any] | None = None,
-    data_from: Any = None,
+    data_from: ModelLike = None,
     data: pd.DataFrame | None = None,
     fixed: Mapping[str, Any] | None = None,
     initvals: Mapping[str, Any] | None = None,
-    var_names: str | Iterable[str] | None = None,
+    var_names: VarNames = None,
     lr_tests: int = 30,
-    executor: Any = None,
+    executor: Workers = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Study:
     """Draw `reps` data sets of each size from the model, and find the MLE of each.
 
-    Args:
-        model: a `pm.Model`, a prepared one, a `Fit`, or a model file (loaded, or its name or path).
-        truth: the values to draw at, by variable, entry or Deterministic. The rest are the MLE.
-        n: numbers of rows; by default the data's own. "auto" chooses a few where it can.
-        rivals: other estimators by label: functions from a dict of the data to a dict of
-            estimates, or estimators of `ppmle.shrinkage`.
-        data_from: another model to draw the data from, which `truth` then refers to.
-        data: the table for a model file, in place of its example data and their `TRUTH`.
-        fixed: values that every fit holds, as in `fit_mle`.
-        var_names: the variables or entries to record. By default all, with the Deterministics.
-        lr_tests: the most entries to find likelihood-ratio coverage for. Each costs one more fit.
-        executor: a `concurrent.futures` executor, a Dask client or a scheduler's address. By
-            default, threads. It does not affect the result.
-
     Ctrl-C returns the replicates that have finished.
+
+    Parameters
+    ----------
+    model : pymc.Model, Prepared, Fit, or a model file (loaded, or its name or path)
+    truth : dict, optional
+        The values to draw at, by variable, entry or Deterministic. The rest are the MLE.
+    n : int, list of int or "auto", optional
+        Numbers of rows; by default the data's own. "auto" chooses a few where it can.
+    reps : int
+        Data sets of each size.
+    rivals : dict, optional
+        Other estimators by label: functions from a dict of the data to a dict of estimates, or
+        estimators of `ppmle.shrinkage`.
+    data_from : optional
+        Another model to draw the data from, which `truth` then refers to.
+    data : pandas.DataFrame, optional
+        The table for a model file, in place of its example data and their `TRUTH`.
+    fixed : dict, optional
+        Values that every fit holds, as in `fit_mle`.
+    initvals : dict, optional
+        Where to start the search for the MLE that stands in for `truth` or, with `data_from`, for
+        the pseudo-true value.
+    var_names : str or list of str, optional
+        The variables or entries to record. By default all, with the Deterministics.
+    lr_tests : int
+        The most entries to find likelihood-ratio coverage for. Each costs one more fit.
+    executor : concurrent.futures.Executor, Dask client or scheduler's address, optional
+        By default, threads. It does not affect the result.
+    random_seed : int or numpy.random.Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    Study
+
+    References
+    ----------
+    Morris, White and Crowther (2019), "Using simulation studies to evaluate statistical methods",
+    Statistics in Medicine 38, for the measures and their Monte Carlo errors.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Exponential("wait", pm.HalfNormal("rate"), observed=[1.0, 3.0])
+    >>> study = ppmle.simulate(model, truth={"rate": 1.0}, n=6, reps=300, random_seed=1)
+    >>> round(float(study.summary().loc[(6, "rate"), "bias"]), 1)  # exactly, it is 1 / (n - 1)
+    0.2
     """
     reps, lr_tests = check_count("reps", reps, 2), check_count("lr_tests", lr_tests, 0)
     check_executor(executor)
-    seed, subject = settle_seed(random_seed), Subject.of(model, data)
-    drawing = subject if data_from is None else Subject.of(data_from, data)
+    seed, subject = settle_seed(random_seed), StudiedModel.of(model, data)
+    drawing = subject if data_from is None else StudiedModel.of(data_from, data)
     if data is not None and subject.file is None and drawing.file is None:
         raise ModelError("data is for a model file. A pm.Model holds its own: use pm.set_data.")
     density, wrong = subject.source.density, drawing is not subject
@@ -76,11 +111,11 @@ def simulate(
     target, error, sandwich = true, np.zeros(true.values.size), None
     if wrong:
         target, error, sandwich = pseudo_truth(designs[-1], held, start, reps, seed)
-    question = Question.of(density, target, held, entries, lr_tests)
+    spec = Specification.of(density, target, held, entries, lr_tests)
     multistart = multistart_designs(designs, target, held, reps, subject.solution)
     plan = Plan(
         designs=designs,
-        question=question,
+        spec=spec,
         rivals=contest,
         reps=reps,
         seed=seed,
@@ -97,7 +132,9 @@ def simulate(
     return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
 
 
-def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> tuple[Design, ...]:
+def _designs(
+    subject: StudiedModel, drawing: StudiedModel, n: Sizes, point: np.ndarray
+) -> tuple[Design, ...]:
     refuse_endogenous_data(drawing.source.density)
     resizable = all(x.source.population is not None for x in (subject, drawing))
     designs = []
@@ -121,12 +158,12 @@ def _designs(subject: Subject, drawing: Subject, n: Any, point: np.ndarray) -> t
     return tuple(designs)
 
 
-def _limits(plan: Plan, sandwich: Limit | None) -> list[Limit]:
+def _limits(plan: Plan, sandwich: NormalLimit | None) -> list[NormalLimit]:
     """Sizes that share their rows share the information in one."""
     if sandwich is not None:
         return [sandwich] * len(plan.designs)
     sources = {design.fitted: design for design in plan.designs}
-    truth, fixed = plan.question.truth, plan.question.fixed
+    truth, fixed = plan.spec.truth, plan.spec.fixed
     limits = {key: information_limit(design, truth, fixed) for key, design in sources.items()}
     return [limits[design.fitted] for design in plan.designs]
 
@@ -135,7 +172,7 @@ def _try_rivals(plan: Plan) -> None:
     """A rival that cannot work at all is reported now, not after the whole study."""
     if not plan.rivals:
         return
-    design, entries = plan.designs[-1], plan.question.entries
+    design, entries = plan.designs[-1], plan.spec.entries
     count, size = min(8, largest_batch(design)), len(entries)
     sample = design.draw(count, stream(plan.seed))
     # Stand-ins for the MLE, which spare a compilation for so small a batch.
@@ -146,7 +183,7 @@ def _try_rivals(plan: Plan) -> None:
             raise ModelError(f"The rival {name!r} fails on every data set tried. {errors[name]}")
 
 
-def _run(plan: Plan, executor: Any, shown: bool) -> Records:
+def _run(plan: Plan, executor: Workers, shown: bool) -> Records:
     records, total = Records(plan), plan.reps * len(plan.designs)
     with progress("Simulating", total, shown) as advance:
 
@@ -163,7 +200,7 @@ def _run(plan: Plan, executor: Any, shown: bool) -> Records:
     return records
 
 
-def _described(drawing: Subject, values: np.ndarray) -> str:
+def _described(drawing: StudiedModel, values: np.ndarray) -> str:
     density = drawing.source.density
     entries = density.quantities.labels.entries
     at = listed(f"{entries[i]} = {values[i]:.4g}" for i in np.flatnonzero(density.parameters))

@@ -160,8 +160,8 @@ def test_a_variable_that_feeds_another_is_averaged_over():
     with pm.Model() as model:
         declare()
     density = ppmle.prepare(model).likelihood()
-    mean = expected_information(density, density.start({"p": 0.5}), by_row=True)
-    assert_allclose(mean.value, np.broadcast_to(np.diag([0.25, 0.75]), (40, 2, 2)), atol=1e-8)
+    mean = expected_information(density, density.start({"p": 0.5}))
+    assert_allclose(mean.value, 40 * np.diag([0.25, 0.75]), atol=1e-8)
 
 
 def test_a_kink_has_expected_information_and_states_its_error():

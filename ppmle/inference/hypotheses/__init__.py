@@ -1,1 +1,1 @@
-"""Null hypotheses and their tests."""
+"""NullHypothesis hypotheses and their tests."""

@@ -1,15 +1,15 @@
-"""Wald, likelihood-ratio and score tests."""
+"""Wald, likelihood-ratio and Rao's score tests of a hypothesis about one fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ppmle.arguments import MonteCarlo, check_choice
 from ppmle.errors import DataError, ModelError, NotApplicable
-from ppmle.inference.hypotheses.null import Null
-from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.hypotheses.null import NullHypothesis
+from ppmle.inference.hypotheses.result import Test, asymptotic_test
 from ppmle.inference.hypotheses.simulated import simulated_lr_test, simulated_test
 from ppmle.inference.information.covariance import (
     CovarianceType,
@@ -28,7 +28,8 @@ from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.neighbourhood import interior_point
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import State, Status
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.linalg import inverse_factor
+from ppmle.numerics.objective import Floats, Objective
 from ppmle.numerics.tolerances import LR_NOISE
 
 _NAMES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
@@ -48,7 +49,7 @@ class _Statistic:
 class _Problem:
     """A fit, and the same under a hypothesis."""
 
-    null: Null
+    null: NullHypothesis
     raise_if_higher: bool
 
     @property
@@ -58,7 +59,7 @@ class _Problem:
     @cached_property
     def restricted(self) -> Solution:
         density, start, fixed = self.full.density, interior_point(self.full), self.null.fixed
-        if self.on_edge and self.null.rules_out_the_data():
+        if self.on_boundary and self.null.rules_out_the_data():
             raise _Impossible
         try:
             restricted = solve(density, start, fixed)
@@ -74,7 +75,7 @@ class _Problem:
         return restricted
 
     @property
-    def on_edge(self) -> bool:
+    def on_boundary(self) -> bool:
         return bool(self.null.inward.any())
 
     @cached_property
@@ -88,7 +89,7 @@ class _Problem:
 
     def irregularity(self, fitted_under_null: bool) -> str | None:
         """Why the statistic does not follow a chi-square, if it does not."""
-        if self.on_edge:
+        if self.on_boundary:
             return "the hypothesis lies on the boundary of the parameters"
         if not self.full.status.is_smooth_interior:
             return f"the fit's status is {self.full.status!r}"
@@ -100,7 +101,7 @@ class _Problem:
 
 
 def run_test(
-    null: Null,
+    null: NullHypothesis,
     method: str,
     wanted: CovarianceType,
     simulate: bool | None,
@@ -120,7 +121,7 @@ def run_test(
         return _calibrated(_Problem(null, raise_if_higher), method, wanted, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
-        return Test.from_chi_square(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
+        return asymptotic_test(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
 
 
 def _calibrated(
@@ -133,31 +134,24 @@ def _calibrated(
     null, name, df = problem.null, _NAMES[method], len(problem.null.entries)
     statistic = {"lr": _ratio, "wald": _wald, "score": _score}[method](problem, wanted)
     reason = None if statistic.regular else problem.irregularity(method != "wald")
+    asymptotic = partial(asymptotic_test, name, null.text, statistic.value, df)
     notes = statistic.notes
     if not (reason is not None if simulate is None else simulate):
         notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
-        if (clusters := wanted.clusters) is not None:
-            notes += clusters.cautions
-            return Test.from_clusters(name, null.text, statistic.value, df, clusters.df, notes)
-        return Test.from_chi_square(name, null.text, statistic.value, df, notes)
-    notes += (f"The p-value is simulated because {reason}.",) if reason else ()
-    test = Test.from_chi_square(name, null.text, statistic.value, df, notes)
+        return asymptotic(notes, wanted.clusters)
+    test = asymptotic(notes + ((f"The p-value is simulated because {reason}.",) if reason else ()))
     try:
         if method == "lr":
-            restricted, lost = problem.restricted, problem.loses_parameters
-            inside = not (problem.on_edge or lost or restricted.maxima.recession.any())
+            lost = problem.loses_parameters
+            inside = not (problem.on_boundary or lost or problem.restricted.maxima.recession.any())
+            fits = problem.restricted, problem.full
             return simulated_lr_test(
-                test,
-                restricted,
-                problem.full,
-                monte_carlo,
-                may_lose_parameters=lost,
-                start_at_null=inside,
+                test, *fits, monte_carlo, may_lose_parameters=lost, start_at_null=inside
             )
         if statistic.replicated is None:
             raise NotApplicable(f"That cannot be done with kind={wanted.kind or 'observed'!r}.")
         return simulated_test(test, problem.restricted, statistic.replicated, monte_carlo)
-    except ModelError as error:
+    except NotApplicable as error:
         why = f"has to be simulated, because {reason}" if reason else "was to be simulated"
         raise NotApplicable(
             f"The p-value {why}. {error} simulate=False reads it from the chi-square regardless."
@@ -192,10 +186,10 @@ def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(full, batch)
-        reading = estimates_at(full.quantities, maxima)
-        gaps = reading.estimate[:, null.entries] - null.values
-        values = _quadratic_form(gaps, reading.slopes[:, null.entries] @ maxima.cov_factor)
-        # With no standard error, on the edge or at infinity, Wald's test cannot reject.
+        estimates = estimates_at(full.quantities, maxima)
+        gaps = estimates.estimate[:, null.entries] - null.values
+        values = _quadratic_form(gaps, estimates.slopes[:, null.entries] @ maxima.cov_factor)
+        # With no standard error, on the boundary or at infinity, Wald's test cannot reject.
         return np.where(maxima.found, np.nan_to_num(values), np.nan)
 
     gap = full.estimates.estimate[:, null.entries] - null.values
@@ -209,7 +203,7 @@ def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
 
 def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     full, null, density = problem.full, problem.null, problem.full.density
-    if problem.on_edge or not problem.restricted.status.is_smooth_interior:
+    if problem.on_boundary or not problem.restricted.status.is_smooth_interior:
         raise NotApplicable(
             f"The likelihood has no regular derivatives under {null.text}, as on a boundary or at "
             "a jump, so there is no score test. Use method='lr'."
@@ -217,9 +211,8 @@ def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     restricted, point = problem.restricted, problem.restricted.point
     smooth = full.status.is_smooth_interior
     basis = regular_basis(full) if smooth else np.eye(point.size)[:, full.free]
-    basis = full.constrain(density.objective(), point[None]).objective.tangent(
-        point[None], basis[None]
-    )[0]
+    held = full.constrain(density.objective(), point[None])
+    basis = held.objective.tangent(point[None], basis[None])[0]
     exact = wanted.kind == "observed" or find_blocks(density, point) is not None
     default = "expected" if exact else "observed"
     kind = wanted.kind or default
@@ -233,23 +226,20 @@ def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
         _check_clusters(null, wanted, found.leverage and found.leverage.hides(step).any())
         factor = step @ square_root(found.matrix)
 
-    def statistics(gradients: Floats) -> Floats:
+    def statistics(objective: Objective, points: Floats) -> Floats:
+        gradients = objective.value_and_grad(points)[1]
         return _quadratic_form(gradients @ basis @ step.T, factor[None])
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(restricted, batch)
-        return np.where(
-            maxima.found, statistics(batch.objective.value_and_grad(maxima.point)[1]), np.nan
-        )
+        return np.where(maxima.found, statistics(batch.objective, maxima.point), np.nan)
 
-    value = _checked(
-        statistics(density.objective().value_and_grad(point[None])[1])[0], found.description
-    )
+    value = _checked(statistics(density.objective(), point[None])[0], found.description)
     notes = (f"Information: {found.description}.",)
     return _Statistic(value, None if kind == "sandwich" else replicated, notes)
 
 
-def _check_clusters(null: Null, wanted: CovarianceType, rests_on_one: object) -> None:
+def _check_clusters(null: NullHypothesis, wanted: CovarianceType, rests_on_one: object) -> None:
     if wanted.clusters is not None and len(null.entries) > wanted.clusters.df:
         raise NotApplicable(
             f"{wanted.clusters.count} clusters can test at most {wanted.clusters.df} at once, and "
@@ -264,12 +254,8 @@ def _check_clusters(null: Null, wanted: CovarianceType, rests_on_one: object) ->
 
 def _quadratic_form(gaps: Floats, factors: Floats) -> Floats:
     """gap' (F F')^-1 gap for each problem, or NaN where F F' has no inverse."""
-    with np.errstate(all="ignore"):
-        scale = np.linalg.norm(factors, axis=2)
-        unit = np.nan_to_num(factors / scale[:, :, None])
-        values, vectors = np.linalg.eigh(unit @ unit.transpose(0, 2, 1))
-        form = (((gaps / scale)[:, None] @ vectors)[:, 0] ** 2 / values).sum(axis=1)
-    return np.where(values[:, 0] > 1e-12, form, np.nan)
+    whitened = gaps[:, None] @ inverse_factor(factors @ factors.transpose(0, 2, 1))
+    return (whitened**2).sum(axis=(1, 2))
 
 
 def _checked(value: float, description: str) -> float:

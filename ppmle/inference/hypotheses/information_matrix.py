@@ -36,10 +36,10 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(solution, batch)
         alike = maxima.found & (maxima.cov_factor.any(axis=1).sum(axis=1) == rank)
-        roots = np.where(
+        factors = np.where(
             (alike & ~maxima.recession.any(axis=1))[:, None, None], maxima.cov_factor, np.nan
         )
-        products = score_products(density, maxima.point, roots, batch.data, batch.batched)
+        products = score_products(density, maxima.point, factors, batch.data, batch.batched)
         # The test is refused for data whose fit is not regular, and so it is for such replicates.
         return _size(ratios(products[np.isfinite(products).all(axis=(1, 2))]))
 

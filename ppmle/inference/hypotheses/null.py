@@ -22,7 +22,7 @@ type Hypothesis = Mapping[str, Any] | str | Sequence[str] | Callable[[dict[str, 
 
 
 @dataclass(frozen=True)
-class Null:
+class NullHypothesis:
     """`entries` of the solution's quantities take `values`. None follows from the others."""
 
     solution: Solution
@@ -31,7 +31,7 @@ class Null:
     text: str
 
     @classmethod
-    def parse(cls, solution: Solution, hypothesis: Hypothesis) -> "Null":
+    def parse(cls, solution: Solution, hypothesis: Hypothesis) -> "NullHypothesis":
         solution, entries, values, text = _read(solution, hypothesis)
         start = generic_point(solution)
         kept = _independent(solution, start, entries)

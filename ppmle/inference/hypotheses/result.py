@@ -7,6 +7,7 @@ from scipy.special import fdtrc
 from scipy.stats import chi2
 
 from ppmle.formatting import format_number, format_p, json_ready
+from ppmle.inference.information.clusters import Clusters
 from ppmle.pickling import portable
 
 if TYPE_CHECKING:
@@ -16,50 +17,47 @@ if TYPE_CHECKING:
 @portable
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Test:
-    """`reps` data sets were simulated for the p-value. If none were, it is a chi-square's."""
+    """The outcome of `Fit.test`, `Fit.information_matrix_test` or `lr_test`.
+
+    Attributes
+    ----------
+    name, hypothesis : str
+    statistic, p_value : float
+    df : int or None
+        The number of restrictions.
+    mcse : float
+        The Monte Carlo error of the p-value.
+    reps : int
+        The data sets that were simulated for the p-value. 0 if it is a chi-square's or an F's.
+    cluster_df : int or None
+        One less than the number of clusters, if there are any.
+    notes : tuple of str
+        How the test was made, and why.
+    fit : Fit or None
+        The restarted fit, if the test came upon a higher maximum.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model():
+    ...     _ = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5, 0.0, 2.0])
+    ...     test = ppmle.fit_mle().test("mu = 0")
+    >>> round(test.statistic, 3), round(test.p_value, 3), test.reference
+    (4.0, 0.046, 'chi-square, 1 df')
+    """
 
     __test__ = False  # tells pytest that this is no test of its own
 
     name: str
     hypothesis: str
     statistic: float
-    df: int | None  # the number of restrictions
+    df: int | None
     p_value: float
-    mcse: float = 0.0  # of the p-value
+    mcse: float = 0.0
     reps: int = 0
-    cluster_df: int | None = None  # one less than the number of clusters, if there are any
+    cluster_df: int | None = None
     notes: tuple[str, ...] = ()
-    fit: "Fit | None" = None  # the restarted fit, if the test came upon a higher maximum
-
-    @classmethod
-    def from_chi_square(
-        cls, name: str, hypothesis: str, statistic: float, df: int, notes: tuple[str, ...] = ()
-    ) -> "Test":
-        p = float(chi2.sf(statistic, df))
-        return cls(
-            name=name,
-            hypothesis=hypothesis,
-            statistic=float(statistic),
-            df=df,
-            p_value=p,
-            notes=notes,
-        )
-
-    @classmethod
-    def from_clusters(
-        cls,
-        name: str,
-        hypothesis: str,
-        statistic: float,
-        df: int,
-        cluster_df: int,
-        notes: tuple[str, ...] = (),
-    ) -> "Test":
-        """By Hotelling's T-squared, which for one restriction is the square of Student's t."""
-        spare = cluster_df - df + 1
-        p = float(fdtrc(df, spare, statistic * spare / (df * cluster_df)))
-        test = cls.from_chi_square(name, hypothesis, statistic, df, notes)
-        return replace(test, p_value=p, cluster_df=cluster_df)
+    fit: "Fit | None" = None
 
     @property
     def reference(self) -> str:
@@ -83,3 +81,23 @@ class Test:
         else:
             outcome = f"{statistic}, {p} ({self.reference})"
         return "\n".join([f"{self.name} of {self.hypothesis}: statistic {outcome}", *self.notes])
+
+
+def asymptotic_test(
+    name: str,
+    hypothesis: str,
+    statistic: float,
+    df: int,
+    notes: tuple[str, ...] = (),
+    clusters: Clusters | None = None,
+) -> Test:
+    """By the chi-square or, with clusters, by Hotelling's T-squared."""
+    p = float(chi2.sf(statistic, df))
+    test = Test(
+        name=name, hypothesis=hypothesis, statistic=float(statistic), df=df, p_value=p, notes=notes
+    )
+    if clusters is None:
+        return test
+    spare = clusters.df - df + 1
+    p = float(fdtrc(df, spare, statistic * spare / (df * clusters.df)))
+    return replace(test, p_value=p, cluster_df=clusters.df, notes=notes + clusters.cautions)

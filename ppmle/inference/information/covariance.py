@@ -22,6 +22,7 @@ from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.neighbourhood import has_jump
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
+from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Flags, Floats
 from ppmle.numerics.optimise.shor import axis_scales
 
@@ -200,13 +201,10 @@ def score_variance(
 
 def inverse_root(found: Information) -> Floats:
     """A factor of the inverse. A matrix that has none is refused, never repaired."""
-    with np.errstate(all="ignore"):
-        scale = np.sqrt(np.diagonal(found.matrix))
-        scaled = found.matrix / scale / scale[:, None]
-    if np.isfinite(scaled).all() and scale.min() > 1e-7 * min(scale.max(), 1.0):
-        values, vectors = np.linalg.eigh(scaled)
-        if values.min() > 1e-11:
-            return vectors / np.sqrt(values) / scale[:, None]
+    factor, diagonal = inverse_factor(found.matrix), np.diagonal(found.matrix)
+    # The basis has units of standard errors, so a diagonal entry can be told from rounding too.
+    if np.isfinite(factor).all() and diagonal.min() > 1e-14 * min(diagonal.max(), 1.0):
+        return factor
     raise NotApplicable(
         f"The {found.description} is not positive definite here, so it has no inverse: too few "
         "observations bear on some parameter, or the point is far from the maximum. Use another "

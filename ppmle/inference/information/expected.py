@@ -4,31 +4,32 @@ They are sums or quadratures where each observation is one number, and simulated
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.simulation.endogenous import limited_by_outcome
-from ppmle.bridge.simulation.responses import draw_responses
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.scores import by_any_route, directional, unit_scores
+from ppmle.inference.information.scores import by_any_route, directional
 from ppmle.inference.resampling.replicates import (
     Replicates,
     map_replicates,
     simulated_batches,
 )
-from ppmle.inference.resampling.units import Units
 from ppmle.numerics.compilation import Compiled, on_device
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule
 
 _REPS = 4000  # leaves an error of about 1% in a standard error, before control variates
 _MOST_ENTRIES = 2e7  # of all the simulated Hessians; beyond it, fewer are drawn
+_BIASED_SCORE = 1e-3  # a mean score, in its sds, that no error of the quadrature explains
+_BEYOND_CHANCE = 6  # Monte Carlo errors
 _MOST_BRANCHES = 64  # values of an observed variable that feeds another
 
 
@@ -49,39 +50,27 @@ class Block(NamedTuple):
     rule: Rule
     chance: Floats  # of those values, for each observation
 
-    def weights(self, weighted: bool = True) -> Floats:
+    def weights(self) -> Floats:
         """What each observation counts for."""
         weight, shape = self.data.weights[self.position], self.data.responses[self.position].shape
-        if weight is None or not weighted:
+        if weight is None:
             return self.chance
         return self.chance * np.broadcast_to(weight, shape).ravel()
 
 
 def expected_information(
-    density: Density, point: Floats, *, basis: Floats | None = None, by_row: bool = False
+    density: Density, point: Floats, *, basis: Floats | None = None
 ) -> Expected:
-    """Fisher's information of all the data at an unconstrained point, along `basis`.
-
-    `by_row` gives a matrix for each row of the data instead, without its weight.
-    """
+    """Fisher's information of all the data at an unconstrained point, along `basis`."""
     basis = np.eye(point.size) if basis is None else basis
-    if by_row and density.rows is None:
-        raise NotApplicable("The observations are not independent rows, so no row has information.")
-    total: Any = 0.0
-    exact, simulated = True, _simulated_by_row if by_row else _simulated_information
     if not _has_plain_numbers(density):
-        return simulated(density, point, basis)
-    for data in [density.data] if by_row else density.in_pieces():
+        return _simulated_information(density, point, basis)
+    total, exact = np.zeros((basis.shape[1],) * 2), True
+    for data in density.in_pieces():
         if (blocks := _all_blocks(density.kernel, point, data)) is None:
-            return simulated(density, point, basis)
+            return _simulated_information(density, point, basis)
         exact &= _method(blocks) == "exact"
-        for block in blocks:
-            products = _block_information(density, block, point, basis, by_row)
-            if by_row and len(products) % (rows := density.rows or 1) == 0:
-                products = products.reshape(rows, -1, *products.shape[1:]).sum(axis=1)
-            elif by_row:
-                continue  # a variable that does not follow the rows
-            total = total + products
+        total += sum(_block_information(density, block, point, basis) for block in blocks)
     return Expected(total, np.zeros_like(total), "exact" if exact else "quadrature")
 
 
@@ -165,13 +154,15 @@ def _method(blocks: list[Block]) -> Literal["exact", "quadrature"]:
     return "exact" if all(block.rule.exact for block in blocks) else "quadrature"
 
 
-def _with_response(data: Data, position: int, values: Any) -> Data:
+def _with_response(data: Data, position: int, values: Array | np.ndarray) -> Data:
     responses = list(data.responses)
     responses[position] = values.reshape(responses[position].shape)
     return data._replace(responses=tuple(responses))
 
 
-def _term(kernel: Kernel, position: int, data: Data, values: Any, x: Any, guarded: bool) -> Any:
+def _term(
+    kernel: Kernel, position: int, data: Data, values: Array, x: Array, guarded: bool
+) -> Array:
     return jnp.ravel(kernel.terms(x, _with_response(data, position, values), guarded)[position])
 
 
@@ -186,7 +177,7 @@ def log_densities(
 
 
 @cached_on_kernel
-def _compiled_term(kernel: Kernel, position: int) -> Any:
+def _compiled_term(kernel: Kernel, position: int) -> Compiled:
     return Compiled(partial(_term, kernel, position, guarded=False))
 
 
@@ -195,11 +186,11 @@ def node_moments(
     position: int,
     route: str,
     data: Data,
-    values: Any,
-    widths: Any,
-    point: Any,
-    basis: Any,
-) -> tuple[Any, Any]:
+    values: Array,
+    widths: Array,
+    point: Array,
+    basis: Array,
+) -> tuple[Array, Array]:
     """At one node of a rule, each observation's probability and its score along `basis`."""
     term = partial(_term, kernel, position, data, values)
     logp, scores = directional(term, point, basis, route)
@@ -211,42 +202,39 @@ def node_moments(
 
 
 @cached_on_kernel
-def _compiled_moments(kernel: Kernel, position: int, route: str, by_row: bool) -> Any:
-    def moments(data: Data, values: Any, widths: Any, point: Any, basis: Any) -> Any:
+def _compiled_moments(kernel: Kernel, position: int, route: str) -> Compiled:
+    def moments(data: Data, values: Array, widths: Array, point: Array, basis: Array) -> Array:
         mass, scores = node_moments(kernel, position, route, data, values, widths[0], point, basis)
         weighted = scores * (mass * widths[1])[:, None]
         scores = jnp.column_stack([jnp.ones(len(scores)), scores])
-        return weighted[:, :, None] * scores[:, None, :] if by_row else weighted.T @ scores
+        return weighted.T @ scores
 
     return Compiled(moments)
 
 
-def _block_information(
-    density: Density, block: Block, point: Floats, basis: Floats, by_row: bool
-) -> Floats:
-    data, weights = on_device(block.data), block.weights(not by_row)
+def _block_information(density: Density, block: Block, point: Floats, basis: Floats) -> Floats:
+    data, weights = on_device(block.data), block.weights()
     nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 
-    def run(route: str, _: Any) -> Floats:
-        function = _compiled_moments(density.kernel, block.position, route, by_row)
+    def run(route: str, _: Indices) -> Floats:
+        function = _compiled_moments(density.kernel, block.position, route)
         pairs = zip(nodes, block.rule.widths, strict=True)
         parts = (function(data, y, (w, weights), point, basis) for y, w in pairs if w.any())
         return sum(map(np.asarray, parts), np.zeros((1, 1)))[None]
 
     moments = by_any_route(density.kernel, run, 1)[0]
-    total = moments.sum(axis=0) if by_row else moments
-    spread = np.sqrt(np.diagonal(total[:, 1:]) * weights.sum())
-    _check_mean_score(density, np.abs(total[:, 0]) > 1e-3 * spread, basis)
-    return moments[..., 1:]
+    spread = np.sqrt(np.diagonal(moments[:, 1:]) * weights.sum())
+    _check_mean_score(density, np.abs(moments[:, 0]) > _BIASED_SCORE * spread, basis)
+    return moments[:, 1:]
 
 
-def _check_mean_score(density: Density, biased: Any, basis: Floats) -> None:
+def _check_mean_score(density: Density, biased: Flags, basis: Floats) -> None:
     if biased.any():
         culprit = density.space.labels.owners[np.abs(basis[:, biased.argmax()]).argmax()]
         raise NotApplicable(
             f"The model has no Fisher information: the score of {culprit} does not have mean "
             "zero, as when the support of the data depends on it, or a sampler does not match its "
-            "density. Use the profile interval."
+            "density. A profile interval does not need it."
         )
 
 
@@ -273,36 +261,14 @@ def _simulated_information(density: Density, point: Floats, basis: Floats) -> Ex
             "The expected information cannot be simulated: the likelihood has no derivative at "
             "some of the model's own draws. Use the observed information."
         )
-    count, sd = len(scores), scores.std(axis=0)
-    _check_mean_score(density, np.abs(scores.mean(axis=0)) > 6 * sd / np.sqrt(count), basis)
-    controls = np.column_stack([np.ones(count), scores / np.where(sd > 0, sd, 1.0)])
-    slopes = np.linalg.lstsq(controls, curvatures)[0]
-    value = slopes[0].reshape(size, size)
-    error = (curvatures - controls @ slopes).std(axis=0, ddof=size + 1).reshape(size, size)
+    count = len(scores)
+    _check_mean_score(density, ~_is_centred(scores), basis)
+    value, error = (x.reshape(size, size) for x in _controlled_mean(curvatures, scores))
     variance = scores.T @ scores / count
-    noise = np.sqrt(np.maximum((scores**2).T @ scores**2 / count - variance**2, 0))
-    if (np.diagonal(np.abs(value - variance) > 6 * (noise + error) / np.sqrt(count))).any():
+    noise = np.sqrt(np.maximum((scores**2).T @ scores**2 / count - variance**2, 0) / count)
+    if np.diagonal(np.abs(value - variance) > _BEYOND_CHANCE * (noise + error)).any():
         value, error = variance, noise
-    return Expected(value, error / np.sqrt(count), "simulation")
-
-
-def _simulated_by_row(density: Density, point: Floats, basis: Floats) -> Expected:
-    rows, count = density.rows or 1, 1000
-    units, unweighted = Units.of(density), (None,) * len(density.data.weights)
-    sizes = [int(np.prod(density.term_shapes[i])) for i in units.positions]
-    edges = np.cumsum(sizes[: 1 if units.paired else None])[:-1]
-    moments = np.zeros((2, rows, basis.shape[1], basis.shape[1]))
-    for responses in zip(
-        *draw_responses(density, point, count, np.random.default_rng(0)), strict=True
-    ):
-        drawn = replace(density, data=Data(responses, density.data.leaves, unweighted))
-        parts = np.split(unit_scores(drawn, point, basis), edges)
-        scores = sum(
-            x.reshape(rows, -1, x.shape[1]).sum(axis=1) for x in parts if not len(x) % rows
-        )
-        square = np.einsum("ri,rj->rij", scores, scores)
-        moments += np.array([square, square**2]) / count
-    return Expected(moments[0], np.sqrt(np.abs(moments[1] - moments[0] ** 2) / count), "simulation")
+    return Expected(value, error, "simulation")
 
 
 def _simulated_loglik(density: Density, point: Floats, others: Floats, relative: bool) -> Expected:
@@ -315,10 +281,21 @@ def _simulated_loglik(density: Density, point: Floats, others: Floats, relative:
 
     batches = simulated_batches(density, point, _REPS, np.random.default_rng(0))
     values, scores = map_replicates(heights, batches)
-    sd, finite = scores.std(axis=0), np.isfinite(values).all(axis=0)
-    centred = (np.abs(scores.mean(axis=0)) < 6 * sd / np.sqrt(_REPS)) & (point.size < _REPS / 10)
-    controls = np.column_stack([np.ones(_REPS), scores[:, centred] / sd[centred]])
-    values = np.where(finite, values, 0.0)
+    finite, usable = (
+        np.isfinite(values).all(axis=0),
+        _is_centred(scores) & (point.size < _REPS / 10),
+    )
+    value, error = _controlled_mean(np.where(finite, values, 0.0), scores[:, usable])
+    return Expected(np.where(finite, value, -np.inf), error, "simulation")
+
+
+def _is_centred(scores: Floats) -> Flags:
+    return np.abs(scores.mean(axis=0)) <= _BEYOND_CHANCE * scores.std(axis=0) / np.sqrt(len(scores))
+
+
+def _controlled_mean(values: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean and its error, with the scores as control variates."""
+    count, sd = len(scores), scores.std(axis=0)
+    controls = np.column_stack([np.ones(count), scores / np.where(sd > 0, sd, 1.0)])
     slopes = np.linalg.lstsq(controls, values)[0]
-    error = (values - controls @ slopes).std(axis=0, ddof=controls.shape[1]) / np.sqrt(_REPS)
-    return Expected(np.where(finite, slopes[0], -np.inf), error, "simulation")
+    return slopes[0], (values - controls @ slopes).std(axis=0, ddof=len(slopes)) / np.sqrt(count)

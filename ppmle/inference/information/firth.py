@@ -24,7 +24,9 @@ from ppmle.inference.information.expected import (
     node_moments,
 )
 from ppmle.numerics.compilation import on_device
+from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Floats, Indices, Objective
+from ppmle.numerics.restricted import choose_pivots
 
 _SIZES = (2, 8, 64, 256, 1024, 4096, 16384)  # of a rule, which is padded since each is compiled
 _MISSING_MASS = 1e-7  # nodes that miss more of an observation's probability are found anew
@@ -58,10 +60,9 @@ class Penalised(Density):
                 "weak prior instead."
             )
         matrix = expected_information(density, start).value
-        scale = np.sqrt(np.diagonal(matrix))
-        values, vectors = np.linalg.eigh(matrix / np.maximum(np.outer(scale, scale), 1e-300))
-        if not values[0] > 1e-13:
-            name = density.space.labels.entries[np.abs(vectors[:, 0]).argmax()]
+        if np.isnan(basis := inverse_factor(matrix)).any():
+            redundant = choose_pivots(matrix, 1 / np.sqrt(np.diagonal(matrix) + 1e-300)).argmin()
+            name = density.space.labels.entries[redundant]
             raise NotApplicable(
                 f"The information on {name} is zero at the start, given the other parameters, so "
                 "Firth's penalty is minus infinity. Remove what is redundant, such as a collinear "
@@ -69,9 +70,7 @@ class Penalised(Density):
             )
         own = {field.name: getattr(density, field.name) for field in fields(density)}
         own["ledger"] = (*density.ledger, _LEDGER)
-        return cls(
-            **own, inner=density, anchor=start, basis=vectors / np.sqrt(values) / scale[:, None]
-        )
+        return cls(**own, inner=density, anchor=start, basis=basis)
 
     @property
     def unpenalised(self) -> Density:
@@ -215,7 +214,7 @@ class _Penalty(Objective):
         return replace(penalty, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
 
 
-def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
+def _padded(block: Block, dtype: np.dtype) -> tuple[np.ndarray, Floats]:
     nodes, widths = block.rule.nodes, block.rule.widths
     spare = [(0, next(k for k in _SIZES if k >= len(nodes)) - len(nodes)), (0, 0)]
     return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)
@@ -223,7 +222,7 @@ def _padded(block: Block, dtype: Any) -> tuple[np.ndarray, Floats]:
 
 @cached_on_kernel
 def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...]) -> Kernel:
-    def terms(point: Any, packed: Data, guarded: bool) -> list[Any]:
+    def terms(point: jax.Array, packed: Data, guarded: bool) -> list[jax.Array]:
         weights, rules, data, leaves, basis = packed.leaves
         route = "guarded" if guarded else "plain"
         matrix, missing = jnp.zeros(()), jnp.zeros(())
@@ -241,5 +240,5 @@ def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...
     return Kernel(terms, lambda point, data: 0.0)
 
 
-def _half_log_determinant(matrix: Any) -> Any:
+def _half_log_determinant(matrix: jax.Array) -> jax.Array:
     return jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix))).sum()

@@ -1,4 +1,7 @@
-"""Profile intervals that keep their coverage in small samples and beside many parameters."""
+"""Profile intervals with a nuisance adjustment (see signed_root.py) and a bootstrap cutoff.
+
+They keep their coverage in small samples and beside many parameters.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.inference.intervals.limits import profile_limits
 from ppmle.inference.intervals.profile import profile_cutoffs
 from ppmle.inference.intervals.signed_root import Shape
@@ -51,7 +54,7 @@ def calibrated_limits(
     some = min(len(entries), _MOST_SIMULATED)
     reps = monte_carlo.count(default=min(budget // (1 + some), VERDICT_REPS))
     if regular and reps * (1 - ci_prob) >= 10:
-        with suppress(ModelError):  # a model that cannot draw data keeps the cutoffs above
+        with suppress(NotApplicable):  # a model that cannot draw data keeps the cutoffs above
             roots, wald = _simulate(
                 solution, entries[:some], reps, monte_carlo.stream("calibration")
             )

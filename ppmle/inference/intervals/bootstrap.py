@@ -1,6 +1,6 @@
 """The parametric and the case bootstrap."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri, stdtrit
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
-from ppmle.errors import ModelError, NotApplicable
+from ppmle.errors import NotApplicable
 from ppmle.inference.information.clusters import Clusters
 from ppmle.inference.information.scores import cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import refit, replicate_estimates
@@ -19,10 +19,11 @@ from ppmle.inference.resampling.replicates import (
     map_replicates,
     resampled_batches,
     simulated_batches,
+    why_no_sampler,
 )
 from ppmle.inference.resampling.units import Units
 from ppmle.inference.solution.estimates import statuses
-from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
+from ppmle.inference.solution.names import VarNames, entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.neighbourhood import at_jump, constant
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
@@ -31,12 +32,36 @@ from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.pickling import portable
 
 METHODS = (None, "bca", "percentile", "basic")
+_NO_SPREAD = 1e-4  # in standard errors: replicates this close differ by their searches' error
 
 
 @portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Bootstrap:
-    """Every replicate's estimates. One that ran off to infinity is kept, as infinite."""
+    """The replicates of `Fit.bootstrap`. One that ran off to infinity is kept, as infinite.
+
+    Attributes
+    ----------
+    kind : {"parametric", "case"}
+    estimates, statuses, findings
+        The replicates, how many ended in each status, and what needs care.
+
+    References
+    ----------
+    Efron (1987), "Better bootstrap confidence intervals", JASA 82.
+    Davison and Hinkley (1997), Bootstrap Methods and their Application, chapter 5.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model():
+    ...     _ = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5, 0.0, 2.0])
+    ...     replicates = ppmle.fit_mle().bootstrap(reps=300, random_seed=1)
+    >>> replicates.statuses
+    {'ok': 300}
+    >>> round(replicates.se()["mu"].item(), 1)
+    0.5
+    """
 
     kind: str
     solution: Solution
@@ -70,9 +95,22 @@ class Bootstrap:
         method: str | None = None,
         *,
         ci_prob: float = 0.95,
-        var_names: str | Iterable[str] | None = None,
+        var_names: VarNames = None,
     ) -> xr.Dataset:
-        """ "bca", "percentile" or "basic". By default BCa, and basic at a jump."""
+        """Confidence limits from the replicates.
+
+        Parameters
+        ----------
+        method : {"bca", "percentile", "basic"}, optional
+            By default BCa, and basic at a jump of the likelihood.
+        ci_prob : float
+        var_names : str or list of str, optional
+
+        Returns
+        -------
+        xarray.Dataset
+            With a last dimension `ci_bound`. NaN where the bootstrap gives no interval.
+        """
         entries = find_entries(self.solution, var_names)
         return limits_dataset(self.solution, entries, self.limits(entries, method, ci_prob))
 
@@ -81,9 +119,20 @@ class Bootstrap:
         method: str | None = None,
         *,
         ci_prob: float = 0.95,
-        var_names: str | Iterable[str] | None = None,
+        var_names: VarNames = None,
     ) -> pd.DataFrame:
-        """A row for each entry: estimate, bias, standard error and limits."""
+        """A table of the bootstrap's results.
+
+        Parameters
+        ----------
+        method, ci_prob, var_names
+            As for `interval`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each entry: `estimate`, `bias`, `se`, `lower` and `upper`.
+        """
         entries = find_entries(self.solution, var_names)
         estimate = self.solution.estimate[entries]
         mean, sd = (x[entries] for x in self.moments())
@@ -96,7 +145,7 @@ class Bootstrap:
     def limits(self, entries: Indices, method: str | None, ci_prob: float) -> Floats:
         """The two limits of each entry, or NaN where the bootstrap gives none."""
         check_choice("method", method, METHODS)
-        z, reading = self._critical(ci_prob) * np.array([-1.0, 1.0]), self.solution.estimates
+        z = self._critical(ci_prob) * np.array([-1.0, 1.0])
         if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
             raise NotApplicable(
                 f"{len(self.values)} replicates are too few for ci_prob={ci_prob}. Use at least "
@@ -111,7 +160,7 @@ class Bootstrap:
             )
         limits, failed = np.full((len(entries), 2), np.nan), int(self._failed.sum())
         for row, entry in enumerate(entries):
-            estimate, values = reading.estimate[0, entry], self.values[:, entry]
+            estimate, values = self.solution.estimate[entry], self.values[:, entry]
             values = np.sort(values[~np.isnan(values)])
             if not self._valid[entry] or values.size < len(self.values) / 2:
                 continue
@@ -150,12 +199,10 @@ class Bootstrap:
     @cached_property
     def _valid(self) -> Flags:
         """Replicates that cannot differ, though the likelihood is curved, measure nothing."""
-        reading = self.solution.estimates
         with np.errstate(invalid="ignore"):
             spread = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
-        return (reading.state[0] <= State.NONSMOOTH) & (
-            ~(spread < 1e-4 * reading.se[0]) | constant(self.solution)
-        )
+        still = (spread < _NO_SPREAD * self.solution.se) & ~constant(self.solution)
+        return (self.solution.state <= State.NONSMOOTH) & ~still
 
     def moments(self) -> tuple[Floats, Floats]:
         """Each quantity's mean and standard deviation over the replicates."""
@@ -202,7 +249,9 @@ def bootstrap(
     check_choice("kind", kind, (None, "parametric", "case"))
     reps, density = monte_carlo.count(least=2), solution.density
     rng = monte_carlo.stream("bootstrap")
-    kind = kind or ("case" if clusters is not None or not _can_simulate(solution) else "parametric")
+    kind = kind or (
+        "case" if clusters is not None or why_no_sampler(density, solution.point) else "parametric"
+    )
     jumps = at_jump(solution, np.arange(density.quantities.labels.size))
     _check_consistent(solution, kind, clusters, jumps)
     codes = None if clusters is None else clusters.codes
@@ -237,14 +286,6 @@ def bootstrap(
     return result
 
 
-def _can_simulate(solution: Solution) -> bool:
-    try:
-        next(simulated_batches(solution.density, solution.point, 1, np.random.default_rng(0)))
-    except ModelError:
-        return False
-    return True
-
-
 def _check_consistent(
     solution: Solution, kind: str, clusters: Clusters | None, jumps: Flags
 ) -> None:
@@ -255,8 +296,8 @@ def _check_consistent(
             "The fit has no finite maximum, and its replicates would have none either. Use the "
             "profile interval, or bootstrap a fit with penalty='firth'."
         )
-    on_edge = solution.state == State.BOUNDARY
-    culprits = np.flatnonzero((jumps | on_edge) & solution.density.parameters)
+    on_boundary = solution.state == State.BOUNDARY
+    culprits = np.flatnonzero((jumps | on_boundary) & solution.density.parameters)
     if kind == "case" and culprits.size:
         where = "at a jump of the likelihood" if jumps.any() else "on the boundary"
         raise NotApplicable(

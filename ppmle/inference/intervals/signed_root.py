@@ -58,9 +58,14 @@ def profiled_shape(
             entries[which, None],
             limits.reshape(-1, 1),
         )
-        root = maxima.cov_factor[problems] if solution.warm_cov_factor is not None else None
+        factor = maxima.cov_factor[problems] if solution.warm_cov_factor is not None else None
         ends = maximise(
-            held.objective, held.starts, held.free, cov_factor=root, tolerance=1e-7, value_only=True
+            held.objective,
+            held.starts,
+            held.free,
+            cov_factor=factor,
+            tolerance=1e-7,
+            value_only=True,
         )
         drops = np.maximum(2 * (maxima.value[problems] - ends.value), 0)
         roots = np.where(held.reached, np.sqrt(drops), np.inf)
@@ -89,20 +94,21 @@ def _wald_limits(
     solution: Solution, maxima: Maxima, entries: Indices, z: float, *, volumes: bool = True
 ) -> tuple[Floats, Floats, Floats]:
     """The limits, points near their maximisers, and the others' log-volume at the maximum."""
-    reading = estimates_at(solution.quantities, maxima)
-    se, sides = reading.se[:, entries, None], np.array([-z, z])
-    directions = reading.slopes[:, entries] @ maxima.cov_factor / se
+    estimates = estimates_at(solution.quantities, maxima)
+    se, sides = estimates.se[:, entries, None], np.array([-z, z])
+    directions = estimates.slopes[:, entries] @ maxima.cov_factor / se
     paths = directions @ maxima.cov_factor.transpose(0, 2, 1)
     starts = maxima.point[:, None, None] + sides[:, None] * paths[:, :, None]
     volume = np.zeros(se.shape[:2])
     if volumes:
         others = maxima.cov_factor[:, None] - paths[..., None] * directions[:, :, None]
         volume = _log_volume(others, int(solution.cov_factor.any(axis=0).sum()) - 1)
-    return reading.estimate[:, entries, None] + se * sides, starts, volume
+    return estimates.estimate[:, entries, None] + se * sides, starts, volume
 
 
-def _log_volume(roots: Floats, rank: int) -> Floats:
-    return np.log(np.linalg.svd(np.nan_to_num(roots), compute_uv=False)[..., :rank]).sum(axis=-1)
+def _log_volume(factors: Floats, rank: int) -> Floats:
+    singular_values = np.linalg.svd(np.nan_to_num(factors), compute_uv=False)
+    return np.log(singular_values[..., :rank]).sum(axis=-1)
 
 
 def _shape(roots: Floats, growth: Floats, z: float) -> Shape:

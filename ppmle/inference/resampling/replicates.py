@@ -11,6 +11,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import simulate_data
+from ppmle.errors import NotApplicable
 from ppmle.inference.resampling.units import Units
 from ppmle.numerics.objective import Floats, Indices, Objective
 from ppmle.progress import progress
@@ -61,15 +62,21 @@ def simulated_batches(
         yield Replicates(density, count, *simulate_data(density, point, count, rng))
 
 
+def why_no_sampler(density: Density, point: Floats) -> str:
+    """The reason why data cannot be drawn from the model, or an empty string if they can."""
+    try:
+        next(simulated_batches(density, point, 1, np.random.default_rng(0)))
+    except NotApplicable as error:
+        return str(error)
+    return ""
+
+
 def resampled_batches(
     density: Density, clusters: Indices | None, reps: int, rng: np.random.Generator
 ) -> Iterator[Replicates]:
     """Observations, or whole clusters, drawn with replacement. Only the weights differ."""
-    units, data = (
-        Units.of(density, "The case bootstrap", clustered=clusters is not None),
-        density.data,
-    )
-    weights = units.weights(density)
+    units = Units.of(density, "The case bootstrap", clustered=clusters is not None)
+    data, weights = density.data, units.weights(density)
     for count in _sizes(density, reps):
         if clusters is not None:
             groups = clusters.max() + 1

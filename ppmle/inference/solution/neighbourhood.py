@@ -34,13 +34,13 @@ def constant(solution: Solution) -> Flags:
 
 def has_jump(solution: Solution) -> bool:
     """Whether the likelihood is discontinuous near its maximum, and does not merely have kinks."""
-    rough = np.flatnonzero(solution.maxima.nonsmooth[0])
-    if not rough.size:
+    nonsmooth = np.flatnonzero(solution.maxima.nonsmooth[0])
+    if not nonsmooth.size:
         return False
     point = solution.maxima.point
     objective = solution.constrain(solution.density.objective(), point).objective
     scales = axis_scales(objective, point, solution.maxima.value)[0]
-    reach = 2 * np.vstack([np.diag(scales)[rough], -np.diag(scales)[rough]])
+    reach = 2 * np.vstack([np.diag(scales)[nonsmooth], -np.diag(scales)[nonsmooth]])
     near, far = np.repeat(point, len(reach), axis=0), point + reach
     with np.errstate(all="ignore"):
         at_near, at_far = objective.value(near), objective.value(far)
@@ -56,5 +56,5 @@ def has_jump(solution: Solution) -> bool:
 
 def at_jump(solution: Solution, entries: Indices) -> Flags:
     """Whether each entry moves with a parameter at which the likelihood jumps."""
-    rough = np.isin(solution.state[entries], (State.NONSMOOTH, State.NONREGULAR_SE))
-    return rough & (rough.any() and not solution.maxima.unbounded[0] and has_jump(solution))
+    nonsmooth = np.isin(solution.state[entries], (State.NONSMOOTH, State.NONREGULAR_SE))
+    return nonsmooth & (nonsmooth.any() and not solution.maxima.unbounded[0] and has_jump(solution))

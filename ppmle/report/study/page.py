@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppmle.errors import PpmleError
+from ppmle.errors import NotApplicable
 from ppmle.naming import listed
 from ppmle.report.drawing.theme import style
 from ppmle.report.page.blocks import (
@@ -23,10 +23,7 @@ from ppmle.report.page.blocks import (
     Table,
 )
 from ppmle.report.page.html import save_html
-from ppmle.report.study import shapes as study_shapes
-from ppmle.report.study import tables as study_tables
-from ppmle.report.study import theory as study_theory
-from ppmle.report.study import trends as study_trends
+from ppmle.report.study import shapes, tables, theory, trends
 from ppmle.report.study.layout import captioned, chosen_columns
 from ppmle.report.study.tables import summary_table
 from ppmle.study.result import Study
@@ -45,17 +42,17 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "normality": _Kind(study_shapes.normality, "the histograms", 3),
-    "qq": _Kind(study_shapes.qq, "the Q-Q plots", 2),
-    "joint": _Kind(study_shapes.joint, "the joint cloud", 2),
-    "coverage": _Kind(study_trends.coverage, "coverage against n", 3),
-    "rate": _Kind(study_trends.rate, "the rate of convergence", 3),
-    "efficiency": _Kind(study_trends.efficiency, "efficiency", 3),
-    "rivals": _Kind(study_trends.rivals, "the rivals' distributions", 3),
-    "consistency": _Kind(study_theory.consistency, "consistency", 2),
-    "score": _Kind(study_theory.score, "the score identity", 2),
-    "information": _Kind(study_theory.information, "Fisher's information", 1),
-    "posterior": _Kind(study_theory.posterior, "the posterior", 1),
+    "normality": _Kind(shapes.normality, "the histograms", 3),
+    "qq": _Kind(shapes.qq, "the Q-Q plots", 2),
+    "joint": _Kind(shapes.joint, "the joint cloud", 2),
+    "coverage": _Kind(trends.coverage, "coverage against n", 3),
+    "rate": _Kind(trends.rate, "the rate of convergence", 3),
+    "efficiency": _Kind(trends.efficiency, "efficiency", 3),
+    "rivals": _Kind(trends.rivals, "the rivals' distributions", 3),
+    "consistency": _Kind(theory.consistency, "consistency", 2),
+    "score": _Kind(theory.score, "the score identity", 2),
+    "information": _Kind(theory.information, "Fisher's information", 1),
+    "posterior": _Kind(theory.posterior, "the posterior", 1),
 }
 
 
@@ -78,22 +75,18 @@ def save_study(study: Study, path: Path) -> Path:
 
 def study_page(study: Study, title: str | None = None) -> Page:
     attrs, names = study.replicates.attrs, _tabled(study, _MOST_IN_TABLES)
-    trends = study.replicates.sizes["n"] > 1
+    sizes_vary = study.replicates.sizes["n"] > 1
     several = study.replicates["free"].values @ study.replicates["varying"].values.astype(int) > 1
-    shapes = _plots(study, "normality", "qq", *["joint"] * bool(several))
-    intervals = [study_tables.interval_table(study, names), *_plots(study, "coverage")]
-    accuracy: list[Block] = [study_tables.accuracy_table(study, names)]
+    normality = _plots(study, "normality", "qq", *["joint"] * bool(several))
+    intervals = [tables.interval_table(study, names), *_plots(study, "coverage")]
+    accuracy: list[Block] = [tables.accuracy_table(study, names)]
     bounded = bool(study.summary()["cramer_rao_sd"].notna().any())
-    accuracy += _plots(study, "rate", *["efficiency"] * bounded) if trends else []
-    reasons = [
-        "consistency",
-        "score",
-        *["information"] * (bounded and _is_cheap(study)),
-        "posterior",
-    ]
+    accuracy += _plots(study, "rate", *["efficiency"] * bounded) if sizes_vary else []
+    information = ["information"] * (bounded and _is_cheap(study))
+    reasons = ["consistency", "score", *information, "posterior"]
     sections = [
         Section("Verdict", _opening(study, names)),
-        Section("Is the MLE normal yet?", shapes),
+        Section("Is the MLE normal yet?", normality),
         Section("Do the intervals cover?", intervals),
         Section("How accurate is it?", accuracy),
         Section("Rival estimators", _rivals(study, names)),
@@ -112,9 +105,7 @@ def short_study_blocks(study: Study) -> list[Block]:
     """For a comparison's page: a small study at the fit's own n and estimates."""
     names, table = _tabled(study, _MOST_IN_TABLES // 2), summary_table(study)
     kept = table.frame.index.isin(names, level="parameter")
-    frame, shown = (
-        x[kept].droplevel("n") for x in (table.frame, study_tables.shown_summary(study))
-    )
+    frame, shown = (x[kept].droplevel("n") for x in (table.frame, tables.shown_summary(study)))
     counts = study.failures().sum(axis=1)
     said = (
         f"{counts.iloc[0]:,} data sets of n = {counts.index[0]:,} were drawn from the fitted model "
@@ -133,7 +124,7 @@ def short_study_blocks(study: Study) -> list[Block]:
     note = " ".join([table.note, doubt, *_selection(study, names)])
     blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
     if study.replicates.sizes["estimator"]:
-        blocks.append(study_tables.risk_table(study))
+        blocks.append(tables.risk_table(study))
     return blocks
 
 
@@ -142,7 +133,7 @@ def _plots(study: Study, *kinds: str) -> list[Block]:
     for kind in kinds:
         try:
             blocks.append(study_plot(study, kind))
-        except PpmleError as error:
+        except NotApplicable as error:
             blocks.append(Omitted(_KINDS[kind].what, str(error)))
     return blocks
 
@@ -189,7 +180,7 @@ def _rivals(study: Study, names: list[str]) -> list[Block]:
         return []
     variables = study.replicates["variable"].values
     arrays = np.unique(variables).size < variables.size
-    table = study_tables.risk_table(study) if arrays else study_tables.rival_table(study, names)
+    table = tables.risk_table(study) if arrays else tables.rival_table(study, names)
     return [table, *_plots(study, "rivals")]
 
 

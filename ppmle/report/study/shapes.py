@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special, stats
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.formatting import format_percent as percent
 from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish
@@ -101,12 +101,12 @@ def simultaneous_band(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def joint(study: Study, columns: Sequence[int]) -> Plot:
     if len(columns) < 2:
-        raise ModelError("A joint cloud needs two parameters.")
+        raise NotApplicable("A joint cloud needs two parameters.")
     pair, sizes = sorted(columns[:2]), study.replicates.sizes["n"]
     covariances = study.replicates["limit_cov"].values[:, pair][:, :, pair]
     correlation = covariances[-1, 0, 1] / np.sqrt(np.diag(covariances[-1]).prod())
     if not abs(correlation) < 1 - 1e-9:
-        raise ModelError("These two estimates have no joint normal limit.")
+        raise NotApplicable("These two estimates have no joint normal limit.")
     figure, panels = size_panels(sizes, sizes)
     kind = "sandwich" if study.misspecified else "Fisher"
     cells = zip(panels, *(across_n(study, column) for column in pair), covariances, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.formatting import format_number
 from ppmle.formatting import format_percent as percent
 from ppmle.naming import listed
@@ -89,7 +89,7 @@ def posterior(study: Study, columns: Sequence[int]) -> Plot:
     cells = [cell for column in columns for cell in across_n(study, column)]
     found = [(cell, x) for cell in cells if (x := posterior_closeness(plan, cell)) is not None]
     if not found:
-        raise ModelError("These data sets have no Laplace approximation near their posterior.")
+        raise NotApplicable("These data sets have no Laplace approximation near their posterior.")
     figure, panels = size_panels(len(found), study.replicates.sizes["n"])
     middles, grid = (EDGES[1:] + EDGES[:-1]) / 2, np.linspace(EDGES[0], EDGES[-1], 100)
     for axes, (cell, closeness) in zip(panels, found, strict=True):
@@ -110,7 +110,7 @@ def posterior(study: Study, columns: Sequence[int]) -> Plot:
 
 def _live(study: Study) -> Plan:
     if study.plan is None:
-        raise ModelError("This figure needs the model, which a saved study does not hold.")
+        raise NotApplicable("This figure needs the model, which a saved study does not hold.")
     return study.plan
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ppmle.errors import ModelError
+from ppmle.errors import NotApplicable
 from ppmle.formatting import format_number
 from ppmle.formatting import format_percent as percent
 from ppmle.naming import listed
@@ -35,7 +35,7 @@ def coverage(study: Study, columns: Sequence[int]) -> Plot:
     table = summary.loc[(slice(None), names), [f"coverage_{key}" for key in INTERVALS]]
     table = table.set_axis(list(INTERVALS.values()), axis=1).dropna(how="all")
     if table.empty:
-        raise ModelError("No replicate has an interval.")
+        raise NotApplicable("No replicate has an interval.")
     name = (table - 0.95).abs().max(axis=1).idxmax()[1]
     rows = table.xs(name, level="parameter").sort_index()
     said = [
@@ -51,7 +51,7 @@ def rate(study: Study, columns: Sequence[int]) -> Plot:
     rates, table, names = study.rates(), study.rivals(), _names(study, columns)
     names = [name for name in names if (name, MLE) in rates.index]
     if not names:
-        raise ModelError("A rate needs estimates at two sample sizes or more.")
+        raise NotApplicable("A rate needs estimates at two sample sizes or more.")
     (figure, panels), shades = panel_grid(len(names)), _shades(study)
     for axes, name in zip(panels, names, strict=True):
         own = table.xs(name, level="parameter")
@@ -79,7 +79,7 @@ def rate(study: Study, columns: Sequence[int]) -> Plot:
 def efficiency(study: Study, columns: Sequence[int]) -> Plot:
     table, names = study.rivals(), _names(study, columns)
     if table["efficiency"].isna().all():
-        raise ModelError("The Cramer-Rao bound does not apply here.")
+        raise NotApplicable("The Cramer-Rao bound does not apply here.")
     (figure, panels), shades = panel_grid(len(names)), _shades(study)
     for axes, name in zip(panels, names, strict=True):
         own = table.xs(name, level="parameter")
@@ -100,7 +100,7 @@ def rivals(study: Study, columns: Sequence[int]) -> Plot:
     data = study.replicates
     cells = [across_n(study, i)[-1] for i in columns if len(estimators(data, i)) > 1]
     if not cells:
-        raise ModelError("No rival estimates these parameters. Pass rivals= to simulate.")
+        raise NotApplicable("No rival estimates these parameters. Pass rivals= to simulate.")
     (figure, panels), shades = panel_grid(len(cells)), _shades(study)
     for axes, cell in zip(panels, cells, strict=True):
         for name in estimators(data, cell.column):

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.arguments import stream
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.resampling.likelihood_ratio import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import search_other_data
+from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.pooled import Pooled
@@ -20,45 +21,43 @@ _POOLED_SETS, _POOLED_ROWS = 4000, 2e7  # the pseudo-true value rests on whichev
 
 
 @dataclass(frozen=True)
-class Limit:
-    """`root @ root.T` is the MLE's large-sample covariance at `n` rows, unconstrained."""
+class NormalLimit:
+    """A factor of the MLE's large-sample covariance at `n` rows, on the unconstrained scale."""
 
     n: int
-    root: Floats | None
+    cov_factor: Floats | None
     error: float = 0.0  # relative, of an sd
-    reason: str = ""  # why there is no root
+    reason: str = ""  # why there is none
 
     def covariance(self, slopes: Floats, n: int) -> Floats:
         """That of quantities with these slopes, at another sample size."""
-        if self.root is None:
+        if self.cov_factor is None:
             return np.full((len(slopes), len(slopes)), np.nan)
-        factor = slopes @ self.root
+        factor = slopes @ self.cov_factor
         return factor @ factor.T * self.n / n
 
 
-def information_limit(design: Design, truth: Truth, fixed: Fixed) -> Limit:
+def information_limit(design: Design, truth: Truth, fixed: Fixed) -> NormalLimit:
     """The inverse of Fisher's information in the model's own data: the Cramer-Rao bound."""
     density, n = design.density, design.own_n
     if truth.on_boundary:
-        return Limit(n, None, reason="The true value lies on the edge of its support.")
+        return NormalLimit(n, None, reason="The true value lies on the edge of its support.")
     held = fixed.constrain(density, density.objective(), truth.point[None])
     axes = np.eye(truth.point.size)[None]
     basis = held.objective.tangent(truth.point[None], axes)[0][:, held.free[0]]
     try:
         information = expected_information(density, truth.point, basis=basis)
-    except ModelError as refusal:
-        return Limit(n, None, reason=str(refusal).removesuffix(" Use the profile interval."))
-    scale = np.sqrt(np.maximum(np.diag(information.value), 1e-300))
-    values, vectors = np.linalg.eigh(np.nan_to_num(information.value / scale / scale[:, None]))
-    if not values[0] > 1e-13:
-        return Limit(n, None, reason="Fisher's information is singular at the true value.")
-    error = float((np.diag(information.error) / scale**2).max() / 2)
-    return Limit(n, basis / scale @ (vectors / np.sqrt(values)), error)
+    except NotApplicable as refusal:
+        return NormalLimit(n, None, reason=str(refusal))
+    if np.isnan(factor := inverse_factor(information.value)).any():
+        return NormalLimit(n, None, reason="Fisher's information is singular at the true value.")
+    error = float((np.diag(information.error) / np.diag(information.value)).max() / 2)
+    return NormalLimit(n, basis @ factor, error)
 
 
 def pseudo_truth(
     design: Design, fixed: Fixed, start: Floats, reps: int, seed: int
-) -> tuple[Truth, Floats, Limit]:
+) -> tuple[Truth, Floats, NormalLimit]:
     """The value nearest in KL divergence to a wrong model's data, its error, and the sandwich.
 
     It is the mean of the MLEs of several blocks, each of many data sets pooled.
@@ -74,12 +73,8 @@ def pseudo_truth(
             point = np.where(first.recession[0] != 0, start, first.point[0])
         held = fixed.constrain(design.density, Pooled(objective, count), point[None])
         pooled = maximise(held.objective, held.starts, held.free, tolerance=1e-6)
-        if (
-            not pooled.found[0]
-            or pooled.recession.any()
-            or pooled.null_directions.any()
-            or pooled.unbounded[0]
-        ):
+        at_a_limit = pooled.recession.any() or pooled.null_directions.any()
+        if at_a_limit or not np.isfinite(pooled.supremum[0]):
             raise ModelError(
                 "The fitted model has no pseudo-true value inside its support: on data from "
                 "data_from its likelihood is zero, or highest at an edge or along a ridge. Check "
@@ -87,22 +82,18 @@ def pseudo_truth(
             )
         point = pooled.point[0]
         points.append(point)
-        inverses.append(
-            count
-            * pooled.cov_factor[0]
-            @ pooled.cov_factor[0].T
-            * (1 if pooled.regular[0] else np.nan)
-        )
+        factor = pooled.cov_factor[0] * (1 if pooled.regular[0] else np.nan)
+        inverses.append(count * factor @ factor.T)
         axes = np.broadcast_to(np.eye(size), (count, size, size))
         scores.append(objective.derivatives(np.tile(point, (count, 1)), axes)[1])
 
     point = fixed.constrain(design.density, objective, np.mean(points, 0)[None]).starts[0]
     values, slopes = (x[0] for x in design.density.quantities.slopes(point[None]))
     truth, score = Truth(point, np.array(values), point), np.concatenate(scores)
-    root = np.mean(inverses, axis=0) @ np.linalg.qr(score, mode="r").T / np.sqrt(len(score))
-    if not np.isfinite(root).all():
-        reason = "The fitted likelihood has a kink or a wall at the pseudo-true value."
+    cov_factor = np.mean(inverses, axis=0) @ np.linalg.qr(score, mode="r").T / np.sqrt(len(score))
+    if not np.isfinite(cov_factor).all():
+        reason = "The fitted likelihood has a kink or a jump at the pseudo-true value."
         spread = np.std(np.array(points) @ slopes.T, axis=0) / np.sqrt(blocks)
-        return truth, spread, Limit(design.n, None, reason=reason)
-    error = np.linalg.norm(slopes @ root, axis=1) / np.sqrt(len(score))
-    return truth, error, Limit(design.n, root, (2 * len(score)) ** -0.5)
+        return truth, spread, NormalLimit(design.n, None, reason=reason)
+    error = np.linalg.norm(slopes @ cov_factor, axis=1) / np.sqrt(len(score))
+    return truth, error, NormalLimit(design.n, cov_factor, (2 * len(score)) ** -0.5)

@@ -22,23 +22,25 @@ from ppmle.numerics.objective import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ModelData:
     """A model, and its likelihood on the data that a study starts from."""
 
     prepared: Prepared
     density: Density
 
     @classmethod
-    def of(cls, prepared: Prepared) -> "Source":
+    def of(cls, prepared: Prepared) -> "ModelData":
         return cls(prepared, prepared.likelihood())
 
-    def with_a_sound_integral(self, point: Floats) -> "Source":
+    def with_a_sound_integral(self, point: Floats) -> "ModelData":
         """With the quadrature that `fit_mle` would choose, if Laplace's method is poor here."""
         density = self.density
         if self.prepared.quadrature is not None or not isinstance(density, MarginalDensity):
             return self
         finer = density.refined(point)
-        return self if finer is None else Source(self.prepared, finer).with_a_sound_integral(point)
+        return (
+            self if finer is None else ModelData(self.prepared, finer).with_a_sound_integral(point)
+        )
 
     @cached_property
     def population(self) -> Indices | None:
@@ -76,8 +78,8 @@ class Design:
     """Data sets of `n` rows are drawn from one model at `point`, and laid out for another."""
 
     n: int
-    fitted: Source
-    drawn: Source
+    fitted: ModelData
+    drawn: ModelData
     point: Floats
 
     @property
@@ -119,7 +121,7 @@ class Design:
         return Sample(self.density, count, *with_responses(self.density, responses, rows), rows)
 
     @property
-    def _giver(self) -> Source:
+    def _giver(self) -> ModelData:
         """The model whose rows are sampled."""
         return self.fitted if has_predictors(self.density) else self.drawn
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 from ppmle.arguments import check_count
-from ppmle.bridge.prepared import prepare
+from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import with_a_sound_integral
@@ -19,15 +20,18 @@ from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.model_file import ModelFile, load_model
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.study.setup.design import Source
+from ppmle.study.setup.design import ModelData
 from ppmle.study.setup.truth import settle_truth
+
+type ModelLike = pm.Model | Prepared | Fit | ModelFile | str | Path | None
+type Sizes = int | Iterable[int] | str | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class StudiedModel:
     """A model on its own data, with whatever came with it."""
 
-    source: Source
+    source: ModelData
     title: str = ""
     solution: Solution | None = None  # the MLE, if it is known already
     truth: Mapping[str, Any] = field(default_factory=dict)
@@ -36,13 +40,13 @@ class Subject:
     table: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, model: Any, data: pd.DataFrame | None = None) -> "Subject":
+    def of(cls, model: ModelLike, data: pd.DataFrame | None = None) -> "StudiedModel":
         if isinstance(model, str | Path):
             model = load_model(model)
         if isinstance(model, ModelFile):
             table = model.example_data() if data is None and model.example_data else data
             return cls(
-                source=Source.of(prepare(model.build(table))),
+                source=ModelData.of(prepare(model.build(table))),
                 title=model.title,
                 truth=model.truth if data is None else {},
                 rivals=model.rivals,
@@ -50,13 +54,13 @@ class Subject:
                 table=table,
             )
         if not isinstance(model, Fit):
-            return cls(source=Source.of(prepare(model)))
+            return cls(source=ModelData.of(prepare(model)))
         if model.method != "MLE" or model.penalty:
             raise ModelError(
                 "A study refits by plain maximum likelihood, and this fit is a MAP or penalised. "
                 "Pass the model, with truth=fit.estimate to draw the data at these estimates."
             )
-        return cls(source=Source(model.prepared, model.density), solution=model.solution)
+        return cls(source=ModelData(model.prepared, model.density), solution=model.solution)
 
     def scope(
         self, fixed: Mapping[str, Any] | None, var_names: str | Iterable[str] | None
@@ -91,7 +95,7 @@ class Subject:
         automatic = self.source.prepared.quadrature is None
         return with_a_sound_integral(solution, start) if automatic else solution
 
-    def at(self, n: int) -> Source:
+    def at(self, n: int) -> ModelData:
         """A source that can give data sets of `n` rows."""
         own = self.source
         if n == own.size or own.population is not None:
@@ -106,7 +110,9 @@ class Subject:
         copies, remainder = divmod(n, len(self.table))
         spaced = (np.arange(remainder) + 0.5) * len(self.table) // max(remainder, 1)
         rows = np.r_[np.tile(np.arange(len(self.table)), copies), spaced].astype(int)
-        rebuilt = Source.of(prepare(self.file.build(self.table.iloc[rows].reset_index(drop=True))))
+        rebuilt = ModelData.of(
+            prepare(self.file.build(self.table.iloc[rows].reset_index(drop=True)))
+        )
         before, after = (x.density.quantities.labels.shapes for x in (own, rebuilt))
         if changed := [name for name in [*before, *after] if before.get(name) != after.get(name)]:
             raise ModelError(
@@ -115,7 +121,7 @@ class Subject:
             )
         return rebuilt
 
-    def sizes(self, n: int | Iterable[int] | str | None, *, resizable: bool) -> list[int]:
+    def sizes(self, n: Sizes, *, resizable: bool) -> list[int]:
         """The sample sizes that `n` asks for, in increasing order."""
         own = self.source.size
         if n is None:

@@ -15,7 +15,7 @@ from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution
 from ppmle.study.rivals import Rival, apply_rivals
 from ppmle.study.setup.design import Design, Sample
-from ppmle.study.setup.question import Outcome, Question
+from ppmle.study.setup.specification import Outcome, Specification
 
 _MOST_ENTRIES = 2**21  # of a chunk's data, and of its Hessians
 _MOST_WORK = 2.5 * FEW_SECONDS  # of a chunk, so that the bar moves and Ctrl-C loses little
@@ -37,7 +37,7 @@ class Plan:
     """All that a worker needs. A chunk's result depends on nothing else."""
 
     designs: tuple[Design, ...]
-    question: Question
+    spec: Specification
     rivals: Mapping[str, Rival]
     reps: int
     seed: int
@@ -49,7 +49,7 @@ class Plan:
         for position, design in enumerate(self.designs):
             parts = _parts(
                 design,
-                self.question.tests.size + MULTISTART * (position < self.multistart),
+                self.spec.tests.size + MULTISTART * (position < self.multistart),
                 self.reps,
             )
             ends = np.linspace(0, self.reps, parts + 1).astype(int).tolist()
@@ -63,9 +63,9 @@ class Plan:
     def __call__(self, chunk: Chunk) -> tuple[Outcome, dict[str, str]]:
         """The chunk's replicates, and the first error of each rival that had one."""
         sample = self.sample(chunk)
-        outcome, factors = self.question.answer(sample, chunk.design < self.multistart)
+        outcome, factors = self.spec.answer(sample, chunk.design < self.multistart)
         outcome.rival, errors = apply_rivals(
-            self.rivals, self.question.entries, sample, (outcome.estimate, factors)
+            self.rivals, self.spec.entries, sample, (outcome.estimate, factors)
         )
         return outcome, errors
 

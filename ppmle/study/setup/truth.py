@@ -16,7 +16,7 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.restricted import choose_pivots
 
-_NUDGE = 1e-13  # a value on the edge of its support has no unconstrained point; this near will do
+_NUDGE = 1e-13  # a value on the boundary has no unconstrained point; this near will do
 _AGREEMENT = 1e-6  # relative: values that were typed with six or seven digits still agree
 
 
@@ -46,23 +46,23 @@ def settle_truth(
         loose[density.space.labels.slices[name]] = False
 
     point, values = density.start(), np.full(labels.size, np.nan)
-    edge = np.zeros(point.size, bool)
+    boundary = np.zeros(point.size, bool)
     if isinstance(base, Truth):
-        point, edge = base.point, (base.point != base.start) & loose
+        point, boundary = base.point, (base.point != base.start) & loose
     elif loose.any():
         solution = base()
         unsettled = np.isin(solution.state, [State.INFINITE, State.UNDETERMINED])
         unsettled[wanted.entries] = False
         if (unsettled & density.parameters).any() or solution.maxima.unbounded[0]:
             raise _no_default(solution, argument)
-        point, edge = solution.point.copy(), (solution.maxima.recession[0] != 0) & loose
+        point, boundary = solution.point.copy(), (solution.maxima.recession[0] != 0) & loose
         if not named:
             values = solution.estimate.copy()
     if whole:
         point, nudged = _placed(density, point, whole, argument)
-        edge |= nudged
+        boundary |= nudged
     before, point = point, _meet(density, point, loose, wanted, argument)
-    edge &= point == before
+    boundary &= point == before
     values = np.where(np.isnan(values), density.quantities.values(point[None])[0], values)
     if isinstance(base, Truth):  # rather than what rounding has made of the same values
         values = np.where(np.isclose(values, base.values, 1e-12, 0), base.values, values)
@@ -72,7 +72,7 @@ def settle_truth(
             f"{argument} and fixed disagree, so the fitted model is wrong. To study that, pass the "
             "model as data_from too."
         )
-    return Truth(point, values, np.where(edge, density.start(), point))
+    return Truth(point, values, np.where(boundary, density.start(), point))
 
 
 def _named(density: Density, given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def _no_default(solution: Solution, argument: str) -> ModelError:
 def _placed(
     density: Density, point: Floats, whole: Mapping[str, Any], argument: str
 ) -> tuple[Floats, np.ndarray]:
-    """The point with these variables set, and which of its coordinates lie on an edge."""
+    """The point with these variables set, and which of its coordinates lie on a boundary."""
     labels, space = density.quantities.labels, density.space
     declared = labels.split(density.quantities.values(point[None])[0])
     values = {name: declared[name] for name in space.labels.shapes} | dict(whole)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
-from ppmle.study.setup.question import STATUSES
+from ppmle.study.setup.specification import STATUSES
 from ppmle.study.summaries.measures import Errors, Measured, coverage, mean, share
 
 MLE = "MLE"

@@ -31,7 +31,7 @@ class Outcome(Batch):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class Specification:
     """What is asked of each data set."""
 
     truth: Truth
@@ -43,7 +43,7 @@ class Question:
     @classmethod
     def of(
         cls, density: Density, truth: Truth, fixed: Fixed, entries: Indices, most_tests: int
-    ) -> "Question":
+    ) -> "Specification":
         """Entries that determine each other, as sigma and sigma**2 do, share one test."""
         points = fixed.constrain(density, density.objective(), truth.surroundings).starts
         with np.errstate(all="ignore"):
