@@ -16,9 +16,9 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import Term
-from ppmle.bridge.graph.cancellation import scalar_op
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.indexing import READS
+from ppmle.bridge.graph.stable_gamma import scalar_op
 from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.filled_cells import filled_from
 from ppmle.bridge.model.graphs import Graphs

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
-from ppmle.bridge.graph.cancellation import scalar_op
+from ppmle.bridge.graph.stable_gamma import scalar_op
 from ppmle.bridge.model.gaps import seen_entries
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.errors import DataError, ModelError

@@ -18,8 +18,8 @@ from pytensor.tensor.reshape import SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
-from ppmle.bridge.graph.cancellation import undefined_where_vast
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.stable_gamma import undefined_where_vast
 from ppmle.bridge.graph.to_jax import call_back, translate
 
 _SIZED = Reshape | Split | Repeat | SplitDims  # their later arguments give the result's shape

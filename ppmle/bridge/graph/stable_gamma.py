@@ -1,7 +1,9 @@
-"""Rewrites `gammaln(x + d) - gammaln(x)` so that it keeps its digits however large `x` grows.
+"""Keeps a density's log-gamma terms from turning into rounding error as a shape grows.
 
-The negative binomial, the beta-binomial and Student's t all hold such a pair, and reach a simpler
-family as `x` goes to infinity. Subtracted as written, it is noise long before a search gets there.
+The negative binomial, the beta-binomial and Student's t all hold `gammaln(x + d) - gammaln(x)`,
+and reach a simpler family as `x` goes to infinity. Subtracted as written, the pair is noise long
+before a search gets there, so it is rewritten. The beta and the gamma subtract terms that cannot
+be paired. At a vast shape their sum can be smooth and wrong, so it is made undefined there.
 """
 
 from collections import defaultdict
@@ -13,17 +15,22 @@ import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.tensor.elemwise import Elemwise
 
-from ppmle.bridge.graph.cancellation import LARGEST_SHAPE, scalar_op, undefined_from
+from ppmle.bridge.graph.evaluate import evaluate
 
 type Sum = dict[Variable | None, float]  # each part's coefficient; None stands for the number 1
 
 _STIRLING_FROM = 1e3  # two terms of the series are exact to rounding here
+_LARGEST_SHAPE = 1e13  # beyond it, rounding in a single row's log-gamma passes 0.05
+_LARGEST_PAIRED = 1e8  # the limit can be extrapolated from here, where little is left to gain
+_SHAPES: dict[type, int] = {scalar.GammaLn: 1, scalar.BetaInc: 2}  # their leading arguments
 
 
 def with_stable_ratios(term: Variable, parameters: Sequence[Variable]) -> Variable:
     """The term with every such pair rewritten, where `x` holds a parameter and `d` holds none."""
+    term = _with_exact_powers(term)
     order, moving = list(toposort([term])), set(parameters)
     for node in order:
         if not moving.isdisjoint(node.inputs):
@@ -47,6 +54,24 @@ def with_stable_ratios(term: Variable, parameters: Sequence[Variable]) -> Variab
     return graph_replace(term, replacements, strict=False)
 
 
+def _with_exact_powers(term: Variable) -> Variable:
+    """`betainc(a, 1, x)`, which a truncation at zero brings in, as the power that it is.
+
+    Its derivatives in `a` are otherwise differences, too coarse for a search to follow far out.
+    """
+    powers = {}
+    for v in ancestors([term]):
+        if isinstance(scalar_op(v), scalar.BetaInc):
+            a, b, x = v.owner.inputs
+            # The bound is a constant that has been broadcast to the shape of the data.
+            spread = [u for u in ancestors([b]) if isinstance(scalar_op(u), scalar.Second)]
+            b = graph_replace(b, {u: u.owner.inputs[1] for u in spread}, strict=False)
+            fixed = all(isinstance(leaf, Constant) for leaf in graph_inputs([b]))
+            if fixed and (evaluate([b])[0] == 1).all():
+                powers[v] = pt.second(v.owner.inputs[1], pt.exp(a * pt.log(x)))
+    return graph_replace(term, powers) if powers else term
+
+
 def _paired(
     whole: Sum, gammas: set[Variable], sums: dict[Variable, Sum], moving: set[Variable]
 ) -> Sum:
@@ -60,7 +85,7 @@ def _paired(
                 ratio = _log_ratio(x := _built(below), _built(gap), top - bottom)
                 # Terms such as `x * log(x / (x + mu))` still lose their digits beside the pair.
                 if any(isinstance(scalar_op(v), scalar.Log) for v in moving):
-                    ratio += undefined_from(x, LARGEST_SHAPE)
+                    ratio += _undefined_from(x, _LARGEST_PAIRED)
                 rest[ratio] = rest.pop(top)
     return rest
 
@@ -122,3 +147,41 @@ def _combined(*multiples: tuple[float, Sum]) -> Sum:
 def _built(parts: Sum) -> Variable:
     multiples = (np.float64(c) * part for part, c in parts.items() if part is not None)
     return sum(multiples, pt.constant(parts.get(None, 0.0), dtype="float64"))
+
+
+def undefined_where_vast(term: Variable) -> Variable:
+    """The term, made NaN where a shape parameter is too large for its digits to survive."""
+    shapes = [
+        (v, x)
+        for v in ancestors([term])
+        for x in (v.owner.inputs[: _SHAPES.get(type(scalar_op(v)), 0)] if v.owner else ())
+        if _is_float(x)
+    ]
+    limited: dict[Variable, Variable] = {}
+    for v, x in shapes:
+        if not _adds_a_count(x):
+            value = limited[v] if v in limited else v.owner.op(*v.owner.inputs)
+            limited[v] = value + _undefined_from(x, _LARGEST_SHAPE)
+    return graph_replace(term, limited) if limited else term
+
+
+def _undefined_from(shape: Variable, largest: float) -> Variable:
+    """Zero, or NaN where the shape has reached its limit."""
+    return pt.switch(shape < largest, 0.0, np.nan)
+
+
+def _adds_a_count(variable: Variable) -> bool:
+    """Counts may rightly be vast."""
+    if isinstance(scalar_op(variable), scalar.Add | scalar.Sub | scalar.Cast):
+        return any(map(_adds_a_count, variable.owner.inputs))
+    return not _is_float(variable) and not isinstance(variable, Constant)
+
+
+def scalar_op(variable: Variable) -> object:
+    """The elementwise operation that made the variable, if one did."""
+    op = variable.owner and variable.owner.op
+    return op.scalar_op if isinstance(op, Elemwise) else None
+
+
+def _is_float(variable: Variable) -> bool:
+    return variable.dtype.startswith("float")

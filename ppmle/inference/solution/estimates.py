@@ -6,6 +6,7 @@ import numpy as np
 
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.inference.solution.status import State, Status
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, apply
 from ppmle.numerics.optimise.maxima import Maxima
@@ -35,7 +36,7 @@ def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
         if (items := np.flatnonzero(maxima.recession.any(axis=1))).size:
             running = maxima[items]
             moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
-            limit = np.where(moves, _limits(quantities, running), estimate[items])
+            limit = np.where(moves, _limits(quantities, running, estimate[items]), estimate[items])
             estimate[items] = limit
             # The gap between ordered entries can close with no entry moving: the later one tells.
             involved = ((slopes[items] != 0) & (running.recession != 0)[:, None]).any(axis=2)
@@ -79,28 +80,38 @@ def _moves(
     """Whether a quantity takes part in the run, and is not just brought to its limit by it."""
     recession = maxima.recession
     cancels = ~_changes_along(slopes, recession[:, :, None], 1e-4)
+    # Short of the limit the terms cancel less well, but what is left of them is still slight.
+    slight = np.abs(apply(slopes, recession)) < tol.SLIGHT_MOVE * se
+    cancels |= slight & ~_changes_along(slopes, recession[:, :, None], 1e-2)
     cancels &= apply(np.abs(slopes), np.abs(recession)) > 0
     ahead, behind = (quantities.values(maxima.point + k * recession) - estimate for k in (1, -1))
     settled = (np.abs(ahead) <= 1e-3 * se) & ((se > 0) | (behind == 0))
     return ~(cancels | settled)
 
 
-def _limits(quantities: Quantities, maxima: Maxima) -> Floats:
+def _limits(quantities: Quantities, maxima: Maxima, here: Floats) -> Floats:
     """The limit along the run: from three far points, the farthest at which all are defined."""
     speeds = np.abs(maxima.recession)
     fastest = speeds.max(axis=1)
     slowest = np.where(speeds > 0, speeds, np.inf).min(axis=1)
     limit = np.full((len(maxima), quantities.labels.size), np.nan)
-    for distance in (800 / slowest, 70 / fastest, 8 / fastest):
+    # A logarithm under- or overflows within 800, and a power law needs many times its own size.
+    doubling = np.where(speeds > 0, np.abs(maxima.point) / speeds, 0.0).max(axis=1)
+    for distance in (np.maximum(800 / slowest, 30 * doubling), 70 / fastest, 8 / fastest):
         near, far, farther = (
             quantities.values(maxima.point + k * distance[:, None] * maxima.recession)
             for k in (1, 2, 4)
         )
         last, ratio = farther - far, (farther - far) / (far - near)
         still = np.isinf(farther) | (np.abs(last) <= 1e-12 * np.abs(farther))
-        summed = farther + last * ratio / (1 - ratio)
-        summed = np.where(np.abs(summed) < 1e-2 * np.abs(farther), 0.0, summed)
-        guess = np.where(still, farther, np.where(np.abs(ratio) > 0.9, last * np.inf, summed))
+        converges = np.abs(ratio) < tol.UNDIMINISHED
+        # A last step that is tiny beside the way come is rounding, whatever its ratio.
+        endless = (ratio > 0) & ~converges & (np.abs(last) > 1e-2 * np.abs(near - here))
+        summed = farther + np.where(converges, last * ratio / (1 - ratio), 0.0 * near)
+        summed = np.where(
+            np.abs(summed) < 1e-2 * np.fmax(np.abs(farther), np.abs(here)), 0.0, summed
+        )
+        guess = np.where(still, farther, np.where(endless, last * np.inf, summed))
         limit = np.where(np.isnan(limit), guess, limit)
         if not np.isnan(limit).any():
             break

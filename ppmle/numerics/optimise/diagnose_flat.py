@@ -7,10 +7,11 @@ both ways), a run to infinity (open one way), a flat top (closed) or a plateau t
 
 import numpy as np
 
-from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
+from ppmle.numerics import tolerances as tol
+from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
-from ppmle.numerics.optimise.probes import is_regular, walk
+from ppmle.numerics.optimise.probes import held_directions, is_regular, walk
 
 _FAR_FROM_A_PARABOLA = 3.0
 
@@ -21,7 +22,12 @@ def diagnose_flat(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
 
 
 def _classify(
-    objective: Objective, free: Flags, run: NewtonRun, identified: Flags, found: Flags
+    objective: Objective,
+    free: Flags,
+    run: NewtonRun,
+    identified: Flags,
+    found: Flags,
+    first: bool = True,
 ) -> Maxima:
     maxima = Maxima.unfound(run.point)
     maxima.value, maxima.cov_factor, maxima.found = run.value.copy(), run.cov_factor, found
@@ -29,7 +35,7 @@ def _classify(
     if not item.size:
         return maxima
 
-    tangents, curvature, profile_curvature = _tangents(objective, run, identified)
+    tangents, curvature, profile_curvature = held_directions(objective, run, identified)
     directions = tangents[item, :, coordinate]
     ahead, behind = (
         walk(objective.take(item), run[item], k * directions, identified[item]) for k in (1, -1)
@@ -44,20 +50,34 @@ def _classify(
         again = np.unique(item[regular])
         run[again] = newton(objective.take(again), run.point[again], identified[again])
         found[again] = (run.concave & run.settled)[again]
-        return _classify(objective, free, run, identified, found)
+        # Coordinates that are regular one at a time may still have a weak direction together.
+        if first and (again := np.flatnonzero(np.bincount(item[regular]) > 1)).size:
+            run[again], identified[again], found[again] = _hold_until_regular(
+                objective.take(again), run[again], identified[again]
+            )
+        return _classify(objective, free, run, identified, found, first=False)
 
     # What a firm coordinate moves along a weak direction may be no more than rounding.
     span = np.minimum(
         np.minimum(ahead.distance, behind.distance), 1e4 / curvature[item, coordinate]
     )
     span = np.where(np.isfinite(span), span, 1 + np.abs(run.point[item, coordinate]))
-    directions = directions * span[:, None]
     ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
+    outward = behind.closed.astype(float) - ahead.closed
+    directions = directions * span[:, None]
     slight = np.abs(directions) * run.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
+    # Any move is slight for a coordinate whose own information vanishes along the run.
+    fading = np.maximum(ahead.stiffness, behind.stiffness) > 5 * run.stiffness[item]
+    slight &= ~(fading & (outward != 0)[:, None] & (np.abs(directions) > 1e-2 * span[:, None]))
     directions[identified[item] & slight] = 0.0
 
     maxima.null_directions[item[ridge], :, coordinate[ridge]] = directions[ridge]
-    outward = behind.closed.astype(float) - ahead.closed
+    # Runs that are open together keep the proportions in which the search took them.
+    share = span / (outward * run.point[item, coordinate])
+    along, least = (share > 0) & np.isfinite(share), np.full(len(run), np.inf)
+    along &= np.abs(run.point[item, coordinate]) > tol.FAR_OUT
+    np.minimum.at(least, item[along], share[along])
+    outward[along] *= least[item[along]] / share[along]
     np.add.at(maxima.recession, item, outward[:, None] * directions)
     maxima.nonsmooth[item[top], coordinate[top]] = True
     for side in (ahead, behind):
@@ -108,29 +128,15 @@ def _misfit(objective: Objective, run: NewtonRun, identified: Flags) -> Floats:
     return np.where(identified, misfit, -1.0)
 
 
-def _tangents(
-    objective: Objective, run: NewtonRun, identified: Flags
-) -> tuple[Floats, Floats, Floats]:
-    """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
-
-    Also returns the square root of the curvature along each held coordinate alone, and the
-    curvature along its column.
-    """
-    slot_of = np.argsort(np.argsort(identified, axis=1, kind="stable"), axis=1)
-    placed = np.eye(identified.shape[1])[slot_of] * ~identified[:, :, None]
-    hessian = np.nan_to_num(objective.derivatives(run.point, run.cov_factor + placed)[2])
-    coupling = hessian @ placed.transpose(0, 2, 1)
-    alone = -np.diagonal(placed @ coupling, axis1=1, axis2=2)
-    relief = ((coupling * run.cov_factor.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
-    return diagonal(~identified) + run.cov_factor @ coupling, np.sqrt(np.abs(alone)), alone - relief
-
-
 def _find_joint_recession(
     objective: Objective, maxima: Maxima, run: NewtonRun, tangents: Floats, identified: Flags
 ) -> None:
-    """Coordinates that are hemmed in one at a time may still escape together, along a ray."""
-    escaping = maxima.nonsmooth | ~identified & (maxima.recession != 0)
-    items = np.flatnonzero(maxima.found & maxima.nonsmooth.any(axis=1) & (escaping.sum(axis=1) > 1))
+    """Coordinates that are hemmed in, or idle, one at a time may be running together, on a ray."""
+    idle = ~identified & maxima.null_directions.any(axis=1) & (np.abs(run.point) > tol.FAR_OUT)
+    idle &= ~maxima.recession.any(axis=1, keepdims=True)
+    escaping = maxima.nonsmooth | idle | ~identified & (maxima.recession != 0)
+    unexplained = (maxima.nonsmooth | idle).any(axis=1)
+    items = np.flatnonzero(maxima.found & unexplained & (escaping.sum(axis=1) > 1))
     rays = np.einsum("bij,bj->bi", tangents[items], (run.point * escaping)[items])
     items, rays = items[rays.any(axis=1)], rays[rays.any(axis=1)]
     if not items.size:
@@ -141,6 +147,7 @@ def _find_joint_recession(
     runs = behind.closed & ~ahead.closed
     maxima.recession[items[runs]] = (rays * behind.distance[:, None])[runs]
     maxima.nonsmooth[items[runs]] = False
+    maxima.null_directions[items[runs]] *= ~idle[items[runs], None]
 
 
 def centre_flat_tops(

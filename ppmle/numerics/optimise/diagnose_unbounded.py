@@ -19,9 +19,14 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     if not travel.any() or not _ends_in_breakdown(objective, run, travel):
         return maxima
     start = np.where(np.abs(travel) > 1, anchor, end)
-    for leader in np.argsort(-np.abs(travel))[: min(12, np.count_nonzero(np.abs(travel) > 1))]:
+    # A scale stays about as well determined as it was. What it pins down may drift along a ridge.
+    stiff = run.stiffness[0] > 1e4
+    order = np.lexsort((-np.abs(travel), stiff))
+    order = order[np.abs(travel[order]) > 1][:12]
+    stiff[order[:1]] = False
+    for leader in order:
         identified[leader] = False
-        stride = travel * (free & ~identified) / np.abs(travel).max()
+        stride = travel * (~identified & ~stiff) / np.abs(travel[order[0]])
         profile = _march(objective, start - 2 * stride, stride, identified)
         if len(profile) >= 3:
             break
@@ -40,18 +45,40 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     regular = [stop for stop in profile if is_regular(objective, stop)[0]]
     first, second, last = (regular if len(regular) >= 3 else profile)[-3:]
     earlier, later = second.value - first.value, last.value - second.value
-    if not (earlier > 0.1 and later > 0.95 * earlier):
+    if not _is_steady(earlier, later)[0]:
         return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
     running = (np.abs(move) > 0.9 * np.abs(before)) & (np.abs(move) > 1e-3)
+    if len(regular) < 3 or (free & ~identified & stiff).any():
+        running &= stride != 0  # the rest have no one maximum, so their moves mean nothing
+        maxima.null_directions[0] = np.diag(free & ~running)
     was, se = (np.linalg.norm(stop.cov_factor[0], axis=1) for stop in (second, last))
     maxima.point, maxima.value, maxima.cov_factor = last.point, last.value, last.cov_factor
     maxima.recession[0] = 10 * move * running
-    maxima.nonregular_se[0] = ~running & (np.abs(se - was) > 1e-2 * was)
-    if len(regular) < 3:
-        maxima.null_directions[0] = np.diag(identified & ~running)
+    maxima.nonregular_se[0] = running | (np.abs(se - was) > 1e-2 * was)
     maxima.found[0] = maxima.unbounded[0] = True
     return maxima
+
+
+def rises_until_overflow(objective: Objective, maxima: Maxima) -> Flags:
+    """Whether each run was still rising at an undiminished rate when its coordinate overflowed."""
+    rises = (overflowing(maxima.point) & (maxima.recession != 0)).any(axis=1)
+    if (items := np.flatnonzero(rises)).size:
+        stride = maxima.recession[items] / np.abs(maxima.recession[items]).max(axis=1)[:, None]
+        back = np.arange(-3, 0)[:, None] * stride[:, None]
+        earlier, later = np.diff(objective.take(items).values_around(maxima.point[items], back)).T
+        rises[items] = _is_steady(earlier, later)
+    return rises
+
+
+def overflowing(points: Floats) -> Flags:
+    """Whether each coordinate is near where it would under- or overflow, were it a logarithm."""
+    return np.abs(np.abs(points) - 680) < 80
+
+
+def _is_steady(earlier: Floats, later: Floats) -> Flags:
+    """From the gains of two strides. A collapsing scale gains a half or more for each row."""
+    return (earlier > 0.1) & (later > 0.95 * earlier)
 
 
 def _ends_in_breakdown(objective: Objective, run: NewtonRun, travel: Floats) -> bool:

@@ -2,10 +2,16 @@
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
 from ppmle.numerics.optimise.diagnose_kinks import diagnose_kinks
-from ppmle.numerics.optimise.diagnose_unbounded import diagnose_unbounded
+from ppmle.numerics.optimise.diagnose_limit import diagnose_limit, is_unfinished
+from ppmle.numerics.optimise.diagnose_unbounded import (
+    diagnose_unbounded,
+    overflowing,
+    rises_until_overflow,
+)
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import EXACT, NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import is_regular, rounding_noise
@@ -38,7 +44,7 @@ def maximise(
             before = maxima.point[pending]
             local = objective.take(pending)
             # A search that is unfinished and far from zero may be following a power law.
-            large = (np.abs(before) > 50) & free[pending]
+            large = (np.abs(before) > tol.POWER_LAW_FROM) & free[pending]
             if count % 2 and large.any():
                 local = Stretched(local, large)
                 attempt = _attempt(
@@ -47,6 +53,8 @@ def maximise(
                 attempt = local.leave(attempt)
             else:
                 attempt = _attempt(local, before, free[pending], cov_factor, tolerance, value_only)
+            stuck = (attempt.point == before).all(axis=1) | (count in (1, rounds - 1))
+            _finish_limits(objective.take(pending), attempt, free[pending], stuck)
             maxima[pending], cov_factor = attempt, None
             pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
             if not pending.size:
@@ -56,6 +64,25 @@ def maximise(
         maxima.null_directions = objective.tangent(maxima.point, maxima.null_directions)
         maxima.recession = objective.tangent(maxima.point, maxima.recession[:, :, None])[:, :, 0]
     return maxima
+
+
+def _finish_limits(objective: Objective, maxima: Maxima, free: Flags, stuck: Flags) -> None:
+    """Replace by its limit any search that stopped short of one, or is `stuck` on the way."""
+    far = (np.abs(maxima.point * free) > tol.FAR_OUT).any(axis=1) & ~maxima.unbounded
+    lost = far & stuck & ~maxima.found
+    weak = maxima.recession.any(axis=1) | maxima.null_directions.any(axis=(1, 2))
+    if (items := np.flatnonzero(far & weak & maxima.found)).size:
+        # What was diagnosed amid rounding is worth nothing, unless the profile bears it out.
+        points, local = maxima.point[items], objective.take(items)
+        smooth = (free & ~maxima.nonsmooth)[items]
+        noise = rounding_noise(local, points, smooth / (1 + np.abs(points)))
+        noisy = items[
+            noise > 10 * np.maximum(tol.TOLERABLE_NOISE, 1e-9 * np.abs(maxima.value[items]))
+        ]
+        maxima.found[noisy], lost[noisy] = False, True
+    if (items := np.flatnonzero(lost | is_unfinished(objective, maxima))).size:
+        limits = diagnose_limit(objective.take(items), maxima.point[items], free[items])
+        maxima[items[limits.found]] = limits[limits.found]
 
 
 def _attempt(
@@ -95,8 +122,8 @@ def _diagnose(
     noisy = rounding_noise(objective, run.point, run.stiffness) > tolerable
     travelled = (np.abs(run.point - paths[:, 0]) > 8).any(axis=1)
     decided = run.rising & ~noisy  # a long valley, which only needs more steps
-    overflowing = (np.abs(np.abs(run.point) - 680) < 80).any(axis=1)  # as a logarithm would
-    for item in np.flatnonzero((noisy | (stalled | overflowing) & travelled) & ~decided):
+    cut_short = (stalled | overflowing(run.point).any(axis=1)) & travelled
+    for item in np.flatnonzero((noisy | cut_short) & ~decided):
         one, path, stiffness = np.array([item]), paths[item], stiffnesses[item]
         local = objective.take(one)
         noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
@@ -114,6 +141,7 @@ def _diagnose(
         maxima[weak] = diagnose_flat(objective.take(weak), run[weak], free[weak])
     if (kinked := np.flatnonzero(~decided & stalled)).size:
         maxima[kinked] = diagnose_kinks(objective.take(kinked), run[kinked], free[kinked])
+    maxima.unbounded |= maxima.found & rises_until_overflow(objective, maxima)
     return maxima
 
 

@@ -55,6 +55,23 @@ def rounding_noise(objective: Objective, points: Floats, stiffness: Floats) -> F
     return np.where(np.isfinite(noise), noise, 0.0) + 4e-16 * np.abs(values[:, 0])
 
 
+def held_directions(
+    objective: Objective, run: NewtonRun, identified: Flags
+) -> tuple[Floats, Floats, Floats]:
+    """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
+
+    Also returns the square root of the curvature along each held coordinate alone, and the
+    curvature along its column.
+    """
+    slot_of = np.argsort(np.argsort(identified, axis=1, kind="stable"), axis=1)
+    placed = np.eye(identified.shape[1])[slot_of] * ~identified[:, :, None]
+    hessian = np.nan_to_num(objective.derivatives(run.point, run.cov_factor + placed)[2])
+    coupling = hessian @ placed.transpose(0, 2, 1)
+    alone = -np.diagonal(placed @ coupling, axis1=1, axis2=2)
+    relief = ((coupling * run.cov_factor.any(axis=1)[:, :, None]) ** 2).sum(axis=1)
+    return diagonal(~identified) + run.cov_factor @ coupling, np.sqrt(np.abs(alone)), alone - relief
+
+
 @dataclass
 class Walk(Batch):
     """What lies along a direction in which the function is flat at first."""
@@ -64,6 +81,7 @@ class Walk(Batch):
     higher: Flags  # the value rises there
     drop: Floats
     point: Floats
+    stiffness: Floats  # of the identified coordinates there
 
 
 def walk(
@@ -89,7 +107,9 @@ def walk(
     high = ladder[np.arange(len(points)), changed.argmax(axis=1)]
     count = len(points)
     unset = np.zeros(count, bool)
-    result = Walk(np.full(count, np.inf), unset, unset.copy(), np.zeros(count), points.copy())
+    result = Walk(
+        np.full(count, np.inf), unset, unset.copy(), np.zeros(count), points.copy(), run.stiffness
+    )
 
     items = np.flatnonzero(changed.any(axis=1))
     if not items.size:
@@ -123,4 +143,5 @@ def walk(
     result.closed[items] = at_support_end | real & (change < -np.maximum(slack, 1e-11))
     result.higher[items] = real & (change > np.maximum(slack, 1e-6))
     result.drop[items], result.point[items] = -change, refitted.point
+    result.stiffness[items] = refitted.stiffness
     return result
