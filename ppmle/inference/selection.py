@@ -1,6 +1,6 @@
 """Comparisons between fits to the same data: likelihood ratios and information criteria."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test, asymptotic_test
 from ppmle.inference.hypotheses.simulated import simulated_lr_test
+from ppmle.inference.resampling.multistart import has_higher_maxima
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import (
     Replicates,
@@ -164,8 +165,10 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
         odd |= best.null_directions.any(axis=1).sum(axis=1) > own_ridges
         return np.where(odd, 0.0, 2 * (best.value - held.value)), odd
 
-    batches = simulated_batches(small.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED))
-    gains, odd = map_replicates(pilot, batches)
+    def draw() -> Iterator[Replicates]:
+        return simulated_batches(small.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED))
+
+    gains, odd = map_replicates(pilot, draw())
     if np.mean(gains < -LR_NOISE) > 0.25:
         raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
     for fit in (small, large):
@@ -173,6 +176,12 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
             return f"one fit's status is {fit.status!r}"
     if odd.sum() >= 2:
         return "the smaller model lies on a boundary or a ridge of the larger"
+    if large.solution.search.other_maxima:
+        # A parameter without meaning, such as a frequency, can have a regular maximum anywhere.
+        solution = large.solution
+        batch = _as_seen_by(large, next(draw()))
+        if has_higher_maxima(batch, solution.start, solution.fixed, refit(solution, batch).value):
+            return "the larger model's maximum has no one place in data that the smaller draws"
     return None
 
 

@@ -111,3 +111,15 @@ def test_initvals_choose_the_maximum_that_a_study_takes_for_the_truth():
         study = ppmle.simulate(model, initvals={"root": start}, reps=3, random_seed=1)
         assert study.truth["root"] == pytest.approx(2 * start)
         assert (np.sign(study.estimates["root"]) == start).all()
+
+
+def test_a_peak_found_by_searching_over_frequencies_is_not_judged_by_the_chi_square():
+    t, y = np.arange(40), np.random.default_rng(4).normal(size=40)
+    with pm.Model() as noise:
+        pm.Normal("y", pm.Normal("level"), 1, observed=y)
+    with pm.Model() as wave:
+        mean = pm.Normal("level") + pm.Normal("size") * pm.math.cos(pm.Uniform("speed", 0.2, 3) * t)
+        pm.Normal("y", mean, 1, observed=y)
+    fits = ppmle.fit_mle(noise), ppmle.fit_mle(wave)
+    test = ppmle.lr_test(*fits, reps=19, random_seed=1)
+    assert test.reps == 19 and test.p_value > 3 * ppmle.lr_test(*fits, simulate=False).p_value

@@ -16,6 +16,8 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search
 from ppmle.numerics.pooled import Pooled
 
+_HIGHER = 0.01  # in twice the log-likelihood: a maximum with its labels switched is no higher
+
 
 def searches(batch: Replicates, start: Floats, fixed: Fixed) -> Iterator[Search]:
     """The full search of each data set in turn."""
@@ -23,6 +25,12 @@ def searches(batch: Replicates, start: Floats, fixed: Fixed) -> Iterator[Search]
         data = jax.tree.map(lambda x, own, i=item: x[[i]] if own else x, batch.data, batch.batched)
         objective = Pooled(batch.density.replicates(1, data, batch.batched), 1)
         yield search_other_data(batch.density, objective, start, fixed)
+
+
+def has_higher_maxima(batch: Replicates, start: Floats, fixed: Fixed, heights: Floats) -> bool:
+    """Whether the full search beats these heights, which one start reached, in any data set."""
+    pairs = zip(searches(batch, start, fixed), heights, strict=True)
+    return any(2 * (search.best.value[0] - height) > _HIGHER for search, height in pairs)
 
 
 def highest_maxima(batch: Replicates, start: Floats, fixed: Fixed) -> Maxima:

@@ -10,7 +10,7 @@ from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
-from ppmle.inference.resampling.multistart import searches
+from ppmle.inference.resampling.multistart import has_higher_maxima, searches
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution
 from ppmle.study.rivals import Rival, apply_rivals
@@ -22,7 +22,6 @@ _MOST_WORK = 2.5 * FEW_SECONDS  # of a chunk, so that the bar moves and Ctrl-C l
 _MOST_PARTS = 8  # into which work is cut only so that threads can share it
 _FEW_PILOTS, _MANY_PILOTS = 4, 40
 _REPS_A_PILOT = 250  # so that the few pilots are a small part of a small study too
-_HIGHER = 0.01  # in twice the log-likelihood: a maximum with its labels switched is no higher
 
 
 @dataclass(frozen=True, order=True)
@@ -87,8 +86,7 @@ def multistart_designs(
     for position, design in enumerate(designs):
         pilots = design.draw(min(_MANY_PILOTS, reps, largest_batch(design)), stream(DEFAULT_SEED))
         heights = lr_at_truth(pilots, truth, fixed, np.empty((0, 1), int)).maxima.supremum
-        pairs = zip(searches(pilots, truth.start, fixed), heights, strict=True)
-        if not any(2 * (search.best.value[0] - height) > _HIGHER for search, height in pairs):
+        if not has_higher_maxima(pilots, truth.start, fixed, heights):
             return position
     return len(designs)
 
