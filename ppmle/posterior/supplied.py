@@ -13,6 +13,7 @@ from ppmle.errors import DataError, ModelError
 from ppmle.naming import listed
 from ppmle.netcdf import open_tree
 from ppmle.posterior.diagnostics import Diagnostics
+from ppmle.posterior.provenance import check_provenance
 from ppmle.posterior.run import diagnose_tree
 
 
@@ -42,7 +43,12 @@ def given_posterior(
     clash = [name for name, x in rest.items() if set(x.dims) & set(template.dims)]
     merged = xr.Dataset(aligned, attrs=draws.attrs).assign(rest.drop_vars(clash).data_vars)
     tree = xr.DataTree.from_dict(groups | {"posterior": merged})
-    return tree, diagnose_tree(model, tree, [rv.name for rv in model.free_RVs if rv.name in merged])
+    diagnostics = diagnose_tree(
+        model, tree, [rv.name for rv in model.free_RVs if rv.name in merged]
+    )
+    if density is not None:
+        check_provenance(density, merged, diagnostics.table["ess_bulk"].min())
+    return tree, diagnostics
 
 
 def _as_tree(posterior: object) -> xr.DataTree:

@@ -1,5 +1,6 @@
 """`compare` computes, the comparison holds, and the report only draws."""
 
+import pickle
 from dataclasses import replace
 from functools import cache
 
@@ -95,3 +96,12 @@ def test_draws_from_a_saved_comparison_bring_no_stale_results(tmp_path):
     tree = quietly(challenger().prepared, posterior=path, reps=0).to_datatree()
     assert "posterior" in tree.children
     assert not {"region", "bootstrap", "study_replicates"} & set(tree.children)
+
+
+@pytest.mark.parametrize("build", [with_everything, conjugate, with_effects, with_a_covariance])
+def test_a_comparison_survives_pickling(build):
+    comparison = build()
+    before = comparison.to_datatree()
+    again = pickle.loads(pickle.dumps(comparison))
+    assert repr(again) == repr(comparison)
+    assert again.to_datatree().equals(before)

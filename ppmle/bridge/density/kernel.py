@@ -124,7 +124,7 @@ class CompiledObjective(Objective):
         return self._run("value", points) if len(points) else np.empty(0)
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        size = points.shape[1]
+        size = basis.shape[2]  # which may be fewer directions than there are coordinates
         packed = self._exactly("derivatives", 1 + size + size**2, points, basis)
         value, gradient = packed[:, 0], packed[:, 1 : size + 1]
         hessian = packed[:, size + 1 :].reshape(-1, size, size)
