@@ -161,7 +161,11 @@ def check_fit(made, judge, prepared, seed):
     assert not made.coupled, "a sandwich of coupled rows"
     slopes = density.quantities.slopes(point[None])[1][0][density.parameters] @ factor @ factor.T
     theirs = slopes @ judge.score_variance(point) @ slopes.T
-    np.testing.assert_allclose(np.diag(ours), np.diag(theirs), 2e-3, 1e-12, err_msg="sandwich")
+    # Scores that are all zero, as for a cell with one observation, give no standard error.
+    vanishes = np.diag(theirs) < 1e-9 * np.diag(fit.cov())
+    np.testing.assert_allclose(
+        np.diag(ours)[~vanishes], np.diag(theirs)[~vanishes], 2e-3, err_msg="sandwich"
+    )
     return notes
 
 

@@ -56,13 +56,14 @@ class Program:
         self._folded: dict[Variable, np.ndarray] = {}
         replacements = dict(zip(inputs, self.inputs, strict=True))
         frontier = _data_frontier(outputs, inputs)
+        numbers = {x for v in data if not v.type.ndim for x in _floats(v)}
         for (source, sets_shapes), value in zip(
             frontier.items(), evaluate(list(frontier)), strict=True
         ):
             value = np.asarray(value)
             axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
             origins = list(graph_inputs([source]))
-            varies = any(_may_vary(v, data) for v in origins)
+            varies = any(_may_vary(v, numbers) for v in origins)
             small = not varies and value.size <= _MOST_BUILT_IN and axis is None
             if small or sets_shapes or (value.size == 1 and value.dtype.kind in "biu"):
                 if any(isinstance(v, SharedVariable) for v in origins):
@@ -114,17 +115,23 @@ class Program:
         return run(values)
 
 
-def _may_vary(origin: Variable, data: Collection[Variable]) -> bool:
+def _may_vary(origin: Variable, numbers: Collection[float]) -> bool:
     """Whether another data set would bring another value, as it would for `y.std()`.
 
-    Round numbers are left in the graph, where PyTensor's stabilising rewrites look for them.
+    `numbers` are the single ones that the user gave. Those of a distribution's formula, and round
+    ones, are left in the graph, where PyTensor's stabilising rewrites look for them.
     """
     if isinstance(origin, SharedVariable):
         return True
-    if origin not in data or type(origin.type) is not pt.TensorType or origin.dtype[0] != "f":
-        return False
-    values = np.ravel(origin.data)[:_MOST_BUILT_IN]
-    return bool(np.isfinite(values).all() and (values * 1024 % 1).any())
+    values = _floats(origin)
+    given = values.size > 1 or any(x in numbers for x in values)
+    return given and bool(np.isfinite(values).all() and (values * 1024 % 1).any())
+
+
+def _floats(constant: Variable) -> np.ndarray:
+    """The first entries of a constant, if they are floats."""
+    dense = type(constant.type) is pt.TensorType and constant.dtype.startswith("float")
+    return np.asarray(constant.data).flat[:_MOST_BUILT_IN] if dense else np.empty(0)
 
 
 def _data_frontier(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> dict[Variable, bool]:
