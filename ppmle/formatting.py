@@ -156,11 +156,10 @@ def listing(items: Iterable[object]) -> str:
     return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def aligned(rows: list[list[str]], left: list[bool] | None = None) -> str:
-    """Cells in columns. `left` says which are aligned left: by default, labels and notes."""
+def aligned(rows: list[list[str]], left: list[bool]) -> str:
+    """Cells in columns. `left` says which are aligned left."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    left = left or [name in ("", "note") for name in rows[0]]
 
     def padded(cell: str, width: int, to_left: bool) -> str:
         space = " " * (width - cell_len(cell))

@@ -11,7 +11,6 @@ from ppmle.cli.inputs import Loaded, load
 from ppmle.cli.options import Fixed, Inference, Running, Source, assignments, names, values
 from ppmle.cli.outputs import Printed, checked, printing
 from ppmle.errors import ModelError
-from ppmle.formatting import wrapped
 from ppmle.progress import progress
 
 if TYPE_CHECKING:
@@ -111,7 +110,8 @@ def _print_estimates(
     monte_carlo: "MonteCarlo",
 ) -> tuple["Fit", "pd.DataFrame"]:
     """Returns the fit, which profiling may have improved, and its table."""
-    from ppmle.report.fit.text import fit_text
+    from ppmle.report.fit.text import fit_blocks
+    from ppmle.report.page.text import as_text
 
     summary = fit.summary(
         method,
@@ -122,7 +122,7 @@ def _print_estimates(
         **monte_carlo.keywords,
     )
     fit = summary.attrs.get("fit", fit)
-    printed.passages.append(fit_text(fit, summary, method.capitalize(), asked.ci_prob))
+    printed.passages.append(as_text(fit_blocks(fit, summary, method.capitalize(), asked.ci_prob)))
     if method == "bootstrap":
         printed.passages.append(
             f"From a {summary.attrs['kind']} bootstrap of {monte_carlo.count():,} replicates."
@@ -148,7 +148,8 @@ def _print_tests(
     from ppmle.comparison.omissions import Omissions
     from ppmle.inference.information.covariance import CovarianceType
     from ppmle.report.comparison.tables import criteria_table, test_results
-    from ppmle.report.page.text import table_text
+    from ppmle.report.page.blocks import Omitted
+    from ppmle.report.page.text import as_text
 
     omissions, covariance_type = (
         Omissions(),
@@ -160,10 +161,10 @@ def _print_tests(
     criteria, ratios = inquiry.against(loaded.others)
     tests, refused = tests + ratios, omissions.reasons
     if criteria is not None:
-        printed.passages.append(table_text(criteria_table(criteria)))
+        printed.passages.append(as_text([criteria_table(criteria)]))
         printed.values["criteria"] = criteria.to_dict("index")
-    printed.passages += [table_text(test_results(tests))] if tests else []
-    printed.passages += [wrapped(f"Left out: {what}. {reason}" for what, reason in refused.items())]
+    printed.passages += [as_text([test_results(tests)])] if tests else []
+    printed.passages += [as_text(Omitted(what, reason) for what, reason in refused.items())]
     printed.values |= {"tests": [test.to_dict() for test in tests], "omitted": refused}
 
 

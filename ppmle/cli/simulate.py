@@ -52,7 +52,7 @@ def run(
     }
     with printing(running.json) as printed:
         data, (file,) = read_inputs(source)
-        from ppmle.report.page.text import table_text
+        from ppmle.report.page.text import as_text
         from ppmle.report.study.page import study_page, summary_table
         from ppmle.study.run import simulate
 
@@ -63,7 +63,7 @@ def run(
             "rivals": study.rivals(),
         }
         printed.passages.append(wrapped([study.verdict, *study.findings]))
-        printed.passages.append(table_text(summary_table(study)))
+        printed.passages.append(as_text([summary_table(study)]))
         printed.values |= {
             "verdict": study.verdict,
             "findings": study.findings,
@@ -83,13 +83,13 @@ def run_high_dimensional(
     """Watch the theory fail in logistic regressions whose parameters grow in number with n."""
     paths = destinations(exports, "high_dimensional-study.html", [], [".html"])
     how = running.keywords()
-    from ppmle.report.page.text import table_text
+    from ppmle.report.page.text import as_text
     from ppmle.report.study.dimension import dimension_page, dimension_table
     from ppmle.study.dimension import high_dimensional
 
     with printing(running.json) as printed:
         study = high_dimensional(ratio=ratio, **how)
-        printed.passages += [wrapped([study.verdict]), table_text(dimension_table(study))]
+        printed.passages += [wrapped([study.verdict]), as_text([dimension_table(study)])]
         printed.values |= {
             "verdict": study.verdict,
             "interrupted": study.interrupted,

@@ -150,7 +150,7 @@ class Inquiry:
         return None
 
 
-def tests_table(tests: Sequence[Test]) -> pd.DataFrame:
+def tabulate_tests(tests: Sequence[Test]) -> pd.DataFrame:
     """A row for each test. `reps` is 0 where the p-value is not simulated."""
     columns = ["hypothesis", "name", "statistic", "df", "p_value", "mcse", "reps", "reference"]
     table = pd.DataFrame([[getattr(test, k) for k in columns] for test in tests], columns=columns)

@@ -14,7 +14,7 @@ import xarray as xr
 from ppmle.arguments import MonteCarlo, muted
 from ppmle.comparison import storage
 from ppmle.comparison.details import MOST_PROFILED, Details, ModelSource, gather_details, profiles
-from ppmle.comparison.extras import Extras, tests_table
+from ppmle.comparison.extras import Extras, tabulate_tests
 from ppmle.comparison.interval_choice import Advice
 from ppmle.comparison.omissions import Omissions
 from ppmle.comparison.summary import Lineup
@@ -182,7 +182,7 @@ class Comparison:
 
     def tests(self) -> pd.DataFrame:
         """The tests that were asked for, and the information-matrix test."""
-        return tests_table([*self.extras.tests, *filter(None, [self.model_test])])
+        return tabulate_tests([*self.extras.tests, *filter(None, [self.model_test])])
 
     def risks(self) -> pd.DataFrame:
         """For each array that was shrunk, each method's estimated total squared error (SURE)."""
@@ -326,14 +326,16 @@ class Comparison:
         return storage.SavedComparison(storage.FORMAT.read(path))
 
     def __repr__(self) -> str:
-        from ppmle.report.comparison.text import comparison_text
+        from ppmle.report.comparison.text import comparison_blocks
+        from ppmle.report.page.text import as_text
 
-        return comparison_text(self)
+        return as_text(comparison_blocks(self))
 
     def _repr_html_(self) -> str:
-        from ppmle.report.comparison.text import comparison_html
+        from ppmle.report.comparison.text import comparison_blocks
+        from ppmle.report.page.text import as_html
 
-        return comparison_html(self)
+        return as_html(comparison_blocks(self))
 
     def least_normal(self, most: int) -> Indices:
         """Of the rows that have an MLE and vary, the `most` least normal, then largest."""

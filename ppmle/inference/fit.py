@@ -1,6 +1,6 @@
 """The result of maximising: estimates, their uncertainty, and what was found on the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
-from ppmle.bridge.density.density import Density
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
@@ -39,7 +38,27 @@ if TYPE_CHECKING:
 @portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit:
-    """An MLE or a MAP. It keeps the data that it was fitted to, whatever the model does later."""
+    """An MLE or a MAP, as `fit_mle` and `fit_map` return it.
+
+    It keeps the data that it was fitted to, whatever the model does later. Every number is on the
+    declared scale, under the model's own names, dims and coords.
+
+    Attributes
+    ----------
+    method : {"MLE", "MAP"}
+    prepared : Prepared
+        The model, with its roles settled and its compiled functions.
+
+    Examples
+    --------
+    >>> import ppmle
+    >>> from ppmle.model_file import load_model
+    >>> fit = ppmle.fit_mle(load_model("challenger").build())
+    >>> fit.status, round(fit.loglik, 3)
+    ('ok', -10.158)
+    >>> fit.summary()["estimate"].round(3).to_dict()
+    {'intercept': 15.043, 'slope': -0.232}
+    """
 
     method: Literal["MLE", "MAP"]
     prepared: Prepared
@@ -50,14 +69,9 @@ class Fit:
         object.__setattr__(self, "cache", summaries.FitCache(self.solution))
 
     @property
-    def density(self) -> Density:
-        """The function that was maximised, with its data."""
-        return self.solution.density
-
-    @property
     def penalty(self) -> str | None:
-        """ "firth" or None."""
-        return "firth" if self.density.is_penalised else None
+        """The penalty that the likelihood had: "firth" or None."""
+        return "firth" if self.solution.density.is_penalised else None
 
     @property
     def status(self) -> Status:
@@ -69,7 +83,7 @@ class Fit:
         """Plain sentences on whatever is unusual. Empty when there is nothing to say."""
         what = "penalised likelihood" if self.penalty else "likelihood"
         what = what if self.method == "MLE" else "posterior density"
-        return describe(self.density, self.solution.search, self.solution.estimates, what)
+        return describe(self.solution.density, self.solution.search, self.solution.estimates, what)
 
     @property
     def ledger(self) -> tuple[str, ...]:
@@ -79,7 +93,7 @@ class Fit:
             self.solution.fixed.values,
         )
         held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
-        return (*self.density.ledger, *held)
+        return (*self.solution.density.ledger, *held)
 
     @property
     def estimate(self) -> xr.Dataset:
@@ -99,7 +113,7 @@ class Fit:
         """The log-likelihood at the estimate, with constants and no penalty; else its supremum."""
         if self.method == "MLE" and not self.penalty:
             return float(self.solution.maxima.supremum[0])
-        return self.density.likelihood_part(self.solution.point)
+        return self.solution.density.likelihood_part(self.solution.point)
 
     @property
     def penalised_loglik(self) -> float:
@@ -109,7 +123,7 @@ class Fit:
     @property
     def n_obs(self) -> float:
         """The number of observations, with weights. NaN where a Potential hides it."""
-        count = self.density.observations.count
+        count = self.solution.density.observations.count
         return np.nan if count is None else int(count) if count % 1 == 0 else count
 
     @property
@@ -135,10 +149,31 @@ class Fit:
         return float(self.aic + (np.log(self.n_obs) - 2) * self.n_params)
 
     def se(self, kind: str | None = None, *, cluster: Cluster = None) -> xr.Dataset:
-        """Standard errors by the delta method. NaN where none exists.
+        """Standard errors, by the delta method.
 
-        `kind` is "observed" (the default), "expected", "opg" or "sandwich". `cluster` has a label
-        for each observation, and implies the sandwich. `.attrs` say how they were computed.
+        Parameters
+        ----------
+        kind : {"observed", "expected", "opg", "sandwich"}, optional
+            The information that they come from. By default, observed.
+        cluster : array or dict of arrays, optional
+            A label for each observation. It implies the sandwich.
+
+        Returns
+        -------
+        Dataset
+            NaN where none exists. Its `attrs` say how they were computed.
+
+        References
+        ----------
+        White (1982), Econometrica 50, 1-25. Liang and Zeger (1986), Biometrika 73, 13-22.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> round(float(fit.se()["slope"]), 4)
+        0.1082
         """
         whole, found = self.cache.whole, self._covariance(kind, cluster)
         return whole.labels.dataset(found.errors(whole)).assign_attrs(found.attrs)
@@ -146,7 +181,19 @@ class Fit:
     def cov(
         self, kind: str | None = None, *, cluster: Cluster = None, var_names: VarNames = None
     ) -> pd.DataFrame:
-        """The covariance of the estimates: of the free variables, unless `var_names` says."""
+        """The covariance of the estimates.
+
+        Parameters
+        ----------
+        kind, cluster
+            As for `se`.
+        var_names : str or list of str, optional
+            Variables or entries. By default, the free variables.
+
+        Returns
+        -------
+        DataFrame
+        """
         return summaries.covariance_table(
             self, self._covariance(kind, cluster), name_list(var_names)
         )
@@ -163,10 +210,35 @@ class Fit:
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> xr.Dataset:
-        """ "wald", "profile" or "bootstrap" limits, along a last dimension `ci_bound`.
+        """Confidence limits.
 
-        `kind` and `cluster` are those of `se` for Wald, and of `bootstrap` for the bootstrap.
-        `reps` also serves the profile, whose cutoff is simulated at a jump of the likelihood.
+        Parameters
+        ----------
+        method : {"wald", "profile", "bootstrap"}
+        ci_prob : float
+        var_names : str or list of str, optional
+            Variables or entries.
+        kind, cluster
+            Those of `se` for Wald's limits, and of `bootstrap` for the bootstrap's. With G
+            clusters, Wald's use Student's t on G - 1 degrees of freedom.
+        reps : int
+            For the bootstrap, and for a profile's cutoff, which is simulated at a jump.
+        random_seed : int or Generator, optional
+        progressbar : bool
+
+        Returns
+        -------
+        Dataset
+            With a last dimension `ci_bound`. If profiling finds a higher maximum, the limits are
+            that fit's, and it is `attrs["fit"]`.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> fit.interval("profile")["slope"].round(3).values.tolist()
+        [-0.515, -0.061]
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
@@ -184,7 +256,15 @@ class Fit:
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> pd.DataFrame:
-        """A row for each entry: estimate, standard error, `interval`, and why any is missing."""
+        """A row for each entry: its estimate, standard error and limits.
+
+        It takes the arguments of `interval`.
+
+        Returns
+        -------
+        DataFrame
+            The columns `estimate`, `se`, `lower`, `upper`, and a `note` on why any is missing.
+        """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
         return summaries.summary_table(self, request)
@@ -198,7 +278,31 @@ class Fit:
         reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
     ) -> Profile | Region:
-        """The profile of one entry or scalar, or the region of two, on `points` values of each."""
+        """The profile likelihood of one quantity, or the joint region of two.
+
+        Parameters
+        ----------
+        name : str or pair of str
+            A scalar or an entry, such as "beta[1]".
+        ci_prob : float
+        points : int, optional
+            The values of each quantity: by default 41 for one, and 25 for two.
+        reps, random_seed
+            For the cutoff, where it has to be simulated.
+
+        Returns
+        -------
+        Profile or Region
+            Its `fit` is this one, unless a higher maximum was found.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> [round(limit, 3) for limit in fit.profile("slope").interval]
+        [-0.515, -0.061]
+        """
         names = name_list(name, "name")
         entries = find_entries(self.cache.covering(names), names, "name")
         if len(entries) == 1:
@@ -228,7 +332,19 @@ class Fit:
         reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
     ) -> dict[str, Profile]:
-        """The profile of each entry, as one batch. By default, of all that are free to vary."""
+        """The profile likelihood of each of several entries, computed as one batch.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            By default, every entry that is free to vary.
+        ci_prob, points, reps, random_seed
+            As for `profile`.
+
+        Returns
+        -------
+        dict of Profile
+        """
         names, monte_carlo = name_list(var_names), MonteCarlo.of(reps, random_seed)
         entries = find_entries(self.cache.covering(names), names)
         entries = entries if names else entries[~constant(self.solution)]
@@ -251,11 +367,34 @@ class Fit:
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Test:
-        """A likelihood-ratio ("lr"), "wald" or "score" test.
+        """A likelihood-ratio, Wald or score test.
 
-        `hypothesis` is `{"beta[1]": 0}`, an equation such as `"beta[1] = 2 * beta[2]"`, a list of
-        those, or a function of a dict of arrays that is zero when it holds. The p-value is
-        simulated wherever a chi-square is wrong; `simulate` forces that, or forbids it.
+        Parameters
+        ----------
+        hypothesis : dict, str, list of str or callable
+            Values, as in `{"beta[1]": 0}`; equations, as in `"beta[1] = 2 * beta[2]"`; or a
+            function of a dict of arrays that is zero when the hypothesis holds.
+        method : {"lr", "wald", "score"}
+        kind, cluster
+            As for `se`. The likelihood ratio takes neither.
+        simulate : bool, optional
+            Forces or forbids a simulated p-value. By default it is simulated where a chi-square is
+            wrong, as on a boundary.
+        reps : int, optional
+        random_seed : int or Generator, optional
+        progressbar : bool
+
+        Returns
+        -------
+        Test
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> round(fit.test({"slope": 0}).p_value, 4)
+        0.0048
         """
         self._require_mle("A test")
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
@@ -271,7 +410,23 @@ class Fit:
     def information_matrix_test(
         self, *, reps: int | None = CHECK_REPS, random_seed: Seed = None, progressbar: bool = True
     ) -> Test:
-        """Whether the scores vary as the model says that they must. A small p means it is wrong."""
+        """Whether the scores vary as the model says that they must. A small p means it is wrong.
+
+        Parameters
+        ----------
+        reps : int
+            The simulated data sets that give the p-value.
+        random_seed : int or Generator, optional
+        progressbar : bool
+
+        Returns
+        -------
+        Test
+
+        References
+        ----------
+        White (1982), Econometrica 50, 1-25.
+        """
         self._require_mle("The information-matrix test")
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         return information_matrix_test(self.solution, monte_carlo)
@@ -286,10 +441,23 @@ class Fit:
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Bootstrap:
-        """Refit data sets drawn from the fitted model ("parametric") or from the data ("case").
+        """Refit data sets that are drawn from the fitted model, or from the data.
 
-        The default is parametric, unless `cluster` is given or the model cannot draw data. A
-        Deterministic with an entry for each row is kept only if `var_names` names it.
+        Parameters
+        ----------
+        kind : {"parametric", "case"}, optional
+            By default parametric, unless `cluster` is given or the model cannot draw data.
+        reps : int
+        cluster : array or dict of arrays, optional
+            A label for each observation. Whole clusters are then resampled.
+        var_names : str or list of str, optional
+            A Deterministic with an entry for each row is kept only if it is named here.
+        random_seed : int or Generator, optional
+        progressbar : bool
+
+        Returns
+        -------
+        Bootstrap
         """
         self._require_mle("The bootstrap")
         solution = self.cache.covering(name_list(var_names))
@@ -298,13 +466,31 @@ class Fit:
         return bootstrap(solution, kind, clusters, MonteCarlo.of(reps, random_seed, progressbar))
 
     def derive(self, expressions: Mapping[str, str]) -> "Fit":
-        """This fit with further quantities, as in `{"ld50": "-beta[0] / beta[1]"}`."""
+        """This fit with further functions of its parameters.
+
+        Parameters
+        ----------
+        expressions : dict of str
+            Formulas by name. They are parsed, never run as Python.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> round(float(fit.derive({"t50": "-intercept / slope"}).estimate["t50"]), 1)
+        64.8
+        """
         return replace(self, solution=with_expressions(self.solution, expressions))
 
     def shrink(
         self,
         name: VarNames,
-        method: Any = "james_stein",
+        method: str | Callable[..., "Shrinkage"] = "james_stein",
         *,
         kind: str | None = None,
         cluster: Cluster = None,
@@ -312,7 +498,20 @@ class Fit:
     ) -> "Shrinkage":
         """Shrink an array's estimates, given their covariance in this fit.
 
-        `method` is an estimator of `ppmle.shrinkage` or its name, and `tuning` goes to it.
+        Parameters
+        ----------
+        name : str or list of str
+            An array, or some entries.
+        method : str or callable
+            An estimator of `ppmle.shrinkage`, or its name.
+        kind, cluster
+            As for `se`.
+        **tuning
+            The estimator's own keywords, such as `target`.
+
+        Returns
+        -------
+        Shrinkage
         """
         from ppmle.inference.shrink import shrink
 
@@ -326,6 +525,16 @@ class Fit:
         """Draws that are Gaussian on the unconstrained scale, and so stay in the support.
 
         For a MAP they approximate the posterior, around its unconstrained mode.
+
+        Parameters
+        ----------
+        draws, chains : int
+        random_seed : int or Generator, optional
+
+        Returns
+        -------
+        DataTree
+            With a `posterior` group, as ArviZ takes it.
         """
         return laplace_tree(self._laplace_centre, draws, chains, random_seed)
 
@@ -334,22 +543,35 @@ class Fit:
         """The maximum whose curvature `laplace` uses."""
         if self.method == "MLE":
             return self.solution
-        start = self.solution.point if self.status == Status.OK else self.density.start()
-        return posterior_mode(self.density, start)
+        start = self.solution.point if self.status == Status.OK else self.solution.density.start()
+        return posterior_mode(self.solution.density, start)
 
     def to_dict(self, *, ci_prob: float = 0.95, cluster: Cluster = None) -> dict[str, Any]:
-        """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
+        """The status, the figures of fit and the Wald summary, for `json.dumps`.
+
+        Parameters
+        ----------
+        ci_prob, cluster
+            As for `summary`.
+
+        Returns
+        -------
+        dict
+            NaN is None, and infinities are "inf" and "-inf".
+        """
         return summaries.plain_values(self, ci_prob, cluster)
 
     def __repr__(self) -> str:
-        from ppmle.report.fit.text import fit_text
+        from ppmle.report.fit.text import fit_blocks
+        from ppmle.report.page.text import as_text
 
-        return fit_text(self)
+        return as_text(fit_blocks(self))
 
     def _repr_html_(self) -> str:
-        from ppmle.report.fit.text import fit_html
+        from ppmle.report.fit.text import fit_blocks
+        from ppmle.report.page.text import as_html
 
-        return fit_html(self)
+        return as_html(fit_blocks(self))
 
     def _covariance_type(self, kind: str | None, cluster: Cluster) -> CovarianceType:
         if kind not in (None, "observed") or cluster is not None:

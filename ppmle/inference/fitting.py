@@ -26,11 +26,41 @@ def fit_mle(
     fixed: Mapping[str, Any] | None = None,
     penalty: str | None = None,
 ) -> Fit:
-    """The maximum-likelihood fit: every prior's density is dropped and its support is kept.
+    """The maximum-likelihood fit: every prior's density is dropped, and its support is kept.
 
-    `initvals` are starting values on the declared scale. `fixed` holds variables, entries or
-    Deterministics at given values, as in `{"sigma": 1.0, "beta[1]": 0.0}`.
-    `penalty="firth"` adds half the log-determinant of the expected information.
+    Random effects are integrated out. `prepare` says which variables they are.
+
+    Parameters
+    ----------
+    model : pm.Model or Prepared, optional
+        By default, that of the enclosing `with` block.
+    initvals : dict, optional
+        Starting values, on the declared scale.
+    fixed : dict, optional
+        Variables, entries or Deterministics to hold, as in `{"sigma": 1.0, "beta[1]": 0.0}`.
+    penalty : {"firth"}, optional
+        Adds half the log-determinant of the expected information.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    FitWarning
+        If the status is not "ok". The fit's `findings` say why.
+
+    References
+    ----------
+    Firth (1993), Biometrika 80, 27-38.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=3)
+    >>> round(float(ppmle.fit_mle(model).estimate["p"]), 4)
+    0.15
     """
     check_choice("penalty", penalty, (None, "firth"))
     prepared = prepare(model)
@@ -53,7 +83,27 @@ def fit_mle(
 def fit_map(
     model: pm.Model | Prepared | None = None, *, initvals: Mapping[str, Any] | None = None
 ) -> Fit:
-    """The posterior mode under the declared priors, on the declared scale (no Jacobian)."""
+    """The posterior mode under the declared priors, on the declared scale (with no Jacobian).
+
+    Parameters
+    ----------
+    model : pm.Model or Prepared, optional
+        By default, that of the enclosing `with` block.
+    initvals : dict, optional
+        Starting values, on the declared scale.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=3)
+    >>> round(float(ppmle.fit_map(model).estimate["p"]), 4)
+    0.3158
+    """
     prepared = prepare(model)
     density = prepared.posterior()
     return _announced(map_from(prepared, density, density.start(initvals)))

@@ -132,8 +132,8 @@ def lr_test(
     statistic, reason = max(statistic, 0.0), None
     asymptotic = partial(asymptotic_test, _NAME, text, statistic, df)
     if simulate is None:
-        why = why_no_sampler(small.density, small.solution.point)
-        if why := why or why_no_sampler(large.density, large.solution.point):
+        why = why_no_sampler(small.solution.density, small.solution.point)
+        if why := why or why_no_sampler(large.solution.density, large.solution.point):
             if small.status.is_smooth_interior and large.status.is_smooth_interior:
                 note = "That the smaller model is nested, and off the boundary, is not checked."
                 return asymptotic((f"{note} {why}",))
@@ -166,7 +166,9 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
         return np.where(odd, 0.0, 2 * (best.value - held.value)), odd
 
     def draw() -> Iterator[Replicates]:
-        return simulated_batches(small.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED))
+        return simulated_batches(
+            small.solution.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED)
+        )
 
     gains, odd = map_replicates(pilot, draw())
     if np.mean(gains < -LR_NOISE) > 0.25:
@@ -187,8 +189,10 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
 
 def _as_seen_by(fit: Fit, batch: Replicates) -> Replicates:
     """The same responses, with this fit's predictors."""
-    own = next(simulated_batches(fit.density, fit.solution.point, 1, np.random.default_rng(0)))
-    order = _matching(fit.density.data.responses, batch.density.data.responses)
+    own = next(
+        simulated_batches(fit.solution.density, fit.solution.point, 1, np.random.default_rng(0))
+    )
+    order = _matching(fit.solution.density.data.responses, batch.density.data.responses)
     assert order is not None
     responses = tuple(
         batch.data.responses[i].reshape(batch.count, *like.shape[1:]).astype(like.dtype)
@@ -228,7 +232,7 @@ def _check_comparable(fits: Mapping[str, Fit]) -> None:
 def _difference(a: Fit, b: Fit) -> str | None:
     if a.n_obs != b.n_obs and not np.isnan(a.n_obs + b.n_obs):
         return f"they have {a.n_obs:,} and {b.n_obs:,} observations"
-    ours, theirs = a.density.data.responses, b.density.data.responses
+    ours, theirs = a.solution.density.data.responses, b.solution.density.data.responses
     if not ours or not theirs:  # a Potential does not say which of its inputs is the response
         return None
     order = _matching(ours, theirs)
@@ -242,7 +246,7 @@ def _difference(a: Fit, b: Fit) -> str | None:
             for i in likelihood_positions(d)
             if (w := d.data.weights[i]) is not None and (w != 1).any()
         ]
-        for d in (a.density, b.density)
+        for d in (a.solution.density, b.solution.density)
     ]
     return "their weights differ" if _matching(*weights) is None else None
 

@@ -77,7 +77,13 @@ def shrinkage_input(
         y = labels.dataset(solution.estimate.copy())[names[0]]
     else:
         y = pd.Series(solution.estimate[entries], index)
-    if np.abs(unit @ unit.T - np.eye(len(unit))).max() > _ROUNDING:
+    if are_correlated(factor):
         return y, None, factor @ factor.T
     # Rounding must not hide that errors are equal, since the classical guarantees need that.
     return y, se.mean() if np.ptp(se) < _ROUNDING * se[0] else se.reshape(y.shape), None
+
+
+def are_correlated(factor: Floats) -> bool:
+    """Whether estimates with the covariance `factor @ factor.T` are, beyond rounding."""
+    unit = factor / np.linalg.norm(factor, axis=1, keepdims=True)
+    return bool(np.abs(unit @ unit.T - np.eye(len(unit))).max() > _ROUNDING)

@@ -67,11 +67,48 @@ def sample(
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
-    """Posterior draws under the "declared" priors or under "flat" ones, as an ArviZ tree.
+    """Draw from the posterior, under the declared priors or under flat ones.
 
-    Divergences, a high R-hat or a low effective sample size give a `SamplingWarning`. Unless
-    `target_accept` is given, divergences first bring shorter steps. The pointwise
-    `log_likelihood` is kept by default where it takes under 80 MB.
+    Parameters
+    ----------
+    model : pm.Model or Prepared, optional
+        By default, that of the enclosing `with` block.
+    prior : {"declared", "flat"}
+        "flat" drops each prior's density and keeps its support. An improper posterior is refused.
+    draws, chains : int
+    tune : int, optional
+        Warm-up draws in each chain: by default 200 from a regular Laplace fit, and otherwise 400.
+    target_accept : float, optional
+        By default 0.8, raised to 0.95 and then 0.99 if there are divergences.
+    initvals : dict, optional
+        Where the search for the mode starts, on the declared scale.
+    log_likelihood : bool, optional
+        Whether to keep each observation's term. By default, if that takes under 80 MB.
+    random_seed : int or Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    DataTree
+        ArviZ's groups.
+
+    Warns
+    -----
+    SamplingWarning
+        For divergences, a high R-hat or a low effective sample size.
+
+    References
+    ----------
+    Hoffman and Gelman (2014), Journal of Machine Learning Research 15, 1593-1623.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("y", 20, pm.Beta("p", 10, 10), observed=3)
+    >>> tree = ppmle.sample(model, prior="flat", random_seed=1)
+    >>> abs(float(tree["posterior"]["p"].mean()) - 4 / 22) < 0.01
+    True
     """
     check_choice("prior", prior, ("declared", "flat"))
     settings = SamplerSettings(

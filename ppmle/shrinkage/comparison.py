@@ -247,14 +247,16 @@ class ShrinkageComparison:
         return save(self, Path(path), title)
 
     def __repr__(self) -> str:
-        from ppmle.report.shrinkage.tables import shrinkage_text
+        from ppmle.report.page.text import as_text
+        from ppmle.report.shrinkage.tables import shrinkage_blocks
 
-        return shrinkage_text(self)
+        return as_text(shrinkage_blocks(self))
 
     def _repr_html_(self) -> str:
-        from ppmle.report.shrinkage.tables import shrinkage_html
+        from ppmle.report.page.text import as_html
+        from ppmle.report.shrinkage.tables import shrinkage_blocks
 
-        return shrinkage_html(self)
+        return as_html(shrinkage_blocks(self))
 
 
 def compare(

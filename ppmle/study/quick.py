@@ -26,7 +26,7 @@ def quick_study(
     """At the fit's own n and estimates. `monte_carlo.reps` can make it smaller, but no larger."""
     if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
         raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
-    source, solution = ModelData(fit.prepared, fit.density), fit.solution
+    source, solution = ModelData(fit.prepared, fit.solution.density), fit.solution
     design = Design(n=source.size, fitted=source, drawn=source, point=solution.point)
     refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
     if refits >= _LEAST_REPS and solution.search.other_maxima:
@@ -34,10 +34,10 @@ def quick_study(
         refits = (
             0 if multistart_designs([design], truth, solution.fixed, asked, solution) else refits
         )
-    size = fit.density.quantities.labels.size
+    size = fit.solution.density.quantities.labels.size
     # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
-    space = fit.density.space
+    space = fit.solution.density.space
     tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
     for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
         reps = min(most, asked, refits // (1 + min(tests, _MOST_TESTS)))

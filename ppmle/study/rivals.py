@@ -11,6 +11,7 @@ from ppmle import shrinkage
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.simulation.responses import named_data
 from ppmle.errors import ModelError
+from ppmle.inference.shrink import are_correlated
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.study.setup.design import Sample
@@ -38,13 +39,10 @@ class Shrunk:
     estimator: Callable[..., Any]
 
     def __call__(self, estimate: Floats, factor: Floats) -> Floats:
-        covariance = factor @ factor.T
-        se = np.sqrt(np.diag(covariance))
-        correlated = np.abs(covariance / np.outer(se, se) - np.eye(se.size)).max() > 1e-8
-        if correlated and _is_shrinkage(self.estimator):
-            result = self.estimator(estimate, cov=covariance)
+        if are_correlated(factor) and _is_shrinkage(self.estimator):
+            result = self.estimator(estimate, cov=factor @ factor.T)
         else:
-            result = self.estimator(estimate, se)
+            result = self.estimator(estimate, np.linalg.norm(factor, axis=1))
         return np.asarray(getattr(result, "estimate", result), float)
 
 

@@ -87,7 +87,7 @@ def designs():
 def judged(name, model, truth, reps, verdicts):
     """For each parameter, its Wald interval's coverage and how often it is approved."""
     fit = ppmle.fit_mle(model)
-    solution, density = fit.solution, fit.density
+    solution, density = fit.solution, fit.solution.density
     point, rng = density.start(truth), np.random.default_rng(1)
     values = density.quantities.values(point[None])[0]
     entries, covered, approved = np.arange(len(values)), [], []
@@ -113,7 +113,7 @@ def judged(name, model, truth, reps, verdicts):
 def quoted(name, model, truth, count):
     """The coverage of Wald's interval and of the quoted one, on the same data sets."""
     fit = ppmle.fit_mle(model)
-    density, hits = fit.density, []
+    density, hits = fit.solution.density, []
     point = density.start(truth)
     values = density.quantities.values(point[None])[0]
     batch = next(simulated_batches(density, point, count, np.random.default_rng(2)))

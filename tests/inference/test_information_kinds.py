@@ -173,11 +173,11 @@ def test_a_kink_has_expected_information_and_states_its_error():
 
 
 def test_divergences_match_closed_forms():
-    density = normal().density
+    density = normal().solution.density
     here, there = density.start({"mu": 0, "sigma": 1}), density.start({"mu": 1, "sigma": 2})
     gap = expected_loglik(density, here, there[None], relative=True).value
     assert_allclose(-gap / 40, np.log(2) + 2 / 8 - 0.5, rtol=1e-7)
-    density = uniform().density
+    density = uniform().solution.density
     points = np.array([density.start({"bound": x}) for x in (4.0, 5.0, 3.0)])
     assert_allclose(
         expected_loglik(density, points[0], points).value / 20, [-np.log(4), -np.log(5), -np.inf]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ppmle.comparison.extras import tests_table
+from ppmle.comparison.extras import tabulate_tests
 from ppmle.comparison.interval_choice import Quote
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import is_calibrated
@@ -164,7 +164,7 @@ def gaps_table(comparison: "Comparison", rows: Indices) -> Table:
 
 
 def test_results(tests: Sequence[Test]) -> Table:
-    frame = tests_table(tests)
+    frame = tabulate_tests(tests)
     shown = format_frame(
         frame[["hypothesis", "test", "statistic", "p_value"]], p_values=["p_value"]
     )

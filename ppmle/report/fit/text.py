@@ -1,13 +1,13 @@
 """A fit as a table for a terminal, and as one for a notebook."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from ppmle.formatting import aligned, format_frame, format_number, printable, wrapped
+from ppmle.formatting import format_frame, format_number
+from ppmle.report.page.blocks import Bullets, Callout, Paragraph, Table
+from ppmle.report.page.text import TextBlock, as_text
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
@@ -17,44 +17,16 @@ _MOST_ROWS = 40
 _GAP = "..."
 
 
-def fit_text(
+def fit_blocks(
     fit: "Fit", summary: pd.DataFrame | None = None, interval: str = "Wald", ci_prob: float = 0.95
-) -> str:
+) -> list[TextBlock]:
     """The status, the estimates, the figures of fit, the findings and the ledger."""
     table = fit.summary(ci_prob=ci_prob) if summary is None else summary
-    rows, hidden = _rows(table, interval, ci_prob)
-    parts = [_title(fit), aligned(rows), wrapped([*hidden, _figures(fit)])]
+    blocks = [Callout("", title=_title(fit)), *_table(table, interval, ci_prob)]
+    blocks.append(Paragraph(_figures(fit)))
     for heading, sentences in (("Findings", fit.findings), ("Ledger", fit.ledger)):
-        parts += [f"{heading}\n{wrapped(sentences, '- ')}"] if sentences else []
-    return "\n\n".join(parts)
-
-
-def fit_html(fit: "Fit") -> str:
-    """The same as `fit_text`. It sets no colours, so that it suits any notebook's theme."""
-    (header, *rows), hidden = _rows(fit.summary(), "Wald")
-
-    def line(cells: Sequence[str], tag: str) -> str:
-        sides = ["left" if name in ("", "note") else "right" for name in header]
-        cells = [
-            f'<{tag} style="text-align:{side};padding:0.2em 0.7em">{escape(cell)}</{tag}>'
-            for cell, side in zip(cells, sides, strict=True)
-        ]
-        return f"<tr>{''.join(cells)}</tr>"
-
-    def bullets(sentences: Iterable[str]) -> str:
-        return f"<ul>{''.join(f'<li>{escape(x)}</li>' for x in sentences)}</ul>"
-
-    body = "".join(line(row, "td") for row in rows)
-    parts = [
-        f"<p><strong>{escape(_title(fit))}</strong></p>",
-        bullets(fit.findings) if fit.findings else "",
-        '<table style="font-variant-numeric:tabular-nums">'
-        f"<thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>",
-        *(f"<p>{escape(x)}</p>" for x in (*hidden, _figures(fit))),
-        f"<details><summary>Ledger</summary>{bullets(fit.ledger)}</details>",
-    ]
-    # The classes keep MathJax from reading a label's dollar signs as mathematics.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        blocks += [Callout("", title=heading), Bullets(sentences)] if sentences else []
+    return blocks
 
 
 def bootstrap_text(drawn: "Bootstrap") -> str:
@@ -62,10 +34,10 @@ def bootstrap_text(drawn: "Bootstrap") -> str:
     reps = len(drawn.values)
     counts = ", ".join(f"{count:,} {status}" for status, count in drawn.statuses.items())
     title = f"{drawn.kind.capitalize()} bootstrap, {reps:,} replicates ({counts})"
-    if reps < 40:
+    if reps < 40 or (drawn.clusters and drawn.clusters.count < 6):  # too few for 95% limits
         return title
-    rows, hidden = _rows(drawn.summary(), "BCa" if not drawn.jumps.any() else "bootstrap")
-    return "\n\n".join(filter(None, [title, aligned(rows), wrapped([*hidden, *drawn.findings])]))
+    table = _table(drawn.summary(), "bootstrap" if drawn.jumps.any() else "BCa")
+    return as_text([Callout("", title=title), *table, *map(Paragraph, drawn.findings)])
 
 
 def _title(fit: "Fit") -> str:
@@ -85,27 +57,20 @@ def _figures(fit: "Fit") -> str:
     return ", ".join(parts + [f"{k} {x:z,.3f}" for k, x in figures.items() if not np.isnan(x)])
 
 
-def _rows(
-    table: pd.DataFrame, interval: str, ci_prob: float = 0.95
-) -> tuple[list[list[str]], list[str]]:
-    """A header and rows of text, and a sentence on any rows that are left out."""
+def _table(table: pd.DataFrame, interval: str, ci_prob: float = 0.95) -> list[TextBlock]:
+    """The rows that there is room for, and a sentence on any that are left out."""
     shown = _chosen(table)
     if "note" in table and not table["note"].any():
         table = table.drop(columns="note")
-    cells = format_frame(table.iloc[shown], se="se")
     low, high = (f"{50 + side * 50 * ci_prob:g}%" for side in (-1, 1))
     names = {"lower": f"{interval} {low}", "upper": high, "se": "SE"}
-    rows = [["", *(names.get(column, column) for column in cells.columns)]]
-    for place, (label, *row) in enumerate(cells.itertuples(name=None)):
-        if shown[place] > (shown[place - 1] + 1 if place else 0):
-            rows.append([_GAP, *[""] * len(row)])
-        rows.append([printable(str(label)), *row])
-    if len(shown) and shown[-1] < len(table) - 1:
-        rows.append([_GAP, *[""] * len(cells.columns)])
-    hidden = len(table) - len(shown)
-    return rows, [f"{hidden:,} of {len(table):,} rows are left out; .summary() has all."] * bool(
-        hidden
-    )
+    cells = format_frame(table.iloc[shown], se="se").rename(columns=names)
+    gaps = np.flatnonzero(np.diff(shown, prepend=-1, append=len(table)) > 1)
+    rows = np.insert(cells.to_numpy(object), gaps, "", axis=0)
+    labels = np.insert(cells.index.to_numpy(object), gaps, _GAP)
+    block = Table(table, title="", shown=pd.DataFrame(rows, labels, cells.columns))
+    said = f"{len(table) - len(shown):,} of {len(table):,} rows are left out; .summary() has all."
+    return [block, Paragraph(said)] if gaps.size else [block]
 
 
 def _chosen(table: pd.DataFrame) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Shrinkage's tables as readers see them, on a page or in a terminal."""
 
 from collections.abc import Mapping
-from html import escape
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,9 @@ from ppmle.formatting import (
     format_interval,
     format_level,
     format_number,
-    wrapped,
 )
-from ppmle.report.page.blocks import Table
-from ppmle.report.page.text import table_html, table_text
+from ppmle.report.page.blocks import Omitted, Paragraph, Table
+from ppmle.report.page.text import TextBlock, as_text
 from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text
 from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
 from ppmle.shrinkage.result import Shrinkage
@@ -100,25 +98,11 @@ def findings(found: ShrinkageComparison) -> list[str]:
     ]
 
 
-def shrinkage_text(found: ShrinkageComparison) -> str:
-    """The verdict, the risks, the estimates and the notes."""
-    tables, notes = _printed(found)
-    parts = [wrapped([found.verdict]), *map(table_text, tables), wrapped(notes)]
-    return "\n\n".join(filter(None, parts))
-
-
-def shrinkage_html(found: ShrinkageComparison) -> str:
-    """The same for a notebook. The classes keep MathJax away from a label's dollar signs."""
-    tables, notes = _printed(found)
-    parts = [f"<p>{escape(found.verdict)}</p>"]
-    parts += [f"{table_html(table)}<p>{escape(table.note)}</p>" for table in tables]
-    parts += [f"<p>{escape(note)}</p>" for note in notes]
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-def _printed(found: ShrinkageComparison) -> tuple[list[Table], list[str]]:
-    notes = findings(found) + [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
-    return [risk_table(found), estimates_table(found, MOST_SHOWN)], notes
+def shrinkage_blocks(found: ShrinkageComparison) -> list[TextBlock]:
+    """The verdict, the risks, the estimates and the notes, for a terminal or a notebook."""
+    tables = risk_table(found), estimates_table(found, MOST_SHOWN)
+    omitted = (Omitted(what, reason) for what, reason in found.omitted.items())
+    return [Paragraph(found.verdict), *tables, *map(Paragraph, findings(found)), *omitted]
 
 
 def covariance_table(found: CovarianceComparison, name: str = "") -> Table:
@@ -140,6 +124,5 @@ def covariance_table(found: CovarianceComparison, name: str = "") -> Table:
 
 
 def covariance_text(found: CovarianceComparison) -> str:
-    notes = [f"Left out: {k}. {x}" for k, x in found.omitted.items()]
-    parts = [wrapped([found.verdict]), table_text(covariance_table(found)), wrapped(notes)]
-    return "\n\n".join(filter(None, parts))
+    omitted = (Omitted(what, reason) for what, reason in found.omitted.items())
+    return as_text([Paragraph(found.verdict), covariance_table(found), *omitted])

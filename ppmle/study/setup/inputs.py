@@ -60,7 +60,9 @@ class StudiedModel:
                 "A study refits by plain maximum likelihood, and this fit is a MAP or penalised. "
                 "Pass the model, with truth=fit.estimate to draw the data at these estimates."
             )
-        return cls(source=ModelData(model.prepared, model.density), solution=model.solution)
+        return cls(
+            source=ModelData(model.prepared, model.solution.density), solution=model.solution
+        )
 
     def scope(
         self, fixed: Mapping[str, Any] | None, var_names: str | Iterable[str] | None

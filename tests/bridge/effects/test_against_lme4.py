@@ -124,7 +124,9 @@ def test_nested_factors():
         pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=DATA["nested"])
     fit = ppmle.fit_mle(model)
     agrees(fit, "nested", ["sd_w", "sd_u", "sigma"], ["w[0]", "u[0]"], se_rtol=5e-3)
-    assert fit.density.term_shapes[0] == (30,)  # the outer groups are the independent units
+    assert fit.solution.density.term_shapes[0] == (
+        30,
+    )  # the outer groups are the independent units
 
 
 def test_adaptive_quadrature_and_the_finding_that_asks_for_it():

@@ -103,7 +103,7 @@ def test_a_group_sd_of_zero_is_a_boundary_and_loses_no_digits():
     assert_allclose(estimates(fit), [ALIKE.mean(), 0, ALIKE.std()], rtol=1e-9)
     points = np.array([[ALIKE.mean(), x, np.log(ALIKE.std())] for x in (-20, -30, -300)])
     pooled = stats.norm.logpdf(ALIKE, ALIKE.mean(), ALIKE.std()).sum()
-    assert_allclose(fit.density.objective().value(points), pooled, rtol=1e-13)
+    assert_allclose(fit.solution.density.objective().value(points), pooled, rtol=1e-13)
 
     assert (fit.effects.sd["theta"] == 0).all()
     table = fit.effects.pooling()
@@ -182,7 +182,7 @@ def test_profiles_and_the_sandwich_use_the_groups():
     at = np.array([mu, tau, sigma])
     scores = [exact_groups(SPREAD, *at + h) - exact_groups(SPREAD, *at - h) for h in steps]
     scores = np.array(scores).T / 2e-5
-    assert unit_scores(fit.density, fit.solution.point, np.eye(3)).shape == (GROUPS, 3)
+    assert unit_scores(fit.solution.density, fit.solution.point, np.eye(3)).shape == (GROUPS, 3)
     bread = fit.cov().to_numpy()
     assert_allclose(fit.cov("sandwich"), bread @ scores.T @ scores @ bread, atol=1e-7)
     pairs = scores.reshape(4, 2, 3).sum(axis=1)
