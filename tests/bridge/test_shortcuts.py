@@ -154,6 +154,23 @@ def test_a_code_that_goes_out_of_range_in_new_data_is_named():
         ppmle.fit_mle(prepared)
 
 
+def test_a_code_out_of_range_inside_a_loop_is_a_data_error():
+    with pm.Model() as model:
+        steps, codes = pm.Normal("a", shape=2), pt.as_tensor([0, 1, 2, 1])
+        step = lambda code, last, a: last / 2 + a[code]  # noqa: E731
+        level = pytensor.scan(step, [codes], [pt.zeros(())], [steps], return_updates=False)
+        pm.Normal("y", level, 1, observed=NOISE[:4])
+    with pytest.raises(ppmle.DataError, match="index 2 is out of bounds"):
+        ppmle.fit_mle(model)
+
+
+def test_a_predictor_of_length_one_is_not_stretched_where_pymc_would_refuse():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", X[:1]), 1, observed=pm.Data("v", NOISE[:9]))
+    with pytest.raises(ppmle.DataError, match="shapes"):
+        ppmle.fit_mle(model)
+
+
 def test_complex_intermediate_values():
     w = np.linspace(0.1, 3, 60)
     gain = lambda k, tau: k / np.hypot(1, w * tau)  # noqa: E731
@@ -177,6 +194,7 @@ IDIOMS = {
     "repeat": lambda a: pt.repeat(a * np.ones(20), np.full(20, 3)),
     "masked update": lambda a: pt.set_subtensor((m := a * np.ones(60))[m < -30], -30),
     "masked selection": lambda a: (m := a + np.array([0.0, 100]))[m < a + 50].sum(),
+    "ifelse": lambda a: pytensor.ifelse(a > -9, a * np.ones(60), pt.zeros(60)),
     "op that runs JAX": lambda a: doubled_by_jax(a) / 2,
     "loop with a check": lambda a: pytensor.scan(
         lambda x: (

@@ -133,8 +133,8 @@ def check_indices(density: Density) -> None:
     if lookups := density.target.lookups:
         try:
             evaluate(lookups, density.bindings(density.start()))
-        except np.linalg.LinAlgError:
-            return  # an impossible start; the check of the fit will meet the codes again
+        except (np.linalg.LinAlgError, NotImplementedError):
+            return  # an impossible start, or an op that exists for JAX alone
 
 
 @contextmanager
@@ -145,10 +145,15 @@ def shape_errors_named() -> Iterator[None]:
     except (AssertionError, TypeError, ValueError) as error:
         if isinstance(error, PpmleError) or not _ABOUT_SHAPES.search(str(error)):
             raise
-        raise DataError(
-            "The shapes of the model's data do not fit together. After pm.set_data, every array "
-            f"with a row for each observation needs the new length. ({str(error).splitlines()[0]})"
-        ) from error
+        raise misfit_of_shapes(error) from error
+
+
+def misfit_of_shapes(complaint: Exception) -> DataError:
+    """The error for arrays that cannot be combined."""
+    return DataError(
+        "The shapes of the model's data do not fit together. After pm.set_data, every array with "
+        f"a row for each observation needs the new length. ({str(complaint).splitlines()[0]})"
+    )
 
 
 def _filled(density: Density, term: Term, data: list[Variable]) -> dict[Variable, np.ndarray]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
+from ppmle.bridge.density.checks import misfit_of_shapes
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import weighted_sum
 from ppmle.bridge.density.rows import Rows
@@ -102,8 +103,12 @@ def _total(density: Density, point: Floats) -> Floats:
         return _weighted(density, reference_terms(density, point))
     except PpmleError:
         raise
-    except (ArithmeticError, ValueError):  # outside the domain of a factorisation or a user's op
+    except NotImplementedError:  # an op that exists for JAX alone has nothing to answer to
         return np.full(2, np.nan)
+    except (ArithmeticError, ValueError) as error:
+        if "Runtime broadcasting" in str(error):  # JAX would stretch an array of length one
+            raise misfit_of_shapes(error) from error
+        return np.full(2, np.nan)  # outside the domain of a factorisation or a user's op
 
 
 @np.errstate(all="ignore")

@@ -20,6 +20,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph, Op
 from pytensor.graph.traversal import toposort
@@ -35,6 +36,7 @@ from scipy.sparse import issparse
 from scipy.special import polygamma
 
 from ppmle.bridge.graph.indexing import READS, UPDATES, bad_index
+from ppmle.errors import DataError
 
 type Traced = Callable[[Apply, list[Any]], list[Any]]
 
@@ -92,7 +94,15 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
         variable = [not isinstance(v, Constant) for v in node.inputs]
         with _INTERPRETER:
             long = isinstance(node.op, Scan) and inputs[0] > _MOST_INTERPRETED_STEPS
-            return _linked(node, long)(*compress(inputs, variable))
+            try:
+                return _linked(node, long)(*compress(inputs, variable))
+            except IndexError as error:
+                raise DataError(
+                    f"An index inside a loop is out of range: {str(error).splitlines()[0]}. Codes "
+                    "start at 0."
+                ) from error
+    if isinstance(node.op, IfElse):  # it has no implementation but a linker's
+        return inputs[1 : 1 + node.op.n_outs] if inputs[0] else inputs[1 + node.op.n_outs :]
     if isinstance(node.op, Elemwise) and node.outputs[0].dtype.startswith("float"):
         # NumPy gives 0 for the reciprocal of an integer, and three digits for the log of a byte.
         inputs = [np.asarray(x, float) if np.asarray(x).dtype.kind in "biu" else x for x in inputs]
