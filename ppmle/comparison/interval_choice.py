@@ -13,7 +13,8 @@ from ppmle.comparison.omissions import Omissions, Topic, if_applicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
-from ppmle.inference.intervals.signed_root import MOST_BEND, Shape, profiled_shape, screened_shape
+from ppmle.inference.intervals.signed_root import Shape, profiled_shape, screened_shape
+from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.findings import Finding
 from ppmle.inference.solution.solve import Solution

@@ -11,7 +11,7 @@ from scipy.stats import chi2
 from ppmle.comparison.interval_choice import WRONG_MODEL_P, Quote, Reason
 from ppmle.comparison.omissions import Part
 from ppmle.formatting import format_interval, format_level, format_p, format_percent
-from ppmle.inference.intervals.signed_root import MOST_BEND
+from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.naming import listed
 
 if TYPE_CHECKING:

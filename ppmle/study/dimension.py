@@ -77,9 +77,10 @@ class HighDimensional:
 
     def save(self, path: str | Path) -> Path:
         """Write the page (.html)."""
-        from ppmle.report.study.dimension import save_dimension
+        from ppmle.report.page.html import save_html
+        from ppmle.report.study.dimension import dimension_page
 
-        return save_dimension(self, check_writable(path, suffixes=[".html"]))
+        return save_html(dimension_page(self), check_writable(path, suffixes=[".html"]))
 
     def __repr__(self) -> str:
         return f"{self.verdict}\n{self.summary().filter(regex='(?<!_mcse)$').round(3)}"

@@ -170,9 +170,10 @@ class Study:
         if path.suffix.lower() == ".nc":
             write_tree(self.to_datatree(), path)
             return path
-        from ppmle.report.study.page import save_study
+        from ppmle.report.page.html import save_html
+        from ppmle.report.study.page import study_page
 
-        return save_study(self, path)
+        return save_html(study_page(self), path)
 
     def plot_normality(self, *, var_names: VarNames = None) -> "Figure":
         """Standardised estimates against their limit, in a panel for each n."""

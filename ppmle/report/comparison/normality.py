@@ -12,7 +12,7 @@ from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level
 from ppmle.inference.intervals.profile import Profile
-from ppmle.inference.intervals.signed_root import MOST_BEND
+from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison.overlays import name_panel, row_panel

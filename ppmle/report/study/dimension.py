@@ -1,7 +1,5 @@
 """The page of the demonstration in which p grows with n."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -10,7 +8,6 @@ from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, MUTED, colour, style
 from ppmle.report.page.blocks import Block, Callout, Page, Paragraph, Plot, Section, Table
-from ppmle.report.page.html import save_html
 from ppmle.report.study.layout import captioned, histogram, n_axis, percent_tick
 from ppmle.report.study.tables import shown
 from ppmle.report.study.trends import trend
@@ -28,10 +25,6 @@ _MEASURES = {
 def captioned_trend(demo: HighDimensional) -> Figure:
     with style():
         return captioned(_trends(demo))
-
-
-def save_dimension(demo: HighDimensional, path: Path) -> Path:
-    return save_html(dimension_page(demo), path)
 
 
 def dimension_page(demo: HighDimensional) -> Page:

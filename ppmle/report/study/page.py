@@ -1,7 +1,6 @@
 """The page of a study, and the short study that a comparison's page includes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from ppmle.report.page.blocks import (
     Section,
     Table,
 )
-from ppmle.report.page.html import save_html
 from ppmle.report.study import shapes, tables, theory, trends
 from ppmle.report.study.layout import captioned, chosen_columns
 from ppmle.report.study.tables import summary_table
@@ -30,7 +28,7 @@ from ppmle.study.result import Study
 from ppmle.study.summaries.tables import estimators
 from ppmle.study.summaries.verdict import departures
 
-__all__ = ["captioned_figure", "save_study", "short_study_blocks", "study_page", "summary_table"]
+__all__ = ["captioned_figure", "short_study_blocks", "study_page", "summary_table"]
 
 _MOST_IN_TABLES = 12
 
@@ -67,10 +65,6 @@ def study_plot(study: Study, kind: str, var_names: str | Iterable[str] | None = 
         columns = [i for i in columns if len(estimators(study.replicates, i)) > 1]
     with style():
         return _KINDS[kind].draw(study, columns[: _KINDS[kind].most if var_names is None else None])
-
-
-def save_study(study: Study, path: Path) -> Path:
-    return save_html(study_page(study), path)
 
 
 def study_page(study: Study, title: str | None = None) -> Page:
