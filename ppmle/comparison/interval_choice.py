@@ -194,8 +194,8 @@ def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:
 def _has_other_maximum(solution: Solution, entries: Indices, z: float) -> Flags:
     """Whether another maximum, high enough to belong in the interval, lies outside it."""
     outside = np.zeros(len(entries), bool)
-    for other in solution.search.other_maxima:
-        if other.regular[0] and 2 * (solution.value - other.value[0]) < z**2:
+    for other in solution.search.peaks:
+        if 2 * (solution.value - other.value[0]) < z**2:
             values = solution.quantities.values(other.point)[0]
             outside |= (np.abs(values - solution.estimate) > z * solution.se)[entries]
     return outside

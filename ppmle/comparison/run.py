@@ -14,6 +14,7 @@ from ppmle.arguments import MonteCarlo, Seed, muted, settle_seed, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import latent_labels
 from ppmle.comparison.extras import Extras, Inquiry
@@ -29,7 +30,7 @@ from ppmle.inference.fitting import fit_mle, map_from
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace import posterior_mode
+from ppmle.inference.solution.laplace import check_draw_names, posterior_mode
 from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.status import Status
@@ -176,6 +177,7 @@ class _Run:
         """All that can refuse an argument comes before the sampling."""
         options, labels, names = self.options, self.labels, name_list(self.options.var_names)
         entries = np.arange(labels.size) if names is None else np.unique(labels.find(names))
+        check_draw_names(labels)
         asked = read_shrink(options.shrink, labels)
         truth = read_truth(options.truth, labels, self.prepared.model)
         given = self._given_posterior()
@@ -192,7 +194,11 @@ class _Run:
         )
         with progress("Fitting", None, self.monte_carlo.progressbar):
             mode = self._map(mle, sampler)
-            laplace = self._laplace(mode, sampler)
+            # Every method gives each angle on the same side of the cut at pi.
+            angles = next((fit.solution.angles for fit in (mle, mode) if fit), {})
+            if mode is not None and angles:
+                mode = replace(mode, solution=mode.solution.turned_towards(angles))
+            laplace = self._laplace(mode, sampler, angles)
         lineup = Lineup(
             labels=labels,
             entries=entries,
@@ -208,7 +214,7 @@ class _Run:
         with progress("Checking the intervals", None, self.monte_carlo.progressbar):
             advice = advise(inquiry, lineup.fitted_entries, options.ci_prob) if inquiry else None
             importance = _importance(laplace) if laplace else None
-        tree, diagnostics = given or self._sampled(sampler)
+        tree, diagnostics = given or self._sampled(sampler, angles)
         if mle is None and mode is None and tree is None:
             raise ModelError(self.omissions.reasons[Part.MLE])
         return Comparison(
@@ -282,7 +288,7 @@ class _Run:
             search = partial(map_from, self.prepared, density, start)
         return self._attempt(Part.MAP, search)
 
-    def _laplace(self, mode: Fit | None, sampler: Sampler | None) -> Laplace | None:
+    def _laplace(self, mode: Fit | None, sampler: Sampler | None, angles: Angles) -> Laplace | None:
         density, start = self.density, self.start
         improper = self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons
         if mode is None or density is None or start is None or improper:
@@ -297,7 +303,9 @@ class _Run:
                     "No normal approximation exists, because the posterior has no smooth, single "
                     f"peak to centre one on: its mode has status {centre.status!r}."
                 )
-            return Laplace(centre, settle_seed(self.monte_carlo.stream("Laplace")))
+            return Laplace(
+                centre.turned_towards(angles), settle_seed(self.monte_carlo.stream("Laplace"))
+            )
 
         return self._attempt(Part.LAPLACE, approximation)
 
@@ -316,14 +324,16 @@ class _Run:
             Part.POSTERIOR, partial(make_sampler, self.prepared, self.options.prior, start)
         )
 
-    def _sampled(self, sampler: Sampler | None) -> tuple[xr.DataTree | None, Diagnostics | None]:
+    def _sampled(
+        self, sampler: Sampler | None, angles: Angles
+    ) -> tuple[xr.DataTree | None, Diagnostics | None]:
         if self.options.posterior is False:
             self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, "Sampling was switched off.")
         if Part.POSTERIOR in self.omissions.reasons:
             return None, None
         # The stream of `sample`, so that one seed gives the same draws from either verb.
         draw = partial(
-            posterior_tree, self.prepared, sampler, self.settings, self.monte_carlo.stream()
+            posterior_tree, self.prepared, sampler, self.settings, self.monte_carlo.stream(), angles
         )
         return self._attempt(Part.POSTERIOR, draw) or (None, None)
 

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from ppmle.arguments import settle_seed, stream
 from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.comparison.shrinkage import ShrunkArrays
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
@@ -83,6 +84,10 @@ class Lineup:
         for name, place in self.labels.slices.items():
             if name in self.posterior:
                 values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
+        if fit := self.mle or self.map:  # draws that were supplied lie between -pi and pi
+            for name, centre in fit.solution.angles.items():
+                place = self.labels.slices[name]
+                values[:, :, place] = within_half_a_turn(values[:, :, place], centre)
         return values[:, :, self.entries]
 
     @cached_property

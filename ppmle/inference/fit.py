@@ -83,7 +83,7 @@ class Fit:
         """Plain sentences on whatever is unusual. Empty when there is nothing to say."""
         what = "penalised likelihood" if self.penalty else "likelihood"
         what = what if self.method == "MLE" else "posterior density"
-        return describe(self.solution.density, self.solution.search, self.solution.estimates, what)
+        return describe(self.solution, what)
 
     @property
     def ledger(self) -> tuple[str, ...]:

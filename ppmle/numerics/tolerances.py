@@ -11,6 +11,7 @@ SAME_HEIGHT = 1e-6  # maxima this close are equally high, as under a swap of lab
 REAL_CHANGE = 1e-3  # ends a flat stretch, or beats a fit: well above rounding, too small to matter
 TOLERABLE_NOISE = 1e-5  # rounding beyond this can pass for a real change
 LIMIT_ERROR = 1e-2  # an extrapolated supremum that is less sure than this is withheld
+TOO_LOW = 10.0  # a maximum this far below the best is outside even a 99.999% interval
 
 # Sizes of coordinates.
 FAR_OUT = 4.0  # on a log or logit scale, a factor of 50: nearer in, nothing is at a limit yet

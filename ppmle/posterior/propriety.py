@@ -88,7 +88,7 @@ def _check_mode(density: Density, start: Floats) -> None:
         return
     loose = _unconfined(mode.maxima)[0]
     if mode.maxima.unbounded[0] and not loose.any():
-        raise _improper(describe(density, mode.search, mode.estimates, "density")[0])
+        raise _improper(describe(mode, "density")[0])
     raise _not_confined(density, np.flatnonzero(loose))
 
 

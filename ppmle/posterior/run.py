@@ -14,10 +14,11 @@ import xarray as xr
 from ppmle.arguments import check_choice, check_count, stream
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import discrete_latents, sample_with_pymc
 from ppmle.errors import ModelError, NotApplicable, SamplingWarning
-from ppmle.inference.solution.laplace import draws_dataset
+from ppmle.inference.solution.laplace import check_draw_names, draws_dataset
 from ppmle.numerics.objective import Floats
 from ppmle.posterior.diagnostics import Diagnostics, diagnose
 from ppmle.posterior.propriety import check_proper, check_stayed
@@ -142,6 +143,7 @@ def make_sampler(prepared: Prepared, prior: str, start: Floats | None) -> Sample
             )
         return None
     density = prepared.posterior(flat=prior == "flat")
+    check_draw_names(density.quantities.labels)
     sampler = Sampler(density, density.start() if start is None else start)
     if prior == "flat":
         effects = [rv.name for rv in prepared.roles.random]
@@ -150,14 +152,18 @@ def make_sampler(prepared: Prepared, prior: str, start: Floats | None) -> Sample
 
 
 def posterior_tree(
-    prepared: Prepared, sampler: Sampler | None, settings: SamplerSettings, rng: np.random.Generator
+    prepared: Prepared,
+    sampler: Sampler | None,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    around: Angles | None = None,
 ) -> tuple[xr.DataTree, Diagnostics]:
     """The draws with all their groups, and their convergence diagnostics."""
     if sampler is None:
         tree, modes = _from_pymc(prepared.model, settings, rng), 1
         names = [rv.name for rv in prepared.model.free_RVs]
     else:
-        tree, modes = _from_sampler(sampler, settings, rng)
+        tree, modes = _from_sampler(sampler, settings, rng, around)
         names = list(sampler.density.space.labels.shapes)
     diagnostics = diagnose_tree(prepared.model, tree, names, modes=modes)
     tree["sample_stats"].attrs["findings"] = " ".join(diagnostics.findings)
@@ -182,7 +188,7 @@ def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
 
 
 def _from_sampler(
-    sampler: Sampler, settings: SamplerSettings, rng: np.random.Generator
+    sampler: Sampler, settings: SamplerSettings, rng: np.random.Generator, around: Angles | None
 ) -> tuple[xr.DataTree, int]:
     density = sampler.density
     result = sampler.draw(
@@ -194,7 +200,7 @@ def _from_sampler(
         progressbar=settings.progressbar,
     )
     check_stayed(density, result.points)
-    posterior = draws_dataset(density, result.points)
+    posterior = draws_dataset(density, result.points, around=around)
     posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
     attributes = {
         "inference_library": "blackjax",

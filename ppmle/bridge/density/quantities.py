@@ -139,11 +139,10 @@ def declared_expressions(space: Space) -> dict[str, Variable]:
     graphs, model = space.graphs, space.graphs.model
     others = set(graphs.inputs.values()) - set(space.inputs)
     variables = [*space.variables, *model.deterministics]
+    expressions = graphs.declared(variables, on_data=True, unwrapped=space.angle_names)
     return {
         variable.name: expression
-        for variable, expression in zip(
-            variables, graphs.declared(variables, on_data=True), strict=True
-        )
+        for variable, expression in zip(variables, expressions, strict=True)
         if not any(v in others or _is_random(v) for v in ancestors([expression]))
     }
 

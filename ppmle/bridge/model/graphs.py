@@ -1,6 +1,6 @@
 """The symbolic pieces of a model: its terms, transforms and initial point."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from types import MethodType
 from typing import Any
@@ -77,11 +77,21 @@ class Graphs:
             raise NotApplicable(f"PyMC cannot derive this model's log-density: {error}") from error
         return dict(zip(rvs, map(plain, terms), strict=True))
 
-    def declared(self, expressions: Sequence[Variable], *, on_data: bool = False) -> list[Variable]:
-        """The expressions with each random variable replaced by its value."""
+    def declared(
+        self,
+        expressions: Sequence[Variable],
+        *,
+        on_data: bool = False,
+        unwrapped: Collection[str] = (),
+    ) -> list[Variable]:
+        """The expressions with each random variable replaced by its value.
+
+        The angles named in `unwrapped` are not brought back between -pi and pi.
+        """
+        transforms = {rv: x for rv, x in self.transforms.items() if rv.name not in unwrapped}
         values = self._bound(self.observations if on_data else self.responses)
         replaced = replace_rvs_by_values(
-            list(expressions), rvs_to_values=values, rvs_to_transforms=self.transforms
+            list(expressions), rvs_to_values=values, rvs_to_transforms=transforms
         )
         return [plain(expression) for expression in replaced]
 

@@ -6,13 +6,22 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from ppmle.bridge.model.families import is_ordered, prior_name
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.model.roles import parents
 from ppmle.errors import ModelError
-from ppmle.naming import unknown_name
+from ppmle.naming import listed, unknown_name
 
-_ENTRYWISE = (None, "log", "logodds", "interval", "log_exp_m1")
+_ENTRYWISE = (None, "log", "logodds", "interval", "log_exp_m1", "circular")
+
+
+type Angles = Mapping[str, np.ndarray]  # flat, by the name of a circular variable
+
+
+def within_half_a_turn(angle: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The angle, plus or minus the whole turns that bring it nearest to `centre`."""
+    return angle - 2 * np.pi * ((angle - centre) / (2 * np.pi)).round()
 
 
 class Space:
@@ -24,6 +33,7 @@ class Space:
         initial = graphs.initial_point({})
         self.labels = Labels.of(graphs.model, {rv.name: initial[rv].shape for rv in variables})
         self.size = self.labels.size
+        self.angle_names = [rv.name for rv in variables if self._transform(rv) == "circular"]
 
     def split(self, point: Any) -> list[Any]:
         """Each variable's unconstrained array."""
@@ -34,9 +44,53 @@ class Space:
         rv = next((rv for rv in self.variables if rv.name == name), None)
         if rv is None:
             return False
-        kind = getattr(self.graphs.transforms[rv], "name", None)
+        kind = self._transform(rv)
         moving_bounds = kind == "interval" and parents(self.graphs.model, rv)
         return kind in _ENTRYWISE and not moving_bounds
+
+    def angles(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        """The circular variables' coordinates, which are their values in radians."""
+        return {name: point[self.labels.slices[name]] for name in self.angle_names}
+
+    def wrap(self, points: np.ndarray, around: Angles | None = None) -> np.ndarray:
+        """The same points, with each angle within half a turn of `around`, or of its own mean.
+
+        Angles are reported as these coordinates. So wherever the estimate lies, the values near
+        it are continuous, and means, spreads and limits can treat them as ordinary numbers.
+        """
+        points = np.array(points) if self.angle_names else points
+        for name in self.angle_names:
+            angle = points[..., self.labels.slices[name]]
+            centre = (around or {}).get(name)
+            if centre is None:
+                centre = np.angle(np.exp(1j * angle).reshape(-1, angle.shape[-1]).sum(axis=0))
+            angle[...] = within_half_a_turn(angle, centre)
+        return points
+
+    def boundary_cause(self, name: str) -> str:
+        """Why a variable can go no further, in words that follow "highest at `name` = value,"."""
+        rv = self.graphs.model[name]
+        kind, prior = self._transform(rv) or "", prior_name(rv)
+        if kind.startswith("cholesky"):
+            return (
+                "where the matrix is singular: a correlation is 1 or -1, a standard deviation is "
+                "0, or one variable is a combination of the others. Fewer correlated terms fit as "
+                "well"
+            )
+        if kind != "interval":
+            return f"the edge of the support that its {prior} prior declares"
+        setters = listed(sorted(v.name for v in parents(self.graphs.model, rv)))
+        return (
+            f"a bound that its {prior} prior sets{f' from {setters}' if setters else ''}. If the "
+            "model itself has no such limit, the prior stopped the maximum: widen it"
+        )
+
+    def is_ordered(self, name: str) -> bool:
+        """Whether this variable's entries are kept in order."""
+        return is_ordered(self.graphs.transforms[self.graphs.model[name]])
+
+    def _transform(self, rv: Variable) -> str | None:
+        return getattr(self.graphs.transforms[rv], "name", None)
 
     def start(
         self,

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.limits import profile_at
-from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.constraints import Fixed, is_angle
 from ppmle.inference.solution.derived import Formula, with_bulk, with_formula
 from ppmle.inference.solution.expressions import Expression
 from ppmle.inference.solution.neighbourhood import generic_point
@@ -33,6 +34,10 @@ class NullHypothesis:
     @classmethod
     def parse(cls, solution: Solution, hypothesis: Hypothesis) -> "NullHypothesis":
         solution, entries, values, text = _read(solution, hypothesis)
+        nearest = within_half_a_turn(
+            values, np.nan_to_num(solution.estimate[entries], posinf=0, neginf=0)
+        )
+        values = np.where(is_angle(solution.density)[entries], nearest, values)
         start = generic_point(solution)
         kept = _independent(solution, start, entries)
         if not kept.size:

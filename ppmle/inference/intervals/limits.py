@@ -6,7 +6,7 @@ import numpy as np
 
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
-from ppmle.inference.solution.constraints import own_coordinates
+from ppmle.inference.solution.constraints import is_angle, own_coordinates
 from ppmle.inference.solution.neighbourhood import constant, generic_point, interior_point
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.batch import Batch
@@ -129,7 +129,9 @@ def _sides(solution: Solution, entries: Indices, signs: Floats) -> _Sides:
             solution.density.objective(), starts, entries[doubtful, None], beyond[doubtful, None]
         )
         bounded[doubtful] = ~held.reached
-    return _Sides(entries, signs, values, np.where(bounded, farther, signs * np.inf), unit, path)
+    room = np.where(is_angle(solution.density)[entries], np.pi, np.inf)
+    bound = np.where(bounded, farther, np.nan_to_num(values) + signs * room)
+    return _Sides(entries, signs, values, bound, unit, path)
 
 
 def profile_limits(

@@ -27,6 +27,7 @@ from ppmle.inference.solution.neighbourhood import at_jump, constant
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.tolerances import LR_NOISE
 from ppmle.pickling import portable
 
 if TYPE_CHECKING:
@@ -216,18 +217,7 @@ def _hull(solution: Solution, entries: Indices, cutoffs: Floats, raise_if_higher
             f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
             "denominator may be zero, so the interval that holds them is the whole line."
         )
-    for rival in solution.search.other_maxima:
-        drop, values = (
-            2 * (solution.value - rival.value[0]),
-            quantities.values(rival.point)[0, entries],
-        )
-        outside = (drop < cutoffs) & ((values < ends[:, 0]) | (values > ends[:, 1]))
-        if rival.regular[0] and drop > 1e-5 and outside.any():
-            sentences.append(
-                f"Another maximum, outside the interval of {listed(names[outside])}, is high "
-                "enough to belong in it. The interval describes the highest maximum alone."
-            )
-            break
+    sentences += _take_in_other_peaks(solution, entries, cutoffs, ends)
     if (
         failed := np.isnan(ends).any(axis=1) & ~np.isnan(cutoffs)
     ).any() and not solution.maxima.unbounded[0]:
@@ -238,6 +228,40 @@ def _hull(solution: Solution, entries: Indices, cutoffs: Floats, raise_if_higher
     if sentences:
         warn(" ".join(sentences))
     return ends
+
+
+def _take_in_other_peaks(
+    solution: Solution, entries: Indices, cutoffs: Floats, ends: Floats
+) -> list[str]:
+    """Widen `ends` to the likely values around other peaks, and say so."""
+    search, names = solution.search, np.array(solution.labels.entries, object)[entries]
+    drops = [2 * (solution.value - peak.value[0]) for peak in search.peaks]
+    # Swapped labels, and the narrow peaks of an unbounded mixture, are not other answers.
+    ambiguous = any(m.unbounded[0] for m in search.other_maxima) or min(drops, default=1) < LR_NOISE
+    apart = np.zeros(len(entries), bool)
+    for peak, drop in zip(search.peaks, drops, strict=True):
+        if drop < LR_NOISE or not (likely := drop < cutoffs).any():
+            continue
+        lesser = solution.at(peak)
+        apart |= likely & (
+            (lesser.estimate[entries] < ends[:, 0]) | (lesser.estimate[entries] > ends[:, 1])
+        )
+        if not ambiguous:
+            rest = cutoffs[likely] - drop
+            low, high = profile_limits(lesser, entries[likely], rest, raise_if_higher=False).T
+            ends[likely, 0] = np.minimum(ends[likely, 0], low)
+            ends[likely, 1] = np.maximum(ends[likely, 1], high)
+    if not apart.any():
+        return []
+    if ambiguous:
+        return [
+            f"Another maximum, outside the interval of {listed(names[apart])}, is high enough to "
+            "belong in it. The interval describes the highest maximum alone."
+        ]
+    return [
+        f"The likely values of {listed(names[apart])} lie around more than one peak. The interval "
+        "spans them all, so some values between the peaks are less likely than its ends."
+    ]
 
 
 def curves(

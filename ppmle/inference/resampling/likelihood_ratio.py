@@ -78,6 +78,7 @@ def lr_at_truth(
             return maximise(held.objective, held.starts, held.free, tolerance=ESTIMATE_TOLERANCE)
 
         maxima = with_second_try(search, starts, density.start)
+        maxima.point = density.space.wrap(maxima.point, density.space.angles(truth.point))
         estimates = replicate_estimates(batch, maxima, fixed)
         problems = _Restrictions(density, truth, fixed, objective, maxima, estimates)
         heights, highest = problems.heights(tests, coordinates)

@@ -62,7 +62,9 @@ def refit(
 
     starts = interior_point(solution) if starts is None else starts
     starts = np.array(np.broadcast_to(starts, (batch.count, solution.point.size)))
-    return with_second_try(search, starts, batch.density.start)
+    maxima = with_second_try(search, starts, batch.density.start)
+    maxima.point = batch.density.space.wrap(maxima.point, solution.angles)
+    return maxima
 
 
 def replicate_estimates(batch: Replicates, maxima: Maxima, fixed: Fixed) -> Estimates:

@@ -110,6 +110,11 @@ def own_coordinates(density: Density) -> Indices:
     return own
 
 
+def is_angle(density: Density) -> Flags:
+    """For each quantity, whether it is an entry of a circular variable."""
+    return np.isin(density.quantities.labels.owners, density.space.angle_names)
+
+
 def _pivots(density: Density, entries: Indices, jacobians: Floats, scales: Floats) -> Indices:
     chosen = [choose_pivots(jacobian, scales) for jacobian in jacobians]
     for row, pivots in zip(entries, chosen, strict=True):

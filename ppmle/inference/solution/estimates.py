@@ -1,4 +1,4 @@
-"""Reads maxima on the declared scale: estimates, limits, and what must be withheld."""
+"""Maxima on the declared scale: estimates, limits, and what must be withheld."""
 
 from dataclasses import dataclass
 
@@ -38,11 +38,7 @@ def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
             moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
             limit = np.where(moves, _limits(quantities, running, estimate[items]), estimate[items])
             estimate[items] = limit
-            # The gap between ordered entries can close with no entry moving: the later one tells.
-            involved = ((slopes[items] != 0) & (running.recession != 0)[:, None]).any(axis=2)
-            first = involved.cumsum(axis=1) == 1
-            first &= np.isin(quantities.labels.owners, list(quantities.readout.space.labels.shapes))
-            moves = np.where(moves.any(axis=1, keepdims=True), moves, involved & first)
+            moves |= _held_by_others(quantities, running, moves)
             where = np.where(np.isinf(limit), State.INFINITE, State.BOUNDARY)
             state[items] = np.where(moves, where, state[items])
         on_ridge = _changes_along(slopes, maxima.null_directions, 1e-6) | ~maxima.found[:, None]
@@ -53,9 +49,9 @@ def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
     return Estimates(estimate, slopes, np.where(withheld, np.nan, se), state)
 
 
-def statuses(maxima: Maxima, reading: Estimates, parameters: Flags) -> np.ndarray:
+def statuses(maxima: Maxima, estimates: Estimates, parameters: Flags) -> np.ndarray:
     """Each problem's `Fit.status`, or "not_converged". `parameters` marks the free variables."""
-    infinite = (reading.state[:, parameters] == State.INFINITE).any(axis=1)
+    infinite = (estimates.state[:, parameters] == State.INFINITE).any(axis=1)
     cases = {
         Status.NOT_CONVERGED: ~maxima.found,
         Status.NO_FINITE_MAXIMUM: maxima.unbounded | infinite,
@@ -87,6 +83,23 @@ def _moves(
     ahead, behind = (quantities.values(maxima.point + k * recession) - estimate for k in (1, -1))
     settled = (np.abs(ahead) <= 1e-3 * se) & ((se > 0) | (behind == 0))
     return ~(cancels | settled)
+
+
+def _held_by_others(quantities: Quantities, maxima: Maxima, moves: Flags) -> Flags:
+    """The parameters that have reached a bound which other parameters set.
+
+    A gap between ordered entries, say, can close with no entry moving. The first entry that
+    depends on the gap then stands for it.
+    """
+    speeds = maxima.recession * np.sign(maxima.point)
+    running = (speeds > 1e-2 * speeds.max(axis=1, keepdims=True)) & (speeds > 0)
+    running &= np.abs(maxima.point) > tol.FAR_OUT
+    parameters = np.isin(quantities.labels.owners, list(quantities.readout.space.labels.shapes))
+    # Taken nearer in, since far out a slope rounds to zero.
+    slopes = quantities.slopes(np.where(running, 1.0, maxima.point))[1]
+    involved = (slopes != 0) & parameters[:, None] & running[:, None]
+    unexplained = ~(involved & moves[:, :, None]).any(axis=1, keepdims=True)
+    return (involved & (involved.cumsum(axis=1) == 1) & unexplained).any(axis=2)
 
 
 def _limits(quantities: Quantities, maxima: Maxima, here: Floats) -> Floats:

@@ -1,17 +1,15 @@
 """Plain sentences on what a search found, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ppmle.bridge.density.density import Density
-from ppmle.bridge.model.families import prior_name
 from ppmle.formatting import format_number
-from ppmle.inference.solution.estimates import Estimates, estimates_at
-from ppmle.inference.solution.status import State
+from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State, Status
 from ppmle.naming import listed
-from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.multistart import Search
+from ppmle.numerics.objective import Indices
+from ppmle.numerics.tolerances import SAME_HEIGHT
 
 
 class Finding(str):
@@ -26,39 +24,52 @@ class Finding(str):
         return finding
 
 
-def describe(density: Density, search: Search, reading: Estimates, what: str) -> tuple[str, ...]:
-    """`what` is the function that was maximised: "likelihood" or "posterior density"."""
+def describe(solution: Solution, what: str) -> tuple[str, ...]:
+    """Sentences on all that is unusual, and at least one for any status but "ok".
+
+    `what` is the function that was maximised: "likelihood" or "posterior density".
+    """
+    density = solution.density
+    irregular = list(_irregularities(solution, what))
+    if solution.status != Status.OK and not irregular:
+        maxima = solution.maxima
+        weak = maxima.unidentified[0] | maxima.nonsmooth[0]
+        names = listed(dict.fromkeys(np.array(density.space.labels.owners)[weak]))
+        irregular.append(
+            f"The {what}'s highest point is {solution.status.words}, in a direction that involves "
+            f"{names}. No normal approximation exists there."
+        )
     return (
-        *_irregularities(density, search.best, reading, what),
-        *_rivals(density, search, reading, what),
+        *irregular,
+        *_other_maxima(solution, what),
         *density.target.cautions,
-        *density.cautions(search.best.point[0]),
+        *density.cautions(solution.point),
     )
 
 
-def _irregularities(density: Density, best: Maxima, reading: Estimates, what: str) -> Iterator[str]:
+def _irregularities(solution: Solution, what: str) -> Iterator[str]:
     def names(*states: State) -> str:
-        return listed(density.quantities.labels.entries[i] for i in _in(density, reading, *states))
+        return listed(solution.labels.entries[i] for i in _parameters_in(solution, *states))
 
+    best = solution.maxima
     if best.unbounded[0]:
         yield (
-            f"The {what} is unbounded: it grows without limit as {_heading(density, reading)}, "
+            f"The {what} is unbounded: it grows without limit as {_heading(solution)}, "
             "because the model can fit some of the data exactly. Use more data or fewer "
             "parameters, bound the scale away from zero, or use the posterior."
         )
-        if names(State.UNDETERMINED, State.NONREGULAR_SE):
-            withheld = names(State.UNDETERMINED, State.NONREGULAR_SE)
+        if withheld := names(State.UNDETERMINED, State.NONREGULAR_SE):
             yield f"No standard error is given for {withheld}."
         return
     if names(State.INFINITE):
         yield (
-            f"The {what} has no finite maximum: it keeps rising as {_heading(density, reading)}. "
+            f"The {what} has no finite maximum: it keeps rising as {_heading(solution)}. "
             "Either a predictor separates the outcomes, or a simpler limiting model fits best. "
             "Quote the one-sided profile interval, fit the simpler model, or use penalty='firth' "
             "or the posterior."
         )
     else:
-        yield from _edges(density, reading, what)
+        yield from _boundaries(solution, what)
     if names(State.UNDETERMINED) and best.recession.any():
         yield f"In that limit the data do not determine {names(State.UNDETERMINED)}."
     elif names(State.UNDETERMINED):
@@ -83,72 +94,76 @@ def _irregularities(density: Density, best: Maxima, reading: Estimates, what: st
         )
 
 
-def _edges(density: Density, reading: Estimates, what: str) -> Iterator[str]:
-    labels, graphs = density.quantities.labels, density.target.graphs
-    on_edge = _in(density, reading, State.BOUNDARY)
-    for name in dict.fromkeys(labels.owners[i] for i in on_edge):
-        rv = graphs.model[name]
-        values = listed(
-            f"{labels.entries[i]} = {_number(reading.estimate[0, i])}"
-            for i in on_edge
-            if labels.owners[i] == name
-        )
-        if getattr(graphs.transforms[rv], "name", None) == "interval":
+def _boundaries(solution: Solution, what: str) -> Iterator[str]:
+    labels, space, estimate = solution.labels, solution.density.space, solution.estimate
+    on_boundary = _parameters_in(solution, State.BOUNDARY)
+    derived = np.flatnonzero((solution.state == State.BOUNDARY) & ~solution.density.parameters)
+    there = f" There {_values(solution, derived[:4])}." if derived.size else ""
+    for name in dict.fromkeys(labels.owners[i] for i in on_boundary):
+        own = [i for i in on_boundary if labels.owners[i] == name]
+        ties = [
+            f"{labels.entries[i]} is tied with {labels.entries[i - 1]}"
+            for i in own
+            if space.is_ordered(name)
+            and i > labels.slices[name].start
+            and np.isclose(estimate[i], estimate[i - 1], atol=1e-4)
+        ]
+        cause = space.boundary_cause(name)
+        if ties:
             cause = (
-                f"a bound that its {prior_name(rv)} prior sets. If the model itself has no such "
-                "limit, the prior stopped the maximum: widen it"
+                f"where {listed(ties)}: the data leave no gap between them, as when a category "
+                "between two cutpoints is empty. Merge such a category with its neighbour"
             )
-        else:
-            cause = f"the edge of the support that its {prior_name(rv)} prior declares"
         yield Finding.of(
-            f"The {what} is highest at {values}, {cause}. No standard error or normal "
-            "approximation exists there.",
+            f"The {what} is highest at {_values(solution, own)}, {cause}.{there} No standard error "
+            "or normal approximation exists there.",
             "Quote the one-sided profile interval.",
         )
+        there = ""
 
 
-def _rivals(density: Density, search: Search, reading: Estimates, what: str) -> Iterator[str]:
-    best, entries = search.best, density.quantities.labels.entries
-    if best.unbounded[0]:
+def _other_maxima(solution: Solution, what: str) -> Iterator[str]:
+    search = solution.search
+    if solution.maxima.unbounded[0]:
         return
-    spikes = [rival for rival in search.other_maxima if rival.unbounded[0]]
-    if spikes:
-        heading = _heading(density, estimates_at(density.quantities, spikes[0]))
+    if degenerate := [m for m in search.other_maxima if m.unbounded[0]]:
         yield (
-            f"The {what} is also unbounded, as {heading}"
+            f"The {what} is also unbounded, as {_heading(solution.at(degenerate[0]))}"
             ": there the model collapses onto a few observations. The estimates are the highest "
             "proper maximum, which is the one to use."
         )
-    peaks = sorted((m for m in search.other_maxima if m.regular[0]), key=lambda m: -m.value[0])
-    if not peaks:
+    if not search.peaks:
         return
-    gap, other = best.value[0] - peaks[0].value[0], estimates_at(density.quantities, peaks[0])
-    apart = np.nan_to_num(np.abs(other.estimate - reading.estimate)[0] / other.se[0])
-    farthest = [i for i in np.argsort(-apart * density.parameters)[:3] if apart[i] > 0.1]
-    place = listed(f"{entries[i]} = {_number(other.estimate[0, i])}" for i in sorted(farthest))
-    if place and gap < 1e-6:
+    other = solution.at(search.peaks[0])
+    se = np.where(np.isnan(other.se), solution.se, other.se)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        apart = np.nan_to_num(np.abs(other.estimate - solution.estimate) / se)
+    farthest = [i for i in np.argsort(-apart * solution.density.parameters)[:3] if apart[i] > 0.1]
+    place, gap = _values(other, sorted(farthest)), solution.value - other.value
+    if place and gap < SAME_HEIGHT:
         yield (
             f"The {what} has another maximum just as high, at {place}, as when labels or signs "
             "can be swapped. Order or bound those parameters to single one out."
         )
     elif place:
         yield (
-            f"The {what} has several maxima ({len(peaks) + 1} were found), and the estimates are "
-            f"the highest. The next is lower by {format_number(gap, digits=3)} on the log scale, "
-            f"at {place}. Standard errors describe the highest alone."
+            f"The {what} has several maxima ({len(search.peaks) + 1} were found), and the "
+            f"estimates are the highest. The next is lower by {format_number(gap, digits=3)} on "
+            f"the log scale, at {place}. Standard errors describe the highest alone."
         )
 
 
-def _heading(density: Density, reading: Estimates) -> str:
-    entries = density.quantities.labels.entries
-    moving = _in(density, reading, State.INFINITE, State.BOUNDARY)
-    moving = moving if moving.size else _in(density, reading, State.NONSMOOTH)
-    return listed(f"{entries[i]} goes to {_number(reading.estimate[0, i])}" for i in moving)
+def _heading(solution: Solution) -> str:
+    moving = _parameters_in(solution, State.INFINITE, State.BOUNDARY)
+    moving = moving if moving.size else _parameters_in(solution, State.NONSMOOTH)
+    return _values(solution, moving, "goes to")
 
 
-def _in(density: Density, reading: Estimates, *states: State) -> np.ndarray:
-    return np.flatnonzero(np.isin(reading.state[0], states) & density.parameters)
+def _parameters_in(solution: Solution, *states: State) -> Indices:
+    return np.flatnonzero(np.isin(solution.state, states) & solution.density.parameters)
 
 
-def _number(value: float) -> str:
-    return {np.inf: "infinity", -np.inf: "minus infinity"}.get(value, f"{value:.5g}")
+def _values(solution: Solution, entries: Iterable[int], verb: str = "=") -> str:
+    words = {np.inf: "infinity", -np.inf: "minus infinity"}
+    pairs = ((solution.labels.entries[i], solution.estimate[i]) for i in entries)
+    return listed(f"{name} {verb} {words.get(x, f'{x:.5g}')}" for name, x in pairs)

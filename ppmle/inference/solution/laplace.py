@@ -7,7 +7,9 @@ import xarray as xr
 
 from ppmle.arguments import check_count, stream
 from ppmle.bridge.density.density import Density
-from ppmle.errors import NotApplicable
+from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import Angles
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import Status
@@ -24,7 +26,7 @@ def posterior_mode(density: Density, start: Floats) -> Solution:
 def laplace_points(solution: Solution, count: int, rng: np.random.Generator) -> Floats:
     """Unconstrained Gaussian draws around a regular maximum."""
     if solution.status != Status.OK:
-        findings = describe(solution.density, solution.search, solution.estimates, "density")
+        findings = describe(solution, "density")
         raise NotApplicable(f"No Laplace approximation exists. {' '.join(findings)}")
     points = (
         solution.point + rng.standard_normal((count, solution.point.size)) @ solution.cov_factor.T
@@ -38,16 +40,33 @@ def laplace_tree(
     """Draws mapped back to the declared scale, as an ArviZ posterior."""
     shape = check_count("chains", chains), check_count("draws", draws)
     points = laplace_points(solution, shape[0] * shape[1], stream(random_seed))
-    dataset = draws_dataset(solution.density, points.reshape(*shape, -1), bulk=bulk)
+    dataset = draws_dataset(
+        solution.density, points.reshape(*shape, -1), bulk=bulk, around=solution.angles
+    )
     return xr.DataTree.from_dict({"posterior": dataset})
 
 
-def draws_dataset(density: Density, points: Floats, *, bulk: bool = True) -> xr.Dataset:
+def check_draw_names(labels: Labels) -> None:
+    """Refuse the names that ArviZ's layout of draws, and a netCDF file, cannot hold."""
+    for name in (*labels.shapes, *labels.coords):
+        if name in ("chain", "draw") or "/" in name:
+            kind = "variable" if name in labels.shapes else "dim"
+            why = "a slash separates groups" if "/" in name else "that is one of their dims"
+            raise ModelError(
+                f"The {kind} {name!r} cannot be stored with draws or in a netCDF file, where "
+                f"{why}. Give it another name in the model."
+            )
+
+
+def draws_dataset(
+    density: Density, points: Floats, *, bulk: bool = True, around: Angles | None = None
+) -> xr.Dataset:
     """Declared variables at unconstrained points of shape (chain, draw, coordinates).
 
     Deterministics with an entry for each row are left out if they would take too much memory.
     """
-    chains, draws, size = points.shape
+    check_draw_names(density.quantities.labels)
+    (chains, draws, size), points = points.shape, density.space.wrap(points, around)
     parts = [density.quantities]
     if bulk and 0 < density.bulk.labels.size * chains * draws <= _MOST_BULK:
         parts.append(density.bulk)

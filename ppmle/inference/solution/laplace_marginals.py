@@ -31,7 +31,8 @@ class Laplace:
     @cached_property
     def values(self) -> Floats:
         """Draws of the quantities, of shape (draws, entries)."""
-        return self.solution.quantities.values(self._points(self._noise))
+        points = self.solution.density.space.wrap(self._points(self._noise), self.solution.angles)
+        return self.solution.quantities.values(points)
 
     def curve(self, entry: int) -> tuple[Floats, Floats] | None:
         """The exact marginal density, if the entry is monotone in one linear combination."""

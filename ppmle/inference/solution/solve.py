@@ -1,7 +1,7 @@
 """One density, maximised: what every method of a `Fit` starts from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.model.space import Angles
 from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
 from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
@@ -46,12 +47,12 @@ class Solution:
 
     @property
     def cov_factor(self) -> Floats:
-        """`root @ root.T` is the inverse observed information along the regular directions."""
+        """Times its transpose, the inverse observed information along the regular directions."""
         return self.maxima.cov_factor[0]
 
     @property
     def value(self) -> float:
-        """The log-density at `point`."""
+        """The log-density at `point`, or its limit along a direction of recession."""
         return float(self.maxima.value[0])
 
     @property
@@ -86,10 +87,10 @@ class Solution:
     @cached_property
     def estimates(self) -> Estimates:
         """`density.quantities` at the maximum, as a batch of one."""
-        reading = estimates_at(self.density.quantities, self.maxima)
-        reading.estimate[0, self.fixed.entries] = self.fixed.values
-        reading.se[0, self.fixed.entries] = reading.slopes[0, self.fixed.entries] = 0.0
-        return reading
+        estimates = estimates_at(self.density.quantities, self.maxima)
+        estimates.estimate[0, self.fixed.entries] = self.fixed.values
+        estimates.se[0, self.fixed.entries] = estimates.slopes[0, self.fixed.entries] = 0.0
+        return estimates
 
     @cached_property
     def status(self) -> Status:
@@ -97,8 +98,32 @@ class Solution:
 
     @property
     def warm_cov_factor(self) -> Floats | None:
-        """The `root` to pass to nearby searches, where it covers every coordinate."""
+        """The `cov_factor` to pass to nearby searches, where it covers every coordinate."""
         return self.cov_factor if self.maxima.regular[0] and self.free.all() else None
+
+    @property
+    def angles(self) -> Angles:
+        """The estimates of the circular variables."""
+        return self.density.space.angles(self.point)
+
+    def at(self, maxima: Maxima) -> "Solution":
+        """The same problem, at another of its maxima."""
+        return replace(self, search=Search(maxima, ()))
+
+    def turned_towards(self, angles: Angles) -> "Solution":
+        """With each free angle within half a turn of these, or else between -pi and pi."""
+        space = self.density.space
+        if not space.angle_names:
+            return self
+
+        def turned(maxima: Maxima, around: Angles) -> Maxima:
+            wrapped = space.wrap(maxima.point, around)
+            return replace(maxima, point=np.where(self.free, wrapped, maxima.point))
+
+        best = turned(self.maxima, angles)
+        others = (turned(m, space.angles(best.point[0])) for m in self.search.other_maxima)
+        # Those that were whole turns apart are one and the same.
+        return replace(self, search=Search.among(best, others))
 
     def constrain(
         self,
@@ -153,7 +178,7 @@ def solve(
             f"density of {height:.6g}. Pass initvals nearer the answer, or check whether "
             "the model has more parameters than the data can determine."
         )
-    return Solution(density, fixed, held.free[0], found, given)
+    return Solution(density, fixed, held.free[0], found, given).turned_towards({})
 
 
 def search_other_data(

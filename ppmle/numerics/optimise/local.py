@@ -51,6 +51,10 @@ def maximise(
                     local, local.enter(before), free[pending], None, tolerance, value_only
                 )
                 attempt = local.leave(attempt)
+                # Stretching bends a straight run, which can pass for a ridge: the next round tells.
+                ridge = attempt.null_directions.any(axis=(1, 2)) & ~attempt.unbounded
+                moved = (attempt.point != before).any(axis=1)
+                attempt.found &= ~(ridge & moved & (count < rounds - 1))
             else:
                 attempt = _attempt(local, before, free[pending], cov_factor, tolerance, value_only)
             stuck = (attempt.point == before).all(axis=1) | (count in (1, rounds - 1))

@@ -49,6 +49,11 @@ class Maxima(Batch):
         return self.found & ~weak & ~self.unbounded
 
     @property
+    def unidentified(self) -> Flags:
+        """The coordinates that move along a direction of recession or a null direction."""
+        return (self.recession != 0) | self.null_directions.any(axis=2)
+
+    @property
     def supremum(self) -> Floats:
         """The least upper bound of the function, or NaN where the search failed."""
         return np.where(self.unbounded, np.inf, np.where(self.found, self.value, np.nan))

@@ -1,10 +1,12 @@
 """The highest maximum of one function, from a start that may be poor or impossible."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
@@ -13,7 +15,6 @@ from ppmle.numerics.optimise.probes import rounding_noise
 from ppmle.numerics.optimise.starts import possible_start, scatter
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
-_SAME_HEIGHT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,21 @@ class Search:
 
     best: Maxima
     other_maxima: tuple[Maxima, ...]
+
+    @classmethod
+    def among(cls, best: Maxima, others: Iterable[Maxima]) -> "Search":
+        """With each of the other maxima once."""
+        known = [best]
+        for other in others:
+            if not any(_same_place(other.point[0], other.value[0], m) for m in known):
+                known.append(other)
+        return cls(best, tuple(known[1:]))
+
+    @property
+    def peaks(self) -> list[Maxima]:
+        """The other maxima that are smooth, inside or on a boundary, from the highest down."""
+        smooth = (m for m in self.other_maxima if not (m.unbounded[0] or m.nonsmooth.any()))
+        return sorted((m for m in smooth if not m.null_directions.any()), key=lambda m: -m.value[0])
 
 
 def search(
@@ -53,7 +69,30 @@ def search(
             # Several maxima hint at more, so the first that turn up earn another round.
             if best.found[0] and not improved and not (fresh and count == 0):
                 break
+        if explore and not costly and (best := _best(known)).regular[0]:
+            known += _maxima_at_ends(objective, best, free)
         return _conclude(objective, known, free)
+
+
+def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Maxima]:
+    """Maxima at the far end of a coordinate, as where a variance is zero.
+
+    Scattered starts seldom come near one, since it may be high only in a narrow stretch.
+    """
+    # On a log scale, the end lies far below the top unless the standard error is considerable.
+    se = np.linalg.norm(best.cov_factor[0], axis=1)
+    axes = np.eye(len(se))[free & (se > 0.1) & (se < 5)]
+    axes = np.vstack([axes, -axes])
+    near, far = (objective.value(best.point + k * axes) for k in (9, 13))
+    axes = axes[np.abs(far - near) < 0.01 * (best.value - near)][:_MANY]
+    if not len(axes):
+        return []
+    starts = best.point + 9 * axes
+    ends = newton(objective, starts, free & (axes == 0), tolerance=1e-6, max_steps=20)
+    rising = objective.value(ends.point + axes) > ends.value
+    starts = ends.point[rising & (ends.value > best.value - tol.TOO_LOW)]
+    found = (maximise(objective, start[None], free) for start in starts[:4])
+    return list(Search.among(best, (m for m in found if m.found[0])).other_maxima)
 
 
 def refine(objective: Objective, approximate: Search, start: Floats, free: Flags) -> Search:
@@ -127,7 +166,7 @@ def _best(known: list[Maxima]) -> Maxima:
 
 def _margin(maxima: Maxima) -> float:
     """By how much another height must differ. Far out along a run, rounding is considerable."""
-    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.recession.any() else _SAME_HEIGHT
+    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.recession.any() else tol.SAME_HEIGHT
 
 
 def _new_maxima(
@@ -154,7 +193,7 @@ def _new_maxima(
         higher = trial.value[0] > bar + _margin(best) and not any_degenerate
         if finished >= 4 or not (peak or close or higher):
             continue
-        if trial.value[0] < bar - 10:  # too low to matter to any interval or test
+        if trial.value[0] < bar - tol.TOO_LOW:
             break
         finished += 1
         # From its start again, if it may be a spike: the diagnosis of one needs the whole path.
@@ -166,7 +205,7 @@ def _new_maxima(
         )
         alike = [m for m in known + fresh if m.regular[0] or not result.regular[0]]
         seen = any(_same_place(result.point[0], result.value[0], m) for m in alike)
-        if worth_telling and not (seen and result.value[0] < bar + _SAME_HEIGHT):
+        if worth_telling and not (seen and result.value[0] < bar + tol.SAME_HEIGHT):
             fresh.append(result)
     return fresh
 
@@ -193,7 +232,7 @@ def _trial_runs(
 def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
     """Whether each point is below `best`, and within half a standard error of it."""
     offsets = (points - best.point) @ np.linalg.pinv(best.cov_factor[0], rcond=1e-15).T
-    return (values < best.value + _SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
+    return (values < best.value + tol.SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
 
 
 def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:

@@ -75,3 +75,14 @@ def test_repeated_coords_are_kept_apart():
     assert study.summary().index.get_level_values("parameter").tolist() == names
     with pytest.raises(ppmle.ModelError, match=r"names 'mu\[a\]'"):
         fit.test("mu[a]")
+
+
+@pytest.mark.parametrize(("name", "dim"), [("chain", "g"), ("draw", "g"), ("mu", "km/h")])
+def test_names_that_draws_cannot_hold_are_fitted_and_then_refused_by_name(name, dim):
+    with pm.Model(coords={dim: ["a", "b"]}):
+        pm.Normal("y", pm.Normal(name, dims=dim), 1, observed=[1.0, 2.0])
+        fit = ppmle.fit_mle()
+        np.testing.assert_allclose(fit.estimate[name], [1, 2])
+        for verb in (fit.laplace, ppmle.sample, ppmle.compare):
+            with pytest.raises(ppmle.ModelError, match=f"'({name}|{dim})' cannot be stored"):
+                verb()

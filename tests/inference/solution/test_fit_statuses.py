@@ -43,7 +43,7 @@ def test_ordered_cutpoints_that_meet():
     with pm.Model():
         cuts = pm.Normal("cuts", [-1, 0, 1], 2, transform=pm.distributions.transforms.ordered)
         pm.OrderedLogistic("y", eta=0 * y, cutpoints=cuts, observed=y, compute_p=False)
-        fit = flagged("boundary", r"cuts\[2\]")
+        fit = flagged("boundary", r"cuts\[2\] is tied with cuts\[1\]")
     assert_allclose(fit.estimate["cuts"], special.logit(np.array([10, 25, 25]) / 33), rtol=1e-7)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import ppmle
 
@@ -93,6 +93,92 @@ def test_rounding_in_a_hand_written_density_fakes_no_maximum(logp):
     with pytest.warns(ppmle.FitWarning, match="a goes to infinity"):
         fit = fit_by_hand(logp, tight)
     assert fit.loglik == pytest.approx(stats.poisson.logpmf(tight, tight.mean()).sum(), abs=1e-3)
+
+
+def test_the_supremum_is_extrapolated_where_rounding_hides_it():
+    y = np.random.default_rng(0).binomial(100, 0.5, 5000)
+    with pytest.warns(ppmle.FitWarning, match="rising as a goes to infinity"):
+        fit = fit_by_hand(as_logs, y)
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-3)
+    assert fit.se()["mu"] == pytest.approx(np.sqrt(y.mean() / y.size), rel=1e-3)
+
+
+def test_a_hurdle_model_reaches_its_poisson_limit():
+    y = np.repeat([0, 1, 2, 3, 4], [30, 10, 25, 25, 10])
+    with pm.Model(), pytest.warns(ppmle.FitWarning, match="rising as a goes to infinity"):
+        psi, mu, a = pm.Uniform("psi"), pm.HalfFlat("mu"), pm.HalfFlat("a")
+        pm.HurdleNegativeBinomial("y", psi=psi, mu=mu, alpha=a, observed=y)
+        fit = ppmle.fit_mle()
+    rate = optimize.brentq(lambda m: m / -np.expm1(-m) - y[30:].mean(), 1, 5)
+    counts = stats.poisson.logpmf(y[30:], rate) - np.log(-np.expm1(-rate))
+    assert fit.estimate["mu"] == pytest.approx(rate, rel=1e-5)
+    assert fit.loglik == pytest.approx(counts.sum() + 30 * np.log(0.3) + 70 * np.log(0.7), abs=1e-5)
+
+
+def test_a_limit_along_a_curve_keeps_what_is_constant_along_it():
+    """A shifted gamma cannot lean to the left, so it becomes a normal."""
+    y = 10 - np.random.default_rng(0).gamma(8, 1 / 3, 200)
+    with pm.Model(), pytest.warns(ppmle.FitWarning, match="shift goes to minus infinity"):
+        a, b, shift = pm.HalfFlat("a"), pm.HalfFlat("b"), pm.Flat("shift")
+        pm.Deterministic("mean", shift + a / b)
+        pm.Potential("y", pm.logp(pm.Gamma.dist(a, b), y - shift))
+        fit = ppmle.fit_mle()
+    assert fit.estimate["a"] == fit.estimate["b"] == np.inf and np.isnan(fit.se()["a"])
+    assert fit.loglik == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=1e-3)
+    assert fit.estimate["mean"] == pytest.approx(y.mean(), abs=1e-3)
+    assert fit.se()["mean"] == pytest.approx(y.std() / np.sqrt(200), rel=1e-2)
+
+
+def test_two_limits_at_once():
+    """Neither group is overdispersed, and the first has no extra zeros."""
+    first = np.repeat(np.arange(7), [9, 26, 29, 21, 10, 4, 1])
+    y, second = (
+        np.r_[first, np.repeat(np.arange(8), [40, 8, 14, 16, 12, 6, 3, 1])],
+        np.arange(200) > 99,
+    )
+    with pm.Model(), pytest.warns(ppmle.FitWarning, match="no finite maximum"):
+        mean = pt.exp(pm.Flat("a") + pm.Flat("b") * second)
+        psi = 1 - pm.math.sigmoid(pm.Flat("zero_a") + pm.Flat("zero_b") * second)
+        theta = pm.Exponential("theta", 0.1)
+        pm.ZeroInflatedNegativeBinomial("y", psi=psi, mu=mean, alpha=theta, observed=y)
+        table = ppmle.fit_mle().summary()
+    assert table.estimate[["zero_a", "zero_b", "theta"]].tolist() == [-np.inf, np.inf, np.inf]
+    assert table.loc["a", ["estimate", "se"]].tolist() == pytest.approx(
+        [np.log(first.mean()), first.sum() ** -0.5], rel=1e-4
+    )
+
+
+def test_a_hierarchy_with_no_events_has_a_rate_of_zero():
+    with pm.Model(), pytest.warns(ppmle.FitWarning):
+        a, b = pm.HalfNormal("a", 3), pm.HalfNormal("b", 3)
+        pm.Deterministic("rate", a / b)
+        pm.Poisson("y", pm.Gamma("u", a, b, shape=8) * np.arange(1, 9), observed=np.zeros(8, int))
+        fit = ppmle.fit_mle()
+    assert fit.estimate["rate"] == 0 and fit.summary()["se"].isna().all()
+    assert fit.loglik == pytest.approx(0, abs=1e-4)
+
+
+def test_a_vast_shape_is_not_taken_for_infinity():
+    y = np.random.default_rng(0).normal(0.3, 1e-5, 50)
+    with pm.Model():
+        pm.Beta("y", pm.HalfNormal("a", 3), pm.HalfNormal("b", 3), observed=y)
+        fit = ppmle.fit_mle()
+    assert fit.estimate["a"] == pytest.approx(0.3 * 0.21 / y.var(), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_fewer_rows_than_predictors_are_fitted_exactly():
+    with pm.Model():
+        x, y = pm.Data("x", np.ones((1, 3))), pm.Data("values", np.ones(1))
+        mean = x @ pm.Normal("b", 0, 3, shape=3) + pm.Normal("c", 0, 3)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 3), observed=y)
+        prepared = ppmle.prepare()
+        for rng in map(np.random.default_rng, (2, 4, 9)):
+            row = rng.normal(size=(1, 3)) * 10 ** rng.uniform(-1, 2, 3)
+            pm.set_data({"x": row, "values": rng.normal(size=1) * 10 ** rng.uniform(-1, 3)})
+            fit = ppmle.fit_mle(prepared)
+            assert fit.status == "no_finite_maximum" and fit.loglik == np.inf
+            assert fit.estimate["sigma"] == 0 and fit.estimate["b"].isnull().all()
 
 
 def test_the_density_keeps_its_digits_at_every_shape():
