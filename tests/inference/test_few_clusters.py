@@ -75,6 +75,11 @@ def test_one_treated_cluster_has_statas_error_but_no_interval_or_test(method):
         regression().test("beta[1]", method=method, cluster=cluster)
 
 
+def test_one_treated_cluster_has_no_bootstrap_interval_either():
+    table = regression().summary("bootstrap", cluster=ROWS // 30, reps=100, progressbar=False)
+    assert table["lower"].isna().tolist() == [False, True, False, False]
+
+
 def test_five_clusters_are_too_few_to_resample():
     drawn = means().bootstrap(cluster=np.arange(60) % 5, reps=100, progressbar=False)
     with pytest.raises(NotApplicable, match="5 clusters are too few"):

@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.clusters import Clusters
+from ppmle.inference.information.covariance import CovarianceType, covariance
 from ppmle.inference.information.scores import cluster_totals, unit_scores
 from ppmle.inference.resampling.refit import refit, replicate_estimates
 from ppmle.inference.resampling.replicates import (
@@ -202,7 +203,15 @@ class Bootstrap:
         with np.errstate(invalid="ignore"):
             spread = np.fmax.reduce(self.values) - np.fmin.reduce(self.values)
         still = (spread < _NO_SPREAD * self.solution.se) & ~constant(self.solution)
-        return (self.solution.state <= State.NONSMOOTH) & ~still
+        return (self.solution.state <= State.NONSMOOTH) & ~still & ~self._on_one_cluster
+
+    @cached_property
+    def _on_one_cluster(self) -> Flags:
+        """Every resample that has such an estimate has the same cluster's errors in it."""
+        if self.clusters is None:
+            return np.zeros(self.solution.labels.size, bool)
+        sandwich = covariance(self.solution, CovarianceType("sandwich", self.clusters))
+        return sandwich.rests_on_one_cluster(self.solution)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Each quantity's mean and standard deviation over the replicates."""
@@ -219,7 +228,9 @@ class Bootstrap:
     def _findings(self) -> Iterator[str]:
         reps, shown = len(self.values), self.solution.density.parameters
         yield from self.clusters.cautions if self.clusters else ()
-        if (withheld := np.flatnonzero(~self._valid & shown)).size:
+        if (alone := np.flatnonzero(self._on_one_cluster & shown)).size:
+            yield f"There is no interval for {self._names(alone)}: too much rests on one cluster."
+        if (withheld := np.flatnonzero(~self._valid & ~self._on_one_cluster & shown)).size:
             yield (
                 f"The bootstrap is not valid for {self._names(withheld)}, as on a boundary or a "
                 "ridge, and gives no interval. Use the profile interval."

@@ -69,7 +69,9 @@ def model_section(report: Report) -> Section:
         passages = (" ".join(x.split()) for x in source.file.description.split("\n\n"))
         blocks += [Paragraph(x) for x in passages if x]
     if fit is not None:
-        figures = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
+        figures = {"Log-likelihood": fit.loglik}
+        if comparison.covariance_type.clusters is None:  # their penalties assume independence
+            figures |= {"AIC": fit.aic, "BIC": fit.bic}
         facts = {
             "Observations": format_number(fit.n_obs),
             "Parameters": format_number(fit.n_params),
