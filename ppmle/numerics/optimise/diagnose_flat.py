@@ -8,7 +8,7 @@ both ways), a run to infinity (open one way), a flat top (closed) or a plateau t
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import held_directions, is_regular, walk
@@ -45,6 +45,10 @@ def _classify(
     regular = (
         ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
     )
+    if not regular.any():
+        back = np.select([ahead.closed, behind.closed], [ahead.distance, -behind.distance])
+        lines = directions * (back * (ahead.closed != behind.closed))[:, None]
+        regular = _reach_slight_maxima(objective, run, identified, item, coordinate, lines)
     if regular.any():
         identified[item[regular], coordinate[regular]] = True
         again = np.unique(item[regular])
@@ -90,6 +94,40 @@ def _classify(
     _finish_runs(objective, maxima, identified)
     _compare_along_ridges(objective, maxima, identified)
     return maxima
+
+
+def _reach_slight_maxima(
+    objective: Objective,
+    run: NewtonRun,
+    identified: Flags,
+    item: Indices,
+    coordinate: Indices,
+    lines: Floats,
+) -> Flags:
+    """Move `run` to any maximum that was too slight for a walk along one of these lines to see.
+
+    A line leads from a run to the first real fall. Such a maximum lies shortly before its end.
+    """
+    reached, rows = np.zeros(len(item), bool), np.flatnonzero(lines.any(axis=1))
+    if not rows.size:
+        return reached
+    length = np.abs(lines[rows, coordinate[rows]])[:, None]
+    offsets = np.clip(1 - np.arange(1, 9) / length, 0, 1)[:, :, None] * lines[rows, None]
+    here = run[item[rows]]
+    gains = objective.take(item[rows]).values_around(here.point, offsets) - here.value[:, None]
+    gains = np.nan_to_num(gains, nan=0.0)
+    higher = np.flatnonzero(gains.max(axis=1) > tol.NO_GAIN + 1e-13 * np.abs(here.value))
+    # One for each problem at a time, since each moves the point.
+    higher = higher[np.unique(item[rows[higher]], return_index=True)[1]]
+    if higher.size:
+        starts = (here.point + offsets[np.arange(len(rows)), gains.argmax(axis=1)])[higher]
+        rows = rows[higher]
+        local, moving = objective.take(item[rows]), identified[item[rows]]
+        moving[np.arange(len(rows)), coordinate[rows]] = True
+        tops = newton(local, starts, moving)
+        reached[rows] = tops.steady & is_regular(local, tops) & (tops.value > here.value[higher])
+        run[item[reached]] = tops[reached[rows]]
+    return reached
 
 
 def _hold_until_regular(

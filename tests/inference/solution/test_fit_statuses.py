@@ -149,6 +149,15 @@ def test_no_false_alarm_from_near_separation():
     assert fit.status == "ok" and fit.estimate["slope"] == pytest.approx(slope)
 
 
+@pytest.mark.parametrize("excess", [5e-3, 1e-3])
+def test_a_maximum_that_barely_beats_the_boundary_is_found_from_beside_the_boundary(excess):
+    y = 3 + np.tile([-1, 1], 5) * np.sqrt(1 + excess)
+    with pm.Model():
+        pm.Normal("y", real("mu"), pm.math.sqrt(1 + positive("tau") ** 2), observed=y)
+        fit = ppmle.fit_mle(initvals={"tau": 1e-4})
+    assert fit.status == "ok" and fit.estimate["tau"] == pytest.approx(np.sqrt(excess), rel=1e-5)
+
+
 def test_no_false_alarm_beside_a_boundary():
     with pm.Model():
         pm.Normal("y", positive("mu"), 1, observed=[0.01])
