@@ -22,7 +22,7 @@ from ppmle.comparison.interval_choice import advise
 from ppmle.comparison.omissions import Omissions, Part, Topic, if_applicable
 from ppmle.comparison.options import GivenPosterior, Options, Others, Shrink, changed_keywords
 from ppmle.comparison.result import Comparison
-from ppmle.comparison.shrinkage import Shrinker, read_shrink, read_truth
+from ppmle.comparison.shrinkage import Asked, Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import ModelError, NotApplicable, SamplingWarning
 from ppmle.inference.fit import Fit
@@ -35,7 +35,7 @@ from ppmle.inference.solution.laplace_marginals import Importance, Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.posterior.initialise import MOST_EXPLORED
 from ppmle.posterior.run import SamplerSettings, make_sampler, posterior_tree
@@ -186,42 +186,21 @@ class _Run:
             fit = partial(fit_mle, self.prepared, initvals=self.settings.initvals)
             mle = self._attempt(Part.MLE, fit)
         inquiry, extras = self._extras(mle)
-        mle, covariance_type = (
-            (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
-        )
-        shrunk = Shrinker(labels, truth, options.ci_prob, covariance_type, self.omissions).shrink(
-            mle, asked, entries
-        )
-        with progress("Fitting", None, self.monte_carlo.progressbar):
-            mode = self._map(mle, sampler)
-            # Every method gives each angle on the same side of the cut at pi.
-            angles = next((fit.solution.angles for fit in (mle, mode) if fit), {})
-            if mode is not None and angles:
-                mode = replace(mode, solution=mode.solution.turned_towards(angles))
-            laplace = self._laplace(mode, sampler, angles)
-        lineup = Lineup(
-            labels=labels,
-            entries=entries,
-            mle=mle,
-            covariance_type=covariance_type,
-            map=mode,
-            laplace=laplace,
-            shrunk=shrunk,
-            truth=truth,
-            ci_prob=options.ci_prob,
-            seed=self.monte_carlo.seed,
-        )
         with progress("Checking the intervals", None, self.monte_carlo.progressbar):
+            lineup = self._lineup(inquiry, sampler, entries, asked, truth)
             advice = advise(inquiry, lineup.fitted_entries, options.ci_prob) if inquiry else None
-            importance = _importance(laplace) if laplace else None
-        tree, diagnostics = given or self._sampled(sampler, angles)
-        if mle is None and mode is None and tree is None:
+            importance = _importance(lineup.laplace) if lineup.laplace else None
+        tree, diagnostics = given or self._sampled(sampler, _angles(lineup.mle, lineup.map))
+        if tree is not None and diagnostics is not None:
+            lineup = replace(
+                lineup, posterior=tree["posterior"].to_dataset(), modes=diagnostics.modes
+            )
+        elif lineup.mle is None and lineup.map is None:
             raise ModelError(self.omissions.reasons[Part.MLE])
+        self._note_withheld(lineup)
         return Comparison(
             prepared=self.prepared,
-            lineup=replace(
-                lineup, posterior=None if tree is None else tree["posterior"].to_dataset()
-            ),
+            lineup=lineup,
             posterior=tree,
             diagnostics=diagnostics,
             advice=advice,
@@ -251,6 +230,45 @@ class _Run:
 
     def _attempt[T](self, part: Part, work: Callable[[], T]) -> T | None:
         return self.omissions.attempt(Topic.ESTIMATES, part, work)
+
+    def _lineup(
+        self,
+        inquiry: Inquiry | None,
+        sampler: Sampler | None,
+        entries: Indices,
+        asked: Mapping[str, Asked] | None,
+        truth: Floats | None,
+    ) -> Lineup:
+        """Every method but the posterior."""
+        mle, wanted = (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
+        shrinker = Shrinker(self.labels, truth, self.options.ci_prob, wanted, self.omissions)
+        shrunk, mode = shrinker.shrink(mle, asked, entries), self._map(mle, sampler)
+        angles = _angles(mle, mode)
+        if mode is not None and angles:
+            mode = replace(mode, solution=mode.solution.turned_towards(angles))
+        return Lineup(
+            labels=self.labels,
+            entries=entries,
+            mle=mle,
+            covariance_type=wanted,
+            map=mode,
+            laplace=self._laplace(mode, sampler, angles),
+            shrunk=shrunk,
+            truth=truth,
+            ci_prob=self.options.ci_prob,
+            seed=self.monte_carlo.seed,
+        )
+
+    def _note_withheld(self, lineup: Lineup) -> None:
+        if names := listed(lineup.index[lineup.between_modes], most=4):
+            reason = (
+                "The posterior has several modes, and the chains do not move between them, so the "
+                "draws give each the wrong weight. Order or bound the parameters to single one out."
+            )
+            self.omissions.note(Topic.ESTIMATES, f"posterior summary of {names}", reason)
+        if lineup.mle and lineup.mle.status == Status.OK and lineup.mle_laplace is None:
+            reason = "Some estimates have no clustered standard error."
+            self.omissions.note(Topic.ESTIMATES, "normal approximation at the MLE", reason)
 
     def _extras(self, mle: Fit | None) -> tuple[Inquiry | None, Extras]:
         """Where one of them comes upon a higher maximum, that becomes the MLE of every table."""
@@ -336,6 +354,11 @@ class _Run:
             posterior_tree, self.prepared, sampler, self.settings, self.monte_carlo.stream(), angles
         )
         return self._attempt(Part.POSTERIOR, draw) or (None, None)
+
+
+def _angles(mle: Fit | None, mode: Fit | None) -> Angles:
+    """Where every method is to centre each angle, so that all lie on one side of the cut at pi."""
+    return next((fit.solution.angles for fit in (mle, mode) if fit), {})
 
 
 def _importance(laplace: Laplace) -> Importance:

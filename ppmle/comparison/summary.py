@@ -19,8 +19,8 @@ from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.naming import unknown_name
-from ppmle.numerics.objective import Floats, Indices
-from ppmle.posterior.diagnostics import convergence_table
+from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.posterior.diagnostics import MOST_R_HAT, convergence_table
 
 _QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
 _BAND = 3.0  # standard errors: all 25 points stay inside about 95% of the time
@@ -53,6 +53,7 @@ class Lineup:
     map: Fit | None
     laplace: Laplace | None  # of the posterior
     posterior: xr.Dataset | None = None
+    modes: int = 1  # of the posterior, as far as they were found
     shrunk: ShrunkArrays
     truth: Floats | None  # for each of the labels' entries, NaN where it is not known
     ci_prob: float
@@ -76,7 +77,21 @@ class Lineup:
 
     @cached_property
     def draws(self) -> Floats | None:
-        """The posterior, of shape (chain, draw, rows)."""
+        """The posterior, of shape (chain, draw, rows). NaN for rows `between_modes`."""
+        if self._all_draws is None:
+            return None
+        return np.where(self.between_modes, np.nan, self._all_draws)
+
+    @cached_property
+    def between_modes(self) -> Flags:
+        """The rows whose draws weigh the posterior's modes only by where the chains began."""
+        if self._all_draws is None or self.modes == 1:
+            return np.zeros(len(self.entries), bool)
+        apart = convergence_table(self._all_draws)["r_hat"].to_numpy() > MOST_R_HAT
+        return apart | (len(self._all_draws) < self.modes)
+
+    @cached_property
+    def _all_draws(self) -> Floats | None:
         if self.posterior is None:
             return None
         shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
@@ -120,9 +135,9 @@ class Lineup:
         columns |= {name: values[self.entries] for name, values in more.items()}
         table = pd.DataFrame(columns, self.index)
         convergence = np.full((len(table), 3), np.nan)
-        if self.draws is not None:
+        if self._all_draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
-            convergence[rows] = convergence_table(self.draws[:, :, rows]).to_numpy()
+            convergence[rows] = convergence_table(self._all_draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = convergence
         return table
 
@@ -258,7 +273,7 @@ class Lineup:
         if self.draws is None or self.reference is None:
             return None
         entry, size = self._reference_positions[row], self._sizes[row]
-        if entry < 0 or not size > 0:
+        if entry < 0 or not size > 0 or self.between_modes[row]:
             return None
         drawn, normal = (
             np.sort(self.draws[:, :, row].ravel()),

@@ -11,7 +11,8 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 
 MOST_R_HAT = 1.01
-LEAST_ESS = 400
+LEAST_ESS = 400  # both as Vehtari and others (2021) advise
+_FAILED_R_HAT, _MOST_DIVERGENT = 1.05, 0.02  # beyond either, the draws are not merely imprecise
 _MOST_DIAGNOSED = 200  # entries; of more, those that a quick screen finds worst
 
 
@@ -23,13 +24,14 @@ class Diagnostics:
     chains: int
     draws: int
     divergences: int | None  # None where the sampler has no such notion
+    modes: int  # that the search before sampling found
     findings: tuple[str, ...]
 
     @property
     def failed(self) -> bool:
         """Whether the draws are too poor to stand for the posterior at all."""
-        diverged = (self.divergences or 0) > 0.02 * self.chains * self.draws
-        return bool(diverged or self.table["r_hat"].max() > 1.05)
+        diverged = (self.divergences or 0) > _MOST_DIVERGENT * self.chains * self.draws
+        return bool(diverged or self.table["r_hat"].max() > _FAILED_R_HAT)
 
 
 def diagnose(
@@ -43,7 +45,12 @@ def diagnose(
     divergences = int(statistics["diverging"].sum()) if statistics and has_divergences else None
     findings = tuple(_findings(table, chains, draws, divergences, modes))
     return Diagnostics(
-        table=table, chains=chains, draws=draws, divergences=divergences, findings=findings
+        table=table,
+        chains=chains,
+        draws=draws,
+        divergences=divergences,
+        modes=modes,
+        findings=findings,
     )
 
 

@@ -197,3 +197,18 @@ def test_firth_is_offered_for_separation_but_not_for_a_limiting_family(outcome):
     comparison = quietly(model, posterior=False)
     assert comparison.mle.status == "no_finite_maximum"
     assert (comparison.extras.firth is not None) == (outcome == "binary")
+
+
+def test_a_posterior_whose_modes_the_chains_cannot_weigh_is_withheld(tmp_path):
+    with pm.Model() as model:
+        root = pm.Normal("root", 3, 3)  # the positive mode has 88% of the mass
+        pm.Normal("y", pm.Deterministic("square", root**2), 0.5, observed=[9.0, 9.2, 8.9])
+    comparison = quietly(model, reps=0)
+    table = comparison.summary()
+    assert np.isnan(table.loc["root", "posterior_mean"]) and table.loc["root", "r_hat"] > 1.5
+    assert table.loc["square", "posterior_mean"] == pytest.approx(9.03, abs=0.05)
+    assert "several modes" in comparison.omitted["posterior summary of root"]
+    assert (
+        "Left out: the posterior summary of root"
+        in comparison.save(tmp_path / "a.html").read_text()
+    )

@@ -122,15 +122,15 @@ def _view(row: pd.Series) -> tuple[float, float]:
 
 
 def _spreads(table: pd.DataFrame) -> str:
-    whose, spread = "posterior", table["posterior_sd"]
+    whose, spread, centres = "posterior", table["posterior_sd"], table["posterior_mean"]
     if spread.isna().all():
-        whose, spread = "posterior's Laplace approximation", table["laplace_sd"]
+        whose = "posterior's Laplace approximation"
+        spread, centres = table["laplace_sd"], table["laplace_mean"]
     ratios = (spread / table["mle_se"].where(table["mle_se"] > 0)).dropna()
     if ratios.empty and spread.notna().any():
         return f"The MLE has no standard error here, so only the {whose} shows the uncertainty."
     if ratios.empty:
         return "With no posterior, only the normal approximation at the MLE is drawn."
-    centres = table["posterior_mean"].fillna(table["laplace_mean"])
     shifts = ((centres - table["mle"]).abs() / table["mle_se"].where(table["mle_se"] > 0)).dropna()
     worst = int((np.abs(np.log(ratios.to_numpy())) + shifts.to_numpy()).argmax())
     name = ratios.index[worst]
