@@ -14,7 +14,7 @@ from scipy.stats import t as student
 from ppmle.arguments import muted
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
-from ppmle.errors import NotApplicable
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
 from ppmle.inference.intervals import profile
@@ -209,4 +209,8 @@ def _study(comparison: "Comparison") -> Study | None:
     if comparison.covariance_type.clusters is not None:
         raise NotApplicable(ignores_clusters("Data drawn from the model"))
     rivals = comparison.source and comparison.source.file.rivals
-    return quick_study(comparison.mle, comparison.monte_carlo, rivals or None)
+    try:
+        return quick_study(comparison.mle, comparison.monte_carlo, rivals or None)
+    except (DataError, ModelError) as error:
+        # The caller gave it no argument, so whatever it refuses is no mistake of theirs.
+        raise NotApplicable(str(error)) from error

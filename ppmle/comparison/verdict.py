@@ -40,7 +40,7 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     posterior = tuple(_on_posterior(comparison))
     if comparison.mle is None:
         return Verdict(
-            headline="There is no maximum-likelihood fit to diagnose.",
+            headline="There is no maximum-likelihood fit to judge.",
             approved=False,
             likelihood=(comparison.omitted[Part.MLE],),
             posterior=posterior,

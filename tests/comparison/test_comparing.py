@@ -197,6 +197,7 @@ def test_firth_is_offered_for_separation_but_not_for_a_limiting_family(outcome):
     comparison = quietly(model, posterior=False)
     assert comparison.mle.status == "no_finite_maximum"
     assert (comparison.extras.firth is not None) == (outcome == "binary")
+    assert "no_finite_maximum" in comparison.details.omissions.reasons["the simulation"]
 
 
 def test_a_posterior_whose_modes_the_chains_cannot_weigh_is_withheld(tmp_path):
