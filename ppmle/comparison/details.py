@@ -19,7 +19,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
 from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
-from ppmle.inference.intervals.limits import profile_at
+from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.status import Status
@@ -103,7 +103,7 @@ def profiles(comparison: "Comparison", rows: Indices) -> tuple[profile.Profile, 
             # Fewer points where each refit is slow, as it is beside a boundary.
             points = 11 if fit.status == Status.BOUNDARY else 21
             points = 7 if affordable_refits(fit.solution.density) <= 200 else points
-            found = profile.curves(fit, solution, entries, ci_prob, at_jumps, points, False)
+            found = profile.curves(fit, solution, entries, ci_prob, at_jumps, points)
             return tuple(found.values())
     raise NotApplicable("No parameter here has a profile likelihood.")
 
@@ -146,7 +146,7 @@ def _zero_tests(
     if wanted.clusters is not None:
         omissions.note(Topic.TESTS, "the likelihood-ratio tests of zero", ignores_clusters("They"))
         return table.assign(p_wald=2 * student.sf(np.abs(z), wanted.clusters.df))
-    ratio = profile_at(solution, entries[:, None], np.zeros((len(entries), 1)), False)
+    ratio = profile_at(solution, entries[:, None], np.zeros((len(entries), 1)))[0]
     return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
 
 

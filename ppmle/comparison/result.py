@@ -24,8 +24,7 @@ from ppmle.formatting import json_ready
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import CovarianceType
-from ppmle.inference.solution.laplace import laplace_tree
-from ppmle.inference.solution.laplace_marginals import Importance, Laplace
+from ppmle.inference.solution.laplace import Importance, Laplace, laplace_tree
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices

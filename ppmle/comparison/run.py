@@ -30,8 +30,7 @@ from ppmle.inference.fitting import fit_mle, map_from
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace import check_draw_names, posterior_mode
-from ppmle.inference.solution.laplace_marginals import Importance, Laplace
+from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_names, posterior_mode
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed

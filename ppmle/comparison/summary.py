@@ -14,7 +14,7 @@ from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.comparison.shrinkage import ShrunkArrays
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.inference.solution.laplace import Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status

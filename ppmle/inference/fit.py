@@ -21,7 +21,8 @@ from ppmle.inference.information.clusters import Cluster, Clusters
 from ppmle.inference.information.covariance import Covariance, CovarianceType
 from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
-from ppmle.inference.intervals.profile import Profile, Region, restarting
+from ppmle.inference.intervals.profile import Profile, Region
+from ppmle.inference.intervals.restarts import profiling, restarting
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
@@ -316,11 +317,10 @@ class Fit:
                 "fit.profiles gives each its own."
             )
         monte_carlo, count = MonteCarlo.of(reps, random_seed), points or 25
-        return restarting(
+        return profiling(
             self,
-            lambda f, raise_if_higher: curves.region(
-                f, f.cache.covering(names), entries, ci_prob, monte_carlo, count, raise_if_higher
-            ),
+            names,
+            lambda f, solution: curves.region(f, solution, entries, ci_prob, monte_carlo, count),
         )[1]
 
     def profiles(
@@ -348,11 +348,10 @@ class Fit:
         names, monte_carlo = name_list(var_names), MonteCarlo.of(reps, random_seed)
         entries = find_entries(self.cache.covering(names), names)
         entries = entries if names else entries[~constant(self.solution)]
-        return restarting(
+        return profiling(
             self,
-            lambda f, raise_if_higher: curves.curves(
-                f, f.cache.covering(names), entries, ci_prob, monte_carlo, points, raise_if_higher
-            ),
+            names,
+            lambda f, solution: curves.curves(f, solution, entries, ci_prob, monte_carlo, points),
         )[1]
 
     def test(

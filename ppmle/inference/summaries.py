@@ -14,7 +14,8 @@ from ppmle.formatting import json_ready
 from ppmle.inference.hypotheses.null import names_bulk
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
-from ppmle.inference.intervals import profile
+from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
+from ppmle.inference.intervals.restarts import profiling
 from ppmle.inference.solution.derived import with_bulk
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
@@ -141,12 +142,12 @@ def _answer(fit: "Fit", request: IntervalRequest, everything: bool) -> _Answer:
             "A profile interval rests on the likelihood itself, so it takes no kind or cluster. "
             "For one that allows for a wrong model, use 'wald' or 'bootstrap'."
         )
-    final, limits = profile.restarting(
-        fit,
-        lambda f, raise_if_higher: profile.limits(
-            f.cache.covering(names), entries, ci_prob, monte_carlo, raise_if_higher
-        ),
-    )
+
+    def intervals(_: "Fit", solution: Solution) -> Floats:
+        cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
+        return profile_intervals(solution, entries, cutoffs)
+
+    final, limits = profiling(fit, names, intervals)
     solution = final.cache.covering(names)
     attrs |= {} if final is fit else {"fit": final}
     return _Answer(

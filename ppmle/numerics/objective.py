@@ -39,7 +39,7 @@ class Objective(ABC):
 
     @abstractmethod
     def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        """Value and gradient. Beyond a wall, the direction back across it, or else zero."""
+        """Value and gradient. Outside the support, the direction back into it, or else zero."""
 
     def values_around(self, points: Floats, offsets: Floats) -> Floats:
         """Values at `points[i] + offsets[i, j]`, of shape (batch, offsets)."""

@@ -65,7 +65,7 @@ class Restricted(Objective):
         np.put_along_axis(full, slots[:, None, :], lift, axis=2)
         value, gradient, hessian = self.objective.derivatives(points, full)
         multipliers = np.take_along_axis(gradient, slots, axis=1)
-        hessian = hessian - self._bend(points, tangent, multipliers)
+        hessian = hessian - self._restriction_curvature(points, tangent, multipliers)
         hessian = np.where(spare[:, None] | spare[:, :, None], 0.0, hessian)
         return np.where(solved, value, -np.inf), np.where(spare, 0.0, gradient), hessian
 
@@ -110,7 +110,9 @@ class Restricted(Objective):
                 damping = np.where(closer[:, None], 1.0, damping / 4)
             return points, jacobian, (np.abs(gap) <= 1e4 * rounding).all(axis=1)
 
-    def _bend(self, points: Floats, tangent: Floats, multipliers: Floats) -> Floats:
+    def _restriction_curvature(
+        self, points: Floats, tangent: Floats, multipliers: Floats
+    ) -> Floats:
         """The restrictions' share of the Lagrangian's Hessian, from their exact Jacobians."""
         batch, size = points.shape
         directions = tangent.transpose(0, 2, 1)
@@ -124,8 +126,8 @@ class Restricted(Objective):
             for k in (1, -1)
         )
         change = (ahead[1] - behind[1]).reshape(batch, size, -1, size)
-        bend = np.einsum("bk,bakj->baj", multipliers, change) / (2 * lengths) @ tangent
-        return (bend + bend.transpose(0, 2, 1)) / 2
+        second = np.einsum("bk,bakj->baj", multipliers, change) / (2 * lengths) @ tangent
+        return (second + second.transpose(0, 2, 1)) / 2
 
 
 def choose_pivots(jacobian: Floats, scales: Floats) -> Indices:

@@ -173,7 +173,7 @@ def test_a_quantity_that_is_stationary_at_the_estimate_still_has_an_interval():
 def test_a_higher_maximum_restarts_the_fit():
     y = np.array([-1.5, 1.5, 1.7])
     best = fitted(lambda: pm.Cauchy("y", pm.Normal("m"), 0.3, observed=y))
-    stuck = replace(best, solution=solve(best.density, np.array([-1.5]), explore=False))
+    stuck = replace(best, solution=solve(best.solution.density, np.array([-1.5]), explore=False))
     assert stuck.loglik < best.loglik - 1
     with pytest.warns(ppmle.FitWarning, match="restarted"):
         curve = stuck.profile("m")

@@ -19,6 +19,7 @@ from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import NoDerivativeError, result_shapes
+from ppmle.numerics.differences import differenced_slopes
 from ppmle.numerics.objective import Flags, Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
@@ -112,7 +113,8 @@ class Quantities:
         try:
             packed = self.readout.slopes([points, basis], self.leaves, width=width)
         except NoDerivativeError:
-            return self.values(points), self._differenced(points, basis)
+            columns = [differenced_slopes(self.values, points, x) for x in basis.transpose(2, 0, 1)]
+            return self.values(points), np.stack(columns, axis=2)
         constants = self.readout.constants(self.leaves)
         if (still := constants.match(packed[:, :, 0])).any():
             packed[still] = 0.0
@@ -125,13 +127,6 @@ class Quantities:
         value, slopes = (x[0] for x in self.slopes(points[:1]))
         terms = np.abs(value) + np.nan_to_num(np.abs(slopes) @ np.abs(points[0]), posinf=0.0)
         return np.ptp(self.values(points), axis=0) <= _ROUNDING * terms
-
-    def _differenced(self, points: Floats, basis: Floats) -> Floats:
-        relative = (np.abs(basis) / (1e-2 + np.abs(points))[:, :, None]).max(axis=1)
-        lengths = 1e-5 / np.where(relative > 0, relative, 1.0)
-        steps = (basis * lengths[:, None]).transpose(2, 0, 1)
-        changes = [self.values(points + step) - self.values(points - step) for step in steps]
-        return np.stack(changes, axis=2) / (2 * lengths[:, None])
 
 
 def declared_expressions(space: Space) -> dict[str, Variable]:

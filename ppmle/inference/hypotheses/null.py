@@ -9,7 +9,7 @@ import numpy as np
 
 from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.errors import ModelError
-from ppmle.inference.intervals.limits import profile_at
+from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.constraints import Fixed, is_angle
 from ppmle.inference.solution.derived import Formula, with_bulk, with_formula
 from ppmle.inference.solution.expressions import Expression
@@ -84,9 +84,7 @@ class NullHypothesis:
     def rules_out_the_data(self) -> bool:
         """Whether the profile falls without limit on the way to the edge."""
         values = np.array([self._inside(share) for share in (1e-5, 1e-7, 1e-9)])
-        drops = profile_at(
-            self.solution, np.tile(self.entries, (3, 1)), values, raise_if_higher=False
-        )
+        drops = profile_at(self.solution, np.tile(self.entries, (3, 1)), values)[0]
         with np.errstate(invalid="ignore"):
             first, second = np.diff(drops)
         return bool(second > max(1, first / 2))

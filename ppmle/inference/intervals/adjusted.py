@@ -11,8 +11,8 @@ import pandas as pd
 
 from ppmle.arguments import VERDICT_REPS, MonteCarlo, critical_z
 from ppmle.errors import NotApplicable
+from ppmle.inference.intervals.confidence_set import profile_cutoffs
 from ppmle.inference.intervals.limits import profile_limits
-from ppmle.inference.intervals.profile import profile_cutoffs
 from ppmle.inference.intervals.signed_root import Shape
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
 from ppmle.inference.resampling.refit import worst_case
@@ -76,11 +76,9 @@ def calibrated_limits(
 def _at_signed_roots(solution: Solution, entries: Indices, low: Floats, high: Floats) -> Floats:
     """A large bias can put both limits on one side of the estimate."""
     if np.array_equal(low, -high, equal_nan=True):
-        return profile_limits(solution, entries, high**2, raise_if_higher=False).T
+        return profile_limits(solution, entries, high**2).T
     roots = np.concatenate([low, high])
-    both = profile_limits(
-        solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4), raise_if_higher=False
-    )
+    both = profile_limits(solution, np.tile(entries, 2), np.maximum(roots**2, 1e-4))
     return np.where(roots < 0, both[:, 0], both[:, 1]).reshape(2, -1)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.model.labels import Labels
 from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.differences import differenced_slopes
 from ppmle.numerics.objective import Floats
 
 # From a density's quantities along the last axis to new ones along the last axis.
@@ -61,13 +62,7 @@ class _Computed(Quantities):
             if self.analytic:
                 changes = self.formula(at + 1e-100j * along).imag * 1e100
             else:
-                relative = (np.abs(along) / (np.abs(at) + 1e-3)).max(axis=2, keepdims=True)
-                step = 1e-3 / np.where(relative > 0, relative, 1.0)
-                near, far = (
-                    self.formula(at + k * step * along) - self.formula(at - k * step * along)
-                    for k in (1, 2)
-                )
-                changes = (8 * near - far) / (12 * step)
+                changes = differenced_slopes(self.formula, at, along)
             values = np.hstack([values, self.formula(values)])
         return values, np.hstack([slopes, changes.transpose(0, 2, 1)])
 

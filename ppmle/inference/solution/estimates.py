@@ -22,26 +22,26 @@ class Estimates(Batch):
     state: np.ndarray
 
 
+@np.errstate(all="ignore")
 def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
     """Estimates and standard errors. A search that failed gives NaN throughout."""
-    with np.errstate(all="ignore"):
-        estimate, slopes = quantities.slopes(maxima.point)
-        estimate, se = np.array(estimate), np.linalg.norm(slopes @ maxima.cov_factor, axis=2)
-        state = np.full(estimate.shape, State.REGULAR)
-        for flags, marked in (
-            (maxima.nonregular_se, State.NONREGULAR_SE),
-            (maxima.nonsmooth, State.NONSMOOTH),
-        ):
-            state[((slopes != 0) & flags[:, None]).any(axis=2)] = marked
-        if (items := np.flatnonzero(maxima.recession.any(axis=1))).size:
-            running = maxima[items]
-            moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
-            limit = np.where(moves, _limits(quantities, running, estimate[items]), estimate[items])
-            estimate[items] = limit
-            moves |= _held_by_others(quantities, running, moves)
-            where = np.where(np.isinf(limit), State.INFINITE, State.BOUNDARY)
-            state[items] = np.where(moves, where, state[items])
-        on_ridge = _changes_along(slopes, maxima.null_directions, 1e-6) | ~maxima.found[:, None]
+    estimate, slopes = quantities.slopes(maxima.point)
+    estimate, se = np.array(estimate), np.linalg.norm(slopes @ maxima.cov_factor, axis=2)
+    state = np.full(estimate.shape, State.REGULAR)
+    state[((slopes != 0) & maxima.nonregular_se[:, None]).any(axis=2)] = State.NONREGULAR_SE
+    state[((slopes != 0) & maxima.nonsmooth[:, None]).any(axis=2)] = State.NONSMOOTH
+    if (items := np.flatnonzero(maxima.recession.any(axis=1))).size:
+        running = maxima[items]
+        moves = _moves(quantities, running, estimate[items], slopes[items], se[items])
+        limit = np.where(moves, _limits(quantities, running, estimate[items]), estimate[items])
+        estimate[items] = limit
+        moves |= _held_by_others(quantities, running, moves)
+        where = np.where(np.isinf(limit), State.INFINITE, State.BOUNDARY)
+        state[items] = np.where(moves, where, state[items])
+    on_ridge = (
+        _changes_along(slopes, maxima.null_directions, tol.CANCELS_ON_RIDGE)
+        | ~maxima.found[:, None]
+    )
     state[on_ridge | np.isnan(estimate) & (state == State.BOUNDARY)] = State.UNDETERMINED
     estimate[state == State.UNDETERMINED] = np.nan
     withheld = state != State.REGULAR
@@ -56,7 +56,7 @@ def statuses(maxima: Maxima, estimates: Estimates, parameters: Flags) -> np.ndar
         Status.NOT_CONVERGED: ~maxima.found,
         Status.NO_FINITE_MAXIMUM: maxima.unbounded | infinite,
         Status.BOUNDARY: maxima.recession.any(axis=1),
-        Status.NOT_IDENTIFIED: maxima.null_directions.any(axis=(1, 2)),
+        Status.NOT_IDENTIFIED: maxima.on_ridge,
         Status.NONREGULAR: maxima.nonsmooth.any(axis=1),
     }
     return np.select(list(cases.values()), list(cases), Status.OK)
@@ -75,13 +75,13 @@ def _moves(
 ) -> Flags:
     """Whether a quantity takes part in the run, and is not just brought to its limit by it."""
     recession = maxima.recession
-    cancels = ~_changes_along(slopes, recession[:, :, None], 1e-4)
+    cancels = ~_changes_along(slopes, recession[:, :, None], tol.CANCELS_ON_RUN)
     # Short of the limit the terms cancel less well, but what is left of them is still slight.
     slight = np.abs(apply(slopes, recession)) < tol.SLIGHT_MOVE * se
-    cancels |= slight & ~_changes_along(slopes, recession[:, :, None], 1e-2)
+    cancels |= slight & ~_changes_along(slopes, recession[:, :, None], tol.NEARLY_CANCELS)
     cancels &= apply(np.abs(slopes), np.abs(recession)) > 0
     ahead, behind = (quantities.values(maxima.point + k * recession) - estimate for k in (1, -1))
-    settled = (np.abs(ahead) <= 1e-3 * se) & ((se > 0) | (behind == 0))
+    settled = (np.abs(ahead) <= tol.SETTLED_MOVE * se) & ((se > 0) | (behind == 0))
     return ~(cancels | settled)
 
 

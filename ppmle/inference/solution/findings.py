@@ -9,7 +9,7 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
-from ppmle.numerics.tolerances import SAME_HEIGHT
+from ppmle.numerics.tolerances import SAME_HEIGHT, SAME_PLACE
 
 
 class Finding(str):
@@ -138,7 +138,9 @@ def _other_maxima(solution: Solution, what: str) -> Iterator[str]:
     se = np.where(np.isnan(other.se), solution.se, other.se)
     with np.errstate(invalid="ignore", divide="ignore"):
         apart = np.nan_to_num(np.abs(other.estimate - solution.estimate) / se)
-    farthest = [i for i in np.argsort(-apart * solution.density.parameters)[:3] if apart[i] > 0.1]
+    farthest = [
+        i for i in np.argsort(-apart * solution.density.parameters)[:3] if apart[i] > SAME_PLACE
+    ]
     place, gap = _values(other, sorted(farthest)), solution.value - other.value
     if place and gap < SAME_HEIGHT:
         yield (

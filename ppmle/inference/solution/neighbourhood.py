@@ -18,7 +18,7 @@ def interior_point(solution: Solution) -> Floats:
 def generic_point(solution: Solution) -> Floats:
     """A point beside `interior_point`, off any symmetry that could hide a quantity's slope."""
     point = interior_point(solution)
-    se = np.linalg.norm(solution.cov_factor, axis=1)
+    se = solution.maxima.se[0]
     return point + 0.1 * np.cos(1 + np.arange(point.size)) * np.where(
         se > 0, np.minimum(se, 1), 0.1
     )
@@ -28,7 +28,7 @@ def constant(solution: Solution) -> Flags:
     """For each quantity, whether the model or `fixed=` leaves it only one value."""
     near = generic_point(solution)
     points = np.array([near, near + 7 * (interior_point(solution) - near)])
-    allowed = solution.constrain(solution.density.objective(), points).starts
+    allowed = solution.restricted(points).starts
     return solution.quantities.constant(allowed)
 
 
@@ -38,7 +38,7 @@ def has_jump(solution: Solution) -> bool:
     if not nonsmooth.size:
         return False
     point = solution.maxima.point
-    objective = solution.constrain(solution.density.objective(), point).objective
+    objective = solution.restricted(point).objective
     scales = axis_scales(objective, point, solution.maxima.value)[0]
     reach = 2 * np.vstack([np.diag(scales)[nonsmooth], -np.diag(scales)[nonsmooth]])
     near, far = np.repeat(point, len(reach), axis=0), point + reach

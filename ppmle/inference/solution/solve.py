@@ -35,6 +35,7 @@ class Solution:
     free: Flags
     search: Search
     start: Floats  # of the search
+    provisional: bool = False  # whether a profile that rises above it should stop, for a restart
 
     @property
     def maxima(self) -> Maxima:
@@ -108,7 +109,7 @@ class Solution:
 
     def at(self, maxima: Maxima) -> "Solution":
         """The same problem, at another of its maxima."""
-        return replace(self, search=Search(maxima, ()))
+        return replace(self, search=Search(maxima, ()), provisional=False)
 
     def turned_towards(self, angles: Angles) -> "Solution":
         """With each free angle within half a turn of these, or else between -pi and pi."""
@@ -125,6 +126,12 @@ class Solution:
         # Those that were whole turns apart are one and the same.
         return replace(self, search=Search.among(best, others))
 
+    def restricted(
+        self, starts: Floats, entries: Indices | None = None, values: Floats | None = None
+    ) -> ConstrainedProblems:
+        """`constrain`, for the data that were fitted."""
+        return self.constrain(self.density.objective(), starts, entries, values)
+
     def constrain(
         self,
         objective: Objective,
@@ -135,7 +142,7 @@ class Solution:
         """Problems with this solution's fixed values held, and these entries as well."""
         if entries is None or values is None:
             entries, values = np.empty((1, 0), int), np.empty((1, 0))
-        se = np.linalg.norm(self.cov_factor, axis=1)
+        se = self.maxima.se[0]
         scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
         return constrain(
             self.density, objective, starts, *self.fixed.beside(entries, values), scales=scales
@@ -154,12 +161,12 @@ def solve(
         part = _constrain_fixed(density, subsample.objective(), start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
         with one_blas_thread():
-            rough = search(*problem, observations=CHUNK_ROWS, explore=explore)
+            approximate = search(*problem, observations=CHUNK_ROWS, explore=explore)
             # A larger part, on the way, spares the whole data a step.
-            if rough.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
+            if approximate.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
                 part = _constrain_fixed(density, subsample.objective(), start, fixed)
-                rough = refine(part.objective, rough, part.starts[0], part.free[0])
-            found = refine(held.objective, rough, held.starts[0], held.free[0])
+                approximate = refine(part.objective, approximate, part.starts[0], part.free[0])
+            found = refine(held.objective, approximate, held.starts[0], held.free[0])
     else:
         found = _search(density, held, explore)
     best = found.best

@@ -11,9 +11,7 @@ from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
-from ppmle.numerics.optimise.probes import held_directions, is_regular, walk
-
-_FAR_FROM_A_PARABOLA = 3.0
+from ppmle.numerics.optimise.probes import Walk, held_directions, is_regular, walk
 
 
 def diagnose_flat(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
@@ -42,9 +40,8 @@ def _classify(
     )
     # A maximum in a sharply curved valley, or beside a kink, fails the probe and is regular.
     parabola = profile_curvature[item, coordinate] * (ahead.distance**2 + behind.distance**2) / 2
-    regular = (
-        ahead.closed & behind.closed & (np.abs((ahead.drop + behind.drop) / parabola - 1) < 0.3)
-    )
+    misfit = np.abs((ahead.drop + behind.drop) / parabola - 1)
+    regular = ahead.closed & behind.closed & (misfit < tol.LIKE_PARABOLA)
     if not regular.any():
         back = np.select([ahead.closed, behind.closed], [ahead.distance, -behind.distance])
         lines = directions * (back * (ahead.closed != behind.closed))[:, None]
@@ -61,27 +58,15 @@ def _classify(
             )
         return _classify(objective, free, run, identified, found, first=False)
 
-    # What a firm coordinate moves along a weak direction may be no more than rounding.
+    ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
     span = np.minimum(
         np.minimum(ahead.distance, behind.distance), 1e4 / curvature[item, coordinate]
     )
     span = np.where(np.isfinite(span), span, 1 + np.abs(run.point[item, coordinate]))
-    ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
-    outward = behind.closed.astype(float) - ahead.closed
-    directions = directions * span[:, None]
-    slight = np.abs(directions) * run.stiffness[item] < np.where(ridge, 1e-4, 0.02)[:, None]
-    # Any move is slight for a coordinate whose own information vanishes along the run.
-    fading = np.maximum(ahead.stiffness, behind.stiffness) > 5 * run.stiffness[item]
-    slight &= ~(fading & (outward != 0)[:, None] & (np.abs(directions) > 1e-2 * span[:, None]))
-    directions[identified[item] & slight] = 0.0
-
+    directions = _without_rounding(directions, span, run[item], identified[item], ahead, behind)
     maxima.null_directions[item[ridge], :, coordinate[ridge]] = directions[ridge]
-    # Runs that are open together keep the proportions in which the search took them.
-    share = span / (outward * run.point[item, coordinate])
-    along, least = (share > 0) & np.isfinite(share), np.full(len(run), np.inf)
-    along &= np.abs(run.point[item, coordinate]) > tol.FAR_OUT
-    np.minimum.at(least, item[along], share[along])
-    outward[along] *= least[item[along]] / share[along]
+    outward = behind.closed.astype(float) - ahead.closed
+    outward *= _proportions(item, outward * run.point[item, coordinate], span)
     np.add.at(maxima.recession, item, outward[:, None] * directions)
     maxima.nonsmooth[item[top], coordinate[top]] = True
     for side in (ahead, behind):
@@ -94,6 +79,26 @@ def _classify(
     _finish_runs(objective, maxima, identified)
     _compare_along_ridges(objective, maxima, identified)
     return maxima
+
+
+def _without_rounding(
+    lines: Floats, span: Floats, run: NewtonRun, identified: Flags, ahead: Walk, behind: Walk
+) -> Floats:
+    """The moves over `span` along weak lines, less those of identified coordinates that stay."""
+    moves, one_way = lines * span[:, None], ahead.closed != behind.closed
+    least = np.where(ahead.closed | behind.closed, tol.SLIGHT_MOVE, tol.ROUNDING_MOVE)
+    slight = np.abs(moves) * run.stiffness < least[:, None]
+    # Any move is slight for a coordinate whose own information vanishes along the run.
+    fading = np.maximum(ahead.stiffness, behind.stiffness) > 5 * run.stiffness
+    slight &= ~(fading & one_way[:, None] & (np.abs(lines) > 1e-2))
+    return np.where(identified & slight, 0.0, moves)
+
+
+def _proportions(item: Indices, come: Floats, span: Floats) -> Floats:
+    """Factors that keep one problem's runs in proportion to how far out each has `come`."""
+    far, least = come > tol.FAR_OUT, np.full(item.max() + 1, np.inf)
+    np.minimum.at(least, item[far], (span / come)[far])
+    return np.where(far, least[item] * come / span, 1.0)
 
 
 def _reach_slight_maxima(
@@ -138,12 +143,11 @@ def _hold_until_regular(
     while (items := items[np.isfinite(run.value[items])]).size:
         local, here = objective.take(items), run[items]
         misfit = _misfit(local, here, identified[items])
-        regular[items] = is_regular(local, here) & (misfit < _FAR_FROM_A_PARABOLA).all(axis=1)
+        like = misfit < tol.FAR_FROM_A_PARABOLA
+        regular[items] = is_regular(local, here) & like.all(axis=1)
         # Of the coordinates that are far from a parabola, the most inflated one is held.
-        inflation = np.nan_to_num(
-            np.log1p(np.linalg.norm(here.cov_factor, axis=2) * here.stiffness)
-        )
-        score = np.where(misfit < _FAR_FROM_A_PARABOLA, misfit, _FAR_FROM_A_PARABOLA + inflation)
+        inflation = np.nan_to_num(np.log1p(here.se * here.stiffness))
+        score = np.where(like, misfit, tol.FAR_FROM_A_PARABOLA + inflation)
         going = ~regular[items] & identified[items].any(axis=1)
         items = items[going]
         if items.size:
@@ -155,11 +159,10 @@ def _hold_until_regular(
 
 
 def _misfit(objective: Objective, run: NewtonRun, identified: Flags) -> Floats:
-    """How far each firm coordinate's profile is from its parabola, as a log ratio; else -1."""
+    """The log ratio of each identified coordinate's fall to its parabola's, unsigned; else -1."""
     step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(run.value)))[:, None]
     covariance = run.cov_factor @ run.cov_factor.transpose(0, 2, 1)
-    se = np.linalg.norm(run.cov_factor, axis=2)
-    offsets = covariance * (step / np.where(identified, se, 1.0))[:, :, None]
+    offsets = covariance * (step / np.where(identified, run.se, 1.0))[:, :, None]
     sides = np.stack([objective.values_around(run.point, k * offsets) for k in (1, -1)])
     ratio = (run.value[:, None] - sides) / (step**2 / 2)
     misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
@@ -179,7 +182,7 @@ def _find_joint_recession(
     items, rays = items[rays.any(axis=1)], rays[rays.any(axis=1)]
     if not items.size:
         return
-    rays[identified[items] & (np.abs(rays) * run.stiffness[items] < 1e-4)] = 0.0
+    rays[identified[items] & (np.abs(rays) * run.stiffness[items] < tol.ROUNDING_MOVE)] = 0.0
     local = objective.take(items)
     ahead, behind = (walk(local, run[items], k * rays, identified[items]) for k in (1, -1))
     runs = behind.closed & ~ahead.closed
@@ -193,7 +196,7 @@ def centre_flat_tops(
 ) -> None:
     """Move to the middle of a flat top, as the median of an even sample does.
 
-    Column j of `lines` is the direction in which pinned coordinate j may be flat.
+    Column j of `lines` is the direction in which non-smooth coordinate j may be flat.
     """
     for coordinate in np.flatnonzero(maxima.nonsmooth.any(axis=0)):
         items = np.flatnonzero(maxima.found & maxima.nonsmooth[:, coordinate])
@@ -227,7 +230,7 @@ def _release_bystanders(
     starts, others = 0.1 * maxima.point[item], free[item]
     starts = np.where(free[item] & (maxima.recession[item] != 0), starts, maxima.point[item])
     starts[rows, coordinate], others[rows, coordinate] = 0.0, False
-    idle = newton(objective.take(item), starts, others).value > maxima.value[item] - 1e-6
+    idle = newton(objective.take(item), starts, others).value > maxima.value[item] - tol.SAME_HEIGHT
     some_must_run = np.bincount(item, ~idle, len(maxima)) > 0
     idle &= some_must_run[item]
     maxima.null_directions[item[idle], coordinate[idle], coordinate[idle]] = 1.0
@@ -235,22 +238,15 @@ def _release_bystanders(
 
 def _compare_along_ridges(objective: Objective, maxima: Maxima, identified: Flags) -> None:
     """A standard error that depends on where along a ridge it is measured is withheld."""
-    items = np.flatnonzero(
-        maxima.found & maxima.null_directions.any(axis=(1, 2)) & ~maxima.recession.any(axis=1)
-    )
+    items = np.flatnonzero(maxima.found & maxima.on_ridge & ~maxima.recession.any(axis=1))
     if not items.size:
         return
     point, direction = maxima.point[items], maxima.null_directions[items].sum(axis=2)
     step = 0.1 * direction / (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
     moved = newton(objective.take(items), point + step, identified[items], max_steps=20)
-    here, there = (
-        np.linalg.norm(cov_factor, axis=2)
-        for cov_factor in (maxima.cov_factor[items], moved.cov_factor)
-    )
-    level = moved.concave & (np.abs(moved.value - maxima.value[items]) < 1e-6)
-    maxima.nonregular_se[items] = (
-        level[:, None] & (direction == 0) & (np.abs(there - here) > 1e-3 * here)
-    )
+    changes = np.abs(moved.se - maxima.se[items]) > tol.SAME_SE * maxima.se[items]
+    level = moved.concave & (np.abs(moved.value - maxima.value[items]) < tol.SAME_HEIGHT)
+    maxima.nonregular_se[items] = level[:, None] & (direction == 0) & changes
 
 
 def _finish_runs(objective: Objective, maxima: Maxima, identified: Flags) -> None:

@@ -1,7 +1,8 @@
-"""Diagnosis of a climb that stalled while there was still something to gain."""
+"""Diagnosis of a Newton run that stalled while there was still something to gain."""
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Objective, diagonal
 from ppmle.numerics.optimise.diagnose_flat import centre_flat_tops, diagnose_flat
 from ppmle.numerics.optimise.maxima import Maxima
@@ -10,7 +11,7 @@ from ppmle.numerics.optimise.shor import axis_scales, broken_coordinates, r_algo
 
 
 def diagnose_kinks(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
-    """Finish on a wall or a kink, pin the coordinates that it involves, and diagnose the rest."""
+    """Finish at a jump or a kink, hold the coordinates that it involves, and diagnose the rest."""
     point, value = run.point.copy(), run.value.copy()
     scales = axis_scales(objective, point, value) * free
     moving = np.arange(len(run))
@@ -30,16 +31,15 @@ def diagnose_kinks(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
     maxima.nonsmooth |= nonsmooth
     centre_flat_tops(objective, maxima, run, diagonal(nonsmooth), smooth & ~maxima.nonsmooth)
     maxima.found[moving] = False
-    maxima.found &= (maxima.value < value + 1e-6) & ~doubtful
+    maxima.found &= (maxima.value < value + tol.SAME_HEIGHT) & ~doubtful
 
-    # On a wall that the value climbs without limit, a hair's breadth back loses a great deal.
+    # Where the value has no limit at a bound, a hair's breadth back loses a great deal.
     hair = diagonal(1e-11 * (np.abs(point) + 1e-3) * nonsmooth)
     sides = np.stack([objective.values_around(point, k * hair) for k in (1, -1)])
     farther = np.stack([objective.values_around(point, 100 * k * hair) for k in (1, -1)])
     loss, further_loss = value[:, None] - sides, sides - farther
-    degenerate = ((loss > 1e-2) & (further_loss > 0.1 * loss) & (further_loss < 3 * loss)).any(
-        (0, 2)
-    )
+    logarithmic = (loss > tol.JUMP) & (further_loss > 0.1 * loss) & (further_loss < 3 * loss)
+    degenerate = logarithmic.any(axis=(0, 2))
     maxima.unbounded |= degenerate
     maxima.found |= degenerate
     maxima.null_directions[degenerate] = diagonal(smooth[degenerate])

@@ -23,8 +23,9 @@ _LEADERS = 3  # how many coordinates are tried, the least well determined first
 
 def is_unfinished(objective: Objective, maxima: Maxima) -> Flags:
     """Whether each run or ridge lies far out, with signs that the search stopped short."""
-    weak = (maxima.recession != 0) | maxima.null_directions.any(axis=2)
-    doubtful = ~maxima.unbounded & (weak & (np.abs(maxima.point) > tol.FAR_OUT)).any(axis=1)
+    doubtful = ~maxima.unbounded & (maxima.unidentified & (np.abs(maxima.point) > tol.FAR_OUT)).any(
+        axis=1
+    )
     # A recession reaches back to the first real fall. A finished run is level for most of it.
     if (items := np.flatnonzero(doubtful & maxima.recession.any(axis=1))).size:
         halfway = objective.take(items).value((maxima.point - maxima.recession / 2)[items])
@@ -36,7 +37,7 @@ def diagnose_limit(objective: Objective, points: Floats, free: Flags) -> Maxima:
     """The limits that searches stopped at `points` were heading for, where there are any."""
     maxima = Maxima.unfound(points)
     run = newton(objective, points, free, max_steps=1, tolerance=np.inf)
-    spread = np.nan_to_num(np.linalg.norm(run.cov_factor, axis=2))
+    spread = np.nan_to_num(run.se)
     spread *= np.abs(points) > tol.FAR_OUT
     for leaders in np.argsort(-spread, axis=1).T[:_LEADERS]:
         hopeful = ~maxima.found & (spread[np.arange(len(points)), leaders] > 0)

@@ -1,7 +1,8 @@
-"""Diagnosis of a climb that rose until floating point gave out."""
+"""Diagnosis of a Newton run that rose until floating point gave out."""
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
@@ -11,7 +12,7 @@ from ppmle.numerics.optimise.probes import is_regular
 def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, free: Flags) -> Maxima:
     """Check, for one problem, that its profile keeps rising at an undiminished rate.
 
-    `anchor` is a point of the climb that rounding had not yet spoiled. The coordinates that
+    `anchor` is a point of the Newton run that rounding had not yet spoiled. The coordinates that
     travelled furthest from there lead the profile: they are logarithms of collapsing scales.
     """
     maxima, identified, end = Maxima.unfound(run.point), free.copy(), run.point[0]
@@ -20,7 +21,7 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
         return maxima
     start = np.where(np.abs(travel) > 1, anchor, end)
     # A scale stays about as well determined as it was. What it pins down may drift along a ridge.
-    stiff = run.stiffness[0] > 1e4
+    stiff = run.stiffness[0] > tol.HELD_FAST
     order = np.lexsort((-np.abs(travel), stiff))
     order = order[np.abs(travel[order]) > 1][:12]
     stiff[order[:1]] = False
@@ -34,11 +35,8 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
         # Several scales can collapse in turn, leaving no profile to follow and no limit to give.
         runs, gain = np.abs(travel) > 1, run.value[0] - objective.value(anchor[None])[0]
         if collapsed(run)[0] and runs.any() and gain > max(5, np.abs(travel).max() / 4):
-            maxima.value, maxima.recession[0], maxima.null_directions[0] = (
-                run.value,
-                travel * runs,
-                np.diag(free & ~runs),
-            )
+            maxima.value, maxima.recession[0] = run.value, travel * runs
+            maxima.null_directions[0] = np.diag(free & ~runs)
             maxima.found[0] = maxima.unbounded[0] = True
         return maxima
 
@@ -48,11 +46,11 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     if not _is_steady(earlier, later)[0]:
         return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
-    running = (np.abs(move) > 0.9 * np.abs(before)) & (np.abs(move) > 1e-3)
+    running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > 1e-3)
     if len(regular) < 3 or (free & ~identified & stiff).any():
         running &= stride != 0  # the rest have no one maximum, so their moves mean nothing
         maxima.null_directions[0] = np.diag(free & ~running)
-    was, se = (np.linalg.norm(stop.cov_factor[0], axis=1) for stop in (second, last))
+    was, se = second.se[0], last.se[0]
     maxima.point, maxima.value, maxima.cov_factor = last.point, last.value, last.cov_factor
     maxima.recession[0] = 10 * move * running
     maxima.nonregular_se[0] = running | (np.abs(se - was) > 1e-2 * was)
@@ -77,16 +75,16 @@ def overflowing(points: Floats) -> Flags:
 
 
 def _is_steady(earlier: Floats, later: Floats) -> Flags:
-    """From the gains of two strides. A collapsing scale gains a half or more for each row."""
-    return (earlier > 0.1) & (later > 0.95 * earlier)
+    """From the gains of two strides."""
+    return (earlier > tol.STEADY_GAIN) & (later > tol.STEADY_RISE * earlier)
 
 
 def _ends_in_breakdown(objective: Objective, run: NewtonRun, travel: Floats) -> bool:
-    """Whether floating point stopped the climb. A steady rise can also end at a kink or a wall."""
+    """Whether floating point stopped the run. A steady rise can also end at a kink or a bound."""
     end = run.point
     hair = diagonal(1e-12 * (np.abs(end) + 1e-3))
     sides = np.stack([objective.values_around(end, k * hair) for k in (1, -1)])
-    degenerate = (np.isfinite(sides) & (np.abs(sides - run.value) > 1e-2)).all(axis=0).any()
+    degenerate = (np.isfinite(sides) & (np.abs(sides - run.value) > tol.JUMP)).all(axis=0).any()
     further = end + 3 * travel / np.abs(travel).max()
     if degenerate or not (beyond := objective.value(further)[0]) < np.inf:
         return True

@@ -1,5 +1,7 @@
 """From each start to the nearest maximum, or to the reason why there is none."""
 
+from functools import partial
+
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
@@ -13,60 +15,57 @@ from ppmle.numerics.optimise.diagnose_unbounded import (
     rises_until_overflow,
 )
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.newton import EXACT, NewtonRun, collapsed, newton
-from ppmle.numerics.optimise.probes import is_regular, rounding_noise
+from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
+from ppmle.numerics.optimise.probes import is_regular, rounding_noise, tolerable_noise
 from ppmle.numerics.optimise.shor import r_algorithm
 from ppmle.numerics.optimise.stretched import Stretched
 
 
+@np.errstate(all="ignore")
 def maximise(
     objective: Objective,
     starts: Floats,
     free: Flags | None = None,
     *,
     cov_factor: Floats | None = None,
-    tolerance: float = EXACT,
+    tolerance: float = tol.EXACT,
     rounds: int = 8,
     value_only: bool = False,
 ) -> Maxima:
     """Maximise each problem of the batch from its start, and diagnose what is found.
 
-    `free` marks the coordinates that may move, for all problems or for each. `root` is a factor
-    of the covariance near the starts, likewise. `tolerance` bounds the squared Newton decrement.
-    `value_only` accepts any point that leaves nothing to gain as regular, which is quicker.
+    `free` marks the coordinates that may move, for all problems or for each. `cov_factor` is a
+    factor of the covariance near the starts, likewise. `tolerance` bounds the squared Newton
+    decrement. `value_only` accepts any point that leaves nothing to gain, which is quicker.
     """
     free = np.broadcast_to(True if free is None else free, starts.shape)
     if cov_factor is not None:
         cov_factor = np.broadcast_to(cov_factor, (*starts.shape, starts.shape[1]))
     maxima, pending = Maxima.unfound(starts), np.arange(len(starts))
-    with np.errstate(all="ignore"):
-        for count in range(rounds):
-            before = maxima.point[pending]
-            local = objective.take(pending)
-            # A search that is unfinished and far from zero may be following a power law.
-            large = (np.abs(before) > tol.POWER_LAW_FROM) & free[pending]
-            if count % 2 and large.any():
-                local = Stretched(local, large)
-                attempt = _attempt(
-                    local, local.enter(before), free[pending], None, tolerance, value_only
-                )
-                attempt = local.leave(attempt)
-                # Stretching bends a straight run, which can pass for a ridge: the next round tells.
-                ridge = attempt.null_directions.any(axis=(1, 2)) & ~attempt.unbounded
-                moved = (attempt.point != before).any(axis=1)
-                attempt.found &= ~(ridge & moved & (count < rounds - 1))
-            else:
-                attempt = _attempt(local, before, free[pending], cov_factor, tolerance, value_only)
-            stuck = (attempt.point == before).all(axis=1) | (count in (1, rounds - 1))
-            _finish_limits(objective.take(pending), attempt, free[pending], stuck)
-            maxima[pending], cov_factor = attempt, None
-            pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
-            if not pending.size:
-                break
-        maxima.point = objective.project(maxima.point)
-        maxima.cov_factor = objective.tangent(maxima.point, maxima.cov_factor)
-        maxima.null_directions = objective.tangent(maxima.point, maxima.null_directions)
-        maxima.recession = objective.tangent(maxima.point, maxima.recession[:, :, None])[:, :, 0]
+    one_round = partial(_attempt, tolerance=tolerance, value_only=value_only)
+    for count in range(rounds):
+        before = maxima.point[pending]
+        local, moving = objective.take(pending), free[pending]
+        # A search that is unfinished and far from zero may be following a power law.
+        large = (np.abs(before) > tol.POWER_LAW_FROM) & moving
+        if count % 2 and large.any():
+            wide = Stretched(local, large)
+            attempt = wide.leave(one_round(wide, wide.enter(before), moving, None))
+            # Stretching curves a straight run, which can pass for a ridge. Another round tells.
+            moved = (attempt.point != before).any(axis=1) & (count < rounds - 1)
+            attempt.found &= ~(attempt.on_ridge & ~attempt.unbounded & moved)
+        else:
+            attempt = one_round(local, before, moving, cov_factor)
+        stuck = (attempt.point == before).all(axis=1) | (count in (1, rounds - 1))
+        _finish_limits(local, attempt, moving, stuck)
+        maxima[pending], cov_factor = attempt, None
+        pending = pending[~attempt.found & (attempt.point != before).any(axis=1)]
+        if not pending.size:
+            break
+    maxima.point = objective.project(maxima.point)
+    maxima.cov_factor = objective.tangent(maxima.point, maxima.cov_factor)
+    maxima.null_directions = objective.tangent(maxima.point, maxima.null_directions)
+    maxima.recession = objective.tangent(maxima.point, maxima.recession[:, :, None])[:, :, 0]
     return maxima
 
 
@@ -74,15 +73,12 @@ def _finish_limits(objective: Objective, maxima: Maxima, free: Flags, stuck: Fla
     """Replace by its limit any search that stopped short of one, or is `stuck` on the way."""
     far = (np.abs(maxima.point * free) > tol.FAR_OUT).any(axis=1) & ~maxima.unbounded
     lost = far & stuck & ~maxima.found
-    weak = maxima.recession.any(axis=1) | maxima.null_directions.any(axis=(1, 2))
-    if (items := np.flatnonzero(far & weak & maxima.found)).size:
+    if (items := np.flatnonzero(far & maxima.unidentified.any(axis=1) & maxima.found)).size:
         # What was diagnosed amid rounding is worth nothing, unless the profile bears it out.
         points, local = maxima.point[items], objective.take(items)
         smooth = (free & ~maxima.nonsmooth)[items]
         noise = rounding_noise(local, points, smooth / (1 + np.abs(points)))
-        noisy = items[
-            noise > 10 * np.maximum(tol.TOLERABLE_NOISE, 1e-9 * np.abs(maxima.value[items]))
-        ]
+        noisy = items[noise > 10 * tolerable_noise(maxima.value[items])]
         maxima.found[noisy], lost[noisy] = False, True
     if (items := np.flatnonzero(lost | is_unfinished(objective, maxima))).size:
         limits = diagnose_limit(objective.take(items), maxima.point[items], free[items])
@@ -119,12 +115,12 @@ def _attempt(
 def _diagnose(
     objective: Objective, run: NewtonRun, paths: Floats, stiffnesses: Floats, free: Flags
 ) -> Maxima:
-    """Sort climbs that did not end on a regular maximum by how they ended."""
+    """Sort Newton runs that did not end on a regular maximum by how they ended."""
     maxima = Maxima.unfound(run.point)
     stalled = ~run.settled | collapsed(run)
-    tolerable = np.maximum(1e-5, 1e-9 * np.abs(run.value))
+    tolerable = tolerable_noise(run.value)
     noisy = rounding_noise(objective, run.point, run.stiffness) > tolerable
-    travelled = (np.abs(run.point - paths[:, 0]) > 8).any(axis=1)
+    travelled = (np.abs(run.point - paths[:, 0]) > 2 * tol.FAR_OUT).any(axis=1)
     decided = run.rising & ~noisy  # a long valley, which only needs more steps
     cut_short = (stalled | overflowing(run.point).any(axis=1)) & travelled
     for item in np.flatnonzero((noisy | cut_short) & ~decided):
@@ -133,11 +129,11 @@ def _diagnose(
         noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
         resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
         sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
-        if len(earlier := sound[np.abs(sound - path[-1]).max(axis=1) > 4]):
+        if len(earlier := sound[np.abs(sound - path[-1]).max(axis=1) > tol.FAR_OUT]):
             maxima[one] = diagnose_unbounded(local, earlier[-1], run[one], free[item])
         decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
         if noisy[item] and not decided[item]:
-            # Rounding can fake any height, so the climb is taken back to where it was sound.
+            # Rounding can fake any height, so the Newton run is taken back to where it was sound.
             run[one] = newton(local, sound[-1:], free[one], max_steps=1, tolerance=np.inf)
             stalled[item] = False
     maxima.value[run.rising & ~noisy] = run.value[run.rising & ~noisy]
@@ -150,11 +146,11 @@ def _diagnose(
 
 
 def find_nonregular_se(objective: Objective, maxima: Maxima, free: Flags) -> Flags:
-    """Smooth coordinates whose profile is wider than it looks with the pinned ones held.
+    """Smooth coordinates whose profile is wider than it looks with the non-smooth ones held.
 
     Their curvature would give a standard error that is plausible and too small.
     """
-    se = np.linalg.norm(maxima.cov_factor, axis=2)
+    se = maxima.se
     suspect = maxima.found & ~maxima.unbounded & maxima.nonsmooth.any(axis=1)
     item, coordinate = np.nonzero(suspect[:, None] & (se > 0))
     nonregular_se = maxima.nonregular_se.copy()
@@ -169,5 +165,5 @@ def find_nonregular_se(objective: Objective, maxima: Maxima, free: Flags) -> Fla
         starts = maxima.point[item] + side * column / se[item, coordinate, None]
         held = newton(local, starts, others & ~maxima.nonsmooth[item]).value
         recovered += np.nan_to_num(maximise(local, starts, others, rounds=2).value - held)
-    nonregular_se[item, coordinate] |= recovered > 0.1 * reach**2
+    nonregular_se[item, coordinate] |= recovered > tol.RECOVERED * reach**2
     return nonregular_se

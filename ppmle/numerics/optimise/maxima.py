@@ -13,13 +13,13 @@ class Maxima(Batch):
     """A maximum for each problem, with every way in which it fails to be a regular one."""
 
     point: Floats  # always finite: a run to infinity stops once nothing is left to gain
-    value: Floats  # the value at `point`
+    value: Floats  # at `point`, or extrapolated to the end of a run that had to stop short
     found: Flags  # false where the search ended with neither a maximum nor a diagnosis
-    cov_factor: Floats  # root @ root.T is the covariance along the directions that are regular
+    cov_factor: Floats  # times its transpose, the covariance along the directions that are regular
     recession: Floats  # direction in which the value rises for ever, or zero
     null_directions: Floats  # columns are directions that the function does not determine, or zero
-    nonsmooth: Flags  # coordinates that sit on a wall, a kink or a flat top
-    nonregular_se: Flags  # smooth coordinates whose spread depends on a pinned or undetermined one
+    nonsmooth: Flags  # coordinates that sit at a jump, a kink or a flat top
+    nonregular_se: Flags  # coordinates whose spread depends on a non-smooth or undetermined one
     unbounded: Flags  # whether the value grows without limit
 
     @classmethod
@@ -41,12 +41,17 @@ class Maxima(Batch):
     @property
     def regular(self) -> Flags:
         """Whether each is an interior maximum with positive-definite curvature."""
-        weak = (
-            self.recession.any(axis=1)
-            | self.null_directions.any(axis=(1, 2))
-            | self.nonsmooth.any(axis=1)
-        )
-        return self.found & ~weak & ~self.unbounded
+        return self.found & ~self.unbounded & ~(self.unidentified | self.nonsmooth).any(axis=1)
+
+    @property
+    def se(self) -> Floats:
+        """Each coordinate's standard error along the regular directions."""
+        return np.linalg.norm(self.cov_factor, axis=2)
+
+    @property
+    def on_ridge(self) -> Flags:
+        """Whether each has a null direction."""
+        return self.null_directions.any(axis=(1, 2))
 
     @property
     def unidentified(self) -> Flags:

@@ -19,7 +19,7 @@ _MANY = 40  # parameters, beyond which Hessians are what a search costs
 
 @dataclass(frozen=True)
 class Search:
-    """The best maximum, as a batch of one, and the other places where a climb ended."""
+    """The best maximum, as a batch of one, and the other places where a Newton run ended."""
 
     best: Maxima
     other_maxima: tuple[Maxima, ...]
@@ -40,6 +40,7 @@ class Search:
         return sorted((m for m in smooth if not m.null_directions.any()), key=lambda m: -m.value[0])
 
 
+@np.errstate(all="ignore")
 def search(
     objective: Objective,
     start: Floats,
@@ -49,29 +50,28 @@ def search(
     explore: bool = True,
     costly: bool = False,
 ) -> Search:
-    """Climb from `start`, then from scattered starts for as long as they find something new.
+    """Maximise from `start`, then from scattered starts for as long as they find something new.
 
     `observations` sets how far they scatter: a standard error times its square root is the
     scale of a single observation, which is the scale on which other maxima lie. A `costly`
     function gets a third as many.
     """
     rng = np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        start = possible_start(objective, start, free, rng)
-        known = [maximise(objective, start[None], free)]
-        for count in range(6 if explore and free.any() else 0):
-            best = _best(known)
-            starts = scatter(objective, best, start, observations, 1 + min(count, 2), rng)
-            starts = np.where(free, starts, start)[:: 3 if costly else 1]
-            fresh = _new_maxima(objective, starts, free, known)
-            known += fresh
-            improved = _best(known) is not best
-            # Several maxima hint at more, so the first that turn up earn another round.
-            if best.found[0] and not improved and not (fresh and count == 0):
-                break
-        if explore and not costly and (best := _best(known)).regular[0]:
-            known += _maxima_at_ends(objective, best, free)
-        return _conclude(objective, known, free)
+    start = possible_start(objective, start, free, rng)
+    known = [maximise(objective, start[None], free)]
+    for count in range(6 if explore and free.any() else 0):
+        best = _best(known)
+        starts = scatter(objective, best, start, observations, 1 + min(count, 2), rng)
+        starts = np.where(free, starts, start)[:: 3 if costly else 1]
+        fresh = _new_maxima(objective, starts, free, known)
+        known += fresh
+        improved = _best(known) is not best
+        # Several maxima hint at more, so the first that turn up earn another round.
+        if best.found[0] and not improved and not (fresh and count == 0):
+            break
+    if explore and not costly and (best := _best(known)).regular[0]:
+        known += _maxima_at_ends(objective, best, free)
+    return _conclude(objective, known, free)
 
 
 def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Maxima]:
@@ -80,7 +80,7 @@ def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Max
     Scattered starts seldom come near one, since it may be high only in a narrow stretch.
     """
     # On a log scale, the end lies far below the top unless the standard error is considerable.
-    se = np.linalg.norm(best.cov_factor[0], axis=1)
+    se = best.se[0]
     axes = np.eye(len(se))[free & (se > 0.1) & (se < 5)]
     axes = np.vstack([axes, -axes])
     near, far = (objective.value(best.point + k * axes) for k in (9, 13))
@@ -95,25 +95,21 @@ def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Max
     return list(Search.among(best, (m for m in found if m.found[0])).other_maxima)
 
 
+@np.errstate(all="ignore")
 def refine(objective: Objective, approximate: Search, start: Floats, free: Flags) -> Search:
     """Finish on the whole data what a search on a part of it found."""
     known: list[Maxima] = []
-    with np.errstate(all="ignore"):
-        for guess in (approximate.best, *[m for m in approximate.other_maxima if m.regular[0]][:4]):
-            # What the part could not determine, the whole may: that begins afresh.
-            weak = (
-                (guess.recession[0] != 0)
-                | guess.null_directions[0].any(axis=1)
-                | ~np.isfinite(guess.value)
-            )
-            point = np.where(weak, start, guess.point[0])
-            if guess.regular[0] and free.sum() > _MANY:
-                point = _approach(objective, point, guess.cov_factor[0] * free[:, None])
-            # The last step is taken without being checked, and leaves far less than this.
-            result = maximise(objective, point[None], free, tolerance=1e-8)
-            if not any(_same_place(result.point[0], result.value[0], m) for m in known):
-                known.append(result)
-        return _conclude(objective, known, free)
+    for guess in (approximate.best, *[m for m in approximate.other_maxima if m.regular[0]][:4]):
+        # What the part could not determine, the whole may: that begins afresh.
+        weak = guess.unidentified[0] | ~np.isfinite(guess.value)
+        point = np.where(weak, start, guess.point[0])
+        if guess.regular[0] and free.sum() > _MANY:
+            point = _approach(objective, point, guess.cov_factor[0] * free[:, None])
+        # The last step is taken without being checked, and leaves far less than this.
+        result = maximise(objective, point[None], free, tolerance=1e-8)
+        if not any(_same_place(result.point[0], result.value[0], m) for m in known):
+            known.append(result)
+    return _conclude(objective, known, free)
 
 
 def _approach(objective: Objective, point: Floats, cov_factor: Floats, calls: int = 25) -> Floats:
@@ -131,7 +127,7 @@ def _approach(objective: Objective, point: Floats, cov_factor: Floats, calls: in
 def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
     best = _best(known)
     if best.found[0] and not best.regular[0] and not best.unbounded[0]:
-        # A climb that was lost in rounding has no height of its own, yet may be plainly higher.
+        # A run that was lost in rounding has no height of its own, yet may be plainly higher.
         height = best.value[0] + 1 + _margin(best)
         lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
         best = next((m for m in lost if _noise(objective, m.point) < 1e-2), best)
@@ -144,21 +140,18 @@ def _noise(objective: Objective, point: Floats) -> float:
 
 
 def _best(known: list[Maxima]) -> Maxima:
-    """The highest, where a spike gives way to any true maximum and ties go to the earliest."""
+    """The highest, where a degenerate maximum gives way to any other and ties go to the first."""
     found = [m for m in known if m.found[0]]
     degenerate = [m for m in found if m.unbounded[0]]
     bounded = [m for m in found if not m.unbounded[0]]
     if degenerate:
-        bounded = [m for m in bounded if not m.null_directions.any() and not m.recession.any()]
+        bounded = [m for m in bounded if not m.unidentified.any()]
     unfinished = max(known, key=lambda m: -np.inf if m.found[0] else m.value[0])
     if not bounded:
         return degenerate[0] if degenerate else unfinished
     top = max(m.value[0] for m in bounded)
-    if (
-        not degenerate
-        and not unfinished.found[0]
-        and unfinished.value[0] > top + 1e-2 + 1e-6 * abs(top)
-    ):
+    higher = unfinished.value[0] > top + 10 * tol.REAL_CHANGE + 1e-6 * abs(top)
+    if higher and not degenerate and not unfinished.found[0]:
         return unfinished
     level = [m for m in bounded if m.value[0] > top - _margin(m)]
     return next((m for m in level if m.regular[0]), level[0])
@@ -166,13 +159,14 @@ def _best(known: list[Maxima]) -> Maxima:
 
 def _margin(maxima: Maxima) -> float:
     """By how much another height must differ. Far out along a run, rounding is considerable."""
-    return 2e-3 + 1e-6 * abs(maxima.value[0]) if maxima.recession.any() else tol.SAME_HEIGHT
+    rounding = 2 * tol.REAL_CHANGE + 1e-6 * abs(maxima.value[0])
+    return rounding if maxima.recession.any() else tol.SAME_HEIGHT
 
 
 def _new_maxima(
     objective: Objective, starts: Floats, free: Flags, known: list[Maxima]
 ) -> list[Maxima]:
-    """Climb briefly from all starts, and finish only those that lead somewhere new."""
+    """Run briefly from all starts, and finish only those that lead somewhere new."""
     starts, best = starts[np.isfinite(objective.value(starts))], _best(known)
     alone = len(known) == 1 and best.regular[0]
     if not len(starts) or (alone and _looks_concave(objective, starts, best)):
@@ -187,16 +181,14 @@ def _new_maxima(
         close = best.nonsmooth.any() and finished < 2 and trial.value[0] > bar - 3
         if any(_same_place(trial.point[0], trial.value[0], m) for m in known + fresh):
             continue
-        any_degenerate = any(
-            m.unbounded[0] for m in known + fresh
-        )  # one spike tells all that they can
+        any_degenerate = any(m.unbounded[0] for m in known + fresh)  # one tells all that they can
         higher = trial.value[0] > bar + _margin(best) and not any_degenerate
         if finished >= 4 or not (peak or close or higher):
             continue
         if trial.value[0] < bar - tol.TOO_LOW:
             break
         finished += 1
-        # From its start again, if it may be a spike: the diagnosis of one needs the whole path.
+        # From its start again, if it may be unbounded: that diagnosis needs the whole path.
         result = maximise(objective, trial.point if trial.settled[0] else starts[[item]], free)
         if not result.found[0] and not trial.settled[0] and result.value[0] < trial.value[0]:
             result = maximise(objective, trial.point, free)
@@ -213,7 +205,7 @@ def _new_maxima(
 def _trial_runs(
     objective: Objective, starts: Floats, free: Flags, best: Maxima
 ) -> tuple[Floats, NewtonRun]:
-    """Brief climbs with their starts, less those that come so near `best` as to end on it."""
+    """Brief Newton runs with their starts, less those that come so near `best` as to end on it."""
     if best.regular[0] and free.sum() > _MANY:
         ends = np.array([_approach(objective, x, best.cov_factor[0], calls=150) for x in starts])
         away = ~_is_close(ends, objective.value(ends), best)
@@ -247,10 +239,8 @@ def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
 
 
 def _same_place(point: Floats, value: float, other: Maxima) -> bool:
-    if not other.found[0] or abs(value - other.value[0]) > 1e-3 + _margin(other):
+    if not other.found[0] or abs(value - other.value[0]) > tol.REAL_CHANGE + _margin(other):
         return False
     if not other.regular[0]:
         return value < other.value[0] + _margin(other)
-    return bool(
-        (np.abs(point - other.point[0]) <= 0.1 * np.linalg.norm(other.cov_factor[0], axis=1)).all()
-    )
+    return bool((np.abs(point - other.point[0]) <= tol.SAME_PLACE * other.se[0]).all())

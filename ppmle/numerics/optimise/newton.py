@@ -9,14 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply, diagonal
 
-EXACT = 1e-15  # squared decrement at which a single fit has all its digits
-_SETTLED = 1e-8  # below this, a decrement that stops falling fast is rounding or a run to infinity
-_CLOSE = 1e-4  # below this, rounding can hide a gain, so small losses are let through
-_RESOLVED = 1e-12  # smallest eigenvalue, relative to the largest, that one decomposition can see
-_CANCELLATION = 3e11  # a direction whose terms cancel by more than this is flat to rounding
 _SHRINKAGE = (4.0, 4.0, 4.0, 4.0, 8.0, 8.0, 16.0, 16.0, 64.0, 256.0, 1e3, 1e4, 1e6, 1e8, 1e12)
 
 
@@ -26,16 +22,19 @@ class NewtonRun(Batch):
 
     point: Floats
     value: Floats
-    cov_factor: (
-        Floats  # root @ root.T inverts the curvature; held coordinates leave leading zero columns
-    )
-    precision_factor: Floats  # the inverse of root, on the free coordinates
+    cov_factor: Floats  # of the inverse curvature. Held coordinates leave leading zero columns
+    precision_factor: Floats  # its inverse, on the free coordinates
     decrement: Floats  # squared: twice the gain that the quadratic model still expects
     concave: Flags  # whether every free direction curved down by a measurable amount
     steady: Flags  # whether the last step, a measurable one, went just as the model foretold
     rising: Flags  # whether it was still gaining when its steps ran out
     radius: Floats  # the longest whitened step to try
     reach: Floats  # the longest step to try, relative to the size of a coordinate
+
+    @property
+    def se(self) -> Floats:
+        """Each coordinate's standard error, if this is a maximum."""
+        return np.linalg.norm(self.cov_factor, axis=2)
 
     @property
     def stiffness(self) -> Floats:
@@ -45,7 +44,7 @@ class NewtonRun(Batch):
     @property
     def settled(self) -> Flags:
         """Whether nothing is left to gain nearby. It need not be a regular maximum."""
-        return self.decrement < np.maximum(_CLOSE, 1e-8 * np.abs(self.value))
+        return self.decrement < np.maximum(tol.CLOSE, 1e-8 * np.abs(self.value))
 
 
 @dataclass
@@ -64,50 +63,50 @@ class _Model(Batch):
         return np.maximum(self.curvature, np.abs(self.slope) / longest)
 
 
+@np.errstate(all="ignore")
 def newton(
     objective: Objective,
     starts: Floats,
     free: Flags,
     *,
     cov_factor: Floats | None = None,
-    tolerance: float = EXACT,
+    tolerance: float = tol.EXACT,
     max_steps: int = 200,
     trail: list[tuple[Floats, Floats]] | None = None,
 ) -> NewtonRun:
-    """Climb from each start, moving only its `free` coordinates.
+    """Newton's method from each start, moving only its `free` coordinates.
 
-    `root` is a factor of the covariance near the starts, with all coordinates free, if one is
+    `cov_factor` is a factor of the covariance near the starts, with all coordinates free, if one is
     known. `trail` collects the whole batch's points and stiffnesses after each step.
     """
-    with np.errstate(all="ignore"):
-        run = _begin(starts, free, cov_factor)
-        held_slots = np.sort(free, axis=1) == 0
-        idle = np.zeros(len(run), int)
-        active = np.arange(len(run))
-        for count in range(max_steps):
-            if not active.size:
-                break
-            state, unscaled = run[active], count == 0 and cov_factor is None
-            before = state.decrement.copy()
-            gain = _step(objective.take(active), state, held_slots[active], unscaled, tolerance)
-            creeping = (state.decrement < _SETTLED) & (state.decrement > 0.05 * before)
-            stuck = (gain < 1e-9 + 1e-13 * np.abs(state.value)) & (state.decrement > 0.5 * before)
-            idle[active] = np.where(creeping | stuck, idle[active] + 1, 0)
-            slow = (state.decrement < _CLOSE) & (state.decrement > 0.05 * before)
-            idle[active[slow & (np.abs(gain - state.decrement / 2) > state.decrement / 2)]] += 2
-            state.rising = (count == max_steps - 1) & (gain > 1e-6)
-            run[active] = state
-            if trail is not None:
-                trail.append((run.point.copy(), run.stiffness))
-            going = (state.decrement > tolerance) & np.isfinite(gain) & ~collapsed(state)
-            active = active[going & (idle[active] < 3)]
+    run = _begin(starts, free, cov_factor)
+    held_slots = np.sort(free, axis=1) == 0
+    idle = np.zeros(len(run), int)
+    active = np.arange(len(run))
+    for count in range(max_steps):
+        if not active.size:
+            break
+        state, unscaled = run[active], count == 0 and cov_factor is None
+        before = state.decrement.copy()
+        gain = _step(objective.take(active), state, held_slots[active], unscaled, tolerance)
+        creeping = (state.decrement < tol.CREEPING) & (state.decrement > 0.05 * before)
+        stuck = (gain < 1e-9 + 1e-13 * np.abs(state.value)) & (state.decrement > 0.5 * before)
+        idle[active] = np.where(creeping | stuck, idle[active] + 1, 0)
+        slow = (state.decrement < tol.CLOSE) & (state.decrement > 0.05 * before)
+        idle[active[slow & (np.abs(gain - state.decrement / 2) > state.decrement / 2)]] += 2
+        state.rising = (count == max_steps - 1) & (gain > tol.SAME_HEIGHT)
+        run[active] = state
+        if trail is not None:
+            trail.append((run.point.copy(), run.stiffness))
+        going = (state.decrement > tolerance) & np.isfinite(gain) & ~collapsed(state)
+        active = active[going & (idle[active] < 3)]
     return run
 
 
+@np.errstate(all="ignore")
 def collapsed(run: NewtonRun) -> Flags:
     """Whether a peak has become narrower than floating point can describe."""
-    with np.errstate(all="ignore"):
-        narrow = (run.stiffness * (np.abs(run.point) + 1e-100) > 1e14).any(axis=1)
+    narrow = (run.stiffness * (np.abs(run.point) + 1e-100) > tol.COLLAPSED).any(axis=1)
     return narrow & (run.decrement < 1e6)  # a far start is steep without being a peak
 
 
@@ -149,26 +148,26 @@ def _step(
     if unscaled:
         scale = np.sqrt(np.abs(np.diagonal(information, axis1=1, axis2=2)))
         scale = np.where(scale > 1e-100, scale, 1.0)
-        state.cov_factor, state.precision_factor = (
-            state.cov_factor / scale[:, None],
-            state.precision_factor * scale[:, :, None],
-        )
+        state.cov_factor = state.cov_factor / scale[:, None]
+        state.precision_factor = state.precision_factor * scale[:, :, None]
         gradient, information = gradient / scale, information / scale[:, None] / scale[:, :, None]
 
     model = _quadratic_model(state, gradient, information, held_slots)
     before = state.decrement
     state.decrement = np.where(usable, (model.slope**2 / model.curvature).sum(axis=1), np.inf)
     state.concave &= usable
-    state.steady = (np.abs(model.curvature - 1).max(axis=1) < 0.01) & (before > 1e-12)
+    state.steady = (np.abs(model.curvature - 1).max(axis=1) < tol.STEADY_CURVATURE) & (
+        before > 1e-12
+    )
     state.steady &= (state.decrement < np.minimum(1e-9, 1e-4 * before)) & np.isfinite(before)
     gain = np.where(usable, 0.0, np.nan)
     curvature = model.damped(state.radius, state.reach)
-    finished = (state.decrement <= min(tolerance, _CLOSE)) & state.concave
+    finished = (state.decrement <= min(tolerance, tol.CLOSE)) & state.concave
     state.point[finished] += apply(model.axes, model.slope / curvature)[finished]
     moving = np.flatnonzero(usable & (state.decrement > tolerance))
     if moving.size:
         gain[moving], curvature[moving] = _line_search(objective, state, model, moving)
-    curvature = np.where(state.decrement[:, None] < _CLOSE, model.curvature, curvature)
+    curvature = np.where(state.decrement[:, None] < tol.CLOSE, model.curvature, curvature)
     state.cov_factor = model.axes / np.sqrt(curvature)[:, None, :]
     state.precision_factor = model.coaxes * np.sqrt(curvature)[:, :, None]
     return gain
@@ -185,18 +184,15 @@ def _quadratic_model(
     rotation = rotation * ~held_slots[:, None, :]
     eigenvalues = np.where(held_slots, 0.0, eigenvalues)
     axes, turned = state.cov_factor @ rotation, rotation.transpose(0, 2, 1)
-    coaxes, slope, curvature = (
-        turned @ state.precision_factor,
-        apply(turned, gradient),
-        np.abs(eigenvalues),
-    )
+    coaxes, slope = turned @ state.precision_factor, apply(turned, gradient)
+    curvature = np.abs(eigenvalues)
 
     room = 1 / (np.abs(axes) / (1 + np.abs(state.point))[:, :, None]).max(axis=1)
-    visible = _RESOLVED * np.maximum(curvature.max(axis=1, keepdims=True), 1e-3)
+    visible = tol.RESOLVED * np.maximum(curvature.max(axis=1, keepdims=True), 1e-3)
     # An unseen curvature is looked for along a longer axis next time, up to a vast length.
     seen = np.where(curvature < visible, np.maximum(visible, (1e9 * room) ** -2), curvature)
     stiffness = np.einsum("bk,bkj->bj", seen, coaxes**2)
-    rounding = np.einsum("bj,bjk->bk", stiffness, axes**2) / _CANCELLATION**2
+    rounding = np.einsum("bj,bjk->bk", stiffness, axes**2) / tol.CANCELLATION**2
     noisy_slope = np.sqrt(rounding) * (1e-2 + 1e-3 * np.abs(slope).max(axis=1, keepdims=True))
     flat = (curvature < rounding) & (np.abs(slope) < noisy_slope)
     state.concave = ((eigenvalues > np.maximum(visible, rounding)) | held_slots).all(axis=1)
@@ -219,7 +215,9 @@ def _line_search(
         shift = apply(local.axes, step)
         reached = objective.take(pending).value(state.point[pending] + shift)
         won = reached - state.value[pending]
-        close = (state.decrement[pending] < _CLOSE) & (won > -1e-5) & (attempt == 0)
+        close = (
+            (state.decrement[pending] < tol.CLOSE) & (won > -tol.TOLERABLE_NOISE) & (attempt == 0)
+        )
         accepted = ((won > 0.1 * promised) | close) & (reached < np.inf)
 
         kept = pending[accepted]

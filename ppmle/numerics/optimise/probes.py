@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.batch import Batch
 from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
@@ -12,7 +13,7 @@ _LADDER = 4.0 ** np.arange(-14, 6)
 
 
 def is_regular(objective: Objective, run: NewtonRun) -> Flags:
-    """Whether each climb ended on a maximum whose curvature holds a short way off.
+    """Whether each Newton run ended on a maximum whose curvature holds a short way off.
 
     On a ridge or a run to infinity the standard error is so large that even a sliver of it
     leads to a very different curvature.
@@ -25,8 +26,9 @@ def is_regular(objective: Objective, run: NewtonRun) -> Flags:
         probe = near.point + apply(near.cov_factor, sliver * generic)
         _, gradient, hessian = objective.take(items).derivatives(probe, near.cov_factor)
         moving = near.cov_factor.any(axis=1)
-        curves_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < 0.15
-        regular[items] = curves_alike & (np.abs(gradient / sliver + generic * moving) < 0.4).all(1)
+        curves_alike = np.abs(hessian + diagonal(moving)).max(axis=(1, 2)) < tol.LIKE_CURVATURE
+        slopes_alike = (np.abs(gradient / sliver + generic * moving) < tol.LIKE_SLOPE).all(1)
+        regular[items] = curves_alike & slopes_alike
 
     # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
     if (items := np.flatnonzero(regular & ~run.steady & (run.decrement > 1e-12))).size:
@@ -34,9 +36,8 @@ def is_regular(objective: Objective, run: NewtonRun) -> Flags:
         size = np.sqrt(np.maximum(4e-4, 1e-8 * np.abs(near.value)))[:, None]
         step = apply(near.cov_factor, size * generic)
         sides = objective.take(items).values_around(near.point, np.stack([step, -step], axis=1))
-        expected = ((size * generic * near.cov_factor.any(axis=1)) ** 2).sum(
-            axis=1, keepdims=True
-        ) / 2
+        moves = size * generic * near.cov_factor.any(axis=1)
+        expected = (moves**2).sum(axis=1, keepdims=True) / 2
         regular[items] = (near.value[:, None] - sides <= 20 * expected + 1e-9).all(axis=1)
     return regular
 
@@ -55,10 +56,15 @@ def rounding_noise(objective: Objective, points: Floats, stiffness: Floats) -> F
     return np.where(np.isfinite(noise), noise, 0.0) + 4e-16 * np.abs(values[:, 0])
 
 
+def tolerable_noise(value: Floats) -> Floats:
+    """The most rounding that leaves a diagnosis at this height sound."""
+    return np.maximum(tol.TOLERABLE_NOISE, tol.RELATIVE_NOISE * np.abs(value))
+
+
 def held_directions(
     objective: Objective, run: NewtonRun, identified: Flags
 ) -> tuple[Floats, Floats, Floats]:
-    """Column j moves held coordinate j by one and keeps the firm ones at their maximum.
+    """Column j moves held coordinate j by one and keeps the identified ones at their maximum.
 
     Also returns the square root of the curvature along each held coordinate alone, and the
     curvature along its column.
@@ -77,7 +83,7 @@ class Walk(Batch):
     """What lies along a direction in which the function is flat at first."""
 
     distance: Floats  # to where the value first changes, or inf
-    closed: Flags  # the value falls there, even once the firm coordinates have adjusted
+    closed: Flags  # the value falls there, even once the identified coordinates have adjusted
     higher: Flags  # the value rises there
     drop: Floats
     point: Floats
@@ -92,13 +98,13 @@ def walk(
     *,
     exactly: bool = False,
 ) -> Walk:
-    """Follow each direction to the first real change in value, and refit `firm` there.
+    """Follow each direction to the first real change in value, and refit `identified` there.
 
     `exactly` finds the very end of a flat stretch.
     """
     points, value = run.point, run.value
     noise = 10 * rounding_noise(objective, points, run.stiffness * identified)
-    threshold = np.maximum(1e-10 if exactly else 1e-3 + 3e-7 * np.abs(value), 3 * noise)
+    threshold = np.maximum(1e-10 if exactly else tol.REAL_CHANGE + 3e-7 * np.abs(value), 3 * noise)
     unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
     ladder = unit[:, None] * _LADDER
     values = objective.values_around(points, ladder[:, :, None] * directions[:, None])
@@ -127,21 +133,17 @@ def walk(
     moves = np.diff(objective.values_around(points, approach), axis=1)
     edge_noise = 100 * np.nan_to_num(np.minimum(moves.max(axis=1), -moves.min(axis=1))).clip(0)
     real = np.isfinite(change) & (edge_noise < np.abs(change))
-    # Overflow also gives -inf, but only a real wall has a way back across it.
+    # Overflow also gives -inf, but only the end of the support has a way back across it.
     at_support_end = (change == -np.inf) & (edge_noise < threshold)
-    if at_support_end.any():
-        at_support_end[at_support_end] = (
-            objective.take(np.flatnonzero(at_support_end))
-            .value_and_grad(edge[at_support_end])[1]
-            .any(axis=1)
-        )
+    if (ends := np.flatnonzero(at_support_end)).size:
+        at_support_end[ends] = objective.take(ends).value_and_grad(edge[ends])[1].any(axis=1)
 
     refitted = newton(objective, edge, identified[items], max_steps=40)
     change = refitted.value - value
     slack = np.maximum(noise[items], edge_noise)
     result.distance[items] = np.where(real | at_support_end, high, np.inf)
     result.closed[items] = at_support_end | real & (change < -np.maximum(slack, 1e-11))
-    result.higher[items] = real & (change > np.maximum(slack, 1e-6))
+    result.higher[items] = real & (change > np.maximum(slack, tol.SAME_HEIGHT))
     result.drop[items], result.point[items] = -change, refitted.point
     result.stiffness[items] = refitted.stiffness
     return result

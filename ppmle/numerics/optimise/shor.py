@@ -1,28 +1,29 @@
-"""Maxima on walls and kinks, where Newton's method has nothing to work with."""
+"""Maxima at kinks and at the end of the support, where Newton's method has nothing to work with."""
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
 
 _DILATION = 3.0
 
 
+@np.errstate(all="ignore")
 def axis_scales(objective: Objective, points: Floats, value: Floats) -> Floats:
     """For each coordinate, roughly the distance over which the value changes by a half."""
     size = 1 + np.abs(points)
     low, high = np.full(points.shape, -52.0), np.full(points.shape, 20.0)
-    with np.errstate(all="ignore"):
-        for _ in range(6):
-            middle = (low + high) / 2
-            steps = diagonal(size * 2**middle)
-            sides = np.stack([objective.values_around(points, k * steps) for k in (1, -1)])
-            # A wall says nothing of scale, so it counts only when both sides meet one.
-            change = np.where(np.isfinite(sides), np.abs(sides - value[:, None]), np.inf)
-            far = change.min(axis=0) > 0.5
-            low, high = np.where(far, low, middle), np.where(far, middle, high)
-        # Walls on both sides hide the scale, and the slope is then the only measure of it.
-        slope = np.abs(objective.value_and_grad(points)[1])
-        return np.maximum(size * 2**high, np.fmin(0.1 / slope, 1e-6 * size))
+    for _ in range(6):
+        middle = (low + high) / 2
+        steps = diagonal(size * 2**middle)
+        sides = np.stack([objective.values_around(points, k * steps) for k in (1, -1)])
+        # The end of the support says nothing of scale, unless both sides meet it.
+        change = np.where(np.isfinite(sides), np.abs(sides - value[:, None]), np.inf)
+        far = change.min(axis=0) > 0.5
+        low, high = np.where(far, low, middle), np.where(far, middle, high)
+    # Bounds on both sides hide the scale, and the slope is then the only measure of it.
+    slope = np.abs(objective.value_and_grad(points)[1])
+    return np.maximum(size * 2**high, np.fmin(0.1 / slope, 1e-6 * size))
 
 
 def r_algorithm(
@@ -30,8 +31,12 @@ def r_algorithm(
 ) -> tuple[Floats, Floats]:
     """The best point and value found by Shor's r-algorithm. A zero scale holds a coordinate.
 
-    Each time the direction of ascent turns, space is squeezed along the change. Walls and kinks
+    Each time the direction of ascent turns, space is squeezed along the change. Bounds and kinks
     are where it keeps turning, so steps across them die out while steps along them do not.
+
+    References
+    ----------
+    Shor (1985), Minimization Methods for Non-Differentiable Functions, chapter 3.
     """
     batch, size = starts.shape
     point, space = starts.copy(), diagonal(scales)
@@ -71,11 +76,12 @@ def r_algorithm(
     return best, best_value
 
 
+@np.errstate(all="ignore")
 def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> tuple[Flags, Flags]:
     """Whether the value or the gradient jumps when each coordinate alone moves by a hair.
 
     Also whether each problem is in doubt: it ended where the function cannot be computed, or on
-    a wall that gave no way back and so could not be followed.
+    a bound that gave no way back and so could not be followed.
     """
     batch, size = points.shape
     hair = diagonal(np.maximum(1e-7 * scales, 1e-14 * np.abs(points)) * (scales > 0))
@@ -83,11 +89,10 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
     (ahead, slope_ahead), (behind, slope_behind) = (
         spread.value_and_grad((points[:, None] + k * hair).reshape(-1, size)) for k in (1, -1)
     )
-    with np.errstate(all="ignore"):
-        turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)
-        smooth_turn = 100 * np.diagonal(hair, 0, 1, 2) / scales
-        continuous = np.abs(ahead - behind).reshape(batch, size) < 1e-3
-        broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
+    turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)
+    smooth_turn = 100 * np.diagonal(hair, 0, 1, 2) / scales
+    continuous = np.abs(ahead - behind).reshape(batch, size) < tol.REAL_CHANGE
+    broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
     blind = ~np.isfinite(ahead) & ~slope_ahead.any(1) | ~np.isfinite(behind) & ~slope_behind.any(1)
     undefined = np.isnan(ahead + behind).reshape(batch, size).any(axis=1)
     broken &= undefined[:, None] | ~_level_until_undefined(objective, points)
@@ -108,8 +113,8 @@ def _level_until_undefined(objective: Objective, points: Floats) -> Flags:
     return level
 
 
+@np.errstate(all="ignore")
 def _unit(vectors: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        vectors = vectors / np.abs(vectors).max(axis=1, keepdims=True)
-        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    vectors = vectors / np.abs(vectors).max(axis=1, keepdims=True)
+    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(np.isfinite(vectors), vectors, 0.0)

@@ -39,12 +39,7 @@ def scatter(
     draws = rng.standard_normal((len(widths), size))
     shifts = widths * np.sqrt(observations / size) * (draws @ best.cov_factor[0].T)
     if not best.regular[0]:
-        weak = (
-            (best.recession[0] != 0)
-            | ~best.cov_factor[0].any(axis=1)
-            | best.null_directions[0].any(axis=1)
-        )
-        weak |= ~best.found[0]
+        weak = best.unidentified[0] | (best.se[0] == 0) | ~best.found[0]
         centre = np.where(weak & ~best.nonsmooth[0], start, centre)
         shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
     factors = np.exp(rng.standard_normal((4 * repeats, size)))
@@ -61,7 +56,7 @@ def scatter(
 
 
 def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
-    """The highest other peaks on a fine scan of each rough coordinate, or of all if few."""
+    """The highest other peaks on a fine scan of each non-smooth coordinate, or of all if few."""
     point, size = best.point[0], best.point.shape[1]
     scales = axis_scales(objective, best.point, best.value)[0]
     grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2

@@ -1,6 +1,6 @@
 """A function with its large coordinates on a log scale, which straightens power-law valleys."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,17 +25,10 @@ class Stretched(Objective):
     def leave(self, maxima: Maxima) -> Maxima:
         """Stretched maxima in ordinary coordinates."""
         point, rate = self._ordinary(maxima.point)
-        cov_factor, flat = (
-            rate[:, :, None] * maxima.cov_factor,
-            rate[:, :, None] * maxima.null_directions,
-        )
-        return replace(
-            maxima,
-            point=point,
-            cov_factor=cov_factor,
-            null_directions=flat,
-            recession=rate * maxima.recession,
-        )
+        maxima.point, maxima.recession = point, rate * maxima.recession
+        maxima.cov_factor = rate[:, :, None] * maxima.cov_factor
+        maxima.null_directions = rate[:, :, None] * maxima.null_directions
+        return maxima
 
     def value(self, points: Floats) -> Floats:
         return self.objective.value(self._ordinary(points)[0])

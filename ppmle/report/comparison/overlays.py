@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level
-from ppmle.inference.solution.laplace_marginals import Laplace
+from ppmle.inference.solution.laplace import Laplace
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
 from ppmle.report.drawing.theme import MUTED, RULE, colour, marker, style

@@ -1,0 +1,122 @@
+"""Profile intervals: the cutoff, and all the values whose likelihood ratio is within it."""
+
+import numpy as np
+from scipy.stats import chi2
+
+from ppmle.arguments import MonteCarlo, critical_z, warn
+from ppmle.errors import ModelError
+from ppmle.inference.intervals.limits import profile_limits
+from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
+from ppmle.inference.resampling.refit import worst_case
+from ppmle.inference.resampling.replicates import map_replicates, simulated_batches
+from ppmle.inference.solution.neighbourhood import at_jump
+from ppmle.inference.solution.solve import Solution
+from ppmle.naming import listed
+from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.tolerances import LR_NOISE
+
+
+def profile_cutoffs(
+    solution: Solution, groups: Indices, ci_prob: float, monte_carlo: MonteCarlo
+) -> Floats:
+    """For each row of entries held together: a chi-square quantile, or simulated at a jump."""
+    critical_z(ci_prob)
+    cutoffs = np.full(len(groups), chi2.ppf(ci_prob, groups.shape[1]))
+    jumps = at_jump(solution, groups.ravel()).reshape(groups.shape).any(axis=1)
+    if not jumps.any() or solution.density.target.terms[-1].kind == "jacobian":
+        return cutoffs
+    reps = monte_carlo.count(least=int(np.ceil(5 / (1 - ci_prob))))
+    truth, rng = Truth.of(solution), monte_carlo.stream("profile cutoff")
+    reason = "Too many of the simulated data sets could not be fitted."
+    try:
+        ratios = map_replicates(
+            lambda batch: lr_at_truth(batch, truth, solution.fixed, groups[jumps]).lr,
+            simulated_batches(solution.density, truth.point, reps, rng),
+        )
+        simulated = np.quantile(worst_case(ratios), ci_prob, axis=0, method="higher")
+        simulated[np.isinf(simulated)] = np.nan
+    except ModelError as error:
+        simulated, reason = np.array(np.nan), str(error)
+    # At the edge of a prior's support it is lower, but the truth may well lie inside.
+    cutoffs[jumps] = np.maximum(simulated, cutoffs[jumps])
+    if np.isnan(cutoffs).any():
+        names = solution.labels.entries
+        lost = listed(names[i] for i in groups[np.isnan(cutoffs)].ravel())
+        warn(
+            f"No profile interval is given for {lost}: the likelihood jumps there, so its "
+            f"cutoff has to be simulated. {reason}"
+        )
+    return cutoffs
+
+
+def profile_intervals(solution: Solution, entries: Indices, cutoffs: Floats) -> Floats:
+    """For each entry, the least interval that holds its likely values. Gaps give a warning."""
+    ends = profile_limits(solution, entries, cutoffs)
+    names, sentences = np.array(solution.labels.entries, object)[entries], []
+    if (split := _beyond_a_pole(solution, entries, ends, cutoffs)).any():
+        ends[split] = -np.inf, np.inf
+        sentences.append(
+            f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
+            "denominator may be zero, so the interval that holds them is the whole line."
+        )
+    sentences += _take_in_other_peaks(solution, entries, cutoffs, ends)
+    failed = np.isnan(ends).any(axis=1) & ~np.isnan(cutoffs)
+    if failed.any() and not solution.maxima.unbounded[0]:
+        sentences.append(
+            f"A limit of {listed(names[failed])} is missing: the searches along its profile did "
+            "not converge, or the likelihood is unbounded there."
+        )
+    if sentences:
+        warn(" ".join(sentences))
+    return ends
+
+
+def _take_in_other_peaks(
+    solution: Solution, entries: Indices, cutoffs: Floats, ends: Floats
+) -> list[str]:
+    """Widen `ends` to the likely values around other peaks, and say so."""
+    search, names = solution.search, np.array(solution.labels.entries, object)[entries]
+    drops = [2 * (solution.value - peak.value[0]) for peak in search.peaks]
+    # Swapped labels, and the narrow peaks of an unbounded mixture, are not other answers.
+    ambiguous = any(m.unbounded[0] for m in search.other_maxima) or min(drops, default=1) < LR_NOISE
+    apart = np.zeros(len(entries), bool)
+    for peak, drop in zip(search.peaks, drops, strict=True):
+        if drop < LR_NOISE or not (likely := drop < cutoffs).any():
+            continue
+        lesser = solution.at(peak)
+        there = lesser.estimate[entries]
+        apart |= likely & ((there < ends[:, 0]) | (there > ends[:, 1]))
+        if not ambiguous:
+            rest = cutoffs[likely] - drop
+            low, high = profile_limits(lesser, entries[likely], rest).T
+            ends[likely, 0] = np.minimum(ends[likely, 0], low)
+            ends[likely, 1] = np.maximum(ends[likely, 1], high)
+    if not apart.any():
+        return []
+    if ambiguous:
+        return [
+            f"Another maximum, outside the interval of {listed(names[apart])}, is high enough to "
+            "belong in it. The interval describes the highest maximum alone."
+        ]
+    return [
+        f"The likely values of {listed(names[apart])} lie around more than one peak. The interval "
+        "spans them all, so some values between the peaks are less likely than its ends."
+    ]
+
+
+def _beyond_a_pole(solution: Solution, entries: Indices, limits: Floats, cutoffs: Floats) -> Flags:
+    """Whether likely values also lie past the finite limit of an entry whose other is infinite.
+
+    They do for a ratio whose denominator may have either sign.
+    """
+    result = np.zeros(len(entries), bool)
+    regular = solution.se[entries] > 0
+    for i in np.flatnonzero((np.isinf(limits).sum(axis=1) == 1) & regular):
+        along = solution.slopes[entries[i]] @ solution.cov_factor
+        steps = np.linspace(-2, 2, 161)[:, None] * np.sqrt(cutoffs[i])
+        points = solution.point + steps * (solution.cov_factor @ along) / np.linalg.norm(along)
+        held = solution.restricted(points)
+        likely = 2 * (solution.value - held.objective.value(held.starts)) < 0.999 * cutoffs[i]
+        values = solution.quantities.values(held.starts)[:, entries[i]]
+        result[i] = (likely & ((values < limits[i, 0]) | (values > limits[i, 1]))).any()
+    return result
