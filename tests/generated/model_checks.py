@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytensor
+import pytest
 from model_generator import generate
 from pytensor.compile.mode import Mode
 
@@ -181,7 +182,12 @@ def check(seed):
                 assert made.fault in str(error), error
                 return ["planted fault named"]
             raise AssertionError("a planted fault was not noticed")
-        density = prepared.likelihood()
+        try:
+            density = prepared.likelihood()
+        except NotApplicable:
+            with pytest.raises(RuntimeError, match="could not be derived"):
+                made.model.logp()
+            return ["PyMC has no density"]
         judge = Judge(made, density)
         point = density.start() + 0.15 * rng.standard_normal(density.space.size)
         check_density(judge, density, point)
@@ -198,7 +204,7 @@ def sweep(seeds):
     for seed in seeds:
         try:
             notes = ["passed", *check(seed)]
-        except Exception as error:
+        except (Exception, pytest.fail.Exception) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             notes = [
                 "FAILED",

@@ -99,6 +99,7 @@ def check_predictors(density: Density) -> None:
                     values = later
             if _is_log_offset(origin, term.graph):
                 values = np.where(np.isneginf(values), 0.0, values)
+            values = np.atleast_1d(np.squeeze(values))  # PyMC may have added axes to broadcast
             may_be_infinite = limits is None or origin in limits
             if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
                 what = f"The predictor {origin.name}" if origin.name else "A predictor"
