@@ -19,9 +19,9 @@ from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import term_weights
 from ppmle.bridge.density.rows import Rows, find_rows
 from ppmle.bridge.density.target import Target, likelihood_target, posterior_target
+from ppmle.bridge.effects.coefficients import coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
-from ppmle.bridge.effects.structure import arrange_effects
-from ppmle.bridge.effects.target import JointTarget, MarginalTarget
+from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.graphs import Graphs
@@ -38,6 +38,7 @@ class Prepared:
     _graphs: Graphs
     _roles: Roles | None
     _marginal: MarginalDensity | None
+    _restricted: MarginalDensity | None
 
     def __init__(
         self,
@@ -68,19 +69,33 @@ class Prepared:
     def likelihood(self) -> Density:
         """The likelihood of the model's current data, with any random effects integrated out."""
         density = self._density("likelihood", self._likelihood_target)
-        if not isinstance(joint := density.target, JointTarget):
+        if not isinstance(density.target, JointTarget):
             return density
-        known, leaves = self._marginal, density.data.leaves
-        if known is None or known.target.joint is not joint or not known.target.serves(leaves):
-            target, known = MarginalTarget(joint, self.quadrature or 1), None
-        else:
-            target = known.target
-        if known is not None and all(map(np.array_equal, known.joint.data.leaves, leaves)):
-            arrangement = known.arrangement
-        else:
-            arrangement = arrange_effects(joint, density)
-        self._marginal = marginal_density(target, density, arrangement, self.weights)
+        weighted, nodes = self.weights is not None, self.quadrature or 1
+        self._marginal = marginal_density(density, self._marginal, weighted=weighted, nodes=nodes)
         return self._marginal
+
+    def restricted_likelihood(self) -> Density:
+        """The likelihood with its coefficients integrated out too, which REML maximises."""
+        full = self.likelihood()
+        if (self.quadrature or 1) > 1:
+            raise NotApplicable(
+                "reml=True ties all the groups together through the coefficients, so it cannot be "
+                "combined with quadrature. Leave one of the two out."
+            )
+        found = coefficients(self._graphs, self.roles)
+        if isinstance(full, MarginalDensity):
+            joint = full.joint
+        else:
+            joint = self._density("joint", lambda: JointTarget(self._graphs, self.roles))
+        self._restricted = marginal_density(
+            joint,
+            self._restricted,
+            weighted=self.weights is not None,
+            coefficients=found,
+            full=full,
+        )
+        return self._restricted
 
     def posterior(self, *, flat: bool = False) -> Density:
         """The posterior of the declared variables. `with_jacobian` makes it unconstrained."""
@@ -102,7 +117,7 @@ class Prepared:
 
     def _reset(self) -> None:
         self._roles = None
-        self._marginal = None
+        self._marginal = self._restricted = None
         self._graphs = Graphs(self.model)
         self._signature = self._current_signature()
         self._targets: dict[str, _Traced] = {}

@@ -128,14 +128,14 @@ class Effects:
     @cached_property
     def _moments(self) -> Moments:
         solution = self._solution
-        moments = self._conditional.moments(solution.point, solution.cov_factor)
+        moments = self._conditional.moments(solution.point)
         if solution.status == Status.BOUNDARY:
             # The search stops once nothing is left to gain, a hair short of a group sd of zero.
             edge = (
                 solution.point
                 + 800 * np.sign(solution.maxima.recession[0]) * self._conditional.spreads
             )
-            exact = self._conditional.moments(edge, solution.cov_factor)
+            exact = self._conditional.moments(edge)
             moments = exact if all(np.isfinite(x).all() for x in exact) else moments
         if solution.status in (Status.NO_FINITE_MAXIMUM, Status.NOT_IDENTIFIED):
             # Whatever moves with an infinite or undetermined parameter has no value of its own.
@@ -145,27 +145,25 @@ class Effects:
                 *maxima.null_directions[0].T,
             ]
             for direction in filter(np.any, weak):
-                ahead = solution.point + 0.5 * direction / np.abs(direction).max()
-                change = self._conditional.moments(ahead, solution.cov_factor).mode - moments.mode
+                ahead = solution.point - 0.5 * direction / np.abs(direction).max()
+                change = self._conditional.moments(ahead).mode - moments.mode
                 moved = ~(np.abs(change) <= 1e-3 * moments.sd + 1e-7)
                 moments.mode[moved] = moments.sd[moved] = np.nan
         return moments
 
     @cached_property
     def _se(self) -> Floats:
-        return np.hypot(self._moments.sd, np.linalg.norm(self._moments.slopes, axis=1))
+        slopes = self._conditional.slopes(self._solution.point, self._solution.cov_factor)
+        return np.hypot(self._moments.sd, np.linalg.norm(slopes, axis=1))
 
     def _unpooled(self, effect: str, name: str) -> tuple[Floats, Floats]:
         solution, conditional = self._solution, self._conditional
         # With a group sd of zero nothing can move the effects, so the sd is put back.
         reset = (solution.maxima.recession[0] != 0) & conditional.spreads
         point = np.where(reset, solution.density.start(), solution.point)
-        pooled = conditional.moments(point, solution.cov_factor)
+        pooled = conditional.moments(point)
         # Only an estimate that the data hold in place is the same under two faint distributions.
-        faint, fainter = (
-            conditional.moments(point, solution.cov_factor, unpooled=(effect, x))
-            for x in (1e-7, 1e-10)
-        )
+        faint, fainter = (conditional.moments(point, unpooled=(effect, x)) for x in (1e-7, 1e-10))
         firm = np.abs(fainter.sd - faint.sd) <= 0.1 * faint.sd
         drift = fainter.mode - faint.mode
         with np.errstate(all="ignore"):
@@ -184,13 +182,15 @@ class Effects:
 
 def effects(solution: Solution) -> Effects:
     """The effects of a marginal MLE."""
-    if not isinstance(solution.density, MarginalDensity):
+    density = solution.density
+    density = density.unrestricted if isinstance(density, MarginalDensity) else density
+    if not isinstance(density, MarginalDensity):
         raise NotApplicable(
             "This fit integrated out no random effects. fit_mle does so for variables that have a "
             "hyperparameter, and for those named in ppmle.prepare(model, random=[...]). A MAP has "
             "them among its estimates."
         )
-    return Effects(solution, Conditional(solution.density))
+    return Effects(solution, Conditional(density))
 
 
 def _kinds(shape: tuple[int, ...]) -> np.ndarray:

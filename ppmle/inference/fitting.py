@@ -66,13 +66,15 @@ def fit_mle(
     prepared = prepare(model)
     density = prepared.likelihood()
     start = density.start(initvals)
-    explore = True
+    explore = not isinstance(density, MarginalDensity) or density.is_worth_exploring
     if penalty:
         density = Penalised.of(density, start)
         explore = density.is_worth_exploring(start)
     solution = solve(density, start, Fixed.parse(density, fixed), explore=explore)
     if isinstance(density, Penalised):  # profiles and replicates will stay near the estimate
         solution = replace(solution, density=replace(density, anchor=solution.point))
+    if isinstance(density, MarginalDensity):
+        density.shortfall(solution.point, solution.cov_factor)  # kept for the findings
     if prepared.quadrature is None:
         solution = with_a_sound_integral(solution, start)
     cautions = () if penalty else solution.density.cautions(solution.point)
@@ -118,7 +120,7 @@ def map_from(prepared: Prepared, density: Density, start: Floats, *, explore: bo
 def with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
     """Fit again by ever finer quadrature, for as long as the integral is found poor."""
     while isinstance(density := solution.density, MarginalDensity):
-        if (finer := density.refined(solution.point)) is None:
+        if (finer := density.refined(solution.point, solution.cov_factor)) is None:
             break
         regular = bool(solution.maxima.regular[0])
         solution = solve(

@@ -19,7 +19,7 @@ from ppmle.bridge.graph.batching import chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import on_device
-from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,11 +103,11 @@ class Density:
             row_structure=Rows(coupling=self.row_structure.coupling),
         )
 
-    def objective(self) -> CompiledObjective:
+    def objective(self) -> Objective:
         """The density of the data at hand, for any number of points."""
         return CompiledObjective(self.kernel, self._pieces)
 
-    def replicates(self, count: int, data: Data, batched: Data) -> CompiledObjective:
+    def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
         entries = sum(np.size(x) for x in data.responses) // count
         placed = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
@@ -118,6 +118,11 @@ class Density:
             items=np.arange(count),
             width=chunk_width(count, max(entries, self.rows or 1) * self.space.size),
         )
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a Hessian takes so many gradients, and those so long, that few can be had."""
+        return False
 
     def likelihood_part(self, point: Floats) -> float:
         """The sum of the likelihood's terms alone. NaN if a Potential's role was never given."""

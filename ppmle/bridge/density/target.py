@@ -47,17 +47,18 @@ class Target:
     ) -> None:
         self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
-        self.graphs = space.graphs
-        inputs = [*space.inputs, *self.graphs.responses.values()]
-        if interpreted:
-            graphs = [term.graph for term in terms]
-            self.program = Program(graphs, inputs, data=self.graphs.constants, interpreted=True)
-        else:
-            stable = [with_stable_ratios(term.graph, space.inputs) for term in terms]
-            self.program = Program(
-                stable, inputs, data=self.graphs.constants, rows=self.graphs.rows
-            )
+        self.graphs, self._interpreted = space.graphs, interpreted
         self.kernel = Kernel(self.evaluate_terms, self._violation)
+
+    @cached_property
+    def program(self) -> Program:
+        """The terms as a function of the parameters, the responses and the other data."""
+        space, graphs = self.space, [term.graph for term in self.terms]
+        inputs = [*space.inputs, *self.graphs.responses.values()]
+        if self._interpreted:
+            return Program(graphs, inputs, data=self.graphs.constants, interpreted=True)
+        stable = [with_stable_ratios(graph, space.inputs) for graph in graphs]
+        return Program(stable, inputs, data=self.graphs.constants, rows=self.graphs.rows)
 
     @cached_property
     def readouts(self) -> tuple[Readout, Readout]:

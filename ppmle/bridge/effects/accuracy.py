@@ -1,128 +1,152 @@
 """Checks the integral over the random effects against a finer one, at the fit."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy.special import logsumexp
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Data
-from ppmle.bridge.effects.target import MarginalTarget
 from ppmle.formatting import format_number
-from ppmle.numerics.compilation import Compiled
-from ppmle.numerics.latent.laplace import sampled_ratios
+from ppmle.numerics.latent.corrections import Coordinatewise, ImportanceSampled
+from ppmle.numerics.latent.gauss_hermite import GaussHermite
+from ppmle.numerics.latent.laplace import Laplace
+from ppmle.numerics.latent.marginal import MarginalObjective
+from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats
 
-_NODES = {1: 15, 2: 9, 3: 5}  # of the finer quadrature, by the number of effects in a group
+MOST_NODES = 2000  # of a quadrature grid
+_LADDER = (3, 5, 7, 11, 15, 25, 51, 99)  # numbers of nodes for each effect
+_LEAST_CHECK = {1: 11, 2: 7, 3: 5}  # nodes of the check, by the number of effects in a group
+_USUAL_NODES = 25
+# Evaluations of single entries in one integral: hardly felt, and the most that nobody asked for.
+_CHEAP, _AFFORDABLE = 1e5, 2e7
+_MOST_SAMPLED, _MOST_COLOURS = (
+    100,
+    16,
+)  # effects in a part for sampling, colours for the other check
 _MOST_SHIFT = 0.25  # standard errors: a bias of this size costs a 95% interval under one point
 _MOST_ERROR = 1.0  # in the log-likelihood, which is what one parameter costs in AIC
-_EXACT = 1e-6
+_SETTLED = 0.02  # in the log-likelihood, over all groups: too little to move an estimate
+_LEAST_STIFFNESS = 1e-3  # a coordinate's size over its standard error, below which it has none
+_STEP = 1e-3  # standard errors, for the finer integral's gradient
 
 
 class Shortfall(NamedTuple):
-    """How an integral falls short, and the quadrature that would put it right, if there is one."""
+    """How an integral falls short, and an affordable quadrature that is better, if there is one."""
 
     finding: str
     nodes: int | None
 
 
 def integration_shortfall(
-    target: MarginalTarget, density: Density, point: Floats
+    density: Density,
+    objective: MarginalObjective,
+    point: Floats,
+    cov_factor: Floats | None,
+    restricted: bool,
 ) -> Shortfall | None:
-    """None unless a finer integral would move the estimates or the log-likelihood."""
-    nodes = None
-    layout = target.unpack(density.data)[1].layout
-    if not layout.borders.size and (layout.widest in _NODES or target.nodes > 1):
-        nodes = max(_NODES.get(layout.widest, 0), target.nodes + 2 + 10 // layout.widest**2)
-        finer, check = _by_quadrature(target, density, nodes), f"{nodes}-node quadrature"
-        nodes = max(nodes, 25) if layout.widest == 1 else nodes
-        advice = f"Fit with ppmle.prepare(model, quadrature={nodes})"
-    else:
-        finer, check = _by_sampling(target, density), "importance sampling"
-        advice = "Compare with the posterior, from ppmle.sample"
+    """None unless a finer integral would move the estimates or the log-likelihood.
 
-    def errors(x: Floats) -> Floats:
-        return finer(x) - density.objective().value(x[None])
-
-    at_fit = errors(point)
-    if not np.isfinite(at_fit).all() or np.abs(at_fit).max() < _EXACT:
+    `point` is the maximum of `density`. `objective` is the likelihood, even if that is restricted.
+    """
+    at_fit = objective.evaluate(point[None])
+    if not np.isfinite(at_fit.value[0]) or _is_quadratic(objective, point, at_fit.z[0]):
         return None
-    shifts = _shifts(density, point, lambda x: errors(x) - at_fit)
-    error, shifts = float(_agreed(at_fit)), _agreed(shifts)
-    worst = int(np.abs(shifts).argmax())
-    name = density.quantities.labels.entries[worst]
-    method = "Laplace's method" if target.nodes == 1 else f"Quadrature with {target.nodes} nodes"
-    size = f"{check} puts the log-likelihood {format_number(abs(error), digits=2)} " + (
-        "higher" if error > 0 else "lower"
+    integral = objective.integral
+    nodes = integral.nodes if isinstance(integral, GaussHermite) else 1
+    check, rules = _finer(integral, nodes)
+    finer = [replace(objective, integral=rule) for rule in rules]
+    found = [x.evaluate(point[None], near=at_fit.z) for x in finer]
+    errors = np.array([x.value[0] - at_fit.value[0] for x in found])
+    if not np.isfinite(errors).all() or np.abs(found[0].groups - at_fit.groups).sum() < _SETTLED:
+        return None
+
+    cov_factor = _cov_factor(density, point) if cov_factor is None else cov_factor
+    axes = cov_factor[:, cov_factor.any(axis=0)]
+    points, near = point + _STEP * axes.T, at_fit.z.repeat(axes.shape[1], axis=0)
+    # At its own maximum the objective is level, but a restricted likelihood's is elsewhere.
+    level = objective.evaluate(points, near=near).value if restricted else at_fit.value
+    ahead = np.array([x.evaluate(points, near=near).value - level for x in finer])
+    shifts = _agreed(_shifts(density, point, axes, (ahead - errors[:, None]) / _STEP))
+    error, worst = float(_agreed(errors)), int(np.abs(shifts).argmax())
+    if abs(shifts[worst]) <= _MOST_SHIFT and abs(error) <= _MOST_ERROR:
+        return None
+    better = None
+    if isinstance(rules[0], GaussHermite) and not restricted:
+        better = _enough_nodes(objective, point, at_fit.z, nodes)
+    finding = _finding(nodes, check, error, density.quantities.labels.entries[worst], shifts[worst])
+    if better is None:
+        return Shortfall(f"{finding} Compare with the posterior, from ppmle.sample.", None)
+    affordable = _cost(integral.structure, better) <= _AFFORDABLE
+    advice = f"Fit with ppmle.prepare(model, quadrature={better})."
+    return Shortfall(f"{finding} {advice}", better if affordable else None)
+
+
+def _is_quadratic(objective: MarginalObjective, point: Floats, mode: Floats) -> bool:
+    """Whether the Hessian in the effects is the same away from their mode, so Laplace is exact."""
+    bound, copies = objective.bind(np.tile(point, (objective.width, 1))), (objective.width, 1)
+    here, away = (
+        bound.expand(np.tile(z, copies)).information[0]
+        for z in (mode, mode + np.cos(np.arange(mode.size)))
     )
-    if abs(shifts[worst]) > _MOST_SHIFT:
-        return Shortfall(
-            f"{method} integrates the random effects poorly here, as it does when groups hold "
-            f"little information: {size}, and would move {name} "
-            f"{'up' if shifts[worst] > 0 else 'down'} by about "
-            f"{format_number(abs(shifts[worst]), digits=2)} standard errors. {advice}.",
-            nodes,
+    return bool(np.allclose(here, away, rtol=1e-12, atol=0))
+
+
+def _finer(integral: Laplace, nodes: int) -> tuple[str, list[Laplace]]:
+    """The name of a check, and one finer integral or several independent ones."""
+    structure = integral.structure
+    same = structure, integral.groups, integral.origin
+    if not structure.auxiliaries and (structure.widest in _LEAST_CHECK or nodes > 1):
+        more = max(
+            _LEAST_CHECK.get(structure.widest, 0),
+            nodes + 2 + 10 // structure.widest**2 * (nodes > 1),
         )
-    if abs(error) > _MOST_ERROR:
-        return Shortfall(
-            f"{method} is close enough for the estimates, but {size}, which matters to AIC and "
-            f"likelihood-ratio tests against other models. {advice}.",
-            nodes,
-        )
-    return None
+        return f"{more}-node quadrature", [GaussHermite(*same, more)]
+    colourful = structure.compression.colours.max() >= _MOST_COLOURS
+    if structure.auxiliaries or (structure.widest > _MOST_SAMPLED and not colourful):
+        return "quadrature along each effect", [Coordinatewise(*same)]
+    pairs = int(np.clip(2e5 // structure.ties.shape[0], 8, 64))
+    return "importance sampling", [ImportanceSampled(*same, pairs, seed) for seed in range(4)]
 
 
-def _by_quadrature(
-    target: MarginalTarget, density: Density, nodes: int
-) -> Callable[[Floats], Floats]:
-    weights = density.data.weights[0]
-
-    def total(point: Floats) -> Floats:
-        groups = np.asarray(target.compiled(nodes)(point, density.data)[0])
-        return np.sum(groups if weights is None else weights * groups, keepdims=True)
-
-    return total
-
-
-def _by_sampling(target: MarginalTarget, density: Density) -> Callable[[Floats], Floats]:
-    """The log-likelihood from each of four independent sets of draws."""
-    arrangement = target.unpack(density.data)[1]
-    weights = density.data.weights[0]
-    weights = np.ones(len(arrangement.group_sizes)) if weights is None else weights
-    weights = np.append(weights, 0.0)
-    pairs = 4 * int(np.clip(2e6 // len(arrangement.layout.entry_part), 16, 256))
-
-    @Compiled
-    def sampled(point: jax.Array, data: Data) -> jax.Array:
-        layout = target.unpack(data)[1].layout
-        return sampled_ratios(lambda z: target.entries(point, z, data), layout, pairs)
-
-    def totals(point: Floats) -> Floats:
-        ratios = np.asarray(sampled(point, density.data)).reshape(4, pairs // 2, -1)
-        gains = (logsumexp(ratios, axis=1) - np.log(pairs // 2)) @ weights[arrangement.part_group]
-        return density.objective().value(point[None]) + gains
-
-    return totals
+def _enough_nodes(
+    objective: MarginalObjective, point: Floats, mode: Floats, nodes: int
+) -> int | None:
+    """The fewest that agree with more, or the usual number if that costs next to nothing."""
+    integral, structure = objective.integral, objective.integral.structure
+    ladder = [n for n in _LADDER if n > nodes and n**structure.widest <= MOST_NODES]
+    cheap = [n for n in ladder if n <= _USUAL_NODES and _cost(structure, n) <= _CHEAP]
+    previous, value = None, np.inf
+    for count in ladder[max(len(cheap) - 1, 0) :]:
+        if previous is not None and _cost(structure, previous) > _AFFORDABLE:
+            break
+        rule = GaussHermite(structure, integral.groups, integral.origin, count)
+        finer = replace(objective, integral=rule).evaluate(point[None], near=mode).value[0]
+        if abs(finer - value) < _SETTLED:
+            break
+        previous, value = count, finer
+    return previous
 
 
-def _shifts(density: Density, point: Floats, change: Callable[[Floats], Floats]) -> Floats:
-    """One Newton step to the finer integral's maximum, in each parameter's standard errors."""
-    size = point.size
-    information = -density.objective().derivatives(point[None], np.eye(size)[None])[2][0]
+def _cost(structure: Structure, nodes: int) -> int:
+    return nodes**structure.widest * structure.ties.shape[0]
+
+
+def _cov_factor(density: Density, point: Floats) -> Floats:
+    """Along the directions that have a standard error, which a boundary or a ridge has not."""
+    information = -density.objective().derivatives(point[None], np.eye(point.size)[None])[2][0]
     scales = np.sqrt(np.abs(np.diag(information)))
-    # On a boundary or a ridge there is no curvature, and no standard error to measure a move by.
-    scales = np.where(scales * (1 + np.abs(point)) > 1e-3, scales, np.inf)
+    scales = np.where(scales * (1 + np.abs(point)) > _LEAST_STIFFNESS, scales, np.inf)
     curvatures, axes = np.linalg.eigh(np.nan_to_num(information / scales / scales[:, None]))
-    firm = curvatures > 1e-9
-    root = axes[:, firm] / np.sqrt(curvatures[firm]) / scales[:, None]
-    slopes = density.quantities.slopes(point[None])[1][0] @ root * density.parameters[:, None]
-    if not firm.any():
-        return np.zeros((1, len(slopes)))
-    gradients = np.array([change(point + 1e-3 * direction) / 1e-3 for direction in root.T])
+    firm = curvatures > _LEAST_STIFFNESS**2
+    return axes[:, firm] / np.sqrt(curvatures[firm]) / scales[:, None]
+
+
+def _shifts(density: Density, point: Floats, axes: Floats, gradients: Floats) -> Floats:
+    """One Newton step to each finer integral's maximum, in each parameter's standard errors."""
+    slopes = density.quantities.slopes(point[None])[1][0] @ axes * density.parameters[:, None]
     with np.errstate(all="ignore"):
-        return np.nan_to_num(gradients.T @ slopes.T / np.linalg.norm(slopes, axis=1))
+        return np.nan_to_num(gradients @ slopes.T / np.linalg.norm(slopes, axis=1))
 
 
 def _agreed(estimates: Floats) -> Floats:
@@ -131,3 +155,19 @@ def _agreed(estimates: Floats) -> Floats:
     if len(estimates) == 1:
         return mean
     return np.where(np.abs(mean) > 1.5 * estimates.std(axis=0, ddof=1), mean, 0.0)
+
+
+def _finding(nodes: int, check: str, error: float, name: str, shift: float) -> str:
+    method = "Laplace's method" if nodes == 1 else f"Quadrature with {nodes} nodes"
+    side = "higher" if error > 0 else "lower"
+    size = f"{check} puts the log-likelihood {format_number(abs(error), digits=2)} {side}"
+    if abs(shift) <= _MOST_SHIFT:
+        return (
+            f"{method} is close enough for the estimates, but {size}, which matters to AIC and "
+            "likelihood-ratio tests against other models."
+        )
+    return (
+        f"{method} integrates the random effects poorly here, as it does when groups hold little "
+        f"information: {size}, and would move {name} {'up' if shift > 0 else 'down'} by about "
+        f"{format_number(abs(shift), digits=2)} standard errors."
+    )

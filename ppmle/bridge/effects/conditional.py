@@ -1,25 +1,28 @@
 """The random effects given the data, and the Deterministics that are made from them."""
 
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
 from ppmle.bridge.density.kernel import Data
+from ppmle.bridge.effects.integrand import LatentGraphs, flat, run
 from ppmle.bridge.effects.marginal import MarginalDensity
-from ppmle.bridge.effects.structure import effect_ties
+from ppmle.bridge.effects.rewrites.summands import products_as_sums
 from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.roles import parents
 from ppmle.numerics.compilation import Compiled
-from ppmle.numerics.latent import block_cholesky
-from ppmle.numerics.latent.laplace import following
+from ppmle.numerics.latent.sparsity import TooLargeError, dense_variables, greedy_colours, without
+from ppmle.numerics.latent.structure import MOST_NUMBERS
+from ppmle.numerics.latent.variances import Variances
 from ppmle.numerics.objective import Flags, Floats, Indices
 
-_MOST_MIXED = 2000  # entries that combine several groups, each of which takes a pass of its own
+_STEP = 1e-4  # standard errors, for the slopes of the modes in the parameters
+_MOST_PAIRS = 1e8  # of effects that meet in an entry, counted over all the entries
 
 
 class Moments(NamedTuple):
@@ -27,17 +30,30 @@ class Moments(NamedTuple):
 
     mode: Floats
     sd: Floats  # from the curvature at the mode, with the parameters known
-    slopes: Floats  # of the mode, along each column of a basis of the parameters
+
+
+class _Jacobian(NamedTuple):
+    """How the entries' slopes are found. The variables are the effects, and then lifted sums."""
+
+    thin: sparse.csr_array  # the ties to variables that are not wide
+    wide: Indices  # the variables that many entries share
+    colours: Indices  # one for each wide variable, and then some for all the others
+    variances: Variances
+    known: Flags  # for each entry, whether its sd is within the limits
 
 
 class Conditional:
     """The effects' Gaussian approximation at any value of the parameters."""
 
     def __init__(self, density: MarginalDensity) -> None:
-        self._density, self._target = density, density.target
-        self._outcomes = density.target.joint.outcomes
-        self._leaves = self._outcomes.readout.program.load(density.shared)
-        self._moments = Compiled(self._traced_moments)
+        self._density, self._target = density, density.target.joint
+        self._outcomes, program = self._target.outcomes, self._target.outcomes.readout.program
+        self._data = Data((), program.load(density.shared), ())
+        self._graphs = LatentGraphs(program, self._target.space, self._target.effects)
+        example = self._graphs.example(density.joint.start(), self._data)
+        self._outputs = products_as_sums(program.outputs, example)
+        self._graphs.lift(self._outputs, example)
+        self._linearised = Compiled(self._traced_linearised)
 
     @property
     def labels(self) -> Labels:
@@ -47,85 +63,116 @@ class Conditional:
     @cached_property
     def standard(self) -> set[str]:
         """The effects whose distributions have no parameters, as in a non-centred form."""
-        model = self._target.graphs.model
-        return {rv.name for rv in self._target.joint.effects if not parents(model, rv)}
+        return {
+            rv.name for rv in self._target.effects if not parents(self._target.graphs.model, rv)
+        }
 
     @cached_property
     def spreads(self) -> Flags:
         """True for each coordinate of the parameters that only sets how the effects vary."""
-        names = [rv.name for rv in self._target.joint.hyperparameters]
-        return np.isin(self._target.space.labels.owners, names)
+        names = [rv.name for rv in self._target.hyperparameters]
+        return np.isin(self._density.space.labels.owners, names)
 
     def own_effect(self, name: str) -> str | None:
         """The group effect that has an entry for each entry of this quantity, if one has."""
         sizes = {k: place.stop - place.start for k, place in self.labels.slices.items()}
-        missing, sources = [rv.name for rv in self._target.joint.missing], self._outcomes.sources
+        missing, sources = [rv.name for rv in self._target.missing], self._outcomes.sources
         alike = [x for x in sources[name] if sizes[x] == sizes[name] and x not in missing]
         return name if name in alike else next(reversed(alike), None)
 
-    def moments(
-        self, point: Floats, basis: Floats, *, unpooled: tuple[str, float] = ("", 1.0)
-    ) -> Moments:
+    @np.errstate(all="ignore")
+    def moments(self, point: Floats, *, unpooled: tuple[str, float] | None = None) -> Moments:
         """`unpooled` is an effect, and a weight to put on its distribution."""
-        inner, arrangement = self._target.unpack(self._density.data)
-        weights = [
-            np.array(unpooled[1] if term.name == unpooled[0] else 1.0) if w is None else w
-            for term, w in zip(self._target.joint.terms, inner.weights, strict=True)
-        ]
-        data = self._target.pack(inner._replace(weights=tuple(weights)), arrangement, None)
-        mode, variance, slopes = map(np.array, self._moments(point, basis, data, self._leaves))
-        variance[self._mixed[_MOST_MIXED:]] = np.nan
-        return Moments(mode, np.sqrt(variance), slopes)
+        mode = self._density.objective(unpooled).mode(point)
+        if not mode.found[0].all():
+            return Moments(*np.full((2, self.labels.size), np.nan))
+        jacobian, size = self._jacobian, self._graphs.size
+        z, colours = (mode.z + mode.step)[0, :size], np.arange(jacobian.colours.max() + 1)
+        values, slopes, sums = map(
+            np.array, self._linearised(point, z, jacobian.colours, colours, self._data)
+        )
+        thin = jacobian.thin.astype(float)
+        rows = np.arange(thin.shape[0]).repeat(np.diff(thin.indptr))
+        thin.data = slopes[jacobian.colours[thin.indices], rows]
+        wide = np.zeros((jacobian.wide.size, mode.z.shape[1]))
+        (own,) = np.nonzero(jacobian.wide < size)
+        wide[own, jacobian.wide[own]], wide[own.size :, :size] = 1.0, sums
+        variances = jacobian.variances(
+            mode.expansion.information[0], thin, slopes[: len(wide)].T, wide
+        )
+        return Moments(values, np.where(jacobian.known, np.sqrt(variances), np.nan))
 
-    def _traced_moments(self, point: Any, basis: Any, data: Data, leaves: Any) -> Any:
-        target, layout = self._target, self._target.unpack(data)[1].layout
-        mode = target.mode(point, data)
+    def slopes(self, point: Floats, basis: Floats) -> Floats:
+        """Of each entry's mode, along each column of a basis of the parameters."""
+        objective, size = self._density.objective(), self._graphs.size
+        centre = objective.mode(point).z[:1]
+        readout, slopes = self._outcomes.readout, np.zeros((self.labels.size, basis.shape[1]))
+        for column in np.flatnonzero(basis.any(axis=0)):
+            points = point + np.outer([_STEP, -_STEP], basis[:, column])
+            modes = [objective.mode(x, centre[0]) for x in points]
+            joint = np.hstack([points, [(x.z + x.step)[0, :size] for x in modes]])
+            ahead, behind = (
+                _end_to_end(readout.program(self._target.space.split(x), self._data.leaves))
+                for x in joint
+            )
+            with np.errstate(invalid="ignore"):
+                slopes[:, column] = (ahead - behind) / (2 * _STEP)
+        return slopes
 
-        def entries(x: jax.Array, z: jax.Array) -> jax.Array:
-            return self._outcomes.readout.function(target.joint_point(x, z, data), leaves)
+    def _traced_linearised(self, point: Any, z: Any, colour: Any, colours: Any, data: Data) -> Any:
+        """The entries, their slopes along each colour, and the gradients of the lifted sums."""
+        graphs = self._graphs
 
-        def at_mode(x: jax.Array) -> jax.Array:
-            return entries(x, following(target.entries, x, data, layout, mode)[0])
+        def sums(z: jax.Array) -> jax.Array:
+            return flat(run(graphs.lifted, graphs.bind(point, z, data), True))
 
-        values, linear = jax.linearize(lambda z: entries(point, z), mode.z)
-        real = block_cholesky.joined(layout.blocks, layout.borders)
+        def entries(x: jax.Array) -> jax.Array:
+            return flat(run(self._outputs, graphs.bind(point, x, data, graphs.lifted), True))
 
-        def add(variance: jax.Array, seed: jax.Array) -> tuple[jax.Array, None]:
-            return variance + linear(
-                block_cholesky.colour(mode.factor, 1.0 * (seed & real), layout)
-            ) ** 2, None
-
-        def alone(entry: jax.Array) -> jax.Array:
-            (row,) = jax.linear_transpose(linear, mode.z)(jnp.zeros_like(values).at[entry].set(1))
-            return jnp.sum(block_cholesky.whiten(mode.factor, row, layout) ** 2)
-
-        # One direction serves every block at once, for the entries that stay within one.
-        variance = jax.lax.scan(
-            add, jnp.zeros_like(values), block_cholesky.diagonal_cells(layout).T
-        )[0]
-        if (mixed := self._mixed[:_MOST_MIXED]).size:
-            variance = variance.at[mixed].set(jax.lax.map(alone, mixed))
-        slopes = jax.vmap(lambda d: jax.jvp(at_mode, (point,), (d,))[1], 1, 1)(basis)
-        return jnp.where(mode.found.all(), values, jnp.nan), variance, slopes
+        x = flat([z, sums(z)])
+        values, slopes = jax.vmap(
+            lambda k: jax.jvp(entries, (x,), (1.0 * (colour == k),)), 0, (None, 0)
+        )(colours)
+        return values, slopes, jax.jacrev(sums)(z) if graphs.lifted else np.empty((0, z.size))
 
     @cached_property
-    def _mixed(self) -> Indices:
-        """The entries that depend on more than one block, or more than one part."""
-        layout = self._density.arrangement.layout
-        try:
-            ties = effect_ties(self._target.joint, self._density.joint, self._outcomes.graphs)
-        except TooDenseError:
-            return np.arange(self.labels.size * (len(layout.blocks) > 1))
-        blocks, parts = np.arange(len(layout.blocks)), np.arange(len(layout.borders))
-        width, border = layout.blocks.shape[1], layout.borders.shape[1]
-        block = np.r_[blocks.repeat(width), np.full(layout.borders.size, -1)]
-        part = np.r_[layout.block_part.repeat(width), parts.repeat(border)]
-        return np.flatnonzero(
-            _several(ties, block[layout.slot]) | _several(ties, part[layout.slot])
-        )
+    def _jacobian(self) -> _Jacobian:
+        """Quantities whose entries combine the most effects are given up first, if any must be."""
+        example = self._graphs.example(self._density.joint.start(), self._data)
+        width = self._graphs.size + self._graphs.size_of(self._graphs.lifted)
+        sizes = [math.prod(shape) for shape in self.labels.shapes.values()]
+        ties = {}
+        for k, output in enumerate(self._outputs):
+            try:
+                ties[k] = self._graphs.ties([output], example, self._graphs.lifted)[0]
+            except TooDenseError:
+                continue
+        while True:
+            every = [
+                ties.get(k, sparse.csr_array((n, width), dtype=bool)) for k, n in enumerate(sizes)
+            ]
+            try:
+                return self._plan(every, np.repeat([k in ties for k in range(len(sizes))], sizes))
+            except TooLargeError:
+                del ties[max(ties, key=lambda k: np.diff(ties[k].indptr).max(initial=0))]
+
+    def _plan(self, every: list[sparse.csr_array], known: Flags) -> _Jacobian:
+        structure, size = self._density.arrangement.structure, self._graphs.size
+        wide = dense_variables(every)
+        wide[size:] = True
+        thin = without(sparse.vstack(every, format="csr"), wide)
+        counts = np.diff(thin.indptr).astype(float)
+        passes = wide.sum() + counts.max(initial=0)
+        if known.any() and (
+            counts @ counts > _MOST_PAIRS or passes * max(thin.shape) > MOST_NUMBERS
+        ):
+            raise TooLargeError
+        colours = greedy_colours(sparse.triu(thin.T @ thin, format="csc"), wide)
+        colours = np.where(wide, np.cumsum(wide) - 1, wide.sum() + colours)
+        shape = thin.shape[0], structure.pattern.size
+        thin = sparse.csr_array((thin.data, thin.indices, thin.indptr), shape)
+        return _Jacobian(thin, np.flatnonzero(wide), colours, Variances(structure, thin), known)
 
 
-def _several(ties: sparse.csr_array, labels: Indices) -> np.ndarray:
-    (labelled,) = np.nonzero(labels >= 0)
-    pairs = np.ones(labelled.size, bool), (labelled, labels[labelled])
-    return np.diff((ties @ sparse.csr_array(pairs, (len(labels), labels.max() + 1))).indptr) > 1
+def _end_to_end(arrays: list[Any]) -> Floats:
+    return np.concatenate([np.ravel(x) for x in arrays], dtype=float)

@@ -1,96 +1,81 @@
-"""Finds the groups of a hierarchical model's data, and lays its effects out by them."""
+"""Reads the effects' sparsity off the graph, and finds the independent groups of the data."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
-from pytensor.graph.basic import Variable
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.observations import row_numbers
-from ppmle.bridge.effects.target import Arrangement, JointTarget
-from ppmle.bridge.graph.sparsity import TooDenseError, incidence
+from ppmle.bridge.effects.integrand import JointIntegrand
+from ppmle.bridge.effects.target import JointTarget
+from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.errors import NotApplicable
 from ppmle.naming import listed
-from ppmle.numerics.latent.sparsity import Layout, arrange, one_block
-from ppmle.numerics.objective import Flags, Indices
+from ppmle.numerics.latent.laplace import Groups
+from ppmle.numerics.latent.marginal import Workspaces
+from ppmle.numerics.latent.sparsity import Segments, TooLargeError, dense_variables
+from ppmle.numerics.latent.structure import Structure
+from ppmle.numerics.objective import Indices
 
-MOST_TIED = 2000  # effects in one dense factorisation
-_MOST_NUMBERS = 4e7  # in one evaluation of the effects' Hessian
+
+class Arrangement(NamedTuple):
+    """How one state of the data ties the effects together."""
+
+    structure: Structure
+    groups: Groups
+    observations: Indices  # the group of each entry of the likelihood's terms
+    workspaces: Workspaces
 
 
-def arrange_effects(target: JointTarget, joint: Density) -> Arrangement:
+def arrange_effects(target: JointTarget, joint: Density, integrand: JointIntegrand) -> Arrangement:
     """`joint` is the target's density on the data at hand."""
-    sizes = [int(np.prod(shape)) for shape in joint.term_shapes[: target.integrands]]
-    counts = [int(np.prod(joint.space.labels.shapes[rv.name])) for rv in target.effects]
-    is_data = np.arange(sum(sizes)) < sum(sizes[: target.data_terms])
-    graphs = [term.graph for term in target.terms[: target.integrands]]
-    try:
-        layout = arrange(effect_ties(target, joint, graphs), counts)
-    except TooDenseError:
-        layout = one_block(sum(sizes), sum(counts))
-    _check(target, layout, is_data)
-
-    start = joint.space.split(joint.start())[-len(counts) :]
-    origin = [
-        np.ravel(x) * (target.graphs.inputs[rv] not in target.standardised)
-        for rv, x in zip(target.effects, start, strict=True)
-    ]
-    part_group, entry_group = _groups(target, joint, layout, is_data)
-    lone = is_data & (layout.entry_part == len(part_group))
-    group_sizes = np.bincount(entry_group[is_data])
-    entry_group = np.where(lone, entry_group, len(group_sizes))[: None if lone.any() else 0]
-    return Arrangement(layout, np.concatenate(origin), part_group, entry_group, group_sizes)
-
-
-def effect_ties(target: JointTarget, joint: Density, graphs: list[Variable]) -> sparse.csr_array:
-    """The entries of these graphs, end to end, by the effects that each varies with."""
-    values = dict(zip(joint.space.inputs, joint.space.split(joint.start() + 0.1), strict=True))
-    effects = [target.graphs.inputs[rv] for rv in target.effects]
-    tracked = {variable: values.pop(variable) for variable in effects}
-    values |= zip(target.graphs.responses.values(), joint.data.responses, strict=True)
-    return sparse.vstack(incidence(graphs, tracked, values, joint.shared), format="csr")
-
-
-def group_of_entries(arrangement: Arrangement) -> Indices:
-    """The independent group of each entry under the integral. The likelihood's come first."""
-    layout, _, part_group, entry_group, sizes = arrangement
-    groups = np.append(part_group, len(sizes))[layout.entry_part]
-    return np.minimum(groups, entry_group) if len(entry_group) else groups
-
-
-def _groups(
-    target: JointTarget, joint: Density, layout: Layout, is_data: Flags
-) -> tuple[Indices, Indices]:
-    """The group of each part and each entry. Variables observed on one row share their group."""
-    parts = len(layout.borders)
-    lone = is_data & (layout.entry_part == parts)
-    node = np.where(lone, parts + np.cumsum(lone) - 1, layout.entry_part)
-    nodes = parts + lone.sum()
-    labels = np.arange(nodes)
-    if (rows := row_numbers(target, joint.term_shapes)) is not None:
-        links = np.ones(rows.size, bool), (node[is_data], nodes + rows)
-        graph = sparse.coo_array(links, (nodes + rows.max() + 1,) * 2)
-        labels = connected_components(graph, directed=False)[1][:nodes]
-    # Effects that no data depend on integrate to one, and are no group.
-    observed = np.bincount(labels[node[is_data]], minlength=nodes) > 0
-    labels = np.where(observed, np.cumsum(observed) - 1, observed.sum())[labels]
-    return labels[:parts], labels[np.minimum(node, nodes - 1)]
-
-
-def _check(target: JointTarget, layout: Layout, is_data: Flags) -> None:
     names = listed(rv.name for rv in target.effects)
-    if (layout.entry_part[is_data] == len(layout.borders)).all():
+    try:
+        ties = integrand.ties(joint)
+        whole = sparse.vstack(ties, format="csr")
+        structure = Structure.of(whole, dense_variables(ties), integrand.auxiliaries)
+    except (TooDenseError, TooLargeError) as error:
+        raise NotApplicable(
+            f"The random effects {names} are tied together too closely to be integrated out: "
+            f"{error}. Gaussian processes and large crossed factors tie their effects so. Use a "
+            "Markov field, a basis of fewer functions or fewer levels, or ppmle.sample."
+        ) from None
+    observed = sum(map(math.prod, joint.term_shapes[: target.data_terms]))
+    tied = np.diff(structure.ties.indptr)[: integrand.sources.size] > 0
+    if target.effects and not tied[integrand.sources < observed].any():
         raise NotApplicable(
             f"The data do not vary smoothly with {names}, so there is nothing to integrate out. "
             "If other variables stand between them and the data, name those in random= too."
         )
-    directions = len(layout.seeds) ** 2 or layout.widest
-    numbers = max(len(layout.entry_part) * directions, layout.size * layout.widest)
-    if layout.widest > MOST_TIED or (layout.widest > 16 and numbers > _MOST_NUMBERS):
-        raise NotApplicable(
-            f"{layout.widest:,} of the effects in {names} are tied together, which is too many to "
-            f"integrate out: the limits are {MOST_TIED:,} tied effects and {_MOST_NUMBERS:,.0f} "
-            f"numbers in their curvature, and this needs {numbers:,}. Crossed factors tie all but "
-            "the largest factor. A zero-sum constraint, a Gaussian process or a time series ties "
-            "all of its effects: use independent effects, fewer levels, or ppmle.sample."
-        )
+    return Arrangement(
+        structure, *_groups(target, joint, structure, integrand.sources, observed), Workspaces()
+    )
+
+
+def _groups(
+    target: JointTarget, joint: Density, structure: Structure, sources: Indices, observed: int
+) -> tuple[Groups, Indices]:
+    """Observations share a group if they share a part, or are of one row of the data.
+
+    The nodes of the graph that is searched are the terms' entries, the parts, and the rows.
+    """
+    first_part = sum(map(math.prod, joint.term_shapes))
+    first_row = first_part + structure.variables.count
+    parts = first_part + structure.entries.labels
+    (tied,) = np.nonzero(np.diff(structure.ties.indptr)[: sources.size])
+    heads, tails = sources[tied], parts[tied]
+    if (rows := row_numbers(target, joint.term_shapes)) is not None:
+        heads, tails = np.r_[heads, np.arange(observed)], np.r_[tails, first_row + rows]
+    size = max(first_row, int(tails.max()) + 1)
+    graph = sparse.coo_array((np.ones(heads.size, bool), (heads, tails)), (size, size))
+    labels = connected_components(graph, directed=False)[1]
+    # Effects that no data depend on integrate to one, and are no group.
+    has_data = np.bincount(labels[:observed], minlength=size) > 0
+    count = int(has_data.sum())
+    labels = np.where(has_data, np.cumsum(has_data) - 1, count)[labels]
+    members = labels[np.r_[sources, parts[sources.size :]]], labels[first_part:first_row]
+    entries, of_parts = (Segments(x, max(count, int(x.max()) + 1)) for x in members)
+    return Groups(entries, of_parts, count), labels[:observed]

@@ -22,7 +22,6 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import (
-    AdvancedIncSubtensor,
     AdvancedSubtensor,
     IncSubtensor,
     Subtensor,
@@ -41,7 +40,7 @@ _MOST_TIES = 3e7
 
 
 class TooDenseError(Exception):
-    """So many entries are tied together that they may as well all be."""
+    """More entries are tied together than can be listed."""
 
 
 class _Entries(NamedTuple):
@@ -94,7 +93,8 @@ def _propagate(
                 node.outputs, _propagate(node.op.inner_outputs, inner, discrete), strict=True
             )
             continue
-        constant, live = all(x.constant for x in inputs), any(x.ties is not None for x in inputs)
+        constant = all(x.constant for x in inputs) or isinstance(node.op, Shape | Shape_i)
+        live = any(x.ties is not None for x in inputs)
         for position, value in enumerate(_values(node, inputs, constant)):
             smooth = np.asarray(value).dtype.kind == "f"
             follows = live and (smooth or (discrete and not isinstance(node.op, Shape | Shape_i)))
@@ -118,12 +118,12 @@ def _ties(
     if isinstance(op, UNCHANGING):
         return inputs[0].ties
     if isinstance(op, READS | UPDATES) and any(
-        x.ties is not None for x in index_arguments(node, inputs)
+        not x.constant for x in index_arguments(node, inputs)
     ):
         return _chosen(node, inputs, shape)
     if isinstance(op, REARRANGING):
         return _rearranged(node, inputs, position)
-    if isinstance(op, IncSubtensor | AdvancedIncSubtensor):
+    if isinstance(op, UPDATES):
         return _updated(node, inputs)
     if isinstance(core, Dot) and all(np.ndim(x.value) >= 2 for x in inputs):
         return _union([_product(inputs, side, shape) for side in (0, 1)])
@@ -169,11 +169,14 @@ def _rearranged(node: Apply, inputs: list[_Entries], position: int) -> sparse.cs
 
 
 def _chosen(node: Apply, inputs: list[_Entries], shape: tuple[int, ...]) -> sparse.csr_array | None:
-    """A read by indices that vary depends on them, and on all the entries that they could pick."""
+    """A read by indices that vary depends on them, and on all the entries that they could pick.
+
+    A response is such an index too, since simulated data sets share the ties of the observed one.
+    """
     placed, table = indices_by_axis(node, inputs), inputs[0]
     picks = [(axis, x) for axis, x in placed if isinstance(x, _Entries)]
-    moving = [(axis, x) for axis, x in picks if x.ties is not None]
-    live = [x for x in index_arguments(node, inputs) if x.ties is not None]
+    moving = [(axis, x) for axis, x in picks if not x.constant]
+    live = [x for x in index_arguments(node, inputs) if not x.constant]
     if (
         isinstance(node.op, UPDATES)
         or len(moving) < len(live)
@@ -185,10 +188,12 @@ def _chosen(node: Apply, inputs: list[_Entries], shape: tuple[int, ...]) -> spar
     block = np.broadcast_shapes(*(np.shape(x.value) for _, x in picks))
     first = picks[0][0] if picks[-1][0] - picks[0][0] < len(picks) else 0
     after = (1,) * (len(shape) - first - len(block))
-    parts = [_spread(x.ties, np.shape(x.value) + after, shape) for _, x in moving]
+    parts = [
+        _spread(x.ties, np.shape(x.value) + after, shape) for _, x in moving if x.ties is not None
+    ]
     if table.ties is not None:
         ties, kept = _pooled(table, tuple(axis for axis, _ in moving))
-        zeroed = [_Entries(x.value * (x.ties is None)) for x in inputs[1:]]
+        zeroed = [_Entries(x.value * x.constant) for x in inputs[1:]]
         parts.append(_rearranged(node, [_Entries(np.zeros(kept), ties), *zeroed], 0))
     return _union(parts)
 
@@ -240,7 +245,7 @@ def _spread(
 
 
 def _rows(ties: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
-    _check_size(np.diff(ties.indptr)[rows].sum())
+    _check_size(np.diff(ties.indptr)[rows].sum(dtype=float))
     return ties[rows]
 
 
@@ -264,4 +269,7 @@ def _numbers(shape: tuple[int, ...]) -> np.ndarray:
 
 def _check_size(ties: float) -> None:
     if ties > _MOST_TIES:
-        raise TooDenseError
+        raise TooDenseError(
+            f"one step of the model has {ties:,.0f} ties between its entries and the effects, and "
+            f"the limit is {_MOST_TIES:,.0f}"
+        )

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.multivariate import ICARRV, ZeroSumNormalRV
+from pymc.distributions.mixture import MixtureRV
+from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pymc.distributions.transforms import Ordered
 from pymc.logprob.transforms import ChainedTransform, Transform
@@ -40,6 +41,23 @@ class Autoregression(NamedTuple):
     rho: Variable
     drift: Variable | None
     scale: Variable
+
+
+class ConditionalAutoregression(NamedTuple):
+    """A field whose precision is `tau * (degrees - alpha * adjacency)`."""
+
+    adjacency: Variable
+    mean: Variable
+    alpha: Variable
+    tau: Variable
+
+
+class IntrinsicAutoregression(NamedTuple):
+    """A field whose neighbours differ by `scale`, and whose mean has the sd `mean_sd`."""
+
+    adjacency: Variable
+    scale: Variable
+    mean_sd: Variable
 
 
 _LOCATION_SCALE: dict[type[Op], LocationScale] = {
@@ -84,6 +102,11 @@ def is_bounded_count(rv: Variable) -> bool:
     return isinstance(_op(rv), _BOUNDED_COUNTS)
 
 
+def is_mixture(rv: Variable) -> bool:
+    """Whether it is a finite mixture, zero-inflated ones included."""
+    return isinstance(rv.owner.op, MixtureRV)
+
+
 def is_ordered(transform: Transform | None) -> bool:
     """Whether a transform keeps its variable's entries in order."""
     if isinstance(transform, ChainedTransform):
@@ -124,9 +147,29 @@ def autoregression(rv: Variable) -> Autoregression | None:
     return Autoregression(first, op.ar_order, rho, drift, scale)
 
 
+def conditional_autoregression(rv: Variable) -> ConditionalAutoregression | None:
+    """Its parts, if it is a CAR field."""
+    if not isinstance(rv.owner.op, CARRV):
+        return None
+    mean, adjacency, alpha, tau = parameters(rv)[:4]
+    return ConditionalAutoregression(adjacency, mean, alpha, tau)
+
+
+def intrinsic_autoregression(rv: Variable) -> IntrinsicAutoregression | None:
+    """Its parts, if it is an ICAR field."""
+    return IntrinsicAutoregression(*parameters(rv)) if isinstance(rv.owner.op, ICARRV) else None
+
+
 def category_probabilities(rv: Variable) -> Variable | None:
     """The probabilities, along the last axis, if it is a choice among categories."""
     return parameters(rv)[-1] if isinstance(rv.owner.op, _CHOICES) else None
+
+
+def location(rv: Variable) -> Variable | None:
+    """The location of each entry, if its family has one."""
+    if location_scale(rv) or multivariate_normal(rv):
+        return parameters(rv)[-2]
+    return rv.owner.inputs[-2] if is_normal(rv) else None
 
 
 def spread(rv: Variable) -> Variable | None:

@@ -14,6 +14,8 @@ import pymc as pm
 from pytensor import scalar
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scan.op import Scan
+from pytensor.scan.utils import ScanArgs
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import CumOp
@@ -88,6 +90,8 @@ def _factors(
     """
     for node in users[variable]:
         op = _core(node)
+        if isinstance(op, Scan):
+            yield from _factors_in_loop(node, variable)
         divided = isinstance(op, scalar.TrueDiv) and node.inputs[0] is variable
         if divided or isinstance(op, scalar.Mul | Dot):
             yield from (x for x in node.inputs if x is not variable)
@@ -95,6 +99,26 @@ def _factors(
         own = added and (free is None or _is_one_effect(z, node, free))
         if (divided or own or isinstance(op, _LINEAR)) and _is_smooth(node.outputs[0]):
             yield from _factors(z, node.outputs[0], users, free)
+
+
+def _factors_in_loop(node: Apply, sequence: Variable) -> Iterator[Variable]:
+    """What a loop is given that helps to multiply the entries of one of its sequences."""
+    loop = ScanArgs.from_node(node, clone=True)
+    pairs = zip(
+        loop.inner_in_seqs + loop.inner_in_non_seqs,
+        loop.outer_in_seqs + loop.outer_in_non_seqs,
+        strict=True,
+    )
+    outer, users = dict(pairs), _users(loop.inner_outputs)
+    for entry in (x for x in outer if outer[x] is sequence):
+        for factor in _factors(entry, entry, users, set(loop.inner_inputs)):
+            for x in outer.keys() & set(ancestors([factor])):
+                # Made positive inside the loop, it counts as if that had been done outside.
+                yield (
+                    abs(outer[x])
+                    if isinstance(factor.owner and _core(factor.owner), _POSITIVE)
+                    else outer[x]
+                )
 
 
 def _is_one_effect(z: Variable, total: Apply, free: set[Variable]) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import graph_inputs, walk
+from pytensor.tensor.shape import Shape, Shape_i
 from scipy.special import bdtrc, gammaln
 
 from ppmle.bridge.density.checks import limit_arrays
@@ -75,9 +76,16 @@ def lagged_response(density: Density) -> str | None:
 def _values(density: Density, rv: Variable) -> list[np.ndarray]:
     """The arrays of data that enter an observed variable's distribution."""
     target = density.unintegrated(np.zeros(density.space.size))[0].target
-    own = {x for x in graph_inputs([target.graphs.log_densities[rv]]) if getattr(x, "ndim", 0)}
+    used = walk([target.graphs.log_densities[rv]], _inputs_but_shapes)
+    own = {x for x in used if x.owner is None and getattr(x, "ndim", None)}
     sources = target.program.sources
     return density.values_of([x for x in sources if own.intersection(graph_inputs([x]))])
+
+
+def _inputs_but_shapes(variable: Variable) -> list[Variable]:
+    """A response's own `pm.Data` gives its distribution a size, and is no predictor."""
+    node = variable.owner
+    return [] if node is None or isinstance(node.op, Shape | Shape_i) else node.inputs
 
 
 def _columns(array: np.ndarray, rows: int) -> Iterator[np.ndarray]:

@@ -12,6 +12,7 @@ import pandas as pd
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.density.observations import per_observation
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.errors import DataError, ModelError
 from ppmle.inference.resampling.units import Units
@@ -66,6 +67,8 @@ def by_any_route(kernel: Kernel, run: Callable[[str, Any], Floats], count: int) 
 def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
     """Each observation's score along the columns of `basis`: unweighted, or 0 if it weighs 0."""
     units = Units.of(density, clustered=True)
+    if isinstance(density, MarginalDensity):
+        return density.group_scores(point[None], basis[None])[0][0]
 
     def run(route: str, _: Indices) -> Floats:
         function = _compiled(density.kernel, units, route, False)
@@ -86,6 +89,9 @@ def score_products(
     count, size = points.shape
     if not count:
         return np.empty((0, bases.shape[2], bases.shape[2]))
+    if isinstance(density, MarginalDensity):
+        scores, weights = density.group_scores(points, bases, data, batched)
+        return scores.mT @ (weights * scores)
     entries = sum(np.size(x) for x in data.responses)
     if batched is not None:
         entries //= len(data.responses[0]) if any(batched.responses) else 1

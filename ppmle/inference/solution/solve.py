@@ -21,6 +21,7 @@ from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search, refine, search
+from ppmle.numerics.optimise.quasi_newton import approach
 from ppmle.runtime import one_blas_thread
 
 _LARGER_PART = 14  # times the first; near enough for three steps on millions of rows
@@ -200,7 +201,13 @@ def search_other_data(
 def _search(density: Density, held: ConstrainedProblems, explore: bool) -> Search:
     count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
     problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * CHUNK_ROWS
-    return search(*problem, observations=count, explore=explore, costly=costly)
+    if not density.is_costly:
+        return search(*problem, observations=count, explore=explore, costly=costly)
+    with one_blas_thread():  # its threads would spin between the products, on JAX's cores
+        start = approach(*problem)
+        return search(
+            held.objective, start, held.free[0], observations=count, explore=explore, costly=True
+        )
 
 
 def _nudged(start: Floats, fixed: Fixed) -> Floats:

@@ -1,189 +1,158 @@
-"""Integrates latent variables out of a sum of entries, part by part, in JAX.
+"""Laplace's approximation of an integral over latent variables, with its exact gradient.
 
-A `Joint` gives the entries of a log-density from the parameters, the slots of a `Layout`, and
-data. The integrals have exact first and second derivatives in the parameters.
+The gradient of the log-determinant comes from the selected inverse, and the mode's dependence on
+the parameters from the implicit function theorem (Skaug and Fournier 2006; Kristensen et al. 2016).
 """
 
-import itertools
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
-from scipy.special import roots_hermitenorm
 
-from ppmle.numerics.latent import block_cholesky
-from ppmle.numerics.latent.block_cholesky import Entries, Factor
-from ppmle.numerics.latent.sparsity import Layout
+from ppmle.numerics.latent.mode import Expansion, Mode, Newton
+from ppmle.numerics.latent.programs import Bound
+from ppmle.numerics.latent.sparsity import Segments
+from ppmle.numerics.latent.structure import Structure
+from ppmle.numerics.objective import Flags, Floats
 
-type Joint = Callable[[jax.Array, jax.Array, Any], jax.Array]
-
-_MOST_STEPS = 120
-_EXACT = 1e-23  # the determinant is not stationary at the mode, so the mode needs all its digits
-_CLOSE = 1e-7  # below this, a decrement that stops falling fast is rounding
+_NEGLIGIBLE = 1e-24  # squared length, in sds, of a gradient in `z` that is only rounding
 
 
-class Mode(NamedTuple):
-    """The peak of each part."""
+@dataclass(frozen=True)
+class Groups:
+    """Sets of whole parts, whose integrals are reported. A label of `count` is in none."""
 
-    z: jax.Array
-    entries: Any
-    factor: Factor
-    found: jax.Array  # for each part
+    entries: Segments
+    parts: Segments
+    count: int
+
+    def totals(self, entries: Floats, parts: Floats) -> Floats:
+        """Each group's sum of the values of its entries and of its parts."""
+        return self.entries.sum(entries)[:, : self.count] + self.parts.sum(parts)[:, : self.count]
 
 
-class _Search(NamedTuple):
+class Integrals(NamedTuple):
+    """For each problem of a batch. A group's value is NaN where its mode was not found."""
+
+    groups: Floats
+    gradient: Floats | None  # of the weighted sum of the groups, in the parameters
     mode: Mode
-    trial: jax.Array
-    value: jax.Array
-    gradient: jax.Array
-    information: jax.Array
-    damping: jax.Array
-    decrement: jax.Array
-    steps: jax.Array
 
 
-def blank_mode(layout: Layout) -> Mode:
-    """Zeros in the shape of a mode, but for its entries, which derivatives do not need."""
-    (blocks, width), (parts, border) = layout.blocks.shape, layout.borders.shape
-    shapes = (blocks, width, width), (blocks, width, border), (parts, border, border)
-    factor = Factor(*map(jnp.zeros, shapes))
-    return Mode(jnp.zeros(layout.size), None, factor, jnp.zeros(parts, bool))
+class Sensitivity(NamedTuple):
+    """The partial derivatives of a weighted sum of integrals, with the mode's expansion held."""
+
+    entries: Floats
+    information: Floats
+    z: Floats | float = 0.0
+    point: Floats | float = 0.0
 
 
-def find_mode(entries: Entries, layout: Layout) -> Mode:
-    """Newton's method from near zero, with Marquardt's damping set for each part on its own."""
-    zeros, parts = jnp.zeros(layout.size), jnp.zeros(len(layout.borders))
-    matrix = jnp.zeros((layout.size, layout.widest))
-    mode = blank_mode(layout)._replace(entries=jnp.zeros(len(layout.entry_part)))
-    trial = 0.01 * jnp.cos(jnp.arange(layout.size))  # zero itself may be a saddle
-    start = _Search(mode, trial, parts - jnp.inf, zeros, matrix, parts, parts + 1, jnp.array(0))
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """The log of each group's integral of the exponential of the sum of its entries."""
 
-    def going(state: _Search) -> jax.Array:
-        possible = (state.steps == 0) | jnp.isfinite(state.value).all()
-        return possible & ~state.mode.found.all() & (state.steps < _MOST_STEPS)
+    structure: Structure
+    groups: Groups
+    origin: Floats  # latent values at which the integrand is likely to be finite
 
-    return jax.lax.while_loop(going, partial(_step, entries, layout), start).mode
+    def integrate(
+        self,
+        bound: Bound,
+        newton: Newton,
+        start: Floats,
+        weights: Floats | None,
+        near: bool = False,
+    ) -> Integrals:
+        """Given `weights` for the groups, the gradient too. `near` is that of `find_mode`."""
+        mode = newton.find_mode(bound.expand, start, near=near)
+        gains, sensitivity = self._volumes(bound, newton, mode, weights)
+        values = self.groups.totals(mode.expansion.entries, np.where(mode.found, gains, np.nan))
+        values[(mode.expansion.entries == -np.inf).any(axis=1)] = -np.inf
+        if sensitivity is None:
+            return Integrals(values, None, mode)
+        return Integrals(values, _gradient(bound, newton, mode, sensitivity), mode)
+
+    @cached_property
+    def cold_start(self) -> Floats:
+        """Near the origin, which itself may be a saddle."""
+        return self.origin + 0.01 * np.cos(np.arange(self.structure.pattern.size))
+
+    def log_volumes(self, newton: Newton) -> Floats:
+        """For each part, the log of the integral of the Gaussian whose peak is one."""
+        logs = np.log(2 * np.pi) * self.structure.integrated - newton.factor.log_pivots
+        return self.structure.variables.sum(logs) / 2
+
+    def _volumes(
+        self, bound: Bound, newton: Newton, mode: Mode, weights: Floats | None
+    ) -> tuple[Floats, Sensitivity | None]:
+        """What each part's integral adds to its value at the mode."""
+        if weights is None or not mode.found.any():
+            return self.log_volumes(newton), None
+        by_entry, by_part = self._spread(weights)
+        inverse = newton.inverse() * self._cell_shares
+        sensitivity = Sensitivity(by_entry, -self.structure.cells.spread(by_part) * inverse)
+        return self.log_volumes(newton), sensitivity
+
+    def _spread(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The groups' weights, for each entry and for each part."""
+        padded = np.column_stack([weights, np.zeros(len(weights))])
+        return padded.take(self.groups.entries.labels, 1), padded.take(self.groups.parts.labels, 1)
+
+    @cached_property
+    def _cell_shares(self) -> Floats:
+        """Half a trace counts a cell off the diagonal once, and one on it by half."""
+        pattern = self.structure.pattern
+        return np.where(pattern.rows == pattern.columns, 0.5, 1.0)
 
 
-def _step(entries: Entries, layout: Layout, state: _Search) -> _Search:
-    values, gradient, information = block_cholesky.expansion(entries, state.trial, layout)
-    value = block_cholesky.sum_entries(values, layout)
-    slack = jnp.where(state.decrement < _CLOSE, 1e-3, 0.0) + 1e-13 * jnp.abs(value)
-    better = (value >= state.value - slack) & jnp.isfinite(value + state.decrement)
-    damping = jnp.where(better, state.damping / 16, jnp.maximum(8 * state.damping, 0.5))
-    damping = jnp.where(damping < 1e-4, 0.0, damping)
+@dataclass(frozen=True, eq=False)
+class RestrictedLaplace(Laplace):
+    """The restricted likelihood (REML), less what it costs to hold the coefficients where they are.
 
-    moved = block_cholesky.spread(better, layout)
-    z = jnp.where(moved, state.trial, state.mode.z)
-    gradient = jnp.where(moved, gradient, state.gradient)
-    information = jnp.where(moved[:, None], information, state.information)
-    ridge = block_cholesky.spread(damping, layout)[:, None] * block_cholesky.diagonal_cells(layout)
-    factor = block_cholesky.factorise(information + ridge * (jnp.abs(information) + 1e-2), layout)
-    whitened = block_cholesky.whiten(factor, gradient, layout)
-    decrement = block_cholesky.sum_slots(whitened**2, layout)
-    step = block_cholesky.colour(factor, whitened, layout)
-
-    stalled = (decrement < _CLOSE) & (decrement > 0.01 * state.decrement)
-    found = (damping == 0) & ((decrement < _EXACT) | stalled | state.mode.found)
-    trial = jnp.where(jnp.isfinite(step), z + step, z)
-    value = jnp.where(better, value, state.value)
-    mode = Mode(z, values, factor, found)
-    return _Search(mode, trial, value, gradient, information, damping, decrement, state.steps + 1)
-
-
-def integrate(
-    joint: Joint, point: jax.Array, data: Any, layout: Layout, mode: Mode, nodes: int = 1
-) -> tuple[jax.Array, jax.Array]:
-    """Each part's log-integral, and the entries at the mode. One node is Laplace's method.
-
-    A part whose mode was not found is NaN, or -inf where its density is zero.
+    The latent variables marked `shifts` are added to the coefficients among the parameters, and are
+    integrated under a flat density. Maximising over the coefficients leaves the restricted
+    likelihood itself, with them at their generalised least-squares estimates.
     """
-    if mode.entries is None:
-        mode = mode._replace(entries=jnp.zeros(len(layout.entry_part)))
-    z, values, factor = following(joint, point, data, layout, mode)
-    if nodes == 1:
-        integral = block_cholesky.sum_entries(values, layout) + block_cholesky.log_volumes(
-            factor, layout
-        )
-    else:
-        integral = _quadrature(lambda z: joint(point, z, data), z, factor, layout, nodes)
-    impossible = (mode.entries == -jnp.inf).any()
-    return jnp.where(mode.found, integral, jnp.where(impossible, -jnp.inf, jnp.nan)), values
+
+    shifts: Flags
+
+    def integrate(
+        self,
+        bound: Bound,
+        newton: Newton,
+        start: Floats,
+        weights: Floats | None,
+        near: bool = False,
+    ) -> Integrals:
+        values, gradient, free = super().integrate(bound, newton, start, weights, near)
+        pattern = self.structure.pattern
+        touched = self.shifts[pattern.rows] | self.shifts[pattern.columns]
+
+        def expand(z: Floats) -> Expansion:
+            entries, slope, information = bound.expand(z)
+            information = np.where(touched, pattern.rows == pattern.columns, information)
+            return Expansion(entries, slope * ~self.shifts, information)
+
+        held = newton.find_mode(expand, np.nan_to_num(free.z) * ~self.shifts)
+        change = held.expansion.entries - free.expansion.entries
+        loss = self.groups.totals(change, np.where(held.found, 0.0, np.nan))
+        values = np.where(values == -np.inf, values, values + loss)
+        # At a maximum, only the direct slope counts.
+        if gradient is not None and weights is not None:
+            by_entry = self._spread(weights)[0]
+            gradient = gradient + bound.pull_entries(held.z + held.step, by_entry)[0]
+            gradient -= bound.pull_entries(free.z + free.step, by_entry)[0]
+        return Integrals(values, gradient, free)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def following(joint: Joint, point: jax.Array, data: Any, layout: Layout, mode: Mode) -> Any:
-    """The mode with its entries and factor, as a function of the point near where it was found."""
-    return mode.z, mode.entries, mode.factor
-
-
-@following.defjvp
-def _follow(joint: Joint, primals: Any, tangents: Any) -> Any:
-    point, data, layout, mode = primals
-
-    def moved(point: jax.Array) -> Any:
-        def entries(z: jax.Array) -> jax.Array:
-            return joint(point, z, data)
-
-        z = mode.z
-        for _ in range(2):  # each step with the mode's own factor gains an order of derivative
-            slope = block_cholesky.whiten(
-                mode.factor, jax.grad(lambda z: entries(z).sum())(z), layout
-            )
-            z += block_cholesky.colour(mode.factor, slope, layout)
-        values, _, information = block_cholesky.expansion(entries, z, layout)
-        return z, values, block_cholesky.factorise(information, layout)
-
-    return jax.jvp(moved, (point,), tangents[:1])
-
-
-def _quadrature(
-    entries: Entries, z: jax.Array, factor: Factor, layout: Layout, nodes: int
-) -> jax.Array:
-    """Adaptive Gauss-Hermite quadrature on a product grid, for parts that are one block each."""
-    width = layout.blocks.shape[1]
-    abscissas, weights = roots_hermitenorm(nodes)
-    grid = np.array(list(itertools.product(range(nodes), repeat=width)))
-    log_weights = np.log(weights / weights.sum())[grid].sum(axis=1)
-
-    def ratio(node: jax.Array) -> jax.Array:
-        return _log_ratio(entries, z, factor, layout, jnp.tile(node, len(layout.blocks)))
-
-    ratios = jax.lax.map(jax.checkpoint(ratio), jnp.asarray(abscissas[grid]))
-    return logsumexp(ratios + log_weights[:, None], axis=0)
-
-
-def sampled_ratios(entries: Entries, layout: Layout, pairs: int) -> jax.Array:
-    """Logs of importance ratios to Laplace's integral, of shape (pairs, 2, parts).
-
-    The draws are antithetic, and the same at every call.
-    """
-    mode = find_mode(entries, layout)
-    laplace = block_cholesky.sum_entries(mode.entries, layout) + block_cholesky.log_volumes(
-        mode.factor, layout
-    )
-
-    def pair(key: jax.Array) -> jax.Array:
-        draw = jax.random.normal(key, (layout.size,))
-        ratio = partial(_log_ratio, entries, mode.z, mode.factor, layout)
-        return jax.vmap(ratio)(jnp.stack([draw, -draw])) - laplace
-
-    return jax.lax.map(pair, jax.random.split(jax.random.key(0), pairs))
-
-
-def _log_ratio(
-    entries: Entries, z: jax.Array, factor: Factor, layout: Layout, standard: jax.Array
-) -> jax.Array:
-    """For each part, the joint density over the Gaussian one, at these standardised slots."""
-    standard = standard * block_cholesky.joined(layout.blocks, layout.borders)
-    value = block_cholesky.sum_entries(
-        entries(z + block_cholesky.colour(factor, standard, layout)), layout
-    )
-    gaussian = block_cholesky.sum_slots(standard**2, layout) / 2 + block_cholesky.log_volumes(
-        factor, layout
-    )
-    return jnp.where(jnp.isnan(value), -jnp.inf, value) + gaussian
+def _gradient(bound: Bound, newton: Newton, mode: Mode, sensitivity: Sensitivity) -> Floats:
+    """The total derivative: the mode moves so as to keep the gradient in `z` at zero."""
+    pull = bound.pullback(mode.z + mode.step, sensitivity.entries, sensitivity.information)
+    in_point, in_z = pull(np.zeros(mode.z.shape))
+    in_z = in_z + sensitivity.z
+    adjoint = newton.factor.solve(in_z)
+    if np.nanmax((adjoint * in_z).sum(axis=1), initial=0) > _NEGLIGIBLE * mode.z.shape[1]:
+        in_point = pull(adjoint)[0]
+    return in_point + sensitivity.point

@@ -1,156 +1,225 @@
-"""Orders latent variables so that the Hessian of a sum of entries is cheap to factor.
+"""Where the Hessian of a sum of entries can be nonzero, and the few passes that give all of it.
 
-Variables that share no entry, even through others, fall into independent *parts*. Within a part,
-a *border* of variables is set aside so that the rest fall into small *blocks*. One grouping factor
-needs no border; with nested or crossed factors the border is all but the largest factor.
+`ties` is a sparse matrix of entries by variables, true where an entry varies with a variable. A
+variable that many entries share takes one Hessian-vector product, which gives its whole row. The
+others are coloured (Curtis, Powell and Reid 1974), so that one pass serves many of them at once.
 """
 
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ppmle.numerics.objective import Flags, Indices
+from ppmle.numerics.objective import Flags, Floats, Indices
 
-_MOST_COLOURS = 8
-_MOST_PRODUCTS = 2e7  # numbers in all blocks' separate contributions to their borders
+_LEAST_ENTRIES, _DENSE_SHARE = 32, 0.3  # a variable is dense in this share of a term so long
 
 
-class Layout(NamedTuple):
-    """Slots are numbered through the blocks and then the borders. All fields are arrays."""
+class TooLargeError(Exception):
+    """A size limit would be passed. The message says which, and by how much."""
 
-    blocks: Any  # (blocks, width): true where a slot holds a variable, and is not padding
-    borders: Any  # (parts, width): likewise
-    block_part: Any  # the part that each block is in
-    slot: Any  # each variable's slot, or one past the last if it belongs to another piece
-    entry_part: Any  # each entry's part, or one past the last if it has no variable
-    seeds: Any  # (colours, slots): directions that move at most one variable of any entry
-    cells: Any  # (colours, colours, entries): where a second derivative goes in the Hessian
+
+@dataclass(frozen=True)
+class Segments:
+    """Labels that sort the last axis of a batch of vectors into `count` sets."""
+
+    labels: Indices
+    count: int
+
+    def sum(self, values: Floats | Flags) -> Floats:
+        """Each set's total, of shape (batch, count)."""
+        if self.count == 1:
+            return values.sum(axis=1, keepdims=True, dtype=float)
+        return (self._members @ values.T).T
+
+    def spread[T: np.ndarray](self, values: T) -> T:
+        """Each set's value at all of its members, or an array that broadcasts to that."""
+        return values if self.count == 1 else values.take(self.labels, axis=1)  # type: ignore[return-value]
+
+    @cached_property
+    def _members(self) -> sparse.csr_array:
+        size = self.labels.size
+        return sparse.csr_array((np.ones(size), (self.labels, np.arange(size))), (self.count, size))
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The cells of a symmetric matrix's upper triangle, column by column, with all its diagonal."""
+
+    rows: Indices
+    columns: Indices
+    size: int
+
+    @classmethod
+    def of(cls, rows: Indices, columns: Indices, size: int) -> "Pattern":
+        """The pattern that has these cells, given in any order and from either triangle."""
+        everyone = np.arange(size)
+        upper = (
+            np.r_[np.minimum(rows, columns), everyone],
+            np.r_[np.maximum(rows, columns), everyone],
+        )
+        matrix = sparse.csc_array((np.ones(upper[0].size, bool), upper), (size, size))
+        return cls(matrix.indices.astype(int), everyone.repeat(np.diff(matrix.indptr)), size)
+
+    def find(self, rows: Indices, columns: Indices) -> Indices:
+        """The numbers of these cells, which must be in the pattern."""
+        keys = np.maximum(rows, columns).astype(int) * self.size + np.minimum(rows, columns)
+        return np.searchsorted(self.columns * self.size + self.rows, keys)
+
+    def upper(self, values: np.ndarray | None = None) -> sparse.csc_array:
+        """The upper triangle, with these values or else ones."""
+        values = np.ones(self.rows.size) if values is None else values
+        starts = np.r_[0, self.diagonal + 1]
+        return sparse.csc_array((values, self.rows, starts), (self.size, self.size))
+
+    @cached_property
+    def diagonal(self) -> Indices:
+        """The number of each diagonal cell."""
+        return np.flatnonzero(self.rows == self.columns)
+
+    @cached_property
+    def components(self) -> Indices:
+        """Labels of the variables, alike where a chain of cells joins them."""
+        return connected_components(self.upper(), directed=False)[1]
+
+
+class Seeds(NamedTuple):
+    """Directions of differentiation. The direction of colour k moves the variables of colour k."""
+
+    product_colour: Indices  # of each variable, or -1, for Hessian-vector products
+    products: Indices  # those colours
+    entry_colour: Indices  # of each variable, or -1, for second derivatives of single entries
+    pairs: Indices  # (2, pairs) of those colours
+
+
+class Compression(NamedTuple):
+    """The Hessian's cells are `recovery @ concatenate(products, second derivatives)`."""
+
+    pattern: Pattern
+    seeds: Seeds
+    recovery: sparse.csr_array
 
     @property
-    def size(self) -> int:
-        """The number of slots."""
-        return self.blocks.size + self.borders.size
-
-    @property
-    def widest(self) -> int:
-        """The most variables of a block and its border."""
-        return self.blocks.shape[1] + self.borders.shape[1]
+    def colours(self) -> Indices:
+        """Labels of the variables such that no entry has two alike."""
+        product, products, entry, _ = self.seeds
+        return np.where(entry < 0, product, products.size + entry)
 
 
-def arrange(ties: sparse.csr_array, sizes: Sequence[int]) -> Layout:
-    """`ties` is entries by variables. `sizes` cuts the variables into candidates for borders."""
-    ties = sparse.csr_array(ties.sorted_indices())
-    ties.eliminate_zeros()
-    part = components(ties)
-    lone, parts = np.diff(ties.indptr) == 0, int(part.max()) + 1
-    entry_part = np.where(lone, parts, part[np.append(ties.indices, 0)[ties.indptr[:-1]]])
+def compress(ties: sparse.csr_array, dense: Flags, most_numbers: float) -> Compression:
+    """The cheaper of two ways to the Hessian, which may take at most so many numbers.
 
-    inner, block = _cheapest_split(ties, sizes, part)
-    width = np.bincount(part[~inner]).max(initial=0)
-    # One shared border is eliminated by a single matrix product.
-    lopsided = width > 4 and np.bincount(part).max() > 0.7 * len(part)
-    if lopsided or (block.max() + 1) * width**2 > _MOST_PRODUCTS:
-        part, entry_part, parts = 0 * part, 1 * lone, 1
-    blocks, in_blocks = _padded(block, int(block.max()) + 1)
-    borders, in_borders = _padded(part[~inner], parts)
-    slot = np.empty(len(part), int)
-    slot[inner], slot[~inner] = in_blocks, blocks.size + in_borders
-    block_part = np.zeros(len(blocks), int)
-    block_part[block] = part[inner]
-    layout = Layout(blocks, borders, block_part, slot, entry_part, np.empty((0, 0)), np.empty(0))
-    return _coloured(layout, ties)
+    If the variables that are not `dense` fall into small blocks, a product serves each place in a
+    block. Otherwise each entry's own second derivatives are taken, for each pair of colours.
+    """
+    size, thin = ties.shape[1], without(ties, dense)
+    places = np.where(dense, -1, places_within(components(thin)))
+    width, least = int(places.max(initial=-1)) + 1, int(np.diff(thin.indptr).max(initial=0))
+    _check(ties, int(dense.sum()) + min(width, _triangle(least)), most_numbers)
+    neighbours = sparse.triu(thin.T @ thin, format="csc")
+    colour = greedy_colours(neighbours, dense) if width > _triangle(least) else places
+    by_entry = _triangle(int(colour.max(initial=-1)) + 1) < width
+    seeds = _seeds(dense, places, colour if by_entry else None)
+    _check(ties, seeds.products.size + seeds.pairs.shape[1], most_numbers)
+
+    heads, tails = _dense_cells(components(ties), dense)
+    rows, columns = neighbours.tocoo().coords
+    pattern = Pattern.of(np.r_[rows, tails], np.r_[columns, heads], size)
+    reads = [(heads, tails, seeds.product_colour[heads] * size + tails)]
+    if by_entry:
+        reads += _entry_reads(thin, seeds, seeds.products.size * size)
+    else:
+        reads.append((columns, rows, seeds.product_colour[columns] * size + rows))
+    first, second, sources = map(np.concatenate, zip(*reads, strict=True))
+    shape = pattern.rows.size, seeds.products.size * size + seeds.pairs.shape[1] * ties.shape[0]
+    links = np.ones(sources.size), (pattern.find(first, second), sources)
+    return Compression(pattern, seeds, sparse.csr_array(links, shape))
 
 
-def one_block(entries: int, variables: int) -> Layout:
-    """The layout in which every entry may depend on every variable."""
-    blocks, borders = np.ones((1, variables), bool), np.ones((1, 0), bool)
-    parts = np.zeros(1, int), np.arange(variables), np.zeros(entries, int)
-    return Layout(blocks, borders, *parts, np.empty((0, 0)), np.empty(0))
+def dense_variables(terms: Sequence[sparse.csr_array]) -> Flags:
+    """Those that a large share of some term's entries vary with, as a shared intercept is."""
+    dense = np.zeros(terms[0].shape[1], bool)
+    for ties in terms:
+        if ties.shape[0] >= _LEAST_ENTRIES:
+            dense |= np.bincount(ties.indices, minlength=dense.size) > _DENSE_SHARE * ties.shape[0]
+    return dense
 
 
-def restricted(layout: Layout, chosen: Flags, entries: Indices, parts: int, blocks: int) -> Layout:
-    """The layout of the `chosen` parts and these entries, padded to so many parts and blocks."""
-    own = chosen[layout.block_part]
-    part = np.append(np.where(chosen, np.cumsum(chosen) - 1, parts), parts)
-    width, border = layout.blocks.shape[1], layout.borders.shape[1]
-    slot = np.full(layout.size + 1, blocks * width + parts * border)
-    slot[: layout.blocks.size][np.repeat(own, width)] = np.arange(own.sum() * width)
-    in_borders = blocks * width + np.arange(chosen.sum() * border)
-    slot[layout.blocks.size : -1][np.repeat(chosen, border)] = in_borders
-    spare = blocks - int(own.sum())
-    return layout._replace(
-        blocks=np.pad(layout.blocks[own], ((0, spare), (0, 0))),
-        borders=np.pad(layout.borders[chosen], ((0, parts - int(chosen.sum())), (0, 0))),
-        block_part=np.pad(part[layout.block_part[own]], (0, spare)),
-        slot=slot[layout.slot],
-        entry_part=part[layout.entry_part[entries]],
-    )
+def without(ties: sparse.csr_array, variables: Flags) -> sparse.csr_array:
+    """The ties to all but these variables."""
+    kept = sparse.csr_array(
+        (~variables[ties.indices], ties.indices, ties.indptr), ties.shape
+    ).copy()
+    kept.eliminate_zeros()
+    return kept
 
 
 def components(ties: sparse.csr_array) -> Indices:
     """Labels of the variables, alike where a chain of shared entries joins them."""
-    counts = np.diff(ties.indptr)
-    leaders = ties.indices[np.repeat(ties.indptr[:-1], counts)]
+    leaders = ties.indices[np.repeat(ties.indptr[:-1], np.diff(ties.indptr))]
     links = np.ones(leaders.size, bool), (leaders, ties.indices)
     return connected_components(sparse.coo_array(links, (ties.shape[1],) * 2), directed=False)[1]
 
 
-def _cheapest_split(
-    ties: sparse.csr_array, sizes: Sequence[int], part: Indices
-) -> tuple[Flags, Indices]:
-    """Which variables go in blocks, and the block of each of those."""
-    if np.bincount(part).max() <= 4:
-        return np.ones(len(part), bool), part
-    owner = np.repeat(np.arange(len(sizes)), sizes)
-
-    def split(owners: tuple[int, ...]) -> tuple[float, Flags, Indices]:
-        inner = np.isin(owner, owners)
-        if not inner.any():
-            return np.inf, inner, part[inner]
-        block = components(ties[:, np.flatnonzero(inner)])
-        width, border = np.bincount(block).max(), np.bincount(part[~inner]).max(initial=0)
-        dense = (block.max() + 1.0) * width * (width + border) ** 2 + part.max() * border**3
-        return (width + border) * ties.shape[0] + (dense + border**3) / 10, inner, block
-
-    largest = np.argsort(sizes, kind="stable")[::-1].tolist()
-    choices = [c for n in range(1, 7) for c in itertools.combinations(largest[:6], n)]
-    return min(map(split, [tuple(largest), *choices]), key=lambda option: option[0])[1:]
+def places_within(labels: Indices) -> Indices:
+    """For each item, how many earlier ones have its label."""
+    counts, places = np.bincount(labels), np.empty(labels.size, int)
+    starts = np.repeat(counts.cumsum() - counts, counts)
+    places[np.argsort(labels, kind="stable")] = np.arange(labels.size) - starts
+    return places
 
 
-def _padded(labels: Indices, count: int) -> tuple[Flags, Indices]:
-    """A row for each label, as wide as the commonest needs, and each item's place in that."""
-    counts = np.bincount(labels, minlength=count)
-    filled = np.arange(counts.max(initial=0)) < counts[:, None]
-    places = np.empty(len(labels), int)
-    places[np.argsort(labels, kind="stable")] = np.flatnonzero(filled)
-    return filled, places
+def greedy_colours(neighbours: sparse.csc_array, skipped: Flags) -> Indices:
+    """The lowest colour that no earlier neighbour has, from the upper triangle; -1 if skipped."""
+    starts, rows = neighbours.indptr.tolist(), neighbours.indices.tolist()
+    bits = [0] * skipped.size
+    for variable in np.flatnonzero(~skipped).tolist():
+        taken = 0
+        for other in rows[starts[variable] : starts[variable + 1]]:
+            taken |= bits[other]
+        bits[variable] = ~taken & (taken + 1)  # the lowest bit that is not set
+    return np.array([bit.bit_length() - 1 for bit in bits], int)
 
 
-def _coloured(layout: Layout, ties: sparse.csr_array) -> Layout:
-    """Where each entry has few variables, its own second derivatives are the quicker way."""
-    row = np.repeat(np.arange(ties.shape[0]), np.diff(ties.indptr))
-    follows = np.flatnonzero(row[1:] == row[:-1])
-    before, after = ties.indices[follows], ties.indices[follows + 1]
-    colour = np.zeros(ties.shape[1], int)
-    while (colour[after] <= colour[before]).any():
-        np.maximum.at(colour, after, colour[before] + 1)
-        if colour.max() >= _MOST_COLOURS:
-            return layout
-    count = colour.max(initial=0) + 1
-    if count**2 >= layout.widest:
-        return layout
+def _seeds(dense: Flags, places: Indices, colour: Indices | None) -> Seeds:
+    product = np.where(dense, np.cumsum(dense) - 1, dense.sum() + places if colour is None else -1)
+    colour = np.full(dense.size, -1) if colour is None else colour
+    pairs = np.array(np.triu_indices(colour.max() + 1))
+    return Seeds(product, np.arange(product.max() + 1), colour, pairs)
 
-    seeds = np.zeros((count, layout.size + 1))
-    seeds[colour, layout.slot] = 1.0
-    slots = np.full((count, ties.shape[0]), layout.size)
-    slots[colour[ties.indices], row] = layout.slot[ties.indices]
-    first, second = slots[:, None], slots[None]
-    inside, width, border = layout.blocks.size, layout.blocks.shape[1], layout.borders.shape[1]
-    column = np.where(second < inside, second % width, width + (second - inside) % max(border, 1))
-    real = (first < layout.size) & (second < layout.size) & ((first < inside) | (second >= inside))
-    cells = np.where(real, first * layout.widest + column, layout.size * layout.widest)
-    return layout._replace(seeds=seeds[:, :-1], cells=cells)
+
+def _dense_cells(part: Indices, dense: Flags) -> tuple[Indices, Indices]:
+    """Each dense variable with every variable of its part, and each two dense ones once."""
+    chosen = np.flatnonzero(dense)
+    earlier = ~dense | (np.arange(dense.size) <= chosen[:, None])
+    heads, tails = np.nonzero((part == part[chosen, None]) & earlier)
+    return chosen[heads], tails
+
+
+def _entry_reads(
+    ties: sparse.csr_array, seeds: Seeds, offset: int
+) -> Iterator[tuple[Indices, Indices, Indices]]:
+    """Each two variables of an entry, and where their second derivative is found."""
+    count = ties.shape[0]
+    variables = np.full((seeds.entry_colour.max() + 1, count), -1)
+    entry = np.arange(count).repeat(np.diff(ties.indptr))
+    variables[seeds.entry_colour[ties.indices], entry] = ties.indices
+    for pair, (a, b) in enumerate(seeds.pairs.T):
+        (both,) = np.nonzero((variables[a] >= 0) & (variables[b] >= 0))
+        yield variables[a, both], variables[b, both], offset + pair * count + both
+
+
+def _triangle(count: int) -> int:
+    return count * (count + 1) // 2
+
+
+def _check(ties: sparse.csr_array, passes: int, most_numbers: float) -> None:
+    if (numbers := passes * max(ties.shape)) > most_numbers:
+        raise TooLargeError(
+            f"their Hessian takes {passes:,} passes over {max(ties.shape):,} terms, which is "
+            f"{numbers:,} numbers, and the limit is {most_numbers:,.0f}"
+        )

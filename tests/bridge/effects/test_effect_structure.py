@@ -1,17 +1,12 @@
-"""The sparsity that is read from a graph, and the linear algebra that is laid out by it."""
+"""The sparsity that is read from a graph."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from numpy.testing import assert_array_equal
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.sparsity import incidence
-from ppmle.numerics.latent import block_cholesky
-from ppmle.numerics.latent.sparsity import arrange
 
 rng = np.random.default_rng(0)
 g, x = rng.integers(4, size=9), rng.uniform(1, 2, 9)
@@ -45,39 +40,7 @@ def test_ties_are_the_nonzeros_of_the_jacobian(name):
     assert_array_equal(ties.toarray(), changes)
 
 
-def design(*factors):
-    columns = [np.eye(f.max() + 1)[f] * rng.uniform(1, 2, (len(f), 1)) for f in factors]
-    data = np.hstack(columns)
-    return np.vstack([data, np.eye(data.shape[1])]), [c.shape[1] for c in columns]
-
-
-rows = np.arange(120)
-DESIGNS = {  # with the widths of the blocks and the borders, and the number of parts
-    "slopes": (design(rows % 20, rows % 20), (2, 0, 20)),
-    "nested": (design(rows % 30 // 6, rows % 30), (1, 1, 5)),
-    "crossed": (design(rows % 7, rows // 4), (1, 7, 1)),
-    "crossed_with_slopes": (design(rows // 4, rows % 11, rows // 4), (2, 11, 1)),
-}
-
-
-@pytest.mark.parametrize("name", DESIGNS)
-def test_the_factor_agrees_with_dense_algebra(name):
-    (matrix, sizes), expected = DESIGNS[name]
-    layout = arrange(sparse.csr_array(matrix != 0), sizes)
-    assert (layout.blocks.shape[1], *layout.borders.shape[::-1]) == expected
-
-    @jax.jit
-    def newton(z):
-        def entries(z):
-            return -((matrix @ z[layout.slot] - 1) ** 2) / 2
-
-        _, gradient, information = block_cholesky.expansion(entries, z, layout)
-        factor = block_cholesky.factorise(information, layout)
-        step = block_cholesky.colour(
-            factor, block_cholesky.whiten(factor, gradient, layout), layout
-        )
-        return step[layout.slot], block_cholesky.log_volumes(factor, layout).sum()
-
-    step, volume = newton(jnp.zeros(layout.size))
-    assert_allclose(step, np.linalg.lstsq(matrix, np.ones(len(matrix)))[0])
-    assert_allclose(volume, -np.linalg.slogdet(matrix.T @ matrix / (2 * np.pi))[1] / 2)
+def test_a_lookup_by_a_response_is_tied_to_all_that_it_could_pick():
+    u, y = pt.matrix("u", shape=(4, 3)), pt.lvector("y")
+    (ties,) = incidence([u[np.arange(4), y]], {u: np.ones((4, 3))}, {y: np.array([0, 2, 1, 0])}, {})
+    assert_array_equal(ties.toarray(), np.kron(np.eye(4), np.ones(3)))

@@ -15,7 +15,6 @@ from pytensor.tensor import dvector
 from scipy import optimize, stats
 
 import ppmle
-from ppmle.bridge.effects import chunks
 from ppmle.comparison.details import pooling_tables
 from ppmle.comparison.omissions import Omissions
 from ppmle.inference.information.scores import unit_scores
@@ -220,23 +219,6 @@ def test_weights_repeat_rows_within_their_groups():
     assert value == pytest.approx(repeated.sum())
 
 
-def test_pieces_add_up_to_the_whole(monkeypatch):
-    monkeypatch.setattr(chunks, "_LEAST_ROWS", 30)
-    monkeypatch.setattr(chunks, "_LEAST_GROUPS", 3)
-    rng = np.random.default_rng(2)
-    inner, y = rng.integers(28, size=120), rng.normal(size=120)
-    with pm.Model() as model:
-        outer = pm.Normal("a", 0, pm.HalfNormal("s", 1), shape=15)
-        u = pm.Normal("b", outer[np.arange(30) % 15 // 2], pm.HalfNormal("t", 1))
-        pm.Normal("y", u[inner], 1, observed=y)
-    density = ppmle.prepare(model).likelihood()
-    assert len(density.objective().pieces) > 2 and density.subsample() is not None
-    top = inner % 15 // 2
-    covariance = np.eye(120) + 4 * (top == top[:, None]) + 0.25 * (inner == inner[:, None])
-    value = density.objective().value(density.start({"s": 2, "t": 0.5})[None])
-    assert_allclose(value, stats.multivariate_normal.logpdf(y, cov=covariance))
-
-
 def test_quadrature_over_constrained_effects_gives_the_beta_binomial():
     trials, hits = np.arange(8, 20), np.array([0, 1, 4, 2, 7, 3, 5, 1, 9, 4, 2, 6])
     with pm.Model() as model:
@@ -269,7 +251,7 @@ def test_an_imputed_covariate_leaves_each_row_a_unit():
     density = ppmle.prepare(model).likelihood()
     complete = stats.norm.logpdf(x) + stats.norm.logpdf(y, 2 * x)
     rows = np.where(gone, stats.norm.logpdf(y, 0, np.sqrt(5)), complete)
-    (units,) = density.target.evaluate_terms(np.array([2.0]), density.data)
+    (units,) = density.objective().evaluate(np.array([[2.0]])).groups
     assert_allclose(np.sort(units), np.sort(rows))
 
 
@@ -316,7 +298,6 @@ def test_what_cannot_be_integrated_is_refused_with_the_reason():
     for model, reason in [
         (build(lambda tau: pm.Laplace("u", 0, tau, shape=8)[g]), "kink"),
         (build(lambda tau: opaque(pm.Normal("u", 0, tau, shape=8))[g]), "no derivative"),
-        (build(lambda tau: pm.ZeroSumNormal("u", sigma=tau, shape=2500)[g]), "tied together"),
         (ppmle.prepare(build(crossed), quadrature=5), "one grouping factor"),
         (ppmle.prepare(build(lambda tau: tau), quadrature=5), "no random effects"),
     ]:

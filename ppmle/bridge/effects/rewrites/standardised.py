@@ -6,7 +6,6 @@ boundary has to be recognised. Laplace's method is unchanged by a linear map.
 
 from collections.abc import Sequence
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -14,9 +13,16 @@ from pytensor.graph.replace import clone_replace
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 
+from ppmle.bridge.effects.rewrites.markov_fields import (
+    Form,
+    autoregression_form,
+    field_form,
+    log_normal,
+    positive,
+)
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.roles import Roles
+from ppmle.bridge.model.roles import Roles, parents
 
 
 class Standardised:
@@ -26,14 +32,11 @@ class Standardised:
         self._replacements: dict[Variable, Variable] = {}
         self.log_densities: dict[Variable, Variable] = {}  # of the inputs, Jacobian included
         for rv in roles.random:
-            flat = rv in roles.flat
-            if flat or (form := _standard_form(graphs, rv)) is None:
+            flat, z = rv in roles.flat, graphs.inputs[rv].type()
+            if flat or (form := _standard_form(graphs, roles, rv, z)) is None:
                 self.log_densities[rv] = self.rewrite([_unconstrained_density(graphs, rv, flat)])[0]
                 continue
-            z, value, log_density = form
-            value, log_density = clone_replace(
-                self.rewrite([value, log_density]), {z: graphs.inputs[rv]}
-            )
+            value, log_density = clone_replace(self.rewrite(form), {z: graphs.inputs[rv]})
             self._replacements[graphs.inputs[rv]], self.log_densities[rv] = value, log_density
 
     def __contains__(self, effect_input: Variable) -> bool:
@@ -46,60 +49,72 @@ class Standardised:
         return clone_replace(list(expressions), self._replacements, rebuild_strict=False)
 
 
-def _standard_form(graphs: Graphs, rv: Variable) -> tuple[Variable, Variable, Variable] | None:
-    """A new input, the effect's unconstrained value in terms of it, and its log-density."""
-    z, transform = graphs.inputs[rv].type(), getattr(graphs.transforms[rv], "name", None)
+def _standard_form(graphs: Graphs, roles: Roles, rv: Variable, z: Variable) -> Form | None:
+    transform = getattr(graphs.transforms[rv], "name", None)
     if not isinstance(rv.type, pt.TensorType):
         return _labelled_form(graphs, rv, z) if transform is None else None
+    if (scale := families.zero_sum_scale(rv)) is not None and transform == "zerosum":
+        (scale,) = graphs.declared([scale])
+        return Form(scale * z, positive(log_normal(z), scale))  # the transform keeps lengths
+    if transform is not None:
+        return _affine_form(graphs, rv, z, transform)
+
+    def varies(*parameters: Variable | None) -> bool:
+        """Then the map would not be linear, and the centred form is the sparse one."""
+        return any(
+            x is not None and parents(graphs.model, x).intersection(roles.random)
+            for x in parameters
+        )
+
+    if walk := families.walk(rv):
+        return None if varies(families.spread(walk.step)) else _walk_form(graphs, walk, z)
+    if series := families.autoregression(rv):
+        if varies(series.rho, series.scale):
+            return None
+        first = _inner_form(graphs, series.first, z[..., : series.order])
+        return autoregression_form(graphs, series, first, z, graphs.initial_point({})[rv].shape[-1])
+    return field_form(graphs, rv, z) or _affine_form(graphs, rv, z, None)
+
+
+def _affine_form(graphs: Graphs, rv: Variable, z: Variable, transform: str | None) -> Form | None:
+    """Of a location-scale family or a multivariate normal."""
     if (family := families.location_scale(rv)) and transform == family.transform:
         *shapes, location, scale = graphs.declared(families.parameters(rv))
         plain = family.standard is pm.Normal
-        standard = _normal(z) if plain else pm.logp(family.standard.dist(*shapes), z)
-        return z, location + scale * z, _positive(standard, scale)
-    normal = _normal(z)
-    if (scale := families.zero_sum_scale(rv)) is not None and transform == "zerosum":
-        (scale,) = graphs.declared([scale])
-        return z, scale * z, _positive(normal, scale)  # the transform keeps lengths
-    if (families.walk(rv) or families.autoregression(rv)) and transform is None and rv.ndim == 1:
-        return _series_form(graphs, rv, z)
+        standard = log_normal(z) if plain else pm.logp(family.standard.dist(*shapes), z)
+        return Form(location + scale * z, positive(standard, scale))
     if (moments := families.multivariate_normal(rv)) and transform is None:
         location, covariance = graphs.declared(moments)
         root = _root(covariance)
         if all(root.type.broadcastable[:-2]):
-            return z, location + z @ root[(0,) * (root.ndim - 2)].T, normal
-        return z, location + (root * z[..., None, :]).sum(axis=-1), normal
+            return Form(location + z @ root[(0,) * (root.ndim - 2)].T, log_normal(z))
+        return Form(location + (root * z[..., None, :]).sum(axis=-1), log_normal(z))
     return None
 
 
-def _series_form(
-    graphs: Graphs, rv: Variable, z: Variable
-) -> tuple[Variable, Variable, Variable] | None:
-    """The same for a series with normal steps. Its first values stay as they are."""
-    if series := families.autoregression(rv):
-        order, first = series.order, series.first
-        rho, scale = graphs.declared([series.rho, series.scale])
-        drift = 0.0 if series.drift is None else graphs.declared([series.drift])[0]
-    else:
-        order, rho, (first, step) = 1, None, rv.owner.inputs[:2]
-        if not families.is_normal(step):
-            return None
-        drift, scale = graphs.declared(families.parameters(step))
-    value = pt.concatenate([z[:order], drift + scale * z[order:]])
-    if rho is None:
-        value = value.cumsum()
-    else:
-        length = len(graphs.initial_point({})[rv])
-        later = np.arange(length)[:, None] >= order
-        lags = sum(rho[k] * (later * np.eye(length, k=-k - 1)) for k in range(order))
-        value = pt.linalg.solve_triangular(np.eye(length) - lags, value, lower=True)
-    (start,) = graphs.declared([pm.logp(first, z[:order]).sum()])
-    return z, value, start + _positive(_normal(z[order:]), scale).sum()
+def _inner_form(graphs: Graphs, distribution: Variable, z: Variable) -> Form:
+    """Of the first values of a series, which stay as they are if they have no standard form."""
+    form = _affine_form(graphs, distribution, z, None)
+    return form or Form(z, graphs.declared([pm.logp(distribution, z)])[0])
 
 
-def _labelled_form(
-    graphs: Graphs, rv: Variable, z: Variable
-) -> tuple[Variable, Variable, Variable] | None:
-    """The same for a normal variable of `pymc.dims`, whose parameters broadcast by name."""
+def _walk_form(graphs: Graphs, walk: families.Walk, z: Variable) -> Form | None:
+    """A running sum of standardised steps. Its distributions have time as their first axis."""
+    before = (slice(None),) * walk.axis
+    head, tail = (pt.moveaxis(z[(*before, x)], walk.axis, 0) for x in (slice(1), slice(1, None)))
+    if (steps := _affine_form(graphs, walk.step, tail, None)) is None:
+        return None
+    first = _inner_form(graphs, walk.first, head)
+    value = pt.concatenate([first.value, steps.value]).cumsum(axis=0)
+    start, later = (
+        x.sum(axis=(0, *range(walk.axis + 1, x.ndim)))
+        for x in (first.log_density, steps.log_density)
+    )
+    return Form(pt.moveaxis(value, 0, walk.axis), start + later)
+
+
+def _labelled_form(graphs: Graphs, rv: Variable, z: Variable) -> Form | None:
+    """Of a normal variable of `pymc.dims`, whose parameters broadcast by name."""
     if not families.is_normal(rv):
         return None
     dims = rv.type.dims
@@ -108,16 +123,7 @@ def _labelled_form(
         for x in rv.owner.inputs[-2:]
     ]
     location, scale = graphs.declared(aligned)
-    return z, location + scale * z, _positive(_normal(z), scale)
-
-
-def _normal(z: Variable) -> Variable:
-    return -(z * z + np.log(2 * np.pi)) / 2
-
-
-def _positive(log_density: Variable, scale: Variable) -> Variable:
-    """A scale that may be any real number keeps its wall at zero."""
-    return pt.switch(scale < 0, -np.inf, log_density)
+    return Form(location + scale * z, positive(log_normal(z), scale))
 
 
 def _root(covariance: Variable) -> Variable:

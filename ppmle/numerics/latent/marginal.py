@@ -1,0 +1,279 @@
+"""An integral over latent variables as an objective for the solvers."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppmle.numerics.compilation import NoDerivativeError
+from ppmle.numerics.curvature import Curvature
+from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
+from ppmle.numerics.latent.laplace import Laplace
+from ppmle.numerics.latent.mode import Mode, Newton
+from ppmle.numerics.latent.programs import Bound, Programs
+from ppmle.numerics.latent.structure import Structure
+from ppmle.numerics.objective import Floats, Indices, Objective
+
+# Steps for differences of gradients, in standard errors: central ones give about 8 digits, and
+# forward ones 5 for half the work.
+_CENTRAL_STEP, _FORWARD_STEP = 1e-4, 1e-5
+_SAME_HESSIAN = 1e-3  # a distance in standard errors, and relative to the coordinates
+_SCORE_STEP = 1e-3  # for five-point differences of the groups' own values
+_RELATIVE_STEPS = (1e-11, 1e-4)  # the shortest and the longest, beside the size of a coordinate
+
+
+class Workspaces(threading.local):
+    """Each thread's solvers for one structure, by the width of their batch."""
+
+    def __init__(self) -> None:
+        self._solvers: dict[int, Newton] = {}
+
+    def solver(self, structure: Structure, width: int) -> Newton:
+        if width not in self._solvers:
+            self._solvers[width] = Newton(structure, width)
+        return self._solvers[width]
+
+
+class Problems(NamedTuple):
+    """The data of one problem or of a batch."""
+
+    data: Any  # a tree of arrays, for the integrand
+    batched: Any  # the same tree, true for each array whose first axis runs over the problems
+    weights: Floats  # of the groups, of shape (problems or 1, groups)
+
+
+class Evaluations(NamedTuple):
+    """Each field has a row for each point."""
+
+    value: Floats
+    groups: Floats
+    gradient: Floats
+    z: Floats  # the mode
+
+
+@dataclass
+class _Memory:
+    """Each problem's best value so far and its mode, from which the next search starts."""
+
+    best: dict[int, tuple[float, Floats]] = field(default_factory=dict)
+    concave: bool = True  # otherwise there may be several modes, and history must not choose one
+    last: Curvature | None = None
+
+    def hessian(self, point: Floats, basis: Floats) -> Floats | None:
+        """The last one, if it was taken so near that differences could not tell the two apart."""
+        if self.last is None:
+            return None
+        step, moved = self.last.step_to(point), np.abs(point - self.last.point)
+        near = abs(step @ self.last.hessian @ step) < _SAME_HESSIAN**2
+        hessian = self.last.along(basis).hessian
+        near = near and (moved < _SAME_HESSIAN * (1 + np.abs(point))).all()
+        return hessian if near and np.isfinite(hessian).all() else None
+
+
+@dataclass(frozen=True)
+class MarginalObjective(Objective):
+    """The weighted sum of an integral's groups. Its Hessian is from differences of exact gradients.
+
+    `width` points are evaluated at a time. `way_back` gives the direction into the support.
+    """
+
+    integral: Laplace
+    programs: Programs
+    workspaces: Workspaces
+    problems: Problems
+    way_back: Callable[[Floats], Floats]
+    width: int
+    costly: bool  # whether Hessians should have fewer digits, for half the work or less
+    items: Indices | None = None
+    memory: _Memory = field(default_factory=_Memory)
+
+    def take(self, items: Indices) -> "MarginalObjective":
+        return self if self.items is None else replace(self, items=self.items[items])
+
+    def value(self, points: Floats) -> Floats:
+        return self.evaluate(points).value
+
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
+        value, _, gradient, _ = self.evaluate(points, gradient=True)
+        if (bad := np.flatnonzero(np.isfinite(value) & np.isnan(gradient).any(axis=1))).size:
+            gradient[bad] = differenced_gradient(self.take(bad), points[bad])
+        if (outside := ~np.isfinite(value)).any():
+            gradient[outside] = self.way_back(points[outside])
+        return value, np.where(np.isfinite(gradient), gradient, 0.0)
+
+    @np.errstate(all="ignore")
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        value, _, gradient, z = self.evaluate(points, gradient=True)
+        spoiled = np.flatnonzero(np.isfinite(value) & np.isnan(gradient).any(axis=1))
+        gradient = np.einsum("bi,bij->bj", gradient, basis)
+        alone = len(points) == 1 and self.items is None
+        if (
+            alone
+            and self.costly
+            and (known := self.memory.hessian(points[0], basis[0])) is not None
+        ):
+            return value, gradient, known[None]
+        differences = _Differences(self, points, basis, gradient, z)
+        hessian = differences.hessians(central=alone and not self.costly)
+        if spoiled.size:
+            rescued = differenced_derivatives(self.take(spoiled), points[spoiled], basis[spoiled])
+            _, gradient[spoiled], hessian[spoiled] = rescued
+        if alone:
+            self.memory.last = Curvature(points[0].copy(), basis[0].copy(), gradient[0], hessian[0])
+        return value, gradient, hessian
+
+    @np.errstate(all="ignore")
+    def evaluate(
+        self, points: Floats, *, gradient: bool = False, near: Floats | None = None
+    ) -> Evaluations:
+        """`near` has modes at points very close to these. A gradient not asked for is NaN."""
+        count, size = points.shape
+        shapes = (), (self.integral.groups.count,), (size,), self.integral.cold_start.shape
+        found = Evaluations(*(np.full((count, *shape), np.nan) for shape in shapes))
+        for first in range(0, count, self.width):
+            rows = np.minimum(first + np.arange(self.width), count - 1)
+            part = self._chunk(points[rows], rows, gradient, None if near is None else near[rows])
+            for whole, x in zip(found, part, strict=True):
+                whole[first : first + self.width] = x[: count - first]
+        return found
+
+    @np.errstate(all="ignore")
+    def mode(self, point: Floats, start: Floats | None = None) -> Mode:
+        """The latent variables' mode at one point, in each row of a batch."""
+        bound = self.bind(np.tile(point, (self.width, 1)))
+        starts = np.tile(self.integral.cold_start if start is None else start, (self.width, 1))
+        if self.programs.guarded is None:
+            _settle_guards(self.programs, bound, starts)
+        newton = self.workspaces.solver(self.integral.structure, self.width)
+        return newton.find_mode(bound.expand, starts, near=start is not None)
+
+    @np.errstate(all="ignore")
+    def group_scores(self, points: Floats, basis: Floats) -> Floats:
+        """Each group's unweighted slope along each column, of shape (points, groups, columns)."""
+        z = self.evaluate(points).z
+        scores = np.zeros((len(points), self.integral.groups.count, basis.shape[2]))
+        room = _room(points, basis)
+        for column, length in enumerate(np.minimum(_SCORE_STEP, _SCORE_STEP * room).T[:, :, None]):
+            for steps, weight in ((1, 8), (-1, -8), (2, -1), (-2, 1)):
+                moved = points + steps * length * basis[:, :, column]
+                scores[:, :, column] += weight / (12 * length) * self.evaluate(moved, near=z).groups
+        return scores
+
+    def bind(self, points: Floats, items: Indices | None = None) -> Bound:
+        """The integrand at `width` points, each with the data of its problem."""
+        data, batched, _ = self.problems
+        if items is not None:
+            picked = items[0] if self.width == 1 else items
+            data = jax.tree.map(lambda x, own: x[picked] if own else x, data, batched)
+        axes = jax.tree.map(lambda own: 0 if own else None, batched) if self.width > 1 else None
+        return Bound(self.programs, self.integral.structure.compression, points, data, axes)
+
+    def _chunk(
+        self, points: Floats, rows: Indices, gradient: bool, near: Floats | None
+    ) -> Evaluations:
+        items = None if self.items is None else self.items[rows]
+        bound, memory, cold = self.bind(points, items), self.memory, self.integral.cold_start
+        keys = [0] * len(rows) if items is None else items.tolist()
+        weights = self.problems.weights
+        weights = weights[keys if len(weights) > 1 else [0] * len(rows)]
+        if near is not None:
+            return self._integrate(bound, near, weights, gradient, near=True)
+        known = memory.best if memory.concave else {}
+        starts = np.array([known[key][1] if key in known else cold for key in keys])
+        found = self._integrate(bound, starts, weights, gradient)
+        doubted = ~np.isfinite(found.value) | (not memory.concave)
+        if known and doubted.any():
+            found = self._integrate(
+                bound, np.where(doubted[:, None], cold, found.z), weights, gradient
+            )
+        for key, value, z in zip(keys, found.value, found.z, strict=True):
+            if np.inf > value >= memory.best.get(key, (-1e300,))[0]:
+                memory.best[key] = value, z
+        return found
+
+    def _integrate(
+        self, bound: Bound, starts: Floats, weights: Floats, gradient: bool, near: bool = False
+    ) -> Evaluations:
+        if self.programs.guarded is None:
+            _settle_guards(self.programs, bound, starts)
+        newton = self.workspaces.solver(self.integral.structure, self.width)
+        wanted = weights if gradient and self.programs.differentiable else None
+        try:
+            groups, slope, mode = self.integral.integrate(bound, newton, starts, wanted, near)
+        except NoDerivativeError:  # in the parameters: the mode's own were settled above
+            self.programs.differentiable = False
+            groups, slope, mode = self.integral.integrate(bound, newton, starts, None, near)
+        value = np.where(weights > 0, weights * groups, 0.0).sum(axis=1)
+        self.memory.concave &= mode.concave or not np.isfinite(value).all()
+        slope = np.where(
+            np.isfinite(value)[:, None], np.nan if slope is None else slope, np.nan * bound.points
+        )
+        return Evaluations(value, groups, slope, mode.z)
+
+
+class _Differences(NamedTuple):
+    """Gradients along a basis at some points, with the modes `z` there."""
+
+    objective: MarginalObjective
+    points: Floats
+    basis: Floats
+    gradient: Floats
+    z: Floats
+
+    def hessians(self, *, central: bool) -> Floats:
+        """A step is shortened if it proves longer than a standard error, or leaves the support."""
+        room, count = _room(self.points, self.basis), self.basis.shape[2]
+        shortest, longest = (room * x for x in _RELATIVE_STEPS)
+        lengths = np.clip(_CENTRAL_STEP if central else _FORWARD_STEP, shortest, longest)
+        columns, moves = np.zeros((len(room), count, count)), np.isfinite(room)
+        pending = moves & np.isfinite(self.gradient).all(axis=1, keepdims=True)
+        for attempt in range(3):
+            item, axis = np.nonzero(pending)
+            lengths[item, axis] /= 1e3 if attempt else 1
+            steps = lengths[item, axis]
+            if central:
+                both = self._gradients(np.tile(item, 2), np.tile(axis, 2), np.r_[steps, -steps])
+                change = (both[: item.size] - both[item.size :]) / 2
+            else:
+                change = self._gradients(item, axis, steps) - self.gradient[item]
+            columns[item, axis] = change / steps[:, None]
+            bends = np.abs(np.diagonal(columns, axis1=1, axis2=2))
+            pending &= ~(bends * lengths**2 < 1) & (lengths > shortest)
+            if not pending.any():
+                break
+        # Of the two estimates of each cell, that from the longer step has the less rounding in it.
+        trust = np.where(moves, lengths, 1.0)[:, :, None] ** 2
+        return (columns * trust + (columns * trust).mT) / (trust + trust.mT)
+
+    def _gradients(self, item: Indices, axis: Indices, steps: Floats) -> Floats:
+        points = self.points[item] + self.basis[item, :, axis] * steps[:, None]
+        gradients, width = np.empty(points.shape), self.objective.width
+        for first in range(0, item.size, width):  # a chunk at a time, since modes are large
+            own = slice(first, first + width)
+            objective, near = self.objective.take(item[own]), self.z[item[own]]
+            gradients[own] = objective.evaluate(points[own], gradient=True, near=near).gradient
+        return np.einsum("bi,bij->bj", gradients, self.basis[item])
+
+
+def _room(points: Floats, basis: Floats) -> Floats:
+    """The length along each column that doubles some coordinate."""
+    return 1 / (np.abs(basis) / (1 + np.abs(points))[:, :, None]).max(axis=1)
+
+
+def _settle_guards(programs: Programs, bound: Bound, z: Floats) -> None:
+    """Guard the derivatives, which costs time, only if they are NaN at the first finite value."""
+    try:
+        entries, gradient, information = bound.expand(z)
+    except NoDerivativeError as error:
+        raise programs.integrand.no_derivative(error) from error
+    if not (finite := np.isfinite(entries).all(axis=1)).any():
+        return
+    derivatives = [gradient, information]
+    try:
+        derivatives += bound.pullback(z, np.ones(entries.shape), information)(gradient)
+    except NoDerivativeError:
+        programs.differentiable = False
+    programs.guarded = any(np.isnan(x[finite]).any() for x in derivatives)

@@ -1,0 +1,131 @@
+"""The little that is compiled: an integrand's entries and derivatives, and their pullbacks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from ppmle.numerics.compilation import Compiled, NoDerivativeError
+from ppmle.numerics.latent.mode import Expansion
+from ppmle.numerics.latent.sparsity import Compression, Seeds
+from ppmle.numerics.objective import Floats
+
+
+class Integrand(Protocol):
+    """Traced by JAX. `guarded` keeps infinite intermediate values out of the derivatives."""
+
+    def no_derivative(self, error: NoDerivativeError) -> Exception:
+        """What to raise if the entries have no derivatives in the latent variables."""
+
+    def entries(self, point: jax.Array, z: jax.Array, data: Any, guarded: bool) -> jax.Array:
+        """The summands of the log-density, given the parameters and the latent variables."""
+
+    def complete(self, point: jax.Array, z: jax.Array, data: Any, guarded: bool) -> jax.Array:
+        """`z` with its auxiliary variables and their multipliers set from the others."""
+
+
+class Programs[T: Integrand]:
+    """Compiled functions of one integrand, for any data of one shape."""
+
+    def __init__(self, integrand: T) -> None:
+        self.integrand = integrand
+        self.guarded: bool | None = None  # settled by the first finite value
+        self.differentiable = True  # in the parameters
+        self._compiled: dict[Any, Compiled] = {}
+        # Traced once, however many times the derivatives call it.
+        self._entries = jax.jit(integrand.entries, static_argnums=3)  # noqa: TID251
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Programs, (self.integrand,), {"guarded": self.guarded}
+
+    def compiled(self, second_order: bool, backward: bool, axes: Any) -> Compiled:
+        """`axes` is None for one problem, or else the batch axis of each array of the data."""
+        key = second_order, backward, axes, bool(self.guarded)
+        if key not in self._compiled:
+            function = partial(
+                self._expansion if second_order else self._values, bool(self.guarded)
+            )
+            function = partial(_pullback, function) if backward else function
+            if axes is not None:
+                function = jax.vmap(function, (0, 0, None, axes, *(0,) * backward))
+            self._compiled[key] = Compiled(function)
+        return self._compiled[key]
+
+    def _values(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+        z = self.integrand.complete(point, z, data, guarded)
+        return (self._entries(point, z, data, guarded),)
+
+    def _expansion(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+        """The entries, the gradient of their sum, and its compressed Hessian."""
+        z = self.integrand.complete(point, z, data, guarded)
+
+        def entries(z: jax.Array) -> jax.Array:
+            return self._entries(point, z, data, guarded)
+
+        def first_order(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            values, back = jax.vjp(entries, z)
+            return values, back(jnp.ones_like(values))[0]
+
+        def product(colour: ArrayLike) -> Any:
+            both, (_, result) = jax.jvp(
+                first_order, (z,), (1.0 * (seeds.product_colour == colour),)
+            )
+            return both, result
+
+        def second(pair: Any) -> jax.Array:
+            a, b = 1.0 * (seeds.entry_colour == pair[:, None])
+            return jax.jvp(lambda z: jax.jvp(entries, (z,), (a,))[1], (z,), (b,))[1]
+
+        if seeds.products.size:
+            (values, gradient), products = jax.vmap(product, 0, (None, 0))(seeds.products)
+        else:
+            (values, gradient), products = first_order(z), jnp.empty(0)
+        seconds = jax.vmap(second, 1)(seeds.pairs) if seeds.pairs.size else jnp.empty(0)
+        return values, gradient, jnp.concatenate([products.ravel(), seconds.ravel()])
+
+
+class Bound:
+    """The programs at a batch of points, each with its data, as NumPy functions of `z`."""
+
+    def __init__(
+        self, programs: Programs, compression: Compression, points: Floats, data: Any, axes: Any
+    ) -> None:
+        self._programs, self._compression = programs, compression
+        self.points, self._data, self._axes = points, data, axes
+
+    def entries(self, z: Floats) -> Floats:
+        """The entries alone."""
+        return self._run(False, z)[0]
+
+    def expand(self, z: Floats) -> Expansion:
+        """The entries, with the gradient and the information of their sum."""
+        entries, gradient, compressed = self._run(True, z)
+        return Expansion(entries, gradient, -(self._compression.recovery @ compressed.T).T)
+
+    def pull_entries(self, z: Floats, weights: Floats) -> list[Floats]:
+        """The gradients of a weighted sum of the entries, in the points and in `z`."""
+        return self._run(False, z, weights)
+
+    def pullback(
+        self, z: Floats, entries: Floats, information: Floats
+    ) -> Callable[[Floats], list[Floats]]:
+        """Likewise for all of an `Expansion`, as a function of the weights of its gradient."""
+        compressed = -(self._compression.recovery.T @ information.T).T
+        return lambda gradient: self._run(True, z, entries, gradient, compressed)
+
+    def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
+        function = self._programs.compiled(second_order, bool(weights), self._axes)
+        one: Any = 0 if self._axes is None else slice(None)
+        last = [tuple(x[one] for x in weights)] if weights else []
+        results = function(self.points[one], z[one], self._compression.seeds, self._data, *last)
+        return [np.asarray(x).reshape(len(z), -1) for x in results]
+
+
+def _pullback(
+    function: Callable[..., tuple], point: Any, z: Any, seeds: Seeds, data: Any, weights: tuple
+) -> tuple:
+    return jax.vjp(lambda point, z: function(point, z, seeds, data), point, z)[1](weights)
