@@ -11,6 +11,7 @@ from scipy import signal, stats
 
 import ppmle
 from ppmle import DataError, ModelError
+from ppmle.inference.solution.solve import solve
 from ppmle.model_file import load_model
 
 SE, SD = 2 / np.sqrt(10), 1 / np.sqrt(3.5)
@@ -213,3 +214,24 @@ def test_a_posterior_whose_modes_the_chains_cannot_weigh_is_withheld(tmp_path):
         "Left out: the posterior summary of root"
         in comparison.save(tmp_path / "a.html").read_text()
     )
+
+
+def test_a_higher_maximum_that_a_test_finds_becomes_the_mle_of_every_table(monkeypatch):
+    y = np.array([-10.1, -9.9, 9.9, 10.0, 10.1])
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("mu", 0, 20), 1, observed=y)
+
+    def lower_peak(prepared, initvals):
+        density = prepared.likelihood()
+        solution = solve(density, np.array([-10.0]), explore=False)
+        assert solution.estimate[0] < 0
+        return ppmle.Fit(method="MLE", prepared=prepared, solution=solution)
+
+    monkeypatch.setattr("ppmle.comparison.run.fit_mle", lower_peak)
+    comparison = quietly(model, tests="mu = 10", posterior=False, reps=0)
+    grid = np.linspace(9, 11, 2001)
+    best = grid[stats.cauchy.logpdf(y, grid[:, None]).sum(axis=1).argmax()]
+    assert comparison.summary().loc["mu", "mle"] == pytest.approx(best, abs=1e-3)
+    assert comparison.intervals().loc["mu", "estimate"] == pytest.approx(best, abs=1e-3)
+    ratio = 2 * (stats.cauchy.logpdf(y, best) - stats.cauchy.logpdf(y, 10)).sum()
+    assert comparison.tests()["statistic"].iloc[0] == pytest.approx(ratio, abs=1e-5)

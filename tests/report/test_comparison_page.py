@@ -82,7 +82,7 @@ def test_of_200_parameters_the_page_shows_those_that_matter():
 def test_a_notebook_shows_the_verdict_and_the_figures():
     code = (
         "import ppmle, pymc as pm\n"
-        "with pm.Model(coords={'g': ['<b>']}):\n"
+        "with pm.Model(coords={'g': ['<b>', 'c']}):\n"
         "    pm.Normal('y', pm.Normal('mu', dims='g'), 1, observed=[1.0, 3.0])\n"
         "    comparison = ppmle.compare(posterior=False, reps=0, progressbar=False)\n"
         "comparison"
