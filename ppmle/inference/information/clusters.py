@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ppmle.bridge.density.density import Density
-from ppmle.inference.information.scores import cluster_codes
+from ppmle.bridge.density.observations import per_observation
+from ppmle.errors import DataError, ModelError
+from ppmle.inference.resampling.units import Units
+from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 # With fewer, the clustered sandwich is known to run low, even beside a t quantile.
@@ -31,7 +35,7 @@ class Clusters:
         """From a user's `cluster=`. One that is parsed already passes through."""
         if cluster is None or isinstance(cluster, Clusters):
             return cluster
-        return cls(cluster_codes(density, cluster))
+        return cls(_codes(density, cluster))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Clusters) and np.array_equal(self.codes, other.codes)
@@ -89,3 +93,42 @@ class Leverage:
         whitened = influences @ self.factor
         lost = ((whitened @ self.hidden) * whitened).sum(axis=1)
         return lost > _MOST_HIDDEN * (whitened**2).sum(axis=1)
+
+
+def cluster_totals(scores: Floats, weights: Floats, codes: Indices) -> Floats:
+    """The weighted sum of each cluster's scores."""
+    present = codes >= 0
+    weighted = (scores * weights[:, None])[present]
+    return np.column_stack([np.bincount(codes[present], column) for column in weighted.T])
+
+
+def _codes(density: Density, cluster: ArrayLike | Mapping[str, ArrayLike]) -> Indices:
+    """For each observation its cluster, counted from 0, or -1 if it weighs nothing.
+
+    `cluster` has a label for each row or observation, or is a dict of such by observed variable.
+    """
+    units, terms = Units.of(density, "Clustering", clustered=True), density.target.terms
+    cluster = density.group_labels(cluster)
+    names = [terms[i].name.removesuffix("_observed") for i in units.positions]
+    given = dict(cluster) if isinstance(cluster, Mapping) else dict.fromkeys(names, cluster)
+    for name in given:
+        if name not in names:
+            raise unknown_name("cluster", name, names, "observed variable")
+    if missing := [name for name in names if name not in given]:
+        raise ModelError(f"cluster has no labels for {listed(missing)}. Give them for each.")
+    labels = {}
+    for i, name in zip(units.positions, names, strict=True):
+        values = np.asarray(given[name], object)
+        shape = density.term_shapes[i]
+        labels[i] = per_observation(density.target.graphs, terms[i], shape, values, "cluster")
+    spread, present = units.spread(labels, density.term_shapes), units.weights(density) > 0
+    codes = np.full(spread.size, -1)
+    codes[present] = pd.factorize(spread[present])[0]
+    if (unlabelled := np.flatnonzero(present & (codes < 0))).size:
+        raise DataError(
+            f"cluster has a missing label for observation {unlabelled[0]} (counting from 0). Give "
+            "every observation a cluster, or drop those that have none."
+        )
+    if codes.max() < 1:
+        raise DataError("cluster has only one label. Clustering needs at least two, and many more.")
+    return codes

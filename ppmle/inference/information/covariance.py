@@ -9,11 +9,10 @@ from scipy.special import stdtrit
 from ppmle.arguments import check_choice, critical_z
 from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError, NotApplicable
-from ppmle.inference.information.clusters import Cluster, Clusters, Leverage
+from ppmle.inference.information.clusters import Cluster, Clusters, Leverage, cluster_totals
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.information.scores import (
     Units,
-    cluster_totals,
     score_products,
     square_root,
     unit_scores,

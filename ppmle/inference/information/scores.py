@@ -1,22 +1,18 @@
 """Each independent observation's score, and the sums of their products."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
-from ppmle.bridge.density.observations import per_observation
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
-from ppmle.errors import DataError, ModelError
 from ppmle.inference.resampling.units import Units
-from ppmle.naming import listed, unknown_name
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.objective import Floats, Indices
 
@@ -132,45 +128,6 @@ def square_root(matrices: Floats) -> Floats:
     finite = np.isfinite(matrices).all(axis=(-2, -1), keepdims=True)
     values, vectors = np.linalg.eigh(np.where(finite, matrices, 0.0))
     return np.where(finite, vectors * np.sqrt(np.maximum(values, 0))[..., None, :], np.nan)
-
-
-def cluster_codes(density: Density, cluster: Any) -> Indices:
-    """For each observation its cluster, counted from 0, or -1 if it weighs nothing.
-
-    `cluster` has a label for each row or observation, or is a dict of such by observed variable.
-    """
-    units, terms = Units.of(density, "Clustering", clustered=True), density.target.terms
-    cluster = density.group_labels(cluster)
-    names = [terms[i].name.removesuffix("_observed") for i in units.positions]
-    given = dict(cluster) if isinstance(cluster, Mapping) else dict.fromkeys(names, cluster)
-    for name in given:
-        if name not in names:
-            raise unknown_name("cluster", name, names, "observed variable")
-    if missing := [name for name in names if name not in given]:
-        raise ModelError(f"cluster has no labels for {listed(missing)}. Give them for each.")
-    labels = {}
-    for i, name in zip(units.positions, names, strict=True):
-        values = np.asarray(given[name], object)
-        shape = density.term_shapes[i]
-        labels[i] = per_observation(density.target.graphs, terms[i], shape, values, "cluster")
-    spread, present = units.spread(labels, density.term_shapes), units.weights(density) > 0
-    codes = np.full(spread.size, -1)
-    codes[present] = pd.factorize(spread[present])[0]
-    if (unlabelled := np.flatnonzero(present & (codes < 0))).size:
-        raise DataError(
-            f"cluster has a missing label for observation {unlabelled[0]} (counting from 0). Give "
-            "every observation a cluster, or drop those that have none."
-        )
-    if codes.max() < 1:
-        raise DataError("cluster has only one label. Clustering needs at least two, and many more.")
-    return codes
-
-
-def cluster_totals(scores: Floats, weights: Floats, codes: Indices) -> Floats:
-    """The weighted sum of each cluster's scores."""
-    present = codes >= 0
-    weighted = (scores * weights[:, None])[present]
-    return np.column_stack([np.bincount(codes[present], column) for column in weighted.T])
 
 
 @cached_on_kernel

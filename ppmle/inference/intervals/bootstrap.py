@@ -11,9 +11,9 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.clusters import Clusters
+from ppmle.inference.information.clusters import Clusters, cluster_totals
 from ppmle.inference.information.covariance import CovarianceType, covariance
-from ppmle.inference.information.scores import cluster_totals, unit_scores
+from ppmle.inference.information.scores import unit_scores
 from ppmle.inference.resampling.refit import refit, replicate_estimates
 from ppmle.inference.resampling.replicates import (
     Replicates,

@@ -62,11 +62,11 @@ def _irregularities(solution: Solution, what: str) -> Iterator[str]:
             yield f"No standard error is given for {withheld}."
         return
     if names(State.INFINITE):
-        yield (
+        yield Finding.of(
             f"The {what} has no finite maximum: it keeps rising as {_heading(solution)}. "
             "Either a predictor separates the outcomes, or a simpler limiting model fits best. "
-            "Quote the one-sided profile interval, fit the simpler model, or use penalty='firth' "
-            "or the posterior."
+            "Consider the simpler model, penalty='firth' or the posterior.",
+            "For this fit, quote the one-sided profile interval.",
         )
     else:
         yield from _boundaries(solution, what)
