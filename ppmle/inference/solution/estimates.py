@@ -81,7 +81,8 @@ def _moves(
     cancels |= slight & ~_changes_along(slopes, recession[:, :, None], tol.NEARLY_CANCELS)
     cancels &= apply(np.abs(slopes), np.abs(recession)) > 0
     ahead, behind = (quantities.values(maxima.point + k * recession) - estimate for k in (1, -1))
-    settled = (np.abs(ahead) <= tol.SETTLED_MOVE * se) & ((se > 0) | (behind == 0))
+    # Far out, rounding can hide the last of a move. But then the standard error has vanished too.
+    settled = (np.abs(ahead) <= tol.SETTLED_MOVE * se) & ~(np.abs(behind) > 100 * se)
     return ~(cancels | settled)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppmle.numerics import tolerances as tol
 from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, diagonal
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import newton
@@ -78,6 +78,11 @@ def _follow(objective: Objective, points: Floats, free: Flags, leading: Flags) -
     # Any move is slight for a coordinate whose own information vanishes on the way.
     fading = profile.stiffness[items, last] < tol.UNDIMINISHED * profile.stiffness[items, last - 1]
     running &= np.abs(velocity) * np.where(fading, 1.0, run.stiffness) > tol.SLIGHT_MOVE
+    # One that converges no faster than its standard error shrinks has a limit that no line shows.
+    moves = np.abs(velocity) * profile.stiffness[items, last]
+    earlier = np.abs(before) * profile.stiffness[items, last - 1]
+    unsettled = ~running & (moves > np.maximum(tol.SLIGHT_MOVE, tol.UNDIMINISHED * earlier))
+    found.null_directions += diagonal(unsettled)
     found.recession += velocity * (running | leading[items])
     found.value = limit[items]
     maxima[items] = found

@@ -172,7 +172,11 @@ def _new_maxima(
     if not len(starts) or (alone and _looks_concave(objective, starts, best)):
         return []
     starts, trials = _trial_runs(objective, starts, free, best)
-    bar = best.value[0] if best.found[0] and not best.unbounded[0] else -np.inf
+    # A valley that leads off to infinity is slow to leave, and so are its neighbours: their
+    # heights after a few steps say nothing against them.
+    valley = (np.abs(best.point[best.recession != 0]) > tol.POWER_LAW_FROM).any()
+    valley = valley and objective.value(best.point)[0] < best.value[0] - tol.SAME_HEIGHT
+    bar = best.value[0] if best.found[0] and not best.unbounded[0] and not valley else -np.inf
     fresh: list[Maxima] = []
     finished = 0
     for item in np.argsort(-trials.value):
