@@ -158,17 +158,32 @@ class Comparison:
         return np.nan if self.importance is None else self.importance.pareto_k
 
     def summary(self) -> pd.DataFrame:
-        """A row for each entry, with every method's estimate, spread and interval."""
+        """A row for each entry, with every method's estimate, spread and interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return self.lineup.summary.copy()
 
     def intervals(self) -> pd.DataFrame:
-        """For each entry with an MLE: is Wald's interval `approved`, and which one to `quote`."""
+        """For each entry with an MLE: is Wald's interval `approved`, and which one to `quote`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         if self.advice is None:
             return pd.DataFrame(index=self.lineup.index[:0])
         return self.advice.table.set_axis(self.lineup.index[self.lineup.fitted_rows])
 
     def normality(self) -> pd.DataFrame:
-        """The profile's departure from the Wald line, and the posterior's from the Laplace."""
+        """The profile's departure from the Wald line, and the posterior's from the Laplace.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         shape = np.full((len(self.lineup.index), 2), np.nan)
         if self.advice is not None:
             shape[self.lineup.fitted_rows] = self.advice.table[["bend", "implied_coverage"]]
@@ -176,23 +191,48 @@ class Comparison:
         return table[["bend", "implied_coverage", "distance", "distance_by_chance"]]
 
     def gaps(self) -> pd.DataFrame:
-        """Posterior mean minus MLE, in standard errors: `prior_pull` + `skew`, +- `mc_error`."""
+        """Posterior mean minus MLE, in standard errors: `prior_pull` + `skew`, +- `mc_error`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return self.lineup.gaps.copy()
 
     def tests(self) -> pd.DataFrame:
-        """The tests that were asked for, and the information-matrix test."""
+        """The tests that were asked for, and the information-matrix test.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return tabulate_tests([*self.extras.tests, *filter(None, [self.model_test])])
 
     def risks(self) -> pd.DataFrame:
-        """For each array that was shrunk, each method's estimated total squared error (SURE)."""
+        """For each array that was shrunk, each method's estimated total squared error (SURE).
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return self.lineup.shrunk.risks()
 
     def losses(self) -> pd.DataFrame:
-        """For each variable in `truth=`, each method's realised total squared error."""
+        """For each variable in `truth=`, each method's realised total squared error.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return self.lineup.losses.copy()
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """All of the above, by name."""
+        """Every table of the comparison, by name.
+
+        Returns
+        -------
+        dict of DataFrame
+        """
         names = ("summary", "intervals", "normality", "gaps", "tests", "risks", "losses")
         return {name: getattr(self, name)() for name in names}
 
@@ -222,29 +262,85 @@ class Comparison:
     def plot_densities(self, var_names: VarNames = None) -> "Figure":
         """The posterior over the Laplace curves, with the MLE and the MAP.
 
-        Like every `plot_*`, it takes variables or entries, by default the few on which the methods
-        differ most, and returns a Matplotlib figure without showing it.
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         return self._figure("densities", var_names)
 
     def plot_forest(self, var_names: VarNames = None) -> "Figure":
-        """Every method's interval, in standard errors from the MLE."""
+        """Every method's interval, in standard errors from the MLE.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._figure("forest", var_names)
 
     def plot_pairs(self, var_names: VarNames = None) -> "Figure":
-        """Joint contours of the most dependent pairs."""
+        """Joint contours of the most dependent pairs.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._figure("pairs", var_names)
 
     def plot_qq(self, var_names: VarNames = None) -> "Figure":
-        """Quantiles of the draws against those of the Laplace approximation."""
+        """Quantiles of the draws against those of the Laplace approximation.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._figure("qq", var_names)
 
     def plot_gaps(self, var_names: VarNames = None) -> "Figure":
-        """The way from each MLE to its posterior mean."""
+        """The way from each MLE to its posterior mean.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._figure("gaps", var_names)
 
     def plot_profiles(self, var_names: VarNames = None) -> "Figure":
-        """The signed root of each profile, against the Wald line."""
+        """The signed root of each profile, against the Wald line.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Variables or entries. By default, the few on which the methods differ most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from ppmle.report.comparison.normality import signed_roots
 
         rows = self.lineup.rows_named(var_names)
@@ -257,11 +353,21 @@ class Comparison:
         return comparison_plot(self.lineup, kind, var_names).figure
 
     def to_datatree(self) -> xr.DataTree:
-        """The draws and the tables, as `save` writes them to a .nc file."""
+        """The draws and the tables, as `save` writes them to a .nc file.
+
+        Returns
+        -------
+        xarray.DataTree
+        """
         return storage.as_tree(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf"."""
+        """Plain values for `json.dumps`. NaN is None, and infinities are "inf" and "-inf".
+
+        Returns
+        -------
+        dict
+        """
         to_dict = partial(Fit.to_dict, ci_prob=self.ci_prob)
         with muted():  # `compare` has warned of few clusters
             fits = {
@@ -337,7 +443,18 @@ class Comparison:
         return as_html(comparison_blocks(self))
 
     def least_normal(self, most: int) -> Indices:
-        """Of the rows that have an MLE and vary, the `most` least normal, then largest."""
+        """Of the rows that have an MLE and vary, the `most` least normal, then largest.
+
+        Parameters
+        ----------
+        most : int
+            How many rows to choose.
+
+        Returns
+        -------
+        ndarray
+            Positions in `summary()`.
+        """
         if self.advice is None:
             return self.lineup.fitted_rows
         table = self.advice.table

@@ -69,7 +69,16 @@ class Study:
 
     @classmethod
     def load(cls, path: str | Path) -> "Study":
-        """A study from the .nc file that `save` wrote."""
+        """A study from the .nc file that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Returns
+        -------
+        Study
+        """
         tree = FORMAT.read(path)
         return cls(
             replicates=tree["replicates"].to_dataset(), estimates=tree["estimates"].to_dataset()
@@ -135,23 +144,48 @@ class Study:
         return self._summary.copy() if ci_prob == 0.95 else tables.summary(self.replicates, z)
 
     def failures(self) -> pd.DataFrame:
-        """For each n, how many replicates have each status."""
+        """For each n, how many replicates have each status.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return tables.failures(self.replicates)
 
     def rivals(self) -> pd.DataFrame:
-        """The accuracy of the MLE and of each rival, for each n and parameter."""
+        """The accuracy of the MLE and of each rival, for each n and parameter.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return tables.rivals(self.replicates)
 
     def risk(self) -> pd.DataFrame:
-        """Each estimator's squared error, summed over the entries of each variable."""
+        """Each estimator's squared error, summed over the entries of each variable.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return tables.risks(self.replicates)
 
     def rates(self) -> pd.DataFrame:
-        """The power r in RMSE = constant / n**r. Empty unless there are two sizes or more."""
+        """The power r in RMSE = constant / n**r. Empty unless there are two sizes or more.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         return tables.rates(self.replicates)
 
     def to_datatree(self) -> xr.DataTree:
-        """What a .nc file holds."""
+        """What a .nc file holds.
+
+        Returns
+        -------
+        xarray.DataTree
+        """
         return FORMAT.tree({"estimates": self.estimates, "replicates": self.replicates})
 
     def save(self, path: str | Path) -> Path:
@@ -176,47 +210,157 @@ class Study:
         return save_html(study_page(self), path)
 
     def plot_normality(self, *, var_names: VarNames = None) -> "Figure":
-        """Standardised estimates against their limit, in a panel for each n."""
+        """Standardised estimates against their limit, in a panel for each n.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("normality", var_names)
 
     def plot_qq(self, *, var_names: VarNames = None) -> "Figure":
-        """Their quantiles against the normal's, with a simultaneous 95% band."""
+        """The estimates' quantiles against the normal's, with a simultaneous 95% band.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("qq", var_names)
 
     def plot_coverage(self, *, var_names: VarNames = None) -> "Figure":
-        """The coverage of 95% Wald, sandwich and likelihood-ratio intervals against n."""
+        """The coverage of 95% Wald, sandwich and likelihood-ratio intervals against n.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("coverage", var_names)
 
     def plot_rate(self, *, var_names: VarNames = None) -> "Figure":
-        """RMSE against n on log axes, with the fitted rate and any rivals."""
+        """RMSE against n on log axes, with the fitted rate and any rivals.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("rate", var_names)
 
     def plot_efficiency(self, *, var_names: VarNames = None) -> "Figure":
-        """Each estimator's efficiency against the Cramer-Rao bound."""
+        """Each estimator's efficiency against the Cramer-Rao bound.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("efficiency", var_names)
 
     def plot_rivals(self, *, var_names: VarNames = None) -> "Figure":
-        """The distributions of the MLE and its rivals at the largest n."""
+        """The distributions of the MLE and its rivals at the largest n.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("rivals", var_names)
 
     def plot_joint(self, *, var_names: VarNames = None) -> "Figure":
-        """The cloud of two estimates, with the ellipses that theory predicts."""
+        """The cloud of two estimates, with the ellipses that theory predicts.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("joint", var_names)
 
     def plot_consistency(self, *, var_names: VarNames = None) -> "Figure":
-        """The average log-likelihood closing on its expectation, with the KL gap."""
+        """The average log-likelihood closing on its expectation, with the KL gap.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("consistency", var_names)
 
     def plot_score(self, *, var_names: VarNames = None) -> "Figure":
-        """The score at the truth, against the normal whose variance is the mean curvature."""
+        """The score at the truth, against the normal whose variance is the mean curvature.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("score", var_names)
 
     def plot_information(self, *, var_names: VarNames = None) -> "Figure":
-        """Fisher's information as the true value moves, and the log-likelihood that it sharpens."""
+        """Fisher's information as the true value moves, and the log-likelihood that it sharpens.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("information", var_names)
 
     def plot_posterior(self, *, var_names: VarNames = None) -> "Figure":
-        """The posterior under the declared priors closing on the Laplace approximation."""
+        """The posterior under the declared priors closing on the Laplace approximation.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables or entries to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return self._plot("posterior", var_names)
 
     def __repr__(self) -> str:

@@ -69,7 +69,12 @@ class Test:
         return f"{'F' if self.df == 1 else 'Hotelling T²'}, {self.df} and {self.cluster_df} df"
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values that `json.dumps` accepts."""
+        """Plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+        """
         return json_ready({k: v for k, v in vars(self).items() if k != "fit"})
 
     def __repr__(self) -> str:

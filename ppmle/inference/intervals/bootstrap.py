@@ -88,7 +88,12 @@ class Bootstrap:
         return tuple(self._findings())
 
     def se(self) -> xr.Dataset:
-        """The replicates' standard deviation: infinite if any replicate is."""
+        """The replicates' standard deviation: infinite if any replicate is.
+
+        Returns
+        -------
+        xarray.Dataset
+        """
         return self.solution.labels.dataset(self.moments()[1])
 
     def interval(
@@ -144,7 +149,20 @@ class Bootstrap:
         )
 
     def limits(self, entries: Indices, method: str | None, ci_prob: float) -> Floats:
-        """The two limits of each entry, or NaN where the bootstrap gives none."""
+        """The two limits of each entry, or NaN where the bootstrap gives none.
+
+        Parameters
+        ----------
+        entries : ndarray
+            Positions among the fit's entries.
+        method, ci_prob
+            As for `interval`.
+
+        Returns
+        -------
+        ndarray
+            Of shape (entries, 2).
+        """
         check_choice("method", method, METHODS)
         z = self._critical(ci_prob) * np.array([-1.0, 1.0])
         if len(self.values) * (1 - ci_prob) < 2 - 1e-9:
@@ -214,7 +232,12 @@ class Bootstrap:
         return sandwich.rests_on_one_cluster(self.solution)
 
     def moments(self) -> tuple[Floats, Floats]:
-        """Each quantity's mean and standard deviation over the replicates."""
+        """Each quantity's mean and standard deviation over the replicates.
+
+        Returns
+        -------
+        tuple of ndarray
+        """
         finite = np.ma.masked_invalid(self.values)
         with np.errstate(invalid="ignore"):
             mean = np.nansum(self.values, axis=0) / (~np.isnan(self.values)).sum(axis=0)

@@ -87,13 +87,23 @@ class Profile:
         return self.fit.solution.value - self.statistic / 2
 
     def to_frame(self) -> pd.DataFrame:
-        """The curve as a table, with a row for each of `values`."""
+        """The curve as a table, with a row for each of `values`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         names = ("loglik", "statistic", "signed_root", "wald_root")
         index = pd.Index(self.values, name=self.name)
         return pd.DataFrame({name: getattr(self, name) for name in names}, index=index)
 
     def plot(self) -> "Figure":
-        """The profile beside the parabola that the Wald interval assumes."""
+        """The profile beside the parabola that the Wald interval assumes.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from ppmle.report.fit.profiles import plot_profiles
 
         return plot_profiles([self])
@@ -145,7 +155,12 @@ class Region:
     ci_prob: float
 
     def plot(self) -> "Figure":
-        """The region beside the Wald ellipse."""
+        """The region beside the Wald ellipse.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         from ppmle.report.fit.profiles import plot_region
 
         return plot_region(self)
