@@ -30,6 +30,7 @@ CHOSEN = {
     "conditional_normal": (["approximations"], ["efficiency", "score"]),
     "eight_schools": (["approximations", "pooling"], []),
     "linear_regression": (["standard units", "Pairs"], ["coverage"]),
+    "local_level": (["approximations", "pooling"], []),
     "multivariate_normal": (["standard units", "Simulated eigenvalues", "Loss against"], []),
     "normal": (["approximations"], ["qq", "posterior"]),
     "normal_means": (["shrunk", "risk"], []),

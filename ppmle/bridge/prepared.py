@@ -19,7 +19,7 @@ from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import term_weights
 from ppmle.bridge.density.rows import Rows, find_rows
 from ppmle.bridge.density.target import Target, likelihood_target, posterior_target
-from ppmle.bridge.effects.coefficients import coefficients
+from ppmle.bridge.effects.coefficients import find_coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.graph.evaluate import evaluate
@@ -83,7 +83,7 @@ class Prepared:
                 "reml=True ties all the groups together through the coefficients, so it cannot be "
                 "combined with quadrature. Leave one of the two out."
             )
-        found = coefficients(self._graphs, self.roles)
+        found = find_coefficients(self._graphs, self.roles)
         if isinstance(full, MarginalDensity):
             joint = full.joint
         else:

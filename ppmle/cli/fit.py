@@ -25,6 +25,7 @@ _MOST_PROFILES = 12  # panels that one figure shows legibly
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
     map: Annotated[bool, Option("--map", help="The posterior mode in place of the MLE.")] = False
+    reml: Annotated[bool, Option("--reml", help="Restricted maximum likelihood.")] = False
     fixed: Fixed = None
     derive: Annotated[list[str] | None, Option(help="Add a quantity, as 'ratio=a/b'.")] = None
     se: Annotated[
@@ -68,8 +69,8 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
 
 def _check_options(method: str, source: Source, how: Fitting, asked: Inference) -> None:
     """Refuse options that contradict each other, and files that cannot be written."""
-    if how.map and (how.fixed or asked.penalty):
-        raise ModelError("--map takes neither --fixed nor --penalty.")
+    if how.map and (how.fixed or how.reml or asked.penalty):
+        raise ModelError("--map takes none of --fixed, --reml and --penalty.")
     if asked.bootstrap and method != "bootstrap":
         raise ModelError("--bootstrap gives its own intervals: leave --interval out.")
     if how.se and method == "bootstrap":
@@ -96,7 +97,9 @@ def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
     if how.map:
         fit = fit_map(loaded.prepared, initvals=initvals)
     else:
-        fit = fit_mle(loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty)
+        fit = fit_mle(
+            loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty, reml=how.reml
+        )
     return fit.derive(derived) if derived else fit
 
 

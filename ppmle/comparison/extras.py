@@ -107,7 +107,10 @@ class Inquiry:
             self.omissions.note(Topic.TESTS, "the other models", f"{reason} {advice}")
             return None, []
         with muted():  # the table gives each fit's status
-            fits = {name: x if isinstance(x, Fit) else fit_mle(x) for name, x in others.items()}
+            fits = {
+                name: x if isinstance(x, Fit) else fit_mle(x, reml=self.fit.reml)
+                for name, x in others.items()
+            }
         criteria, tests = information_criteria({"this model": self.fit} | fits), []
         for name, other in fits.items():
             what = f"the likelihood-ratio test against {name}"

@@ -75,6 +75,11 @@ class Fit:
         return "firth" if self.solution.density.is_penalised else None
 
     @property
+    def reml(self) -> bool:
+        """Whether the likelihood was the restricted one, which `loglik` then is too."""
+        return bool(self.solution.density.restricted.any())
+
+    @property
     def status(self) -> Status:
         """One of "ok", "boundary", "nonregular", "no_finite_maximum" and "not_identified"."""
         return self.solution.status
@@ -83,6 +88,7 @@ class Fit:
     def findings(self) -> tuple[str, ...]:
         """Plain sentences on whatever is unusual. Empty when there is nothing to say."""
         what = "penalised likelihood" if self.penalty else "likelihood"
+        what = "restricted likelihood" if self.reml else what
         what = what if self.method == "MLE" else "posterior density"
         return describe(self.solution, what)
 

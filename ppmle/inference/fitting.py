@@ -11,6 +11,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.firth import Penalised
 from ppmle.inference.solution.constraints import Fixed
@@ -25,6 +26,7 @@ def fit_mle(
     initvals: Mapping[str, Any] | None = None,
     fixed: Mapping[str, Any] | None = None,
     penalty: str | None = None,
+    reml: bool = False,
 ) -> Fit:
     """The maximum-likelihood fit: every prior's density is dropped, and its support is kept.
 
@@ -40,6 +42,9 @@ def fit_mle(
         Variables, entries or Deterministics to hold, as in `{"sigma": 1.0, "beta[1]": 0.0}`.
     penalty : {"firth"}, optional
         Adds half the log-determinant of the expected information.
+    reml : bool
+        Maximises the restricted likelihood, in which the coefficients of the linear predictors
+        are integrated out too. They stay in the table, with their standard errors.
 
     Returns
     -------
@@ -53,6 +58,7 @@ def fit_mle(
     References
     ----------
     Firth (1993), Biometrika 80, 27-38.
+    Patterson and Thompson (1971), Biometrika 58, 545-554.
 
     Examples
     --------
@@ -63,14 +69,22 @@ def fit_mle(
     0.15
     """
     check_choice("penalty", penalty, (None, "firth"))
+    check_choice("reml", reml, (False, True))
+    if reml and penalty:
+        raise ModelError("reml=True and penalty='firth' are two ways to cut a bias. Choose one.")
     prepared = prepare(model)
-    density = prepared.likelihood()
+    density = prepared.restricted_likelihood() if reml else prepared.likelihood()
     start = density.start(initvals)
     explore = not isinstance(density, MarginalDensity) or density.is_worth_exploring
     if penalty:
         density = Penalised.of(density, start)
         explore = density.is_worth_exploring(start)
     solution = solve(density, start, Fixed.parse(density, fixed), explore=explore)
+    if (density.restricted & ~solution.free).any():
+        raise NotApplicable(
+            "REML integrates the coefficients out, so fixed= cannot hold one. Write its value into "
+            "the model, or leave reml out."
+        )
     if isinstance(density, Penalised):  # profiles and replicates will stay near the estimate
         solution = replace(solution, density=replace(density, anchor=solution.point))
     if isinstance(density, MarginalDensity):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arguments import DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test, asymptotic_test
@@ -227,6 +228,18 @@ def _check_comparable(fits: Mapping[str, Fit]) -> None:
                 f"{base_name} and {name} are not fits to the same data: {difference}. Their "
                 "likelihoods cannot be compared. Fit both to the same rows and the same response."
             )
+        if (base.reml or fit.reml) and not _same_coefficients(base, fit):
+            seen = "have different coefficients" if base.reml == fit.reml else "are not both REML"
+            raise NotApplicable(
+                f"{base_name} and {name} {seen}, and restricted likelihoods can be compared only "
+                "between REML fits with the same coefficients. Fit both without reml."
+            )
+
+
+def _same_coefficients(*fits: Fit) -> bool:
+    densities = [fit.solution.density for fit in fits]
+    a, b = (x.coefficients if isinstance(x, MarginalDensity) else None for x in densities)
+    return a is not None and b is not None and a.match(b)
 
 
 def _difference(a: Fit, b: Fit) -> str | None:

@@ -109,7 +109,17 @@ def covariance_table(fit: "Fit", found: Covariance, names: list[str] | None) -> 
 
 
 def plain_values(fit: "Fit", ci_prob: float, cluster: Cluster) -> dict[str, Any]:
-    names = ["method", "penalty", "status", "findings", "ledger", "n_obs", "n_params", "loglik"]
+    names = [
+        "method",
+        "penalty",
+        "reml",
+        "status",
+        "findings",
+        "ledger",
+        "n_obs",
+        "n_params",
+        "loglik",
+    ]
     names += ["penalised_loglik"] if fit.penalty else []
     values = {name: getattr(fit, name) for name in (*names, "aic", "bic")}
     parameters = fit.summary(ci_prob=ci_prob, cluster=cluster).to_dict("index")

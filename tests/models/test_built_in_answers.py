@@ -13,6 +13,7 @@ CLASSICAL = [
     "censored_income",
     "conditional_normal",
     "linear_regression",
+    "local_level",
     "multivariate_normal",
     "normal",
     "normal_means",
@@ -39,3 +40,10 @@ def test_challenger_gives_the_published_slope():
     slope = fit.summary().iloc[1]
     assert_allclose([slope["estimate"], slope["se"]], [-0.2322, 0.1082], atol=5e-5)
     assert np.round(fit.loglik, 3) == -10.158 and fit.n_obs == 23
+
+
+def test_the_nile_gives_the_published_variances():
+    """Durbin and Koopman, Time Series Analysis by State Space Methods, chapter 2."""
+    file = load_model("local_level")
+    answer = file.known_answer(file.example_data())
+    assert_allclose([answer["noise"] ** 2, answer["step"] ** 2], [15099, 1469.1], rtol=2e-4)

@@ -119,6 +119,11 @@ class Density:
             width=chunk_width(count, max(entries, self.rows or 1) * self.space.size),
         )
 
+    @cached_property
+    def restricted(self) -> Flags:
+        """True for each coordinate of the coefficients, if this is a restricted likelihood."""
+        return np.zeros(self.space.size, bool)
+
     @property
     def is_costly(self) -> bool:
         """Whether a Hessian takes so many gradients, and those so long, that few can be had."""

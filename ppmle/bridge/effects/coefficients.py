@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence, Set
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 from pytensor import scalar
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
@@ -11,12 +13,15 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.bridge.effects.rewrites.standardised import Standardised
+from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import distribution_arrays
 from ppmle.bridge.model.roles import Roles
 from ppmle.errors import NotApplicable
+from ppmle.naming import listed
+from ppmle.numerics.objective import Floats
 
 _ADDITIVE = (
     *(*REARRANGING, *UNCHANGING, IncSubtensor, AdvancedIncSubtensor, Sum, CumOp),
@@ -24,7 +29,22 @@ _ADDITIVE = (
 )
 
 
-def coefficients(graphs: Graphs, roles: Roles) -> list[Variable]:
+_COLLINEAR = 1e-12  # the least eigenvalue of the correlations between the design's columns
+
+
+class Coefficients(NamedTuple):
+    """`design` has a number for each column of the design matrix, by which to tell two apart."""
+
+    variables: tuple[Variable, ...]
+    design: Floats
+
+    def match(self, other: "Coefficients") -> bool:
+        """Whether both have the same columns, in any order and under any names."""
+        same = self.design.size == other.design.size
+        return same and np.allclose(np.sort(self.design), np.sort(other.design), rtol=1e-7, atol=0)
+
+
+def find_coefficients(graphs: Graphs, roles: Roles) -> Coefficients:
     """The unbounded parameters that reach the data only as terms of linear predictors.
 
     A linear predictor is the location of a response, or any sum that has a random effect in it.
@@ -41,6 +61,7 @@ def coefficients(graphs: Graphs, roles: Roles) -> list[Variable]:
     predictors = set(roots[: len(locations)]) | effects
 
     found: list[Variable] = []
+    reached: set[Variable] = set()
     for rv in roles.parameters:
         transform = graphs.transforms[rv]
         if transform is None or families.zero_sum_scale(rv) is not None:
@@ -52,13 +73,37 @@ def coefficients(graphs: Graphs, roles: Roles) -> list[Variable]:
             alone = own in predictors and own not in ancestors(roots[len(locations) :])
             if alone or (not before.isdisjoint(sums) and own not in before):
                 found.append(rv)
+                reached |= before & sums & predictors
     if not found:
         raise NotApplicable(
             "reml=True needs coefficients to integrate out: unbounded parameters that are terms "
             "of a response's mean or of a linear predictor with random effects. This model has "
             "none, so its restricted likelihood is its likelihood. Leave reml out."
         )
-    return found
+    return Coefficients(tuple(found), _design(graphs, found, list(reached)))
+
+
+def _design(graphs: Graphs, variables: list[Variable], predictors: list[Variable]) -> Floats:
+    """A weighted mean of each column. Collinear columns are refused: their integral is infinite."""
+    values = {graphs.inputs[rv]: x for rv, x in graphs.initial_point({}).items()}
+    values |= zip(graphs.responses.values(), evaluate([*graphs.observations.values()]), strict=True)
+    before, columns = evaluate(predictors, values), []
+    for x in (graphs.inputs[rv] for rv in variables):
+        for unit in np.eye(values[x].size):
+            after = evaluate(predictors, values | {x: values[x] + unit.reshape(values[x].shape)})
+            columns.append(
+                np.concatenate([np.ravel(a - b) for a, b in zip(after, before, strict=True)])
+            )
+    design = np.array(columns)
+    unit_rows = design / np.maximum(np.linalg.norm(design, axis=1, keepdims=True), 1e-300)
+    if np.linalg.eigvalsh(unit_rows @ unit_rows.T)[0] < _COLLINEAR:
+        raise NotApplicable(
+            f"The coefficients {listed(rv.name for rv in variables)} are collinear, so there is no "
+            "restricted likelihood. Fit without reml to see which are redundant, and remove those."
+        )
+    # Each predictor's weights have a mean of one, so a constant counts alike at any length.
+    waves = [np.cos(np.arange(np.size(x))) for x in before]
+    return design @ np.concatenate([(1 + wave - wave.mean()) / wave.size for wave in waves])
 
 
 def has_curves(graphs: Graphs, roles: Roles) -> bool:

@@ -76,8 +76,12 @@ class Conditional:
     def own_effect(self, name: str) -> str | None:
         """The group effect that has an entry for each entry of this quantity, if one has."""
         sizes = {k: place.stop - place.start for k, place in self.labels.slices.items()}
-        missing, sources = [rv.name for rv in self._target.missing], self._outcomes.sources
-        alike = [x for x in sources[name] if sizes[x] == sizes[name] and x not in missing]
+        missing = [rv.name for rv in self._target.missing]
+        sources = [x for x in self._outcomes.sources[name] if x not in missing]
+        arrays = [x for x in sources if sizes[x] > 1 or len(self._target.effects) == 1]
+        alike = [x for x in arrays if sizes[x] == sizes[name]]
+        if not alike and sum(sizes[x] for x in sources) == sizes[name]:
+            alike = arrays if len(arrays) == 1 else []  # a series, from a first value and steps
         return name if name in alike else next(reversed(alike), None)
 
     @np.errstate(all="ignore")

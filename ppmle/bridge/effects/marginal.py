@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from pytensor.graph.basic import Variable
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import Observations, per_observation
 from ppmle.bridge.effects.accuracy import MOST_NODES, Shortfall, integration_shortfall
-from ppmle.bridge.effects.coefficients import has_curves
+from ppmle.bridge.effects.coefficients import Coefficients, has_curves
 from ppmle.bridge.effects.integrand import JointIntegrand
 from ppmle.bridge.effects.structure import Arrangement, arrange_effects
 from ppmle.bridge.effects.target import JointTarget, MarginalTarget
@@ -26,7 +25,7 @@ from ppmle.numerics.latent.gauss_hermite import GaussHermite
 from ppmle.numerics.latent.laplace import Laplace, RestrictedLaplace
 from ppmle.numerics.latent.marginal import MarginalObjective, Problems
 from ppmle.numerics.latent.programs import Programs
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Flags, Floats
 
 # In numbers that one evaluation handles.
 _SMALL = 2000  # the calls cost more than the work in them, so points are taken several at a time
@@ -48,13 +47,18 @@ class MarginalDensity(Density):
     programs: Programs[JointIntegrand]
     arrangement: Arrangement
     nodes: int = 1  # of the quadrature for each effect, of which one is Laplace's method
-    coefficients: tuple[Variable, ...] = ()  # that a restricted likelihood integrates out too
+    coefficients: Coefficients | None = None  # that a restricted likelihood integrates out too
     full: "Density | None" = None  # the likelihood, if this is the restricted one
 
     @property
     def unrestricted(self) -> Density:
         """The likelihood itself."""
         return self.full or self
+
+    @cached_property
+    def restricted(self) -> Flags:
+        names = [rv.name for rv in self.coefficients.variables] if self.coefficients else []
+        return np.isin(self.space.labels.owners, names)
 
     @cached_property
     def observations(self) -> Observations:
@@ -232,7 +236,7 @@ def marginal_density(
     *,
     weighted: bool,
     nodes: int = 1,
-    coefficients: Sequence[Variable] = (),
+    coefficients: Coefficients | None = None,
     full: Density | None = None,
 ) -> MarginalDensity:
     """The integral of `joint`, with as much as still holds of the one `known` for earlier data."""
@@ -240,7 +244,9 @@ def marginal_density(
     assert isinstance(target, JointTarget)
     if known is None or known.target.joint is not target or not known.target.is_current():
         marginal, known = MarginalTarget(target), None
-        programs = Programs(JointIntegrand(joint, target.effects, coefficients))
+        programs = Programs(
+            JointIntegrand(joint, target.effects, coefficients.variables if coefficients else ())
+        )
     else:
         marginal, programs = known.target, known.programs
     if known is not None and all(map(np.array_equal, known.joint.data.leaves, joint.data.leaves)):
@@ -263,7 +269,7 @@ def marginal_density(
         programs=programs,
         arrangement=arrangement,
         nodes=nodes,
-        coefficients=tuple(coefficients),
+        coefficients=coefficients,
         full=full,
     )
     return _with_ledger(density)
@@ -277,9 +283,10 @@ def _with_ledger(density: MarginalDensity, why: str = "") -> MarginalDensity:
             "To try another, pass initvals."
         )
     if density.coefficients:
+        names = listed(rv.name for rv in density.coefficients.variables)
         lines.append(
-            f"The coefficients {listed(rv.name for rv in density.coefficients)} are integrated out "
-            "under flat priors, so this is the restricted likelihood (REML)."
+            f"This is the restricted likelihood (REML), which integrates out {names} under a flat "
+            "prior."
         )
     if density.target.joint.effects:
         lines.append(f"{_method(density.arrangement, density.nodes)}{why}.")

@@ -117,11 +117,25 @@ def run_test(
         null.solution.status == Status.NOT_IDENTIFIED
     ):
         raise NotApplicable(f"The data do not identify {null.text}, so it cannot be tested.")
+    if method != "wald" and _involves_coefficients(null):
+        raise NotApplicable(
+            f"{null.text} changes the coefficients, and restricted likelihoods (REML) with "
+            "different coefficients cannot be compared. Use method='wald', or fit without reml."
+        )
     try:
         return _calibrated(_Problem(null, raise_if_higher), method, wanted, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
         return asymptotic_test(_NAMES[method], null.text, np.inf, len(null.entries), (note,))
+
+
+def _involves_coefficients(null: NullHypothesis) -> bool:
+    """Whether the hypothesis is about what a restricted likelihood has integrated out."""
+    solution, restricted = null.solution, null.solution.density.restricted
+    if not restricted.any():
+        return False
+    slopes = solution.quantities.slopes(solution.point[None])[1][0]
+    return bool(slopes[null.entries][:, restricted].any())
 
 
 def _calibrated(

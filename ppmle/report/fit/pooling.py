@@ -15,6 +15,8 @@ from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.page.blocks import Block, Paragraph, Plot, Table
 
 _MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 8, 28
+_MOST_POINTS = 500  # of a series
+_SMOOTH = 0.7  # the sd of a series' changes over that of its values; for independent groups, 1.4
 _SPREADS = {
     "no pooling": "no pooling se",
     "empirical Bayes": "empirical Bayes sd",
@@ -39,6 +41,8 @@ def pooling_blocks(tables: Mapping[str, pd.DataFrame]) -> list[Block]:
 
 def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
     """Each method's estimate and one sd either side, for the groups of an `Effects.pooling`."""
+    if _is_series(table):
+        return _series_figure(table, name)
     shown = _chosen(table)
     labels = [_short(label, name) for label in shown.index]
     methods = [method for method in METHODS if method in shown and shown[method].notna().any()]
@@ -63,12 +67,40 @@ def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
         return finish(figure)
 
 
+def _is_series(table: pd.DataFrame) -> bool:
+    """Whether neighbouring entries are so alike that their order is what there is to see."""
+    values = table["empirical Bayes"].to_numpy()
+    return len(table) > _MOST_GROUPS and np.diff(values).std() < _SMOOTH * values.std()
+
+
+def _series_figure(table: pd.DataFrame, name: str) -> Figure:
+    """The entries in their own order: the unpooled ones as points, the others as bands."""
+    places = np.unique(np.linspace(0, len(table) - 1, _MOST_POINTS).round().astype(int))
+    shown = table.iloc[places]
+    with theme.style():
+        figure, (axes,) = panel_grid(size=(5.6, 2.8))
+        if np.isfinite(alone := shown["no pooling"]).any():
+            points, look = alone.where(np.isfinite(alone)), theme.marker("MLE")
+            axes.plot(places, points, look, color=theme.colour("MLE"), ms=2.5, label="no pooling")
+        for method in (x for x in ("empirical Bayes", "posterior") if x in shown):
+            middle, sd, colour = shown[method], shown[_SPREADS[method]], theme.colour(method)
+            axes.fill_between(places, middle - sd, middle + sd, color=colour, alpha=0.2, lw=0)
+            axes.plot(places, middle, color=colour, label=method)
+        ticks = np.linspace(0, len(table) - 1, 4).round().astype(int)
+        axes.set_xticks(ticks, [_short(label, name) for label in table.index[ticks]])
+        axes.set(ylabel=f"{name}, with one sd either side")
+        some = f": {len(shown):,} of {len(table):,} entries" if len(shown) < len(table) else ""
+        axes.set_title(name + some, y=1.0)
+        return finish(figure)
+
+
 def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
     shown, note = _chosen(table), ""
     if len(shown) < len(table):
+        ends = "first to the last" if _is_series(table) else "lowest to the highest"
         note = (
-            f"{len(shown)} of {len(table):,} entries, evenly spaced from the lowest to the "
-            "highest. fit.effects.pooling has them all."
+            f"{len(shown)} of {len(table):,} entries, evenly spaced from the {ends}. "
+            "fit.effects.pooling has them all."
         )
     scale = [shown["no pooling se"].fillna(shown["empirical Bayes sd"]).median()] * len(shown)
     text = format_frame(shown, se=scale).rename(columns=_heading)
@@ -79,10 +111,13 @@ def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
 
 
 def _chosen(table: pd.DataFrame) -> pd.DataFrame:
-    """The groups in order of their estimates, thinned evenly if they are many."""
+    """The groups in order of their estimates, or a series in its own, thinned evenly."""
     key = table["no pooling"].fillna(table["empirical Bayes"])
     picks = np.linspace(0, len(table) - 1, min(len(table), _MOST_GROUPS)).round().astype(int)
-    return table.iloc[np.argsort(key.to_numpy(), kind="stable")[picks]]
+    order = (
+        np.arange(len(table)) if _is_series(table) else np.argsort(key.to_numpy(), kind="stable")
+    )
+    return table.iloc[order[picks]]
 
 
 def _draw(axes: Axes, table: pd.DataFrame, method: str, rows: np.ndarray) -> None:

@@ -42,6 +42,7 @@ def bootstrap_text(drawn: "Bootstrap") -> str:
 
 def _title(fit: "Fit") -> str:
     name = "Maximum likelihood" if fit.method == "MLE" else "Posterior mode (MAP)"
+    name = "Restricted maximum likelihood (REML)" if fit.reml else name
     return f"{name}{' with Firth penalty' if fit.penalty else ''}, status: {fit.status}"
 
 
@@ -49,7 +50,7 @@ def _figures(fit: "Fit") -> str:
     parts = [] if np.isnan(fit.n_obs) else [f"n = {format_number(fit.n_obs)}"]
     parts.append(f"{fit.n_params:,} parameter{'' if fit.n_params == 1 else 's'}")
     figures = {
-        "log-likelihood": fit.loglik,
+        "restricted log-likelihood" if fit.reml else "log-likelihood": fit.loglik,
         "penalised": fit.penalised_loglik,
         "AIC": fit.aic,
         "BIC": fit.bic,

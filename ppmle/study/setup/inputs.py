@@ -55,10 +55,11 @@ class StudiedModel:
             )
         if not isinstance(model, Fit):
             return cls(source=ModelData.of(prepare(model)))
-        if model.method != "MLE" or model.penalty:
+        if model.method != "MLE" or model.penalty or model.reml:
             raise ModelError(
-                "A study refits by plain maximum likelihood, and this fit is a MAP or penalised. "
-                "Pass the model, with truth=fit.estimate to draw the data at these estimates."
+                "A study refits by plain maximum likelihood, and this fit is a MAP, REML or "
+                "penalised. Pass the model, with truth=fit.estimate to draw the data at these "
+                "estimates."
             )
         return cls(
             source=ModelData(model.prepared, model.solution.density), solution=model.solution

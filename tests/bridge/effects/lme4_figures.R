@@ -11,7 +11,7 @@ fits <- list(
   crossed = linear(crossed ~ x + (1 | g) + (1 | h)),
   binary = general(binary ~ x + (1 | g) + (1 | h), binomial),
   nested = linear(nested ~ x + (1 | k) + (1 | g)),
-  reml = linear(nested ~ x + (1 | k) + (1 | g), REML = TRUE),
+  reml = linear(crossed ~ x + (1 | g) + (1 | h), REML = TRUE),
   quadrature = general(binary ~ x + (1 | k), binomial, nAGQ = 25)
 )
 show <- function(label, x) cat(" ", label, "=", paste0("[", paste(signif(x, 9), collapse = ", "), "],\n"))
@@ -27,3 +27,9 @@ for (name in names(fits)) {
   show("modes", first$condval)
   show("condsd", first$condsd)
 }
+fit <- glmmTMB::glmmTMB(counts ~ x + (1 | g), d, family = poisson, REML = TRUE)
+cat("glmmTMB, REML\n")
+show("loglik", logLik(fit))
+show("beta", fixef(fit)$cond)
+show("se", sqrt(diag(vcov(fit)$cond)))
+show("sds", attr(VarCorr(fit)$cond$g, "stddev"))

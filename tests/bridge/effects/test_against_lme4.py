@@ -45,6 +45,14 @@ LME4 = {
         "modes": [-0.265546819, -0.713649947],
         "condsd": [0.367750642, 0.318956463],
     },
+    "reml": {
+        "loglik": -577.963597,
+        "beta": [0.371727697, 0.732363359],
+        "se": [0.310272677, 0.0333046959],
+        "sds": [0.993017272, 0.864994846, 0.686381877],
+        "modes": [-0.529385629],
+        "condsd": [0.216015918],
+    },
     "quadrature": {
         "loglik": -302.270017,
         "beta": [0.429482605, 0.679642019],
@@ -149,3 +157,20 @@ def test_adaptive_quadrature_and_the_finding_that_asks_for_it():
     assert np.isclose(float(finding.split("about ")[1].split()[0]), shift, rtol=0.2)
     assert_allclose(default.estimate["sd_w"], fit.estimate["sd_w"], rtol=2e-3)
     assert default.findings == () and "since Laplace's method was found poor" in default.ledger[-1]
+
+
+def test_reml_is_lmers():
+    with pm.Model() as model:
+        mean = fixed_part() + intercepts("u", g) + intercepts("v", h, centred=False)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=DATA["crossed"])
+    fit = ppmle.fit_mle(model, reml=True)
+    agrees(fit, "reml", ["sd_u", "sd_v", "sigma"], ["u[0]"], se_rtol=5e-3)
+
+
+def test_reml_of_counts_is_glmmtmbs():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(fixed_part() + intercepts("u", g)), observed=DATA["counts"])
+    fit = ppmle.fit_mle(model, reml=True)
+    assert fit.loglik == pytest.approx(-1005.807741, abs=2e-5)
+    assert_allclose(fit.summary()["estimate"], [0.112515787, 1.382330346, 1.330866495], rtol=1e-4)
+    assert_allclose(fit.se()["beta"], [0.248884189, 0.0258833730], rtol=5e-3)

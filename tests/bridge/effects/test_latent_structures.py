@@ -66,6 +66,10 @@ def test_a_local_level_is_the_kalman_filters(form, costly, monkeypatch):
     assert_allclose([fit.se()["noise"], fit.se()["step"]], smoothed.bse / (2 * sds), rtol=5e-4)
     assert_allclose(fit.effects.mode["level"], smoothed.smoothed_state[0], rtol=1e-8)
     assert_allclose(fit.effects.sd["level"] ** 2, smoothed.smoothed_state_cov[0, 0], rtol=1e-6)
+    assert fit.effects.names == ["level"]
+    points, line = fit.effects.plot().axes[0].lines  # a series is drawn in its own order
+    assert_allclose(points.get_ydata()[1:], SERIES[1:], rtol=1e-6)  # `first` keeps its own density
+    assert_allclose(line.get_ydata(), fit.effects.mode["level"])
     if costly:
         for limit in pickle.loads(pickle.dumps(fit)).interval("profile")["step"].values:
             with reference.fix_params({"sigma2.level": limit**2}):
