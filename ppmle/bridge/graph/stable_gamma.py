@@ -24,6 +24,7 @@ type Sum = dict[Variable | None, float]  # each part's coefficient; None stands 
 
 _STIRLING_FROM = 1e3  # two terms of the series are exact to rounding here
 _LARGEST_SHAPE = 1e13  # beyond it, rounding in a single row's log-gamma passes 0.05
+_LARGEST_OF_SEVERAL = 1e10  # several give rounding more ways to pass for a gain
 _LARGEST_PAIRED = 1e8  # the limit can be extrapolated from here, where little is left to gain
 _SHAPES: dict[type, int] = {scalar.GammaLn: 1, scalar.BetaInc: 2}  # their leading arguments
 
@@ -157,11 +158,12 @@ def undefined_where_vast(term: Variable) -> Variable:
         for x in (v.owner.inputs[: _SHAPES.get(type(scalar_op(v)), 0)] if v.owner else ())
         if _is_float(x)
     ]
+    largest = _LARGEST_SHAPE if len(shapes) == 1 else _LARGEST_OF_SEVERAL
     limited: dict[Variable, Variable] = {}
     for v, x in shapes:
         if not _adds_a_count(x):
             value = limited[v] if v in limited else v.owner.op(*v.owner.inputs)
-            limited[v] = value + _undefined_from(x, _LARGEST_SHAPE)
+            limited[v] = value + _undefined_from(x, largest)
     return graph_replace(term, limited) if limited else term
 
 

@@ -61,7 +61,7 @@ class _Profile(Batch):
 def _follow(objective: Objective, points: Floats, free: Flags, leading: Flags) -> Maxima:
     maxima, others = Maxima.unfound(points), free & ~leading
     profile = _trace(objective, points, others, leading)
-    limit = _extrapolate(profile.value, profile.noise)
+    limit, clearest = _extrapolate(profile.value, profile.noise)
     # The last station that rounding has spared gives the other coordinates, and their errors.
     clear = np.isfinite(profile.value) & (profile.noise < tol.REAL_CHANGE / 10)
     # It needs a neighbour on each side, since the outermost may be against the end of the domain.
@@ -73,20 +73,33 @@ def _follow(objective: Objective, points: Floats, free: Flags, leading: Flags) -
     last, local = _BACK + _AHEAD - clear[items, ::-1].argmax(axis=1), objective.take(items)
     run = newton(local, profile.point[items, last], others[items])
     found = diagnose_flat(local, run, others[items])
-    velocity, before = profile.velocity[items, last], profile.velocity[items, last - 1]
-    running = np.abs(velocity) > tol.UNDIMINISHED * np.abs(before)
-    # Any move is slight for a coordinate whose own information vanishes on the way.
-    fading = profile.stiffness[items, last] < tol.UNDIMINISHED * profile.stiffness[items, last - 1]
-    running &= np.abs(velocity) * np.where(fading, 1.0, run.stiffness) > tol.SLIGHT_MOVE
-    # One that converges no faster than its standard error shrinks has a limit that no line shows.
-    moves = np.abs(velocity) * profile.stiffness[items, last]
-    earlier = np.abs(before) * profile.stiffness[items, last - 1]
-    unsettled = ~running & (moves > np.maximum(tol.SLIGHT_MOVE, tol.UNDIMINISHED * earlier))
-    found.null_directions += diagonal(unsettled)
-    found.recession += velocity * (running | leading[items])
+    moves, unsettled = _lasting_moves(profile[items], last)
+    # Derivatives can be rounding where values are not, so the clearest stretch is asked too.
+    earlier = _lasting_moves(profile[items], clearest[items])[0]
+    moves = np.where(moves != 0, moves, earlier)
+    found.null_directions += diagonal(unsettled & (moves == 0))
+    found.recession += np.where(leading[items], profile.velocity[items, last], moves)
     found.value = limit[items]
     maxima[items] = found
     return maxima
+
+
+def _lasting_moves(profile: _Profile, station: Indices) -> tuple[Floats, Flags]:
+    """The moves per stride of the coordinates that run off, and which others never settle.
+
+    The latter converge no faster than their standard errors shrink, to a limit that no line shows.
+    """
+    rows = np.arange(len(profile))
+    (speed, was), (stiffness, stiffness_was) = (
+        (np.abs(x[rows, station]), np.abs(x[rows, station - 1]))
+        for x in (profile.velocity, profile.stiffness)
+    )
+    # Any move is slight for a coordinate whose own information vanishes on the way.
+    fading = stiffness < tol.UNDIMINISHED * stiffness_was
+    running = speed > tol.UNDIMINISHED * was
+    running &= speed * np.where(fading, 1.0, stiffness) > tol.SLIGHT_MOVE
+    lasting = np.maximum(tol.SLIGHT_MOVE, tol.UNDIMINISHED * was * stiffness_was)
+    return profile.velocity[rows, station] * running, speed * stiffness > lasting
 
 
 def _trace(objective: Objective, points: Floats, others: Flags, leading: Flags) -> _Profile:
@@ -138,8 +151,8 @@ def _trace(objective: Objective, points: Floats, others: Flags, leading: Flags) 
     return profile
 
 
-def _extrapolate(values: Floats, noise: Floats) -> Floats:
-    """The limit of each row, or NaN unless it rises throughout and converges geometrically."""
+def _extrapolate(values: Floats, noise: Floats) -> tuple[Floats, Indices]:
+    """Each row's limit, or NaN unless it rises to one geometrically, and where that is clearest."""
     gains, slack = np.diff(values, axis=1), 10 * (noise[:, 1:] + noise[:, :-1])
     ratio = gains[:, 1:] / gains[:, :-1]
     geometric = (gains[:, 1:] > slack[:, 1:] + tol.NO_GAIN) & (ratio > 0)
@@ -152,4 +165,5 @@ def _extrapolate(values: Floats, noise: Floats) -> Floats:
     later = np.arange(gains.shape[1]) >= best[:, None]
     falls = later & (gains < -slack - tol.NO_GAIN)
     overshoots = values[:, 1:] > (limit + 2 * error)[:, None] + slack + tol.SAME_HEIGHT
-    return np.where((error < tol.LIMIT_ERROR) & ~(falls | overshoots).any(axis=1), limit, np.nan)
+    sure = (error < tol.LIMIT_ERROR) & ~(falls | overshoots).any(axis=1)
+    return np.where(sure, limit, np.nan), best + 2
