@@ -27,6 +27,7 @@ CHOSEN = {
     "beta": (["approximations"], ["efficiency", "joint"]),
     "censored_income": (["approximations"], ["rivals", "consistency"]),
     "challenger": (["approximations", "Wald line"], ["normality"]),
+    "change_point": (["approximations", "Values of"], []),
     "conditional_normal": (["approximations"], ["efficiency", "score"]),
     "eight_schools": (["approximations", "pooling"], []),
     "linear_regression": (["standard units", "Pairs"], ["coverage"]),

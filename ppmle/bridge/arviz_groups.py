@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorType
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.discrete.conditional import conditional_log_likelihood, draw_latents
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.families import readable
@@ -50,7 +51,7 @@ def observed_size(model: pm.Model) -> int:
     )
 
 
-def pointwise_log_likelihood(density: Density, points: Floats) -> xr.Dataset:
+def pointwise_log_likelihood(density: Density, points: Floats, draws: xr.Dataset) -> xr.Dataset:
     """Each observation's term, times its weight, at points of shape (chain, draw, coordinates)."""
     terms = density.target.terms
     observed = [i for i, term in enumerate(terms) if term.kind == "observed"]
@@ -69,15 +70,29 @@ def pointwise_log_likelihood(density: Density, points: Floats) -> xr.Dataset:
 
     rows = points.reshape(-1, points.shape[-1])
     values = Mapped(entries)([rows], density.data, width=chunk_width(len(rows), labels.size))
-    return labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
+    pointwise = labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
+    if density.target.graphs.shares_latents:
+        weights = dict(zip((term.name for term in terms), density.data.weights, strict=True))
+        for name, x in conditional_log_likelihood(density, points, draws).items():
+            w = weights[name]
+            pointwise[name].values = x if w is None else w * np.where(w > 0, x, 0.0)
+    return pointwise
+
+
+def latent_draws(density: Density, points: Floats, rng: np.random.Generator) -> xr.Dataset:
+    """For each draw, the discrete variables that were summed out, given it and the data."""
+    draws = {rv.name: x for rv, x in draw_latents(density, points, rng).items()}
+    return _labelled(density.target.graphs.model, draws, ("chain", "draw"))
 
 
 def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
     """For each draw, the imputed and predicted variables and the Deterministics made from them."""
-    graphs, variables = density.target.graphs, density.space.variables
-    model = graphs.model
+    graphs = density.target.graphs
+    model, variables = graphs.whole.model, density.space.variables + graphs.latents
     detached = [rv for rv in model.free_RVs if rv not in variables]
-    wanted = detached + [v for v in model.deterministics if set(ancestors([v])) & set(detached)]
+    wanted = detached + [
+        v for v in model.deterministics if {*detached, *graphs.latents} & set(ancestors([v]))
+    ]
     if not wanted:
         return xr.Dataset()
     if not all(isinstance(v.type, TensorType) for v in model.basic_RVs + wanted):
@@ -95,7 +110,7 @@ def detached_draws(density: Density, draws: xr.Dataset, rng: np.random.Generator
         ]
     except NotImplementedError as error:
         raise NotApplicable(
-            f"Nothing observed depends on {detached[0].name}, and its distribution has no "
+            f"Nothing observed depends on {wanted[0].name}, and its distribution has no "
             "sampler, so it cannot be drawn. Remove it, or give it a `dist` or `random` function."
         ) from error
     stacks = (np.stack(column) for column in zip(*results, strict=True))

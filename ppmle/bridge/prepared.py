@@ -19,6 +19,7 @@ from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.observations import term_weights
 from ppmle.bridge.density.rows import Rows, find_rows
 from ppmle.bridge.density.target import Target, likelihood_target, posterior_target
+from ppmle.bridge.discrete.summation import read_model
 from ppmle.bridge.effects.coefficients import find_coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.target import JointTarget
@@ -33,18 +34,7 @@ from ppmle.pickling import portable
 
 @portable
 class Prepared:
-    """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes.
-
-    Examples
-    --------
-    >>> import pymc as pm, ppmle
-    >>> with pm.Model() as model:
-    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=pm.Data("counts", [1, 3]))
-    >>> prepared = ppmle.prepare(model)
-    >>> pm.set_data({"counts": [4, 6]}, model=model)
-    >>> round(ppmle.fit_mle(prepared).estimate["rate"].item(), 4)
-    5.0
-    """
+    """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes."""
 
     _graphs: Graphs
     _roles: Roles | None
@@ -77,13 +67,14 @@ class Prepared:
             self._roles = settle_roles(self._graphs, self.random, self.potentials)
         return self._roles
 
-    def likelihood(self) -> Density:
-        """The likelihood of the model's current data, with any random effects integrated out.
+    @property
+    def needs_pymc(self) -> bool:
+        """Whether a discrete latent cannot be summed out, so that only PyMC can sample it."""
+        self._follow_model()
+        return bool(self._graphs.why_not_summed)
 
-        Returns
-        -------
-        Density
-        """
+    def likelihood(self) -> Density:
+        """The likelihood of the model's current data, with any random effects integrated out."""
         density = self._density("likelihood", self._likelihood_target)
         if not isinstance(density.target, JointTarget):
             return density
@@ -92,12 +83,7 @@ class Prepared:
         return self._marginal
 
     def restricted_likelihood(self) -> Density:
-        """The likelihood with its coefficients integrated out too, which REML maximises.
-
-        Returns
-        -------
-        Density
-        """
+        """The likelihood with its coefficients integrated out too, which REML maximises."""
         full = self.likelihood()
         if (self.quadrature or 1) > 1:
             raise NotApplicable(
@@ -119,17 +105,7 @@ class Prepared:
         return self._restricted
 
     def posterior(self, *, flat: bool = False) -> Density:
-        """The posterior of the declared variables. `with_jacobian` makes it unconstrained.
-
-        Parameters
-        ----------
-        flat : bool
-            Use flat priors in place of the declared ones.
-
-        Returns
-        -------
-        Density
-        """
+        """The posterior of the declared variables. `with_jacobian` makes it unconstrained."""
         return self._density(
             "flat posterior" if flat else "posterior",
             lambda: posterior_target(self._graphs, self.potentials, self.roles if flat else None),
@@ -149,7 +125,7 @@ class Prepared:
     def _reset(self) -> None:
         self._roles = None
         self._marginal = self._restricted = None
-        self._graphs = Graphs(self.model)
+        self._graphs = read_model(self.model)
         self._signature = self._current_signature()
         self._targets: dict[str, _Traced] = {}
 
@@ -237,31 +213,10 @@ def prepare(
 ) -> Prepared:
     """Settle a model's roles, and keep its compiled functions from one call to the next.
 
-    Parameters
-    ----------
-    model : pm.Model or Prepared, optional
-        By default, the model of the enclosing `with` block.
-    random : list of str, optional
-        The variables to integrate out, in place of those that ppmle recognises.
-    potentials : mapping of str to {"likelihood", "prior"}, optional
-        The role of each Potential.
-    weights : array_like or dict of arrays, optional
-        A frequency weight for each observation, or such an array for each observed variable.
-    quadrature : int, optional
-        The number of adaptive Gauss-Hermite nodes for each random effect. 1 is Laplace's method.
-
-    Returns
-    -------
-    Prepared
-        Every verb takes it in place of the model.
-
-    Examples
-    --------
-    >>> import pymc as pm, ppmle
-    >>> with pm.Model() as model:
-    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=pm.Data("counts", [1, 3]))
-    >>> round(ppmle.fit_mle(ppmle.prepare(model, weights=[3, 1])).estimate["rate"].item(), 4)
-    1.5
+    `random` names the variables to integrate out, in place of those that ppmle recognises.
+    `potentials` gives each Potential the role "likelihood" or "prior". `weights` is a frequency
+    weight for each observation, or a dict of such arrays by observed variable. `quadrature`
+    is a number of adaptive Gauss-Hermite nodes for each effect, in place of Laplace's method.
     """
     if isinstance(model, Prepared):
         if random is None and potentials is None and weights is None and quadrature is None:

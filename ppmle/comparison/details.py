@@ -15,6 +15,8 @@ from ppmle.arguments import muted
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
 from ppmle.errors import DataError, ModelError, NotApplicable
+from ppmle.inference.discrete_effects import DiscreteEffects
+from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
 from ppmle.inference.intervals import profile
@@ -58,6 +60,7 @@ class Details:
     known_answers: pd.DataFrame = field(default_factory=pd.DataFrame)
     profiles: tuple[profile.Profile, ...] = ()
     pooling: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by kind of effect
+    latents: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by discrete variable
     study: Study | None = None
     omissions: Omissions = field(default_factory=Omissions)
 
@@ -85,6 +88,7 @@ def gather_details(comparison: "Comparison") -> Details:
             known_answers=_known_answers(fit, comparison.source, comparison.covariance_type),
             profiles=omissions.attempt(Topic.PROFILES, "the profiles", curves) or (),
             pooling=pooling_tables(fit, comparison.posterior, omissions),
+            latents=latent_tables(fit, comparison.posterior),
             study=omissions.attempt(Topic.STUDY, "the simulation", partial(_study, comparison)),
             omissions=omissions,
         )
@@ -113,19 +117,42 @@ def pooling_tables(
 ) -> dict[str, pd.DataFrame]:
     """`Effects.pooling` for each kind of entry, since intercepts and slopes differ in units."""
     tables: dict[str, pd.DataFrame] = {}
-    names = fit.effects.names if fit.solution.density.is_marginal else []
+    if not fit.solution.density.is_marginal or not isinstance(effects := fit.effects, Effects):
+        return tables
+    names = effects.names
     if rest := listed(names[MOST_POOLED:]):
         omissions.note(Topic.EFFECTS, f"the estimates of {rest}", "fit.effects.pooling gives them.")
     for name in names[:MOST_POOLED]:
         what = f"the estimates of {name}"
         drawn = posterior is not None and name in posterior["posterior"]
-        pooling = partial(fit.effects.pooling, name, posterior=posterior if drawn else None)
+        pooling = partial(effects.pooling, name, posterior=posterior if drawn else None)
         if (table := omissions.attempt(Topic.EFFECTS, what, pooling)) is None:
             continue
         if np.isfinite(table["empirical Bayes"]).any():
-            tables |= {kind: table.iloc[rows] for kind, rows in fit.effects.kinds(name).items()}
+            tables |= {kind: table.iloc[rows] for kind, rows in effects.kinds(name).items()}
         else:
             omissions.note(Topic.EFFECTS, what, "The fit does not determine them.")
+    return tables
+
+
+def latent_tables(fit: Fit, posterior: xr.DataTree | None) -> dict[str, pd.DataFrame]:
+    """For a single discrete latent, each value's probability; for an array, each entry's mean."""
+    if not fit.solution.density.target.graphs.latents:
+        return {}
+    tables = {}
+    for name, chances in fit.effects.probabilities.items():
+        draws = None if posterior is None else posterior["posterior"].get(str(name))
+        if chances.isnull().any():  # the fit does not determine them
+            continue
+        if chances.ndim == 1:
+            values = pd.Index(chances[chances.dims[0]].to_numpy(), name="value")
+            table = pd.DataFrame({"At the MLE": chances.to_numpy()}, values)
+            drawn = None if draws is None else (draws.to_numpy().reshape(-1, 1) == values.values)
+        else:
+            table = DiscreteEffects(chances.to_dataset()).summary().drop(columns="sd")
+            table.columns = pd.Index(["Likeliest value", "Probability", "At the MLE"])
+            drawn = None if draws is None else draws.to_numpy().reshape(-1, len(table))
+        tables[str(name)] = table if drawn is None else table.assign(Posterior=drawn.mean(axis=0))
     return tables
 
 

@@ -147,6 +147,7 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
     """Every table that a file can hold, with None or no rows for those that this one lacks."""
     details, extras, lineup = comparison.details, comparison.extras, comparison.lineup
     region, study, shrunk = extras.region, details.study, lineup.shrunk
+    latents = {k: x.rename(index=str).rename_axis("entry") for k, x in details.latents.items()}
     curves = {x.name: x.to_frame().rename_axis("value") for x in details.profiles}
     return comparison.tables() | {
         "omitted": _reasons(comparison.omissions),
@@ -162,6 +163,7 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
         "region": region and _region(region),
         "profiles": _stacked(curves, "parameter"),
         "pooling": _stacked(details.pooling, "kind"),
+        "latents": _stacked(latents, "variable"),
         "shrinkage_estimates": _stacked(
             {name: _by_entry(x) for name, x in shrunk.arrays.items()}, "variable"
         ),

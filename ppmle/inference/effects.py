@@ -12,6 +12,7 @@ import xarray as xr
 from ppmle.bridge.effects.conditional import Conditional, Moments
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import ModelError, NotApplicable
+from ppmle.inference.discrete_effects import DiscreteEffects, latent_probabilities
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed, unknown_name
@@ -50,6 +51,13 @@ class Effects:
     def se(self) -> xr.Dataset:
         """The sds with the parameters' own uncertainty added, by the delta method."""
         return self._conditional.labels.dataset(self._se.copy())
+
+    @property
+    def probabilities(self) -> xr.Dataset:
+        """Those of each value of any discrete latent, with the random effects at their modes."""
+        modes, model = self.mode, self._solution.density.target.graphs.model
+        free = {rv.name: modes[rv.name].to_numpy() for rv in model.free_RVs if rv.name in modes}
+        return latent_probabilities(self._solution, free)
 
     @property
     def names(self) -> list[str]:
@@ -180,8 +188,10 @@ class Effects:
         return pd.DataFrame(columns, pd.Index([names[i] for i in entries], name="effect"))
 
 
-def effects(solution: Solution) -> Effects:
-    """The effects of a marginal MLE."""
+def effects(solution: Solution) -> Effects | DiscreteEffects:
+    """The effects of a marginal MLE, or the discrete latents of any fit."""
+    if solution.density.target.graphs.latents and not solution.density.is_marginal:
+        return DiscreteEffects(latent_probabilities(solution, {}))
     density = solution.density
     density = density.unrestricted if isinstance(density, MarginalDensity) else density
     if not isinstance(density, MarginalDensity):

@@ -32,6 +32,7 @@ from ppmle.inference.solution.status import Status
 from ppmle.pickling import portable
 
 if TYPE_CHECKING:
+    from ppmle.inference.discrete_effects import DiscreteEffects
     from ppmle.inference.effects import Effects
     from ppmle.shrinkage import Shrinkage
 
@@ -100,7 +101,9 @@ class Fit:
             self.solution.fixed.values,
         )
         held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
-        return (*self.solution.density.ledger, *held)
+        exact = self.solution.density.kernel.differentiable
+        route = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
+        return (*self.solution.density.ledger, *route, *held)
 
     @property
     def estimate(self) -> xr.Dataset:
@@ -109,7 +112,7 @@ class Fit:
         return whole.labels.dataset(whole.estimate.copy())
 
     @cached_property
-    def effects(self) -> "Effects":
+    def effects(self) -> "Effects | DiscreteEffects":
         """The random effects, and Deterministics of them, given the data and the estimates."""
         from ppmle.inference.effects import effects
 
@@ -265,10 +268,7 @@ class Fit:
     ) -> pd.DataFrame:
         """A row for each entry: its estimate, standard error and limits.
 
-        Parameters
-        ----------
-        method, ci_prob, var_names, kind, cluster, reps, random_seed, progressbar
-            As for `interval`.
+        It takes the arguments of `interval`.
 
         Returns
         -------

@@ -123,7 +123,7 @@ def sample(
     )
     prepared = prepare(model)
     start = None
-    if not discrete_latents(prepared.model):
+    if not prepared.needs_pymc:
         start = prepared.posterior(flat=prior == "flat").start(initvals)
     sampler = make_sampler(prepared, prior, start)
     tree, diagnostics = posterior_tree(prepared, sampler, settings, stream(random_seed))
@@ -134,12 +134,13 @@ def sample(
 
 def make_sampler(prepared: Prepared, prior: str, start: Floats | None) -> Sampler | None:
     """A sampler of a proper posterior, or None where discrete latents leave the job to PyMC."""
-    if discrete := discrete_latents(prepared.model):
+    if prepared.needs_pymc:
+        discrete = discrete_latents(prepared.model)
         if prior == "flat" or prepared.weights is not None:
             raise NotApplicable(
-                f"{discrete[0]!r} is a discrete unobserved variable, so PyMC's own samplers are "
-                "needed, and they take neither flat priors nor weights. Sum it out with "
-                "pm.Mixture, or sample under the declared priors with the rows repeated."
+                f"{discrete[0]!r} is a discrete unobserved variable that cannot be summed out, so "
+                "PyMC's own samplers are needed, and they take neither flat priors nor weights. "
+                "Sample under the declared priors, with the rows repeated."
             )
         return None
     density = prepared.posterior(flat=prior == "flat")
@@ -201,6 +202,7 @@ def _from_sampler(
     )
     check_stayed(density, result.points)
     posterior = draws_dataset(density, result.points, around=around)
+    posterior = posterior.assign(arviz_groups.latent_draws(density, result.points, rng))
     posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
     attributes = {
         "inference_library": "blackjax",
@@ -212,7 +214,9 @@ def _from_sampler(
     statistics = {name: (("chain", "draw"), x) for name, x in result.statistics.items()}
     drawn = {"posterior": posterior, "sample_stats": xr.Dataset(statistics)}
     if settings.keeps_pointwise(density.target.graphs.model):
-        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(density, result.points)
+        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(
+            density, result.points, posterior
+        )
     coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
     drawn = {name: x.assign_coords(coords).assign_attrs(attributes) for name, x in drawn.items()}
     return xr.DataTree.from_dict(drawn | arviz_groups.data_groups(density)), result.modes

@@ -263,6 +263,21 @@ def test_responses_on_one_dim_stay_paired_across_their_gaps():
     assert resampled == pytest.approx(np.linalg.norm(scores) / 396, 0.1)
 
 
+def test_a_row_of_a_vector_and_of_a_matrix_is_one_observation_at_any_n():
+    first, others = X[:50], X[:50, None] + NOISE[:100].reshape(50, 2)
+    with pm.Model(coords={"row": range(50), "column": range(2)}) as model:
+        mu = pm.Normal("mu")
+        pm.Normal("first", mu, 1, observed=first, dims="row")
+        pm.Normal("others", mu, 1, observed=others, dims=("row", "column"))
+    fit = ppmle.fit_mle(model)
+    values = np.c_[first, others]
+    want = np.linalg.norm((values - values.mean()).sum(axis=1)) / 150
+    assert (fit.n_obs, fit.se("sandwich")["mu"]) == pytest.approx((50, want))
+    assert fit.bootstrap("case", reps=300, **QUIET).se()["mu"] == pytest.approx(want, 0.15)
+    study = ppmle.simulate(model, n=200, reps=100, **QUIET)
+    assert study.summary().loc[(200, "mu"), "sd"] == pytest.approx(600**-0.5, 0.25)
+
+
 @pytest.mark.parametrize("weighted_out", [False, True])
 def test_a_log_offset_may_have_no_exposure(weighted_out):
     exposure = np.arange(60.0) % 5

@@ -11,6 +11,7 @@ CLASSICAL = [
     "bernoulli",
     "beta",
     "censored_income",
+    "change_point",
     "conditional_normal",
     "linear_regression",
     "local_level",

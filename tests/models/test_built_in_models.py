@@ -12,7 +12,7 @@ from scipy import stats
 from ppmle import DataError
 from ppmle.model_file import list_models, load_model
 
-REGULAR = sorted(set(list_models()) - {"uniform", "eight_schools", "local_level"})
+REGULAR = sorted(set(list_models()) - {"uniform", "change_point", "eight_schools", "local_level"})
 UNCOMPILED = pytensor.compile.Mode(linker="py", optimizer=None)
 
 

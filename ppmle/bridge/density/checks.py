@@ -6,12 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 from pytensor import scalar
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All
 from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.bridge.density.density import Density
@@ -19,6 +17,7 @@ from ppmle.bridge.density.target import Term
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.indexing import READS
 from ppmle.bridge.graph.stable_gamma import scalar_op
+from ppmle.bridge.graph.support import elementwise_conditions
 from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.filled_cells import filled_from
 from ppmle.bridge.model.graphs import Graphs
@@ -189,7 +188,7 @@ def _failed_check(density: Density, term: Term, point: Floats) -> DataError | No
     for variable in ancestors([term.graph]):
         if variable.owner is None or not isinstance(variable.owner.op, CheckAndRaise):
             continue
-        conditions = [c for x in variable.owner.inputs[1:] for c in _elementwise_conditions(x)]
+        conditions = [c for x in variable.owner.inputs[1:] for c in elementwise_conditions(x)]
         for holds in evaluate(conditions, given):
             if (place := _first(~np.asarray(holds, bool))) is not None:
                 where = f" in {_row(place)}" if np.size(holds) > 1 else ""
@@ -199,16 +198,6 @@ def _failed_check(density: Density, term: Term, point: Floats) -> DataError | No
                     "it, or pass initvals at which it holds."
                 )
     return None
-
-
-def _elementwise_conditions(condition: Variable) -> Iterator[Variable]:
-    if not isinstance(condition, Constant) and isinstance(
-        condition.owner.op, All | MakeVector | ScalarFromTensor
-    ):
-        for part in condition.owner.inputs:
-            yield from _elementwise_conditions(part)
-    else:
-        yield condition
 
 
 def _first(flags: np.ndarray) -> tuple[int, ...] | None:

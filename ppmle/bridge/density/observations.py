@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from pytensor import scalar
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
 from ppmle.bridge.graph.stable_gamma import scalar_op
 from ppmle.bridge.model.gaps import seen_entries
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.errors import DataError, ModelError
+from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
 
 
@@ -66,7 +68,36 @@ def count_observations(
             np.maximum.at(heaviest, own, 1.0 if weight is None else weight)
         counts = [heaviest.sum()]
     count = None if hidden else float(sum(counts))
-    return Observations(count=count, paired=paired, inseparable=inseparable, numbers=numbers)
+    found = Observations(count=count, paired=paired, inseparable=inseparable, numbers=numbers)
+    return _in_latent_groups(target, shapes, found) if target.graphs.shares_latents else found
+
+
+def _in_latent_groups(
+    target: Target, shapes: Sequence[tuple[int, ...]], found: Observations
+) -> Observations:
+    """Values that share a summed-out variable are one independent observation."""
+    if found.inseparable:
+        return found
+    terms = [term for term in target.terms if term.kind in LIKELIHOOD_KINDS]
+    sizes = [math.prod(shape) for shape in shapes[: len(terms)]]
+    paired = _paired_numbers(target, shapes)
+    if len({shape[:1] for shape in shapes[: len(terms)]}) == 1 and target.graphs.rows:
+        paired = tuple(np.indices(shape)[0] for shape in shapes[: len(terms)])
+    units = np.concatenate(paired, axis=None) if paired else np.arange(sum(sizes))
+    by_term = [target.graphs.latent_groups.get(term.name, -1) for term in terms]
+    groups = np.concatenate(list(map(np.broadcast_to, by_term, shapes)), axis=None)
+    nodes = units.size + groups.max() + 1
+    pairs = units[groups >= 0], units.size + groups[groups >= 0]
+    links = sparse.coo_array((np.ones(pairs[0].size), pairs), (nodes, nodes))
+    labels = np.unique(connected_components(links, directed=False)[1][units], return_inverse=True)[
+        1
+    ]
+    if not labels.any():
+        names = listed(rv.name for rv in target.graphs.latents)
+        return replace(found, inseparable=f"summing out {names} ties all the observations together")
+    parts = np.split(labels, np.cumsum(sizes)[:-1])
+    numbers = tuple(x.reshape(shape) for x, shape in zip(parts, shapes, strict=False))
+    return replace(found, paired=True, numbers=numbers)
 
 
 def term_weights(target: Target, shapes: Sequence[tuple[int, ...]], weights: Any) -> list[Any]:
@@ -86,9 +117,25 @@ def term_weights(target: Target, shapes: Sequence[tuple[int, ...]], weights: Any
         else None
         for term, shape in zip(target.terms, shapes, strict=True)
     ]
+    _check_latent_groups(target, aligned)
     if len(given) == len(names) and not any(x.any() for x in aligned if x is not None):
         raise DataError(f"Every weight of {listed(names)} is zero, so there are no data to fit.")
     return aligned
+
+
+def _check_latent_groups(target: Target, weights: Sequence[Any]) -> None:
+    """A weight stands for copies of a row, and each copy must have a latent value of its own."""
+    by_group, graphs = [], target.graphs
+    for term, weight in zip(target.terms, weights, strict=True):
+        if graphs.shares_latents and (groups := graphs.latent_groups.get(term.name)) is not None:
+            rows = np.indices(groups.shape)[0] if groups.ndim else 0
+            own = np.broadcast_arrays(groups, rows, 1.0 if weight is None else weight)
+            by_group.append(np.reshape(own, (3, -1)))
+    if by_group and (np.diff(np.unique(np.hstack(by_group), axis=1)[0]) == 0).any():
+        raise NotApplicable(
+            f"weights can be combined with {listed(rv.name for rv in graphs.latents)} only where "
+            "each row has one weight, and shares no latent value with another. Repeat the rows."
+        )
 
 
 def per_observation(

@@ -49,7 +49,8 @@ def find_rows(target: Target, data: Data, shapes: Sequence[tuple[int, ...]]) -> 
     built_in = (v for v in graph_inputs(program.outputs) if isinstance(v, TensorConstant))
     arrays |= {v: v.data.shape for v in built_in if v.dtype.startswith("float")}
     for i in likelihood:
-        if rows.count and rows.terms[i]:
+        # The sum over a latent's values ties rows too, but `Observations` has those groups.
+        if (rows.count and rows.terms[i]) or target.terms[i].name in target.graphs.latent_groups:
             continue
         # Data with gaps have two lengths: all of their rows, and the observed ones.
         seen = seen_entries(target.graphs, target.terms[i].name)

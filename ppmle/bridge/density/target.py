@@ -17,7 +17,7 @@ from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.stable_gamma import with_stable_ratios
 from ppmle.bridge.graph.support import violation
 from ppmle.bridge.model.graphs import Graphs
-from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles
+from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles, refuse_discrete
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
 
@@ -118,12 +118,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
     model = graphs.model
     detached = flat.detached if flat else detached_variables(model)
     variables = [rv for rv in model.free_RVs if rv not in detached]
-    for rv in variables:
-        if not rv.dtype.startswith("float"):
-            raise NotApplicable(
-                f"{rv.name!r} is a discrete unobserved variable, so the posterior has no smooth "
-                "mode. Sum it out, with pm.Mixture or a zero-inflated distribution."
-            )
+    refuse_discrete(graphs, variables)
     if not variables:
         raise NotApplicable("The model has no free parameter to estimate.")
     roles = potential_roles(model, potentials)
@@ -140,6 +135,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
     if flat:
         return Target(Space(graphs, variables), terms, flat.ledger)
     ledger = ["The priors are as declared."]
+    ledger += [f"{rv.name} is discrete, and is summed out exactly." for rv in graphs.latents]
     ledger += [f"Nothing observed depends on {rv.name}, so it is left out." for rv in detached]
     return Target(Space(graphs, variables), terms, ledger)
 

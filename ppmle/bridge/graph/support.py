@@ -4,6 +4,7 @@ PyMC writes a support as a switch to -inf. The comparisons in that switch tell w
 back, which the value -inf cannot.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -49,6 +50,15 @@ def violation(term: Variable) -> Variable:
         return _ZERO if branches == (_ZERO, _ZERO) else pt.switch(condition, *branches)
 
     return _summed(beyond(term))
+
+
+def elementwise_conditions(condition: Variable) -> Iterator[Variable]:
+    """The arrays of conditions that PyMC has reduced to the one value that it checks."""
+    if condition.owner and isinstance(condition.owner.op, All | MakeVector | ScalarFromTensor):
+        for part in condition.owner.inputs:
+            yield from elementwise_conditions(part)
+    else:
+        yield condition
 
 
 def _shortfall(condition: Variable, wanted: bool) -> Variable:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pymc.distributions.transforms import Ordered
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.transforms import ChainedTransform, Transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.op import Op
@@ -105,6 +108,23 @@ def is_bounded_count(rv: Variable) -> bool:
 def is_mixture(rv: Variable) -> bool:
     """Whether it is a finite mixture, zero-inflated ones included."""
     return isinstance(rv.owner.op, MixtureRV)
+
+
+def finite_support(rv: Variable) -> list[Variable] | None:
+    """The least and the greatest value of a discrete variable, if its family has them."""
+    op, zero = rv.owner.op, pt.constant(0)
+    if isinstance(op, rvs.BernoulliRV):
+        return [zero, pt.constant(1)]
+    if isinstance(op, rvs.CategoricalRV):
+        return [zero, parameters(rv)[0].shape[-1] - 1]
+    if isinstance(op, rvs.BinomialRV | rvs.BetaBinomialRV):
+        return [zero, parameters(rv)[0]]
+    if isinstance(op, rvs.HyperGeometricRV):
+        return [zero, parameters(rv)[-1]]
+    if isinstance(op, TruncatedRV):  # PyMC's unbounded counts have no negative values
+        low, high = rv.owner.inputs[-2:]
+        return [pt.switch(pt.isinf(low), 0, low), high]
+    return parameters(rv) if isinstance(op, DiscreteUniformRV) else None
 
 
 def is_ordered(transform: Transform | None) -> bool:

@@ -27,7 +27,12 @@ class Graphs:
     """Graphs over unconstrained parameters and symbolic responses. The model is only read."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.model = model = _as_it_stands(model)
+        self.model = model = as_it_stands(model)
+        # These differ only in `SummedGraphs`.
+        self.whole = self  # the graphs of the model as it was declared
+        self.latents: tuple[Variable, ...] = ()  # the discrete variables that are summed out
+        self.latent_groups: dict[str, np.ndarray] = {}  # by observed variable, each entry's group
+        self.why_not_summed = ""
         self.transforms = {rv: _transform(model, rv) for rv in model.free_RVs}
         self.values = {rv: model.rvs_to_values[rv] for rv in model.free_RVs}
         self.observations = {rv: plain(model.rvs_to_values[rv]) for rv in model.observed_RVs}
@@ -50,6 +55,12 @@ class Graphs:
             for rv, shape in zip(model.observed_RVs, shapes, strict=True)
         }
         self.inputs = {rv: plain(value).type(value.name) for rv, value in self.values.items()}
+
+    @property
+    def shares_latents(self) -> bool:
+        """Whether several observed values depend on one entry of a summed-out variable."""
+        groups = np.concatenate([np.empty(0), *self.latent_groups.values()], axis=None)
+        return np.unique(groups).size < groups.size
 
     def snapshot(self) -> dict[Variable, Any]:
         """The data as they are now. PyMC copies a `pm.Data`, but only points to a plain array."""
@@ -117,7 +128,10 @@ class Graphs:
         self, expressions: Sequence[Variable], shared: Mapping[Variable, Any] | None = None
     ) -> list[np.ndarray]:
         """The values of declared expressions at the initial point."""
-        start = {self.inputs[rv]: x for rv, x in self.initial_point({}, shared).items()}
+        start = {
+            self.inputs[rv]: x if rv.dtype.startswith("float") else x.astype(rv.dtype)
+            for rv, x in self.initial_point({}, shared).items()
+        }
         return [np.asarray(x) for x in evaluate(expressions, {**(shared or {}), **start})]
 
     @cached_property
@@ -161,7 +175,7 @@ def plain(variable: Variable) -> Variable:
     return rewrite_graph(variable.values, include=("lower_xtensor",), clone=True)
 
 
-def _as_it_stands(model: pm.Model) -> pm.Model:
+def as_it_stands(model: pm.Model) -> pm.Model:
     """The same variables in a model of their own, which later declarations do not reach."""
     frozen = object.__new__(type(model))
     for name, value in model.__getstate__().items():

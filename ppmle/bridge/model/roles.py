@@ -73,7 +73,7 @@ def settle_roles(
     likelihood, prior = _split_potentials(model, potentials)
     detached = detached_variables(model)
     free = [rv for rv in model.free_RVs if rv not in detached]
-    _refuse_discrete(free)
+    refuse_discrete(graphs, free)
     data_terms = model.observed_RVs + likelihood
     filled = fillings(graphs, data_terms)
     reasons, hyperparameters = _random_effects(graphs, free, data_terms, filled)
@@ -96,6 +96,7 @@ def settle_roles(
         )
     ledger = [
         f"Priors dropped, supports kept: {listed(_with_prior(rv) for rv in parameters)}.",
+        *(f"{_with_prior(rv)} is discrete, and is summed out exactly." for rv in graphs.latents),
         *(f"{rv.name} is a random effect, integrated out: {reasons[rv]}." for rv in effects),
         *(
             f"The prior of {rv.name} is dropped, since a Potential gives its density."
@@ -131,14 +132,13 @@ def is_imputed(model: pm.Model, rv: Variable) -> bool:
     return stem != rv.name and f"{stem}_observed" in model.named_vars
 
 
-def _refuse_discrete(free: Sequence[Variable]) -> None:
-    for rv in free:
-        if not rv.dtype.startswith("float"):
-            raise NotApplicable(
-                f"{rv.name!r} is a discrete unobserved variable, and a likelihood cannot be "
-                "maximised over one. Sum it out, with pm.Mixture or a zero-inflated distribution, "
-                "or fit once for each of its values. ppmle.sample takes the model as it is."
-            )
+def refuse_discrete(graphs: Graphs, free: Sequence[Variable]) -> None:
+    """Raise for a discrete latent that could not be summed out."""
+    if names := [repr(rv.name) for rv in free if not rv.dtype.startswith("float")]:
+        raise NotApplicable(
+            f"{listed(names)} is a discrete unobserved variable that cannot be summed out: "
+            f"{graphs.why_not_summed}. ppmle.sample takes the model as it is."
+        )
 
 
 def _with_prior(rv: Variable) -> str:

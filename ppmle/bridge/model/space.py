@@ -102,8 +102,12 @@ class Space:
         """The point with these declared values, and PyMC's initial values for the rest."""
         model, given = self.graphs.model, {}
         for name, value in by_name(initvals, argument, self.variables[0].name).items():
-            # Deterministics are passed over, so that a whole `fit.estimate` can be given.
-            if model.named_vars.get(name) not in model.free_RVs + model.deterministics:
+            # Deterministics and summed-out variables are passed over, so that a whole estimate or
+            # draw can be given.
+            if (
+                model.named_vars.get(name)
+                not in self.graphs.whole.model.free_RVs + model.deterministics
+            ):
                 raise unknown_name(argument, name, list(self.labels.shapes), "free variable")
             if (rv := model[name]) in model.free_RVs:
                 shape = self.graphs.at_start(self.graphs.declared([rv]), shared)[0].shape

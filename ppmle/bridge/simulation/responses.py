@@ -132,7 +132,7 @@ def _whole_sets(
                 "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
             )
     with _DRAWING:
-        sampler = _sampler(target.kernel, target.graphs.model, space.variables)
+        sampler = _sampler(target.kernel, target.graphs.whole.model, space.variables)
     labels = density.quantities.labels
     declared = labels.split(density.quantities.values(point[None])[0])
     values = [declared[rv.name] for rv in space.variables]

@@ -108,7 +108,7 @@ def _has_plain_numbers(density: Density) -> bool:
     entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
     if "potential" in kinds or density.is_marginal or not entrywise:
         return False
-    return not limited_by_outcome(density)
+    return not density.target.graphs.shares_latents and not limited_by_outcome(density)
 
 
 def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[Block] | None:

@@ -19,7 +19,8 @@ class Units:
 
     positions: tuple[int, ...]
     paired: bool  # the terms describe the same observations, so they are added instead
-    # Where paired terms differ in shape, each entry's observation. Bytes can key compiled code.
+    by_row: bool = False  # an observation is a whole row of each term, however many rows there are
+    # Where it is some other set of entries: each one's observation. Bytes can key compiled code.
     numbering: bytes = b""
 
     @classmethod
@@ -32,7 +33,7 @@ class Units:
         if reason := observations.inseparable:
             advice = (
                 "Use a method that rests on the model alone, such as the parametric bootstrap."
-                if density.is_marginal
+                if density.is_marginal or density.target.graphs.latents
                 else "Write the likelihood with one term for each observation (for a series, each "
                 "value given those before it), or use a method that rests on the model alone."
             )
@@ -48,9 +49,17 @@ class Units:
                 "before it, numpy.arange(rows)."
             )
         positions, shapes = likelihood_positions(density), density.term_shapes
-        numbers = [np.ravel(x) for x in observations.numbers or ()]
-        numbering = np.concatenate(numbers, dtype=np.int64).tobytes() if numbers else b""
-        units = cls(positions, observations.paired, numbering)
+        if (numbers := observations.numbers) is None:
+            units = cls(positions, observations.paired)
+        elif all(
+            x.ndim and len(x) == len(numbers[0]) and (np.arange(len(x)) == x.T).all()
+            for x in numbers
+        ):
+            units = cls(positions, True, by_row=True)
+        else:
+            units = cls(
+                positions, True, numbering=np.concatenate(numbers, None, dtype=np.int64).tobytes()
+            )
         shared = units.scatter(units.weights(density)[None], shapes) if units.paired else {}
         own = [1.0 if weight is None else weight for weight in density.data.weights]
         alike = all((weights[0] == own[i]).all() for i, weights in shared.items())
@@ -58,7 +67,7 @@ class Units:
 
     def gather(self, terms: list[Any]) -> jax.Array:
         """One entry for each observation."""
-        parts = [jnp.ravel(terms[i]) for i in self.positions]
+        parts = [self._flat(jnp.asarray(terms[i])).sum(axis=1) for i in self.positions]
         if self.numbering:
             return jax.ops.segment_sum(
                 jnp.concatenate(parts), self._numbers, self._numbers.max() + 1
@@ -68,7 +77,9 @@ class Units:
     def spread(self, values: Any, shapes: Any, arrays: Any = np) -> Any:
         """Something given for each term, such as its weights, as an entry for each observation."""
         parts = [
-            arrays.broadcast_to(1.0 if values[i] is None else values[i], shapes[i]).ravel()
+            self._flat(arrays.broadcast_to(1.0 if values[i] is None else values[i], shapes[i]))[
+                :, 0
+            ]
             for i in self.positions[: 1 if self.paired and not self.numbering else None]
         ]
         firsts = np.unique(self._numbers, return_index=True)[1] if self.numbering else slice(None)
@@ -83,9 +94,14 @@ class Units:
         parts, start = {}, 0
         for i in self.positions:
             size = int(np.prod(shapes[i]))
-            parts[i] = values[:, start : start + size].reshape(len(values), *shapes[i])
+            own = values.repeat(size // shapes[i][0], axis=1) if self.by_row else values
+            parts[i] = own[:, start : start + size].reshape(len(values), *shapes[i])
             start += 0 if self.paired and not self.numbering else size
         return parts
+
+    def _flat(self, term: Any) -> Any:
+        """A matrix, whose rows are those of the term if they are the observations."""
+        return term.reshape(len(term) if self.by_row else term.size, -1 if self.by_row else 1)
 
     @property
     def _numbers(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from ppmle.report.comparison.normality import signed_roots
 from ppmle.report.comparison.shrinkage_section import shrinkage_section
 from ppmle.report.comparison.shrinkage_tables import loss_table
 from ppmle.report.comparison.subject import Report
+from ppmle.report.fit.discrete import discrete_blocks
 from ppmle.report.fit.pooling import pooling_blocks
 from ppmle.report.page.blocks import (
     Block,
@@ -171,6 +172,10 @@ def effects_section(report: Report) -> Section:
     return Section("Group effects", blocks + report.omitted(Topic.EFFECTS))
 
 
+def discrete_section(report: Report) -> Section:
+    return Section("Discrete latent variables", discrete_blocks(report.comparison.details.latents))
+
+
 def simulation_section(report: Report) -> Section:
     study = report.comparison.details.study
     blocks = report.omitted(Topic.STUDY) if study is None else short_study_blocks(study)
@@ -196,6 +201,7 @@ SECTIONS: tuple[Callable[[Report], Section], ...] = (
     gap_section,
     tests_section,
     effects_section,
+    discrete_section,
     shrinkage_section,
     simulation_section,
     methods_section,
