@@ -37,11 +37,6 @@ def format_estimate(value: float, se: float) -> str:
     return _to_place(value, _exponent(se, _SE_DIGITS) - _SE_DIGITS + 1)
 
 
-def format_se(se: float) -> str:
-    """A standard error, ending at the same place as its estimate."""
-    return format_estimate(se, se)
-
-
 def format_interval(lower: float, upper: float, *, se: float | None = None) -> str:
     """`[lower, upper]`, with digits set by `se`, or else by the interval's own width."""
     if math.isnan(lower) and math.isnan(upper):
@@ -154,6 +149,12 @@ def listing(items: Iterable[object]) -> str:
     shown = [repr(item) if isinstance(item, str) else str(item) for item in items]
     more = len(shown) - _MOST_LISTED
     return ", ".join(shown[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def shortened(label: str, letters: int) -> str:
+    """A label that fits beside an axis. Its end is kept, since that tells entries apart."""
+    half = letters // 2
+    return label if len(label) <= letters else f"{label[: half - 1]}…{label[-half:]}"
 
 
 def aligned(rows: list[list[str]], left: list[bool]) -> str:

@@ -52,8 +52,7 @@ def run(
     }
     with printing(running.json) as printed:
         data, (file,) = read_inputs(source)
-        from ppmle.report.page.text import as_text
-        from ppmle.report.study.page import study_page, summary_table
+        from ppmle.report.study.page import study_page
         from ppmle.study.run import simulate
 
         study = simulate(file, data=data, var_names=var or None, data_from=data_from, **how)
@@ -62,8 +61,7 @@ def run(
             "failures": study.failures(),
             "rivals": study.rivals(),
         }
-        printed.passages.append(wrapped([study.verdict, *study.findings]))
-        printed.passages.append(as_text([summary_table(study)]))
+        printed.passages.append(repr(study))
         printed.values |= {
             "verdict": study.verdict,
             "findings": study.findings,

@@ -348,7 +348,7 @@ class Comparison:
         return signed_roots(self, profiles(self, rows)).figure
 
     def _figure(self, kind: str, var_names: VarNames) -> "Figure":
-        from ppmle.report.comparison.figures import comparison_plot
+        from ppmle.report.comparison.subject import comparison_plot
 
         return comparison_plot(self.lineup, kind, var_names).figure
 

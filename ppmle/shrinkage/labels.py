@@ -118,6 +118,12 @@ class EstimateLabels:
             )
         return values.ravel()
 
+    def finite_entries(self, value: Any, name: str) -> np.ndarray:
+        """`entries`, none of which may be NaN or infinite."""
+        values = self.entries(value, name)
+        self.require(np.isfinite(values), values, name, "it must be finite")
+        return values
+
     def matrix(self, value: Any, name: str, *, square: bool) -> np.ndarray:
         """A finite matrix with a row (and, if `square`, a column) for each entry, in order."""
         values, p = as_floats(value, name), int(np.prod(self.shape))

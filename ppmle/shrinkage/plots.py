@@ -1,16 +1,17 @@
-"""Figures that belong to no one result. Each imports matplotlib only when it is called."""
+"""Figures that belong to no one result."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ppmle.arguments import Seed
+from ppmle.report.shrinkage.covariance import loss_curve
+from ppmle.report.shrinkage.figures import sure_curve
+from ppmle.report.shrinkage.risk import plain_rules, risk_by_dimension, risk_by_length
 from ppmle.shrinkage.estimators.threshold import soft_threshold
 from ppmle.shrinkage.risks import Estimator
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def plot_risk(
@@ -19,7 +20,7 @@ def plot_risk(
     nonzero: int | None = None,
     estimators: Mapping[str, Estimator] | None = None,
     random_seed: Seed = 0,
-) -> "Figure":
+) -> Figure:
     """Draw risk against the length of the mean, with the MLE's line and the bounds.
 
     Parameters
@@ -43,8 +44,6 @@ def plot_risk(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_risk(10)
     """
-    from ppmle.report.shrinkage.risk import risk_by_length
-
     return risk_by_length(p, nonzero=nonzero, estimators=estimators, seed=random_seed).figure
 
 
@@ -54,7 +53,7 @@ def plot_risk_by_dimension(
     signal: float = 1.0,
     estimators: Mapping[str, Estimator] | None = None,
     random_seed: Seed = 0,
-) -> "Figure":
+) -> Figure:
     """Draw risk against the number of means.
 
     Parameters
@@ -77,12 +76,10 @@ def plot_risk_by_dimension(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_risk_by_dimension(20)
     """
-    from ppmle.report.shrinkage.risk import risk_by_dimension
-
     return risk_by_dimension(most, signal=signal, estimators=estimators, seed=random_seed).figure
 
 
-def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> "Figure":
+def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> Figure:
     """Draw the linear, soft and hard rules beside the MLE's.
 
     Parameters
@@ -101,8 +98,6 @@ def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> "Figure":
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_rules(1.5)
     """
-    from ppmle.report.shrinkage.risk import plain_rules
-
     return plain_rules(threshold, factor).figure
 
 
@@ -112,7 +107,7 @@ def plot_sure(
     *,
     cov: ArrayLike | None = None,
     truth: ArrayLike | None = None,
-) -> "Figure":
+) -> Figure:
     """Draw SURE against the soft threshold.
 
     Parameters
@@ -135,8 +130,6 @@ def plot_sure(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_sure([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
     """
-    from ppmle.report.shrinkage.figures import sure_curve
-
     result = soft_threshold(y, se, cov=cov)
     return sure_curve(result, result.problem.true_values(truth)).figure
 
@@ -148,7 +141,7 @@ def plot_covariance_loss(
     loss: str = "frobenius",
     reps: int = 10,
     random_seed: Seed = 0,
-) -> "Figure":
+) -> Figure:
     """Draw each covariance estimator's mean loss on normal samples against p/n.
 
     Parameters
@@ -174,6 +167,4 @@ def plot_covariance_loss(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_covariance_loss(np.diag(range(1, 11)), [0.2, 0.5], reps=2)
     """
-    from ppmle.report.shrinkage.covariance import loss_curve
-
     return loss_curve(truth, ratios, loss=loss, reps=reps, seed=random_seed).figure

@@ -37,9 +37,9 @@ class Noise:
 
     def solve(self, x: np.ndarray) -> np.ndarray:
         """Sigma^-1 x."""
-        return (
-            x / self.se**2 if self.factor is None else linalg.cho_solve((self.factor, True), x.T).T
-        )
+        if self.factor is None:
+            return x / self.se**2
+        return linalg.cho_solve((self.factor, True), x.T).T
 
     def inner(self, a: np.ndarray, b: np.ndarray, loss: Loss) -> Any:
         """The inner product whose square norm is the loss."""
@@ -75,9 +75,7 @@ class Problem:
         """A finite true value for each entry, flat. None if `truth` is."""
         if truth is None:
             return None
-        values = self.labels.entries(truth, "truth")
-        self.labels.require(np.isfinite(values), values, "truth", "it must be finite")
-        return np.broadcast_to(values, self.y.shape).copy()
+        return np.broadcast_to(self.labels.finite_entries(truth, "truth"), self.y.shape).copy()
 
 
 def check_loss(loss: Any) -> None:

@@ -122,9 +122,7 @@ class Shrinkage:
         2.37
         """
         check_loss(loss := loss or self.loss)
-        labels = self.problem.labels
-        truth = labels.entries(truth, "truth")
-        labels.require(np.isfinite(truth), truth, "truth", "it must be finite")
+        truth = self.problem.labels.finite_entries(truth, "truth")
         return float(self.problem.noise.size(self.values - truth, loss))
 
     def summary(self) -> "pd.DataFrame":

@@ -31,9 +31,8 @@ def quick_study(
     refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
     if refits >= _LEAST_REPS and solution.search.other_maxima:
         truth = Truth.of(solution)
-        refits = (
-            0 if multistart_designs([design], truth, solution.fixed, asked, solution) else refits
-        )
+        if multistart_designs([design], truth, solution.fixed, asked, solution):
+            refits = 0
     size = fit.solution.density.quantities.labels.size
     # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS

@@ -12,13 +12,12 @@ from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 from ppmle.study.setup.asymptotics import NormalLimit
-from ppmle.study.setup.plan import Chunk, Plan
-from ppmle.study.setup.specification import STATUSES, Outcome
+from ppmle.study.setup.plan import STATUSES, Chunk, Outcome, Plan
 
 _NOT_RUN = STATUSES.index(Status.NOT_RUN)
 
 
-class Records:
+class ReplicateRecords:
     """Room for every replicate, filled as chunks arrive in any order."""
 
     def __init__(self, plan: Plan) -> None:

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +15,7 @@ from ppmle.files import check_writable
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import Format, write_tree
 from ppmle.pickling import portable
-from ppmle.study.setup.plan import Plan
-from ppmle.study.setup.specification import STATUSES
+from ppmle.study.setup.plan import STATUSES, Plan
 from ppmle.study.summaries import tables, verdict
 
 if TYPE_CHECKING:
@@ -159,7 +157,7 @@ class Study:
         -------
         pandas.DataFrame
         """
-        return tables.rivals(self.replicates)
+        return tables.rival_accuracy(self.replicates)
 
     def risk(self) -> pd.DataFrame:
         """Each estimator's squared error, summed over the entries of each variable.
@@ -364,20 +362,20 @@ class Study:
         return self._plot("posterior", var_names)
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, *self.findings, self._shown().to_string()])
+        from ppmle.report.page.text import as_text
+        from ppmle.report.study.tables import study_blocks
+
+        return as_text(study_blocks(self))
 
     def _repr_html_(self) -> str:
-        said = "".join(f"<p>{escape(text)}</p>" for text in (self.verdict, *self.findings))
-        return said + self._shown().to_html(max_rows=60)
+        from ppmle.report.page.text import as_html
+        from ppmle.report.study.tables import study_blocks
+
+        return as_html(study_blocks(self, most=60))
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
         return tables.summary(self.replicates, critical_z(0.95))
-
-    def _shown(self) -> pd.DataFrame:
-        from ppmle.report.study.tables import shown_summary
-
-        return shown_summary(self)
 
     def _plot(self, kind: str, var_names: VarNames) -> "Figure":
         from ppmle.report.study.page import captioned_figure

@@ -132,4 +132,4 @@ def _place(rival: str, answer: Any, labels: Labels, row: Floats) -> None:
 def _is_shrinkage(function: Any) -> bool:
     while isinstance(function, partial):
         function = function.func
-    return any(function is vars(shrinkage)[name] for name in shrinkage.__all__)
+    return function is getattr(shrinkage, getattr(function, "__name__", ""), None)

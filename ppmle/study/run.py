@@ -15,14 +15,20 @@ from ppmle.inference.solution.names import VarNames
 from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.dispatch import Workers, check_executor, dispatch
-from ppmle.study.records import Records
+from ppmle.study.records import ReplicateRecords
 from ppmle.study.result import Study
 from ppmle.study.rivals import apply_rivals, settle_rivals
 from ppmle.study.setup.asymptotics import NormalLimit, information_limit, pseudo_truth
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.inputs import ModelLike, Sizes, StudiedModel
-from ppmle.study.setup.plan import Chunk, Plan, largest_batch, multistart_designs
-from ppmle.study.setup.specification import Outcome, Specification
+from ppmle.study.setup.plan import (
+    Chunk,
+    Outcome,
+    Plan,
+    Specification,
+    largest_batch,
+    multistart_designs,
+)
 
 
 def simulate(
@@ -113,14 +119,7 @@ def simulate(
         target, error, sandwich = pseudo_truth(designs[-1], held, start, reps, seed)
     spec = Specification.of(density, target, held, entries, lr_tests)
     multistart = multistart_designs(designs, target, held, reps, subject.solution)
-    plan = Plan(
-        designs=designs,
-        spec=spec,
-        rivals=contest,
-        reps=reps,
-        seed=seed,
-        multistart=multistart,
-    )
+    plan = Plan(designs, spec, contest, reps, seed, multistart)
     _try_rivals(plan)
     with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits
         limits = aside.submit(_limits, plan, sandwich)
@@ -144,12 +143,8 @@ def _designs(
             fitted = fitted.with_a_sound_integral(point)
         drawn = fitted if drawing is subject else drawing.at(size)
         ours, theirs = fitted.density, drawn.density
-        if (
-            resizable
-            and has_predictors(ours)
-            and has_predictors(theirs)
-            and ours.rows != theirs.rows
-        ):
+        both_have_rows = resizable and has_predictors(ours) and has_predictors(theirs)
+        if both_have_rows and ours.rows != theirs.rows:
             raise ModelError(
                 f"data_from has {theirs.rows:,} rows of predictors and the fitted model has "
                 f"{ours.rows:,}. Build the two models on the same rows."
@@ -183,8 +178,8 @@ def _try_rivals(plan: Plan) -> None:
             raise ModelError(f"The rival {name!r} fails on every data set tried. {errors[name]}")
 
 
-def _run(plan: Plan, executor: Workers, shown: bool) -> Records:
-    records, total = Records(plan), plan.reps * len(plan.designs)
+def _run(plan: Plan, executor: Workers, shown: bool) -> ReplicateRecords:
+    records, total = ReplicateRecords(plan), plan.reps * len(plan.designs)
     with progress("Simulating", total, shown) as advance:
 
         def keep(chunk: Chunk, result: tuple[Outcome, dict[str, str]]) -> None:

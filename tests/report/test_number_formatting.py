@@ -23,7 +23,7 @@ from ppmle import formatting as f
         (f.format_estimate, [3.2e-7, 1.1e-8], "3.200e-7"),
         (f.format_estimate, [1.5, 1e-300], "1.50000000000000"),
         (f.format_estimate, [9.87654, nan], "9.877"),
-        (f.format_se, [0.09996], "0.100"),
+        (f.format_estimate, [0.09996, 0.09996], "0.100"),
         (f.format_interval, [-0.5154, -0.0608], "[-0.515, -0.061]"),
         (f.format_interval, [2.5, inf], "[2.500, inf]"),
         (f.format_p, [0.0], "<0.0001"),

@@ -69,7 +69,7 @@ def test_figure_labels_and_log_ticks_are_plain_text(tmp_path):
 
 def test_a_finished_figure_stays_literal_outside_the_style():
     with theme.style():
-        figure, (axes,) = panel_grid(row_labels=LABELS)
+        figure, (axes,) = panel_grid(row_labels=LABELS[:5])
         axes.plot(range(5), LABELS[:5])
         finish(figure)
     figure.savefig(io.BytesIO(), format="png")  # "$x^$" would fail to parse as math

@@ -43,7 +43,7 @@ def regression():
 
 
 def section(comparison):
-    return shrinkage_section(Report(comparison)).blocks
+    return list(shrinkage_section(Report(comparison)))
 
 
 def test_baseball_has_efron_and_morriss_losses_beside_the_posterior():

@@ -17,7 +17,7 @@ from ppmle.report.study.layout import histogram
 from ppmle.report.study.page import short_study_blocks
 from ppmle.report.study.shapes import simultaneous_band
 from ppmle.study import curves as theory
-from ppmle.study.posteriors import EDGES, posterior_closeness
+from ppmle.study.curves import EDGES, posterior_closeness
 from ppmle.study.quick import quick_study
 from ppmle.study.summaries.tables import Cell
 
@@ -83,16 +83,16 @@ def test_trend_figures_draw_the_tables(study):
 
 
 def test_the_theorys_curves_have_their_closed_forms(study):
-    line = theory.Line.through(study.plan, 0)
-    curves = theory.consistency(line)
+    line = theory.TruthLine.through(study.plan, 0)
+    curves = theory.consistency_curves(line)
     x = curves.values
     np.testing.assert_allclose(curves.expected, 3 * np.log(x / 3) - (x - 3), atol=1e-8)
     strays = [np.abs(curve - curves.expected).max() for curve in curves.averages.values()]
     assert strays[1] < strays[0] / 2
-    scores, means = theory.scores(line), study.estimates["rate"].values[0, :, 0]
+    scores, means = theory.true_scores(line), study.estimates["rate"].values[0, :, 0]
     np.testing.assert_allclose(scores.slopes, 6 * (means / 3 - 1), atol=1e-7)
     np.testing.assert_allclose(scores.curvatures, 6 * means / 9, rtol=1e-6)
-    information = theory.information(line)
+    information = theory.information_curves(line)
     np.testing.assert_allclose(information.information, 1 / information.values, rtol=1e-6)
 
 

@@ -8,7 +8,7 @@ from ppmle.comparison.result import Comparison
 from ppmle.formatting import format_frame, format_interval
 from ppmle.report.comparison import tables
 from ppmle.report.comparison.subject import Report
-from ppmle.report.page.blocks import Block, Plot, Section, Table
+from ppmle.report.page.blocks import Block, Plot, Table
 
 _KINDS = {
     "observed": "Observed",
@@ -19,12 +19,12 @@ _KINDS = {
 }
 
 
-def tests_section(report: Report) -> Section:
+def tests_section(report: Report) -> list[Block]:
     comparison = report.comparison
     blocks = [*_tests(comparison), *_standard_errors(comparison), *_requested(report)]
     if blocks and len(comparison.lineup.fitted_rows) > MOST_TESTED:
         blocks = [*report.selection(MOST_TESTED, "These tables show", briefly=True), *blocks]
-    return Section("Tests and other standard errors", blocks + report.omitted(Topic.TESTS))
+    return blocks + report.omitted(Topic.TESTS)
 
 
 def _tests(comparison: Comparison) -> Iterator[Block]:
@@ -61,9 +61,8 @@ def _requested(report: Report) -> Iterator[Block]:
     comparison = report.comparison
     extras, ci_prob = comparison.extras, comparison.ci_prob
     clustered = comparison.covariance_type.clusters is not None
-    if (drawn := extras.bootstrap) is not None and (
-        summary := extras.bootstrap_summary
-    ) is not None:
+    drawn, summary = extras.bootstrap, extras.bootstrap_summary
+    if drawn is not None and summary is not None:
         kind = "Cluster" if clustered else drawn.kind.capitalize()
         title = f"{kind} bootstrap, {len(drawn.values):,} replicates"
         shown = summary.index.isin(comparison.lineup.index[report.rows(MOST_TESTED)])

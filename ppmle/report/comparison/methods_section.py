@@ -6,29 +6,19 @@ from importlib.metadata import version
 
 from ppmle.comparison.result import Comparison
 from ppmle.report.comparison.subject import Report
-from ppmle.report.page.blocks import Block, Code, Paragraph, Section
+from ppmle.report.page.blocks import Block, Code, Paragraph
 
 _LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", "scipy")
 
 
-def methods_section(report: Report) -> Section:
-    comparison = report.comparison
-    versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
-    blocks: list[Block] = [
-        Paragraph(" ".join(_methods(comparison, report.level))),
-        Code(report.command or _call(comparison)),
-        Paragraph(
-            f"Seed {comparison.random_seed}. Python {platform.python_version()}, {versions}."
-        ),
-    ]
-    return Section("How to reproduce this", blocks)
-
-
-def _call(comparison: Comparison) -> str:
+def methods_section(report: Report) -> Iterator[Block]:
+    comparison, seed = report.comparison, report.comparison.random_seed
+    yield Paragraph(" ".join(_methods(comparison, report.level)))
     keywords = "".join(f", {name}={text}" for name, text in comparison.keywords.items())
-    return (
-        f'ppmle.compare(model{keywords}, random_seed={comparison.random_seed}).save("report.html")'
-    )
+    call = f'ppmle.compare(model{keywords}, random_seed={seed}).save("report.html")'
+    yield Code(report.command or call)
+    versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+    yield Paragraph(f"Seed {seed}. Python {platform.python_version()}, {versions}.")
 
 
 def _methods(comparison: Comparison, level: str) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """The figures behind the verdict: signed roots, Q-Q plots, and the gap to the posterior."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from ppmle.arguments import critical_z
+from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.errors import NotApplicable
@@ -16,21 +17,16 @@ from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison.overlays import name_panel, row_panel
-from ppmle.report.drawing.panels import finish, panel_grid
-from ppmle.report.drawing.theme import INK, MUTED, colour, marker, style
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import INK, MUTED, colour, marker
 from ppmle.report.page.blocks import Plot
 
-if TYPE_CHECKING:
-    from ppmle.comparison.result import Comparison
 
-
-def signed_roots(comparison: "Comparison", profiles: Sequence[Profile]) -> Plot:
+def signed_roots(comparison: Comparison, profiles: Sequence[Profile]) -> Plot:
     """Each profile as a signed root, which is the Wald line where the likelihood is quadratic."""
-    with style():
-        figure, panels = panel_grid(len(profiles))
+    with drawing(len(profiles)) as (figure, panels):
         for axes, profile in zip(panels, profiles, strict=True):
             _draw_root(axes, profile)
-        finish(figure)
     bends = comparison.normality()["bend"].loc[[profile.name for profile in profiles]].dropna()
     lineless = [profile.name for profile in profiles if not profile.se > 0]
     if lineless:
@@ -81,8 +77,7 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
             f"They set the draws against a normal approximation, and there {lacking}."
         )
     whose = "Laplace" if lineup.laplace else "MLE"
-    with style():
-        figure, panels = panel_grid(len(found))
+    with drawing(len(found)) as (figure, panels):
         for axes, (name, x) in zip(panels, found.items(), strict=True):
             shade: dict[str, Any] = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
             axes.fill_between(x.laplace, x.lower, x.upper, label="95% band for chance", **shade)
@@ -91,7 +86,6 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
             axes.plot(x.laplace, x.posterior, marker("posterior"), label="Posterior", **dots)
             axes.set(xlabel=f"{whose} quantile", ylabel="Posterior quantile")
             name_panel(axes, name)
-        finish(figure)
     outside = [name for name, x in found.items() if not x.within]
     caption = "The draws stay inside the band, so they cannot be told from the approximation."
     if outside:
@@ -113,8 +107,7 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
             + ("there is no posterior." if lineup.draws is None else "this fit has none.")
         )
     y = np.arange(len(gaps), dtype=float)
-    with style():
-        figure, axes = row_panel(gaps.index, 0.36, "Standard errors from the MLE")
+    with row_panel(gaps.index, 0.36, "Standard errors from the MLE") as (figure, axes):
         if gaps["prior_pull"].notna().any():
             pull = gaps["prior_pull"]
             axes.barh(y - 0.24, pull, 0.22, color=colour("map"), label="Prior's pull")
@@ -129,6 +122,5 @@ def gap_bars(lineup: Lineup, rows: Indices) -> Plot:
         axes.use_sticky_edges = False
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, -0.1) * 1.05, max(high, 0.1) * 1.05)
-        finish(figure)
     caption = gap_sentence(lineup.gaps.iloc[rows])
     return Plot(figure, title="From the MLE to the posterior mean", caption=caption)

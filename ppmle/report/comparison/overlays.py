@@ -1,33 +1,30 @@
 """The methods drawn over one another: densities, a forest and joint contours."""
 
 import itertools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_level
+from ppmle.formatting import format_level, shortened
 from ppmle.inference.solution.laplace import Laplace
 from ppmle.numerics.objective import Floats, Indices
-from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
-from ppmle.report.drawing.theme import MUTED, RULE, colour, marker, style
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
 
 _LABEL_LETTERS = 28
 _MASSES = (0.5, 0.9)
 _MOST_PAIRS = 3
 _OTHERS = {"James-Stein": "james_stein", "Empirical Bayes": "empirical_bayes", "Truth": "truth"}
+# Markers of two sizes, so that both show where the methods agree.
+_MARKER_SIZES = {"MLE": 8, "MAP": 4.5, "James-Stein": 9, "Empirical Bayes": 5.5, "Truth": 5.5}
 _RIDGE = 0.97  # a correlation
-
-
-def short(label: str) -> str:
-    """A label that fits beside an axis. Its end is kept, since that tells entries apart."""
-    half = _LABEL_LETTERS // 2
-    return label if len(label) <= _LABEL_LETTERS else f"{label[: half - 1]}…{label[-half:]}"
 
 
 def name_panel(axes: Axes, name: str) -> None:
@@ -42,43 +39,26 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
     rows = rows[(table[["mle_se", "laplace_sd", "posterior_sd"]].to_numpy()[rows] > 0).any(axis=1)]
     if not rows.size or (lineup.draws is None and not _normals(lineup)):
         raise NotApplicable("There is neither a posterior nor a Laplace approximation to draw.")
-    with style():
-        figure, panels = panel_grid(len(rows))
+    with drawing(len(rows)) as (figure, panels):
         for axes, row in zip(panels, rows, strict=True):
             if lineup.draws is not None and table["posterior_sd"].iloc[row] > 0:
                 _draw_posterior(axes, lineup.draws[:, :, row])
             for label, dashes, normal in _normals(lineup):
                 if (curve := _marginal(lineup, normal, row)) is not None:
                     axes.plot(*curve, dashes, color=colour(label), label=label)
-            for method in ("MLE", "MAP"):
-                if np.isfinite(x := table[method.lower()].iloc[row]):
-                    size = 8 if method == "MLE" else 4.5  # so that both show where they agree
-                    look: dict[str, Any] = {
-                        "color": colour(method),
-                        "markersize": size,
-                        "clip_on": False,
-                    }
-                    axes.plot(x, 0, marker(method), label=method, zorder=5, **look)
-            _mark_others(axes, table.iloc[row])
+            _mark_points(axes, table.iloc[row])
             axes.set(xlim=_view(table.iloc[row]), ylim=(0, None), yticks=[], ylabel="Density")
             name_panel(axes, table.index[row])
-        finish(figure)
     return Plot(
         figure, title="The posterior and its approximations", caption=_spreads(table.iloc[rows])
     )
 
 
-def _mark_others(axes: Axes, row: pd.Series) -> None:
-    for label, column in _OTHERS.items():
+def _mark_points(axes: Axes, row: pd.Series) -> None:
+    for label, column in ({"MLE": "mle", "MAP": "map"} | _OTHERS).items():
         if np.isfinite(x := row.get(column, np.nan)):
-            size = 9 if label == "James-Stein" else 5.5  # so that both show where they agree
-            look: dict[str, Any] = {
-                "color": colour(label),
-                "markersize": size,
-                "clip_on": False,
-                "zorder": 6,
-            }
-            axes.plot(x, 0, marker(label), label=label, **look)
+            (dot,) = axes.plot(x, 0, marker(label), color=colour(label), label=label)
+            dot.set(markersize=_MARKER_SIZES[label], clip_on=False, zorder=5)
 
 
 def _draw_posterior(axes: Axes, draws: Floats) -> None:
@@ -95,13 +75,10 @@ def _smoothed(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _normals(lineup: Lineup) -> list[tuple[str, str, Laplace]]:
+    kind = "clustered" if lineup.covariance_type.clusters else "Laplace"
     normals = [
         ("Laplace (of the posterior)", "--", lineup.laplace),
-        (
-            f"MLE ({'clustered' if lineup.covariance_type.clusters else 'Laplace'})",
-            ":",
-            lineup.mle_laplace,
-        ),
+        (f"MLE ({kind})", ":", lineup.mle_laplace),
     ]
     return [(label, dashes, normal) for label, dashes, normal in normals if normal is not None]
 
@@ -169,45 +146,37 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
     units = (
         "Standard errors from the MLE" if regular.any() else "Posterior sds from the posterior mean"
     )
-    with style():
-        figure, axes = row_panel(table.index, min(0.085 * len(standard) + 0.06, 0.52), units)
+    height = min(0.085 * len(standard) + 0.06, 0.52)
+    with row_panel(table.index, height, units) as (figure, axes):
         offsets = np.linspace(-0.5, 0.5, len(standard) + 2)[1:-1] * 1.05
         for offset, (label, (centre, lower, upper)) in zip(offsets, standard.items(), strict=True):
             y = np.arange(len(table)) + offset
             axes.hlines(y, lower, upper, color=colour(label))
             axes.plot(centre, y, marker(label), color=colour(label), label=label, markersize=4.5)
-        finish(figure)
     caption = _shifts(table.index, standard, regular, lineup.ci_prob)
     return Plot(figure, title="Estimates and intervals in standard units", caption=caption)
 
 
-def row_panel(names: Iterable[str], height: float, units: str) -> tuple[PanelFigure, Axes]:
+@contextmanager
+def row_panel(names: Iterable[str], height: float, units: str) -> Iterator[tuple[Figure, Axes]]:
     """One panel with a band, `height` inches tall, for each name, and a line at zero."""
-    labels = [short(name) for name in names]
-    figure, (axes,) = panel_grid(
-        1, size=(4.7, 1.0 + max(height * len(labels), 0.7)), row_labels=labels
-    )
-    axes.axvline(0, color=MUTED, linewidth=0.8)
-    edge = axes.get_yaxis_transform()
-    axes.hlines(np.arange(1, len(labels)) - 0.5, 0, 1, color=RULE, linewidth=0.8, transform=edge)
-    axes.set_yticks(range(len(labels)), labels)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=units)
-    axes.tick_params(axis="y", length=0)
-    return figure, axes
+    labels = [shortened(name, _LABEL_LETTERS) for name in names]
+    size = 4.7, 1.0 + max(height * len(labels), 0.7)
+    with drawing(size=size, row_labels=labels) as (figure, (axes,)):
+        axes.axvline(0, color=MUTED, linewidth=0.8)
+        between, edge = np.arange(1, len(labels)) - 0.5, axes.get_yaxis_transform()
+        axes.hlines(between, 0, 1, color=RULE, linewidth=0.8, transform=edge)
+        axes.set_xlabel(units)
+        yield figure, axes
 
 
 def _shifts(
     names: pd.Index, standard: dict[str, Floats], regular: np.ndarray, ci_prob: float
 ) -> str:
-    level, other = (
-        format_level(ci_prob),
-        next((x for x in ("Posterior", "Laplace") if x in standard), None),
-    )
-    rest = (
-        ""
-        if regular.all()
-        else " Rows with no standard error are in posterior sds from the posterior mean."
-    )
+    level = format_level(ci_prob)
+    other = next((x for x in ("Posterior", "Laplace") if x in standard), None)
+    in_sds = " Rows with no standard error are in posterior sds from the posterior mean."
+    rest = "" if regular.all() else in_sds
     if not regular.any() or other is None:
         return f"Lines are {level} intervals, and only one method has any here."
     gaps = np.nan_to_num(np.abs(standard[other][1:] - standard["MLE"][1:])).max(axis=0)
@@ -228,13 +197,10 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
     if not chosen:
         raise NotApplicable("Joint contours need two parameters that vary apart from each other.")
     table = lineup.summary.iloc[rows]
-    with style():
-        figure, panels = panel_grid(
-            len(chosen), size=(3.8, 3.1) if len(chosen) == 1 else (2.9, 2.6)
-        )
+    size = (3.8, 3.1) if len(chosen) == 1 else (2.9, 2.6)
+    with drawing(len(chosen), size=size) as (figure, panels):
         for axes, (i, j, _) in zip(panels, chosen, strict=True):
             _draw_pair(axes, table.iloc[[i, j]], {k: x[:, [i, j]] for k, x in clouds.items()})
-        finish(figure)
     i, j, correlation = chosen[0]
     caption = (
         f"Contours hold 50% and 90% of the mass; the strongest correlation here is "
@@ -246,7 +212,8 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
 
 def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Floats]) -> None:
     """A ridge too thin to see is sheared flat, by taking its line out of the second parameter."""
-    first, (across, up) = next(iter(clouds.values())), map(short, table.index)
+    first = next(iter(clouds.values()))
+    across, up = (shortened(name, _LABEL_LETTERS) for name in table.index)
     pivot = table["mle"].iloc[0]  # so that the MLE keeps its own value
     shear, centre = np.eye(2), np.array([pivot if np.isfinite(pivot) else first[:, 0].mean(), 0.0])
     if abs(_correlation(first)) > _RIDGE:

@@ -1,58 +1,67 @@
-"""The report's section on shrinkage."""
+"""The report's section on shrinkage, and its table of realised losses."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from ppmle.comparison.omissions import Topic
+from ppmle.comparison.result import Comparison
 from ppmle.naming import listed
-from ppmle.report.comparison.shrinkage_tables import risk_table
-from ppmle.report.page.blocks import Block, Callout, Paragraph, Section
+from ppmle.report.comparison.subject import Report
+from ppmle.report.page.blocks import Block, Callout, Paragraph, Table
 from ppmle.report.shrinkage import page as shrinkage_page
-from ppmle.report.shrinkage import tables as shrinkage_tables
 from ppmle.report.shrinkage.figures import lines
-
-if TYPE_CHECKING:
-    from ppmle.comparison.result import Comparison
-    from ppmle.report.comparison.subject import Report
+from ppmle.report.shrinkage.tables import MOST_SHOWN, risk_table, shrunken_table
+from ppmle.shrinkage.comparison import LABELS, loss_text
 
 _MOST_ARRAYS = 3
 _FITTED = (
     "Here the errors are the fit's own, so the risks are exact only as far as its normal "
     "approximation is."
 )
+_OTHERS = {"map": "MAP", "laplace_mean": "Laplace mean", "posterior_mean": "Posterior mean"}
 
 
-def shrinkage_section(report: "Report") -> Section:
+def shrinkage_section(report: Report) -> Iterator[Block]:
     """It has no blocks where the model has no array to shrink."""
-    comparison = report.comparison
-    shrunk, blocks = comparison.lineup.shrunk, []
+    comparison, shrunk = report.comparison, report.comparison.lineup.shrunk
     names = list(shrunk.arrays)
     for name in names[:_MOST_ARRAYS]:
-        blocks += _array_blocks(comparison, name, first=name == names[0])
+        yield from _array_blocks(comparison, name, first=name == names[0])
     if rest := names[_MOST_ARRAYS:]:
-        blocks.append(Paragraph(f"The comparison's .shrinkage has the same for {listed(rest)}."))
+        yield Paragraph(f"The comparison's .shrinkage has the same for {listed(rest)}.")
     if names:
-        blocks += shrinkage_page.theory_blocks(shrunk.arrays[names[0]])
+        yield from shrinkage_page.theory_blocks(shrunk.arrays[names[0]])
     for name, found in shrunk.covariances.items():
-        blocks += shrinkage_page.covariance_blocks(found, name)
+        yield from shrinkage_page.covariance_blocks(found, name)
     for name, reason in shrunk.unlike.items():
         if comparison.mle and comparison.mle.solution.density.space.is_entrywise(name):
             how = f"--shrink {name}" if report.command else f"shrink={name!r}"
             said = f"The entries of {name} were not shrunk together, because {reason}."
-            blocks.append(Paragraph(f"{said} If they are comparable, give {how}."))
-    blocks += report.omitted(Topic.SHRINKAGE)
-    return Section("Shrinkage", blocks)
+            yield Paragraph(f"{said} If they are comparable, give {how}.")
+    yield from report.omitted(Topic.SHRINKAGE)
 
 
-def _array_blocks(comparison: "Comparison", name: str, *, first: bool) -> list[Block]:
-    found = comparison.shrinkage[name]
-    return [
-        Callout(found.verdict, title=f"Shrinking {name}"),
-        *[Paragraph(f"{shrinkage_page.ABOUT} {_FITTED}")] * first,
-        risk_table(comparison, name),
-        *shrinkage_page.remarks(found),
-        lines(found),
-        shrinkage_tables.estimates_table(
-            found, shrinkage_tables.MOST_SHOWN, f"Shrunken estimates of {name}"
-        ),
-        *(shrinkage_page.rule_blocks(found) if first else []),
-    ]
+def _array_blocks(comparison: Comparison, name: str, *, first: bool) -> Iterator[Block]:
+    """The first array's come with the explanation, and with the figure of the rules."""
+    found, losses = comparison.shrinkage[name], comparison.lineup.shrinkage_losses(name)
+    yield Callout(found.verdict, title=f"Shrinking {name}")
+    if first:
+        yield Paragraph(f"{shrinkage_page.ABOUT} {_FITTED}")
+    others = {_OTHERS[column]: loss for column, loss in losses.items()}
+    yield risk_table(found, others, f"Risk in estimating {name}")
+    yield from shrinkage_page.remarks(found)
+    yield lines(found)
+    yield shrunken_table(found, MOST_SHOWN, f"Shrunken estimates of {name}")
+    if first:
+        yield from shrinkage_page.rule_blocks(found)
+
+
+def loss_table(comparison: Comparison) -> Table | None:
+    """For the variables with true values that have no risk table of their own."""
+    scored = [name for name, found in comparison.shrinkage.items() if found.truth is not None]
+    frame = comparison.losses().drop(index=scored, errors="ignore").dropna(how="all", axis=1)
+    if frame.empty:
+        return None
+    names = {"mle": "MLE", "laplace": "Laplace mean", "posterior": "Posterior mean"}
+    shown = frame.map(loss_text).rename(columns=_OTHERS | names | LABELS)
+    note = "Squared error against the true values, summed over each variable's entries."
+    return Table(frame, title="Realised loss", note=note, shown=shown)

@@ -1,14 +1,33 @@
-"""What a report is about, and the few things that all its sections need."""
+"""What a report is about, and which of its rows each figure has room for."""
 
 from dataclasses import dataclass
 
 from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
+from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level
+from ppmle.inference.solution.names import VarNames
 from ppmle.numerics.objective import Indices
-from ppmle.report.comparison.figures import comparison_plot
-from ppmle.report.page.blocks import Block, Omitted, Paragraph
+from ppmle.report.comparison import normality, overlays
+from ppmle.report.page.blocks import Block, Omitted, Paragraph, Plot
+
+MOST_PANELS = 6
+MOST_BARS = 12
+
+_FIGURES = {
+    "densities": (overlays.densities, MOST_PANELS),
+    "forest": (overlays.forest, MOST_BARS),
+    "pairs": (overlays.pairs, MOST_PANELS),
+    "qq": (normality.quantile_plots, MOST_PANELS),
+    "gaps": (normality.gap_bars, MOST_BARS),
+}
+
+
+def comparison_plot(lineup: Lineup, kind: str, var_names: VarNames = None) -> Plot:
+    """Of the rows with these names, or else of those that matter most."""
+    (draw, most), rows = _FIGURES[kind], lineup.rows_named(var_names)
+    return draw(lineup, lineup.focus(most) if rows is None else rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,13 @@
 """A comparison's tables as readers see them, on a page, in a terminal or in a notebook."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ppmle.comparison.extras import tabulate_tests
 from ppmle.comparison.interval_choice import Quote
+from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import is_calibrated
 from ppmle.formatting import (
@@ -22,9 +22,6 @@ from ppmle.inference.hypotheses.result import Test
 from ppmle.numerics.objective import Indices
 from ppmle.report.page.blocks import Table
 
-if TYPE_CHECKING:
-    from ppmle.comparison.result import Comparison
-
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
 
 
@@ -33,7 +30,7 @@ def tabled_rows(lineup: Lineup, most: int) -> Indices:
     return lineup.main_rows if len(lineup.main_rows) <= most else lineup.focus(most)
 
 
-def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estimates") -> Table:
+def estimates_table(comparison: Comparison, rows: Indices, title: str = "Estimates") -> Table:
     """Each method's centre and spread. A method that was left out has no column."""
     frame, level = comparison.summary().iloc[rows], format_level(comparison.ci_prob)
     scale = frame["mle_se"].where(frame["mle_se"] > 0, frame["posterior_sd"].to_numpy())
@@ -65,7 +62,7 @@ def estimates_table(comparison: "Comparison", rows: Indices, title: str = "Estim
     return Table(frame, title=title, note=note, shown=shown)
 
 
-def errors_source(comparison: "Comparison") -> str:
+def errors_source(comparison: Comparison) -> str:
     """Where the MLE's standard errors come from."""
     clusters = comparison.covariance_type.clusters
     return (
@@ -73,7 +70,7 @@ def errors_source(comparison: "Comparison") -> str:
     )
 
 
-def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to quote") -> Table:
+def quote_table(comparison: Comparison, rows: Indices, title: str = "What to quote") -> Table:
     """For those of the rows that have an MLE."""
     frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
     se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
@@ -101,7 +98,7 @@ def quote_table(comparison: "Comparison", rows: Indices, title: str = "What to q
     return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
 
 
-def normality_table(comparison: "Comparison", rows: Indices) -> Table:
+def normality_table(comparison: Comparison, rows: Indices) -> Table:
     frame = comparison.normality()
     for name in ("coverage_wald", "coverage_profile"):
         values = np.full(len(frame), np.nan)
@@ -148,7 +145,7 @@ def normality_table(comparison: "Comparison", rows: Indices) -> Table:
     return Table(frame, title="Checks of normality", note=note, shown=shown)
 
 
-def gaps_table(comparison: "Comparison", rows: Indices) -> Table:
+def gaps_table(comparison: Comparison, rows: Indices) -> Table:
     frame = comparison.gaps().iloc[rows].dropna(subset="gap").dropna(how="all", axis=1)
     names = {
         "gap": "Gap",

@@ -1,18 +1,14 @@
 """A comparison for a terminal or a notebook."""
 
-from typing import TYPE_CHECKING
-
+from ppmle.comparison.result import Comparison
 from ppmle.report.comparison.tables import estimates_table, quote_table, tabled_rows
 from ppmle.report.page.blocks import Callout, Omitted, Paragraph
 from ppmle.report.page.text import TextBlock
 
-if TYPE_CHECKING:
-    from ppmle.comparison.result import Comparison
-
 _MOST_ROWS = 15
 
 
-def comparison_blocks(comparison: "Comparison") -> list[TextBlock]:
+def comparison_blocks(comparison: Comparison) -> list[TextBlock]:
     """The verdict, what to quote, the estimates, and what was left out."""
     verdict, total = comparison.judgement, len(comparison.lineup.index)
     rows, quoted = tabled_rows(comparison.lineup, _MOST_ROWS), comparison.least_normal(_MOST_ROWS)

@@ -3,7 +3,8 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -31,18 +32,29 @@ class PanelFigure(Figure):
             return drawn.getvalue()
 
 
+@contextmanager
+def drawing(
+    count: int = 1, *, size: tuple[float, float] | None = None, row_labels: Sequence[str] = ()
+) -> Iterator[tuple[PanelFigure, list[Axes]]]:
+    """A `panel_grid` to draw on in ppmle's style. The figure is finished as the block ends."""
+    with style():
+        figure, panels = panel_grid(count, size=size, row_labels=row_labels)
+        yield figure, panels
+        finish(figure)
+
+
 def panel_grid(
     count: int = 1,
     *,
     columns: int | None = None,
     size: tuple[float, float] | None = None,
-    row_labels: Iterable[str] = (),
+    row_labels: Sequence[str] = (),
 ) -> tuple[PanelFigure, list[Axes]]:
     """A figure of `count` panels, each `size` inches with its margins. Call it inside `style()`.
 
-    `row_labels` are tick labels for the y axis, as in a forest plot, to make room for. A page
-    shows the panels side by side on a wide screen and one below another on a phone, so each needs
-    its own axis labels.
+    `row_labels` name the heights 0, 1, ... from the top down, as in a forest plot. A page shows
+    the panels side by side on a wide screen and one below another on a phone, so each needs its
+    own axis labels.
     """
     figure = PanelFigure()
     for _ in range(count):
@@ -56,7 +68,7 @@ def arrange(
     *,
     columns: int | None = None,
     size: tuple[float, float] | None = None,
-    row_labels: Iterable[str] = (),
+    row_labels: Sequence[str] = (),
 ) -> PanelFigure:
     """Lay out a figure's axes as `panel_grid` does, dropping those that are switched off.
 
@@ -87,6 +99,10 @@ def arrange(
         for locator in (axes.xaxis.get_major_locator(), axes.yaxis.get_major_locator()):
             if isinstance(locator, MaxNLocator):  # ticks are most of the cost of a draw
                 locator.set_params(nbins=4, min_n_ticks=3)
+        if row_labels:
+            axes.set_yticks(range(len(row_labels)), row_labels)
+            axes.set_ylim(len(row_labels) - 0.5, -0.5)
+            axes.tick_params(axis="y", length=0)
     return figure
 
 

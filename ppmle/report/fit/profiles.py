@@ -1,7 +1,6 @@
 """Profile likelihoods, drawn beside the normal approximation that they check."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,24 +8,21 @@ from matplotlib.figure import Figure
 from scipy.stats import chi2
 
 from ppmle.formatting import format_level
-from ppmle.report.drawing.panels import finish, panel_grid
-from ppmle.report.drawing.theme import MUTED, colour, marker, style
-
-if TYPE_CHECKING:
-    from ppmle.inference.intervals.profile import Profile, Region
+from ppmle.inference.intervals.profile import Profile, Region
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import MUTED, colour, marker
 
 
-def plot_profiles(profiles: Iterable["Profile"]) -> Figure:
+def plot_profiles(profiles: Iterable[Profile]) -> Figure:
     """A panel for each: the fall in log-likelihood, Wald's parabola and the interval."""
     profiles = list(profiles)
-    with style():
-        figure, panels = panel_grid(len(profiles))
+    with drawing(len(profiles)) as (figure, panels):
         for axes, profile in zip(panels, profiles, strict=True):
             _draw_profile(axes, profile)
-        return finish(figure)
+    return figure
 
 
-def _draw_profile(axes: Axes, profile: "Profile") -> None:
+def _draw_profile(axes: Axes, profile: Profile) -> None:
     x, level = profile.values, -profile.cutoff / 2
     axes.plot(x, -profile.statistic / 2, color=colour("profile"), label="Profile")
     if profile.se > 0:
@@ -44,11 +40,10 @@ def _draw_profile(axes: Axes, profile: "Profile") -> None:
     axes.set_title(profile.name)
 
 
-def plot_region(region: "Region") -> Figure:
+def plot_region(region: Region) -> Figure:
     """The confidence region, Wald's ellipse and the estimate."""
     percent = format_level(region.ci_prob)
-    with style():
-        figure, (axes,) = panel_grid(1, size=(4.8, 3.8))
+    with drawing(size=(4.8, 3.8)) as (figure, (axes,)):
         if np.isfinite(region.cutoff):
             # The root is nearly a cone, so a coarse grid interpolates it well.
             edge = np.sqrt(region.cutoff)
@@ -68,4 +63,4 @@ def plot_region(region: "Region") -> Figure:
         axes.use_sticky_edges = False
         axes.set(xlabel=region.names[0], ylabel=region.names[1])
         axes.set_title(" and ".join(region.names))
-        return finish(figure)
+    return figure

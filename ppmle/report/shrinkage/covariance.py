@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from ppmle import shrinkage
 from ppmle.arguments import Seed
 from ppmle.formatting import format_number
-from ppmle.report.drawing.panels import finish, panel_grid
-from ppmle.report.drawing.theme import INK, RULE, colour, marker, style
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import INK, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
 from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
 
@@ -29,12 +29,10 @@ def eigenvalues(found: CovarianceComparison, title: str = "Eigenvalues") -> Plot
     mle = found.results["mle"]
     sample, p = mle.sample_eigenvalues, len(mle.sample_eigenvalues)
     edges = low, high = shrinkage.marchenko_pastur_edges(mle.ratio, variance=sample.mean())
-    with style():
-        figure, panels = panel_grid(1 + (p >= _FEWEST_FOR_HISTOGRAM))
+    with drawing(1 + (p >= _FEWEST_FOR_HISTOGRAM)) as (figure, panels):
         _by_rank(panels[0], found, edges)
         if len(panels) > 1:
             _histogram(panels[1], sample, mle.ratio, edges)
-        finish(figure)
     outside = np.count_nonzero((sample > 0) & ((sample < low) | (sample > high)))
     spans = {
         key: _span(x.eigenvalues.min(), x.eigenvalues.max()) for key, x in found.results.items()
@@ -61,12 +59,9 @@ def _by_rank(axes: Axes, found: CovarianceComparison, edges: tuple[float, float]
     every = max(1, len(ranks) // 10)
     axes.axhspan(*edges, color=RULE, linewidth=0, label="Marchenko-Pastur range")
     for key, result in found.results.items():
-        look: dict[str, Any] = {
-            "color": colour(LABELS[key]),
-            "marker": marker(LABELS[key]),
-            "markevery": every,
-        }
-        axes.plot(ranks, result.eigenvalues[::-1], label=LABELS[key], markersize=4, **look)
+        name = LABELS[key]
+        (line,) = axes.plot(ranks, result.eigenvalues[::-1], color=colour(name), label=name)
+        line.set(marker=marker(name), markersize=4, markevery=every)
     if (truth := found.true_eigenvalues) is not None:
         axes.plot(ranks, truth[::-1], "--", color=colour("truth"), linewidth=1.1, label="Truth")
     axes.use_sticky_edges = False
@@ -108,15 +103,13 @@ def loss_curve(
     p = len(truth)
     ratios = [x for x in _RATIOS if x <= p / 3] if ratios is None else sorted(ratios)
     table = shrinkage.covariance_loss_curve(truth, ratios, loss=loss, reps=reps, random_seed=seed)
-    with style():
-        figure, (axes,) = panel_grid(1)
+    with drawing() as (figure, (axes,)):
         for key, rows in table[np.isfinite(table["loss"])].groupby("method", sort=False):
             name, x, mean, error = LABELS[key], rows["ratio"], rows["loss"], 2 * rows["mcse"]
             axes.plot(x, mean, color=colour(name), marker=marker(name), label=name, markersize=4)
             axes.fill_between(x, mean - error, mean + error, color=colour(name), alpha=0.15, lw=0)
         axes.set(xlim=(0, None), ylim=(0, None), xlabel="p/n", ylabel=_LOSSES[loss])
         axes.set_title(f"Simulated, with p = {p:,}")
-        finish(figure)
     ratio = table["ratio"].iloc[int((table["ratio"] - 0.5).abs().argmin())]
     at = table[table["ratio"] == ratio].drop_duplicates("method")
     said = (

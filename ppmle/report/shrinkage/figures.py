@@ -1,14 +1,12 @@
 """What shrinkage did to these estimates: where each went, by which rule, and at what threshold."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ppmle.formatting import format_number
-from ppmle.report.drawing.panels import PanelFigure, finish, panel_grid
-from ppmle.report.drawing.theme import INK, MUTED, RULE, colour, marker, style
+from ppmle.formatting import format_number, shortened
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import INK, MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
 from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text, movement
 from ppmle.shrinkage.estimators.rules import soft_rule
@@ -29,15 +27,19 @@ def lines(found: ShrinkageComparison) -> Plot:
     """The first method. A few entries get a named row each; many get Efron and Morris's fan."""
     (key, result), problem = next(iter(found.results.items())), found.problem
     label, rows = found.label(key), spread_out(problem.y, _MOST_DRAWN)
-    with style():
-        draw = _named_rows if len(rows) <= _MOST_NAMED else _fan
-        figure, axes = draw(found, result, label, rows)
-        if not np.ndim(
-            centre := result.tuning.get("centre", 0.0 if "threshold" in result.tuning else ())
-        ):
+    levels = {"MLE": problem.y, label: result.values}
+    levels |= {} if found.truth is None else {"Truth": found.truth}
+    if len(rows) <= _MOST_NAMED:
+        names = [shortened(name, _LABEL_LETTERS) for name in problem.labels.names(rows)]
+        draw, height = _named_rows, 1.2 + 0.18 * len(rows)
+    else:
+        names, draw, height = list(levels), _fan, 1.1 * len(levels) + 0.7
+    centre = result.tuning.get("centre", 0.0 if "threshold" in result.tuning else ())
+    with drawing(size=(4.7, height), row_labels=names) as (figure, (axes,)):
+        draw(axes, {name: values[rows] for name, values in levels.items()})
+        if not np.ndim(centre):
             axes.axvline(centre, color=MUTED, linewidth=0.8, linestyle=":", label="Target")
         axes.set_xlabel("Estimate")
-        finish(figure)
     caption = f"{label} {movement(result)}"
     if found.truth is not None:
         nearer = np.abs(result.values - found.truth) < np.abs(problem.y - found.truth)
@@ -47,46 +49,25 @@ def lines(found: ShrinkageComparison) -> Plot:
     return Plot(figure, title="From raw to shrunken", caption=f"{caption}.")
 
 
-def _named_rows(
-    found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
-) -> tuple[PanelFigure, Axes]:
-    names = [_short(name) for name in found.problem.labels.names(rows)]
-    figure, (axes,) = panel_grid(1, size=(4.7, 1.2 + 0.18 * len(rows)), row_labels=names)
-    raw, shrunk, height = found.problem.y[rows], result.values[rows], np.arange(len(rows))
+def _named_rows(axes: Axes, levels: dict[str, np.ndarray]) -> None:
+    (_, raw), (label, shrunk), *_ = levels.items()
+    height = np.arange(len(raw))
     for row in height[::2]:
         axes.axhspan(row - 0.5, row + 0.5, color=RULE, alpha=0.45, linewidth=0, zorder=0)
     axes.hlines(height, raw, shrunk, color=colour(label), linewidth=1.2)
-    axes.plot(raw, height, marker("MLE"), color=colour("MLE"), label="MLE")
-    axes.plot(shrunk, height, marker(label), color=colour(label), label=label, markersize=6)
-    if found.truth is not None:
-        axes.plot(found.truth[rows], height, marker("truth"), color=colour("truth"), label="Truth")
-    axes.set_yticks(height, names)
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    return figure, axes
+    for name, values in levels.items():
+        size = 6 if name == label else 5
+        axes.plot(values, height, marker(name), color=colour(name), label=name, markersize=size)
 
 
-def _fan(
-    found: ShrinkageComparison, result: Shrinkage, label: str, rows: np.ndarray
-) -> tuple[PanelFigure, Axes]:
-    levels = {"MLE": found.problem.y, label: result.values}
-    levels |= {} if found.truth is None else {"Truth": found.truth}
-    figure, (axes,) = panel_grid(1, size=(4.7, 1.1 * len(levels) + 0.7), row_labels=levels)
-    paths = np.stack([x[rows] for x in levels.values()], axis=1)
+def _fan(axes: Axes, levels: dict[str, np.ndarray]) -> None:
+    paths = np.stack(list(levels.values()), axis=1)
     heights = np.broadcast_to(np.arange(len(levels)), paths.shape)
     points = list(np.stack([paths, heights], axis=2))
     axes.add_collection(LineCollection(points, colors=MUTED, linewidths=0.5, alpha=0.4))
     for level, name in enumerate(levels):
         axes.plot(paths[:, level], heights[:, level], marker(name), color=colour(name), ms=3.5)
-    axes.set_yticks(range(len(levels)), list(levels))
     axes.set_ylim(len(levels) - 0.8, -0.2)
-    axes.tick_params(axis="y", length=0)
-    return figure, axes
-
-
-def _short(name: str) -> str:
-    half = _LABEL_LETTERS // 2
-    return name if len(name) <= _LABEL_LETTERS else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def rules(found: ShrinkageComparison) -> Plot:
@@ -94,8 +75,7 @@ def rules(found: ShrinkageComparison) -> Plot:
     y, rows = found.problem.y, spread_out(found.problem.y, _MOST_DRAWN // 2)
     margin = 0.05 * np.ptp(y) or float(found.problem.noise.se[0])
     grid = np.linspace(y.min() - margin, y.max() + margin, _KNOTS)
-    with style():
-        figure, panels = panel_grid(len(found.results))
+    with drawing(len(found.results)) as (figure, panels):
         for axes, (key, result) in zip(panels, found.results.items(), strict=True):
             shade = colour(name := found.label(key))
             axes.plot(grid[[0, -1]], grid[[0, -1]], "--", color=colour("MLE"), lw=1, label="MLE")
@@ -107,7 +87,6 @@ def rules(found: ShrinkageComparison) -> Plot:
             axes.plot(y[rows], result.values[rows], marker(name), color=shade, markersize=3.5)
             axes.set(xlabel="Raw estimate", ylabel="Shrunken estimate")
             axes.set_title(name)
-        finish(figure)
     far = int(np.abs((y - np.median(y)) / found.problem.noise.se).argmax())
     ends = sorted((x.values[far], found.label(key)) for key, x in found.results.items())
     low, high = (f"{format_number(x, digits=3)} ({name})" for x, name in (ends[0], ends[-1]))
@@ -133,8 +112,7 @@ def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
     )
     last = np.searchsorted(knots, grid, "right") - 1
     sure = path["sure"].to_numpy()[last] + surviving * (grid**2 - knots[last] ** 2)
-    with style():
-        figure, (axes,) = panel_grid(1)
+    with drawing() as (figure, (axes,)):
         shade = colour("soft threshold")
         axes.axhline(total, color=colour("MLE"), label="MLE's risk")
         axes.plot(grid, sure, color=shade, label="SURE")
@@ -143,16 +121,10 @@ def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
             axes.plot(grid[::6], loss, "--", color=colour("truth"), lw=1.2, label="Realised loss")
         axes.axvline(universal, color=MUTED, linewidth=1, linestyle=":", label="Universal")
         if chosen is not None:
-            look: dict[str, Any] = {
-                "color": shade,
-                "markeredgecolor": INK,
-                "markersize": 7,
-                "clip_on": False,
-            }
-            axes.plot(chosen, result.squared_sure, "o", label="Chosen", zorder=5, **look)
+            (dot,) = axes.plot(chosen, result.squared_sure, "o", color=shade, label="Chosen")
+            dot.set(markeredgecolor=INK, markersize=7, clip_on=False, zorder=5)
         axes.set(xlim=(0, grid[-1]), xlabel="Threshold, in standard errors")
         axes.set_ylabel("Total squared error")
-        finish(figure)
     least = path.iloc[int(path["sure"].argmin())]
     caption = (
         f"SURE is least, {loss_text(least['sure'])}, at {least['threshold_in_se']:.2f} standard "

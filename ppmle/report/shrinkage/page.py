@@ -57,13 +57,13 @@ def shrinkage_page(
     ]
     sections = [
         Section("Verdict", [*verdict, *read]),
-        Section("Estimates", [lines(found), tables.estimates_table(found, tables.MOST_SHOWN)]),
+        Section("Estimates", [lines(found), tables.shrunken_table(found, tables.MOST_SHOWN)]),
         Section("The rules", rule_blocks(found)),
         Section("Stein's phenomenon", theory_blocks(found)),
         Section("How to reproduce this", [*[Code(command)] * bool(command), Paragraph(versions)]),
     ]
     if found.problem.y.size > tables.MOST_SHOWN:
-        longer = tables.estimates_table(found, MAX_TABLE_ROWS, "More estimates")
+        longer = tables.shrunken_table(found, MAX_TABLE_ROWS, "More estimates")
         sections.append(Section("Longer table", [longer]))
     subtitle = f"{found.problem.y.size:,} estimates{f' from {source}' * bool(source)}."
     return Page(title or "Shrinkage beside the MLE", sections, subtitle=subtitle)
@@ -136,7 +136,7 @@ def save(found: ShrinkageComparison, path: Path, title: str | None) -> Path:
         return save_html(shrinkage_page(found, title=title), path)
     if path.suffix.lower() == ".csv":
         return save_table(found.summary().rename_axis(_index_names(found)), path)
-    return save_table(tables.estimates_table(found, found.problem.y.size).shown, path)
+    return save_table(tables.shrunken_table(found, found.problem.y.size).shown, path)
 
 
 def _index_names(found: ShrinkageComparison) -> list[str]:

@@ -11,8 +11,8 @@ from ppmle import shrinkage
 from ppmle.arguments import Seed, check_count
 from ppmle.errors import ModelError
 from ppmle.formatting import format_percent
-from ppmle.report.drawing.panels import finish, panel_grid
-from ppmle.report.drawing.theme import colour, colours, marker, style
+from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.theme import colour, colours, marker
 from ppmle.report.page.blocks import Plot
 from ppmle.shrinkage.risks import Estimator
 
@@ -42,13 +42,11 @@ def risk_by_length(
     curve = partial(shrinkage.risk_curve, chosen, p=p, norm=norms, reps=_REPS, random_seed=seed)
     dense, sparse = curve(), curve(nonzero=nonzero)
     titles = f"Dense: all {p:,} means equal", f"Sparse: {nonzero:,} of {p:,} not zero"
-    with style():
-        figure, panels = panel_grid(2)
+    with drawing(2) as (figure, panels):
         for axes, table, title in zip(panels, (dense, sparse), titles, strict=True):
             _draw(axes, table, "norm", bounds=not estimators)
             axes.set(xlabel="|μ|, in standard errors", xlim=(0, norms[-1]))
             axes.set_title(title)
-        finish(figure)
     worst = [_relative(x).groupby(x["estimator"], sort=False).max() for x in (dense, sparse)]
     if estimators:
         said = (f"{k} {worst[0][k]:.2f} and {worst[1][k]:.2f}" for k in chosen)
@@ -75,10 +73,8 @@ def risk_by_dimension(
     check_count("most", most, 4)
     if not 0 <= signal < np.inf:
         raise ModelError(f"signal must be a finite number of at least 0, not {signal!r}.")
-    sizes, chosen = (
-        np.unique(np.geomspace(3, most, 20).round().astype(int)),
-        estimators or _ESTIMATORS,
-    )
+    sizes = np.unique(np.geomspace(3, most, 20).round().astype(int))
+    chosen = estimators or _ESTIMATORS
     curve = partial(shrinkage.risk_curve, chosen, reps=_REPS, random_seed=seed)
     dense, sparse = (
         pd.concat(
@@ -87,13 +83,11 @@ def risk_by_dimension(
         for k in (None, 1)
     )
     titles = f"Dense: each mean {signal:.2g} SE", "Sparse: one mean, same |μ|"
-    with style():
-        figure, panels = panel_grid(2)
+    with drawing(2) as (figure, panels):
         for axes, table, title in zip(panels, (dense, sparse), titles, strict=True):
             _draw(axes, table, "p", bounds=not estimators)
             axes.set(xscale="log", xlabel="Number of means, p", xlim=(3, most))
             axes.set_title(title)
-        finish(figure)
     first = next(iter(chosen))
     ends = _relative(dense)[dense["estimator"] == first].iloc[[0, -1]]
     start, end = (format_percent(x, decimals=0) for x in ends)
@@ -138,14 +132,12 @@ def plain_rules(threshold: float, factor: float) -> Plot:
         _SOFT: shrinkage.soft_rule(y, threshold=threshold),
         _HARD: hard,
     }
-    with style():
-        figure, panels = panel_grid(3)
+    with drawing(3) as (figure, panels):
         for axes, (name, values) in zip(panels, curves.items(), strict=True):
             axes.plot(y, y, "--", color=colour("MLE"), linewidth=1, label="MLE")
             axes.plot(y, values, color=colour(name))
             axes.set(xlabel="Raw estimate", ylabel="Shrunken estimate")
             axes.set_title(name)
-        finish(figure)
     caption = (
         f"A raw estimate of {2 * threshold:g} becomes {2 * threshold * factor:g} under the linear "
         f"rule and {threshold:g} under the soft threshold, and the hard threshold leaves it alone."

@@ -67,7 +67,7 @@ def _tuning(result: Shrinkage) -> str:
     return ", ".join(parts)
 
 
-def estimates_table(found: ShrinkageComparison, most: int, title: str = "Estimates") -> Table:
+def shrunken_table(found: ShrinkageComparison, most: int, title: str = "Estimates") -> Table:
     """In the given order. Of more than `most` entries, those furthest from the middle."""
     problem, note = found.problem, ""
     rows = np.arange(problem.y.size)
@@ -100,7 +100,7 @@ def findings(found: ShrinkageComparison) -> list[str]:
 
 def shrinkage_blocks(found: ShrinkageComparison) -> list[TextBlock]:
     """The verdict, the risks, the estimates and the notes, for a terminal or a notebook."""
-    tables = risk_table(found), estimates_table(found, MOST_SHOWN)
+    tables = risk_table(found), shrunken_table(found, MOST_SHOWN)
     omitted = (Omitted(what, reason) for what, reason in found.omitted.items())
     return [Paragraph(found.verdict), *tables, *map(Paragraph, findings(found)), *omitted]
 

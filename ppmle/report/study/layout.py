@@ -1,7 +1,7 @@
 """What a study's figures share: which parameters they show, and axes over n."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from ppmle.errors import ModelError
+from ppmle.inference.solution.names import VarNames
 from ppmle.naming import unknown_name
 from ppmle.report.drawing.fonts import settle_text
 from ppmle.report.drawing.panels import PanelFigure, panel_grid
@@ -21,7 +22,7 @@ from ppmle.study.summaries.tables import Cell
 _CAPTION_LINE, _CAPTION_LETTER = 0.18, 0.07  # inches
 
 
-def chosen_columns(study: Study, var_names: str | Iterable[str] | None, most: int) -> list[int]:
+def chosen_columns(study: Study, var_names: VarNames, most: int) -> list[int]:
     """Those named, or else the `most` that are furthest from normal, free variables first."""
     data = study.replicates
     entries, owners = data["parameter"].values.tolist(), data["variable"].values.tolist()

@@ -1,12 +1,13 @@
 """The page of a study, and the short study that a comparison's page includes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ppmle.errors import NotApplicable
+from ppmle.inference.solution.names import VarNames
 from ppmle.naming import listed
 from ppmle.report.drawing.theme import style
 from ppmle.report.page.blocks import (
@@ -23,12 +24,9 @@ from ppmle.report.page.blocks import (
 )
 from ppmle.report.study import shapes, tables, theory, trends
 from ppmle.report.study.layout import captioned, chosen_columns
-from ppmle.report.study.tables import summary_table
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import estimators
 from ppmle.study.summaries.verdict import departures
-
-__all__ = ["captioned_figure", "short_study_blocks", "study_page", "summary_table"]
 
 _MOST_IN_TABLES = 12
 
@@ -54,12 +52,12 @@ _KINDS = {
 }
 
 
-def captioned_figure(study: Study, kind: str, var_names: str | Iterable[str] | None) -> Figure:
+def captioned_figure(study: Study, kind: str, var_names: VarNames) -> Figure:
     return captioned(study_plot(study, kind, var_names))
 
 
-def study_plot(study: Study, kind: str, var_names: str | Iterable[str] | None = None) -> Plot:
-    """One of a study's figures. Its reading is of the first parameter shown."""
+def study_plot(study: Study, kind: str, var_names: VarNames = None) -> Plot:
+    """One of a study's figures. Its caption is of the first parameter shown."""
     columns = chosen_columns(study, var_names, study.replicates.sizes["parameter"])
     if var_names is None and kind == "rivals":
         columns = [i for i in columns if len(estimators(study.replicates, i)) > 1]
@@ -72,7 +70,7 @@ def study_page(study: Study, title: str | None = None) -> Page:
     sizes_vary = study.replicates.sizes["n"] > 1
     several = study.replicates["free"].values @ study.replicates["varying"].values.astype(int) > 1
     normality = _plots(study, "normality", "qq", *["joint"] * bool(several))
-    intervals = [tables.interval_table(study, names), *_plots(study, "coverage")]
+    intervals = [tables.coverage_table(study, names), *_plots(study, "coverage")]
     accuracy: list[Block] = [tables.accuracy_table(study, names)]
     bounded = bool(study.summary()["cramer_rao_sd"].notna().any())
     accuracy += _plots(study, "rate", *["efficiency"] * bounded) if sizes_vary else []
@@ -97,7 +95,7 @@ def study_page(study: Study, title: str | None = None) -> Page:
 
 def short_study_blocks(study: Study) -> list[Block]:
     """For a comparison's page: a small study at the fit's own n and estimates."""
-    names, table = _tabled(study, _MOST_IN_TABLES // 2), summary_table(study)
+    names, table = _tabled(study, _MOST_IN_TABLES // 2), tables.summary_table(study)
     kept = table.frame.index.isin(names, level="parameter")
     frame, shown = (x[kept].droplevel("n") for x in (table.frame, tables.shown_summary(study)))
     counts = study.failures().sum(axis=1)
@@ -118,7 +116,7 @@ def short_study_blocks(study: Study) -> list[Block]:
     note = " ".join([table.note, doubt, *_selection(study, names)])
     blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
     if study.replicates.sizes["estimator"]:
-        blocks.append(tables.risk_table(study))
+        blocks.append(tables.rival_risk_table(study))
     return blocks
 
 
@@ -174,7 +172,7 @@ def _rivals(study: Study, names: list[str]) -> list[Block]:
         return []
     variables = study.replicates["variable"].values
     arrays = np.unique(variables).size < variables.size
-    table = tables.risk_table(study) if arrays else tables.rival_table(study, names)
+    table = tables.rival_risk_table(study) if arrays else tables.rival_table(study, names)
     return [table, *_plots(study, "rivals")]
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ppmle.formatting import MISSING, format_number, format_percent
-from ppmle.report.page.blocks import Table
+from ppmle.report.page.blocks import Paragraph, Table
+from ppmle.report.page.text import TextBlock
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import cells
 
@@ -45,6 +47,15 @@ def shown_summary(study: Study) -> pd.DataFrame:
     return shown(study.summary(), {key: _HEADINGS[key] for key in columns}, errors=False)
 
 
+def study_blocks(study: Study, most: int | None = None) -> list[TextBlock]:
+    """The verdict, the findings and `most` rows of the summary, for a terminal or a notebook."""
+    table = summary_table(study)
+    if most is not None and len(table.frame) > most:
+        note = f"The first {most} of {len(table.frame):,} rows; .summary() has all. {table.note}"
+        table = replace(table, note=note, shown=shown_summary(study).head(most))
+    return [*map(Paragraph, (study.verdict, *study.findings)), table]
+
+
 def summary_table(study: Study) -> Table:
     frame = study.summary()
     note = ["Bias and sd are of the finite estimates."]
@@ -79,7 +90,7 @@ def accuracy_table(study: Study, names: list[str]) -> Table:
     return _table(study.summary(), names, headings, "Accuracy of the MLE", note)
 
 
-def interval_table(study: Study, names: list[str]) -> Table:
+def coverage_table(study: Study, names: list[str]) -> Table:
     distance = "The distance from normal is the largest gap between the distribution functions."
     note = " ".join([_COUNTING, *_where_wald_exists(study), distance, _BRACKETS])
     headings = {key: _HEADINGS[key] for key in _INTERVALS}
@@ -92,27 +103,20 @@ def rival_table(study: Study, names: list[str]) -> Table:
     return _table(study.rivals(), names, headings, "The MLE and its rivals", note)
 
 
-def risk_table(study: Study) -> Table:
-    frame, headings = (
-        study.risk(),
-        {"risk": "mean squared error", "ratio_to_mle": "ratio to the MLE's"},
-    )
+def rival_risk_table(study: Study) -> Table:
+    frame = study.risk()
+    headings = {"risk": "mean squared error", "ratio_to_mle": "ratio to the MLE's"}
     note = f"The squared errors of an array's entries are added up. {_BRACKETS}"
     return Table(frame, title="Risk of each estimator", note=note, shown=shown(frame, headings))
 
 
 def shown(frame: pd.DataFrame, headings: Mapping[str, str], *, errors: bool = True) -> pd.DataFrame:
     """These columns as text. One that is empty throughout is left out."""
-    columns = {
-        heading: [
-            _cell(value, error, key, errors)
-            for value, error in zip(
-                frame[key], frame.get(f"{key}_mcse", frame[key] * 0), strict=True
-            )
-        ]
-        for key, heading in headings.items()
-        if frame[key].notna().any()
-    }
+    columns = {}
+    for key, heading in headings.items():
+        if frame[key].notna().any():
+            pairs = zip(frame[key], frame.get(f"{key}_mcse", frame[key] * 0), strict=True)
+            columns[heading] = [_cell(value, error, key, errors) for value, error in pairs]
     return pd.DataFrame(columns, index=frame.index)
 
 

@@ -14,7 +14,7 @@ from ppmle.report.drawing.theme import INK, MUTED, RULE, colour
 from ppmle.report.page.blocks import Plot
 from ppmle.report.study.layout import across_n, histogram, size_colours, size_panels
 from ppmle.study import curves as theory
-from ppmle.study.posteriors import EDGES, posterior_closeness
+from ppmle.study.curves import EDGES
 from ppmle.study.result import Study
 from ppmle.study.setup.plan import Plan
 from ppmle.study.summaries.measures import mean
@@ -24,7 +24,7 @@ def consistency(study: Study, columns: Sequence[int]) -> Plot:
     plan, (figure, panels), readings = _live(study), panel_grid(len(columns)), []
     for axes, column in zip(panels, columns, strict=True):
         cell = across_n(study, column)[0]
-        curves = theory.consistency(theory.Line.through(plan, column))
+        curves = theory.consistency_curves(theory.TruthLine.through(plan, column))
         x, expected = curves.values, _drawable(curves.expected)
         gap = "excess KL divergence" if study.misspecified else "KL divergence"
         axes.fill_between(x, expected, 0, color=RULE, label=gap)
@@ -42,7 +42,7 @@ def score(study: Study, columns: Sequence[int]) -> Plot:
     plan, (figure, panels), readings = _live(study), panel_grid(len(columns)), []
     for axes, column in zip(panels, columns, strict=True):
         name = across_n(study, column)[0].name
-        scores = theory.scores(theory.Line.through(plan, column))
+        scores = theory.true_scores(theory.TruthLine.through(plan, column))
         slopes, curvature = scores.slopes, scores.curvatures.mean()
         reach = 4 * np.sqrt(max(curvature, (slopes**2).mean())) or 1.0
         heights, edges = histogram(slopes, -reach, reach)
@@ -61,7 +61,7 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
     plan, (figure, panels), readings = _live(study), panel_grid(2 * len(columns), columns=2), []
     for left, right, column in zip(panels[::2], panels[1::2], columns, strict=True):
         name = across_n(study, column)[0].name
-        found = theory.information(theory.Line.through(plan, column))
+        found = theory.information_curves(theory.TruthLine.through(plan, column))
         x, amounts = found.values, found.information
         left.plot(x, amounts, color=INK, linewidth=1.2)
         left.set(xlabel=f"true {name}", ylabel="information per row", title="Fisher's information")
@@ -87,7 +87,7 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
 def posterior(study: Study, columns: Sequence[int]) -> Plot:
     plan = _live(study)
     cells = [cell for column in columns for cell in across_n(study, column)]
-    found = [(cell, x) for cell in cells if (x := posterior_closeness(plan, cell)) is not None]
+    found = [(cell, x) for cell in cells if (x := theory.posterior_closeness(plan, cell))]
     if not found:
         raise NotApplicable("These data sets have no Laplace approximation near their posterior.")
     figure, panels = size_panels(len(found), study.replicates.sizes["n"])

@@ -59,6 +59,4 @@ def read_target(target: Any, problem: Problem) -> ShrinkageTarget:
         length = np.linalg.norm(design, axis=1, keepdims=True)
         _, singular, rows = np.linalg.svd(design / np.where(length, length, 1), full_matrices=False)
         return ShrinkageTarget("a regression", np.zeros(()), noise.colour(rows[singular > 1e-12]))
-    point = labels.entries(target, "target")
-    labels.require(np.isfinite(point), point, "target", "it must be finite")
-    return ShrinkageTarget("a point", point, np.empty((0, p)))
+    return ShrinkageTarget("a point", labels.finite_entries(target, "target"), np.empty((0, p)))

@@ -38,9 +38,9 @@ class ModelData:
         if self.prepared.quadrature is not None or not isinstance(density, MarginalDensity):
             return self
         finer = density.refined(point)
-        return (
-            self if finer is None else ModelData(self.prepared, finer).with_a_sound_integral(point)
-        )
+        if finer is None:
+            return self
+        return ModelData(self.prepared, finer).with_a_sound_integral(point)
 
     @cached_property
     def population(self) -> Indices | None:

@@ -96,7 +96,7 @@ def share(events: Flags) -> Measured:
     return value, float(np.sqrt(value * (1 - value) / events.size))
 
 
-def coverage(statistics: Floats, cutoff: float) -> Measured:
+def covered_share(statistics: Floats, cutoff: float) -> Measured:
     """The share of all replicates whose interval holds the truth. Having none is a miss."""
     return _NOTHING if np.isnan(statistics).all() else share(statistics <= cutoff)
 

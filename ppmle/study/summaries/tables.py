@@ -11,8 +11,8 @@ import xarray as xr
 
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
-from ppmle.study.setup.specification import STATUSES
-from ppmle.study.summaries.measures import Errors, Measured, coverage, mean, share
+from ppmle.study.setup.plan import STATUSES
+from ppmle.study.summaries.measures import Errors, Measured, covered_share, mean, share
 
 MLE = "MLE"
 
@@ -89,9 +89,9 @@ def summary(replicates: xr.Dataset, z: float) -> pd.DataFrame:
             "mean_se": mean(se[np.isfinite(se)]),
             "cramer_rao_sd": cell.bound,
             "limit_sd": cell.limit_sd,
-            "coverage_wald": coverage(wald, z),
-            "coverage_sandwich": coverage(sandwich, z),
-            "coverage_lr": coverage(cell.values("lr"), z**2),
+            "coverage_wald": covered_share(wald, z),
+            "coverage_sandwich": covered_share(sandwich, z),
+            "coverage_lr": covered_share(cell.values("lr"), z**2),
             "normal_distance": errors.distance,
             "failed": share(cell.status != STATUSES.index(Status.OK)),
         }
@@ -99,7 +99,7 @@ def summary(replicates: xr.Dataset, z: float) -> pd.DataFrame:
     return _frame(rows, ["n", "parameter"])
 
 
-def rivals(replicates: xr.Dataset) -> pd.DataFrame:
+def rival_accuracy(replicates: xr.Dataset) -> pd.DataFrame:
     rows = {}
     for cell in cells(replicates):
         for name in estimators(replicates, cell.column):
@@ -113,9 +113,8 @@ def risks(replicates: xr.Dataset) -> pd.DataFrame:
     """The total squared error of each variable, for the estimators that give all its entries."""
     groups: dict[tuple[int, str], list[Cell]] = {}
     for cell in cells(replicates):
-        groups.setdefault((cell.n, str(replicates["variable"].values[cell.column])), []).append(
-            cell
-        )
+        variable = str(replicates["variable"].values[cell.column])
+        groups.setdefault((cell.n, variable), []).append(cell)
     rows = {}
     for key, group in groups.items():
         losses = {

@@ -1,0 +1,36 @@
+# The public names, for type checkers and for the loader in __init__.py.
+
+from .bayes.estimator import EmpiricalBayes as EmpiricalBayes
+from .bayes.estimator import empirical_bayes as empirical_bayes
+from .comparison import ShrinkageComparison as ShrinkageComparison
+from .comparison import compare as compare
+from .covariance_comparison import CovarianceComparison as CovarianceComparison
+from .covariance_comparison import compare_covariances as compare_covariances
+from .covariances import Covariance as Covariance
+from .covariances import covariance as covariance
+from .covariances import covariance_loss as covariance_loss
+from .covariances import covariance_loss_curve as covariance_loss_curve
+from .covariances import marchenko_pastur as marchenko_pastur
+from .covariances import marchenko_pastur_edges as marchenko_pastur_edges
+from .estimators.linear_rules import linear as linear
+from .estimators.linear_rules import minimax_linear as minimax_linear
+from .estimators.rules import hard_rule as hard_rule
+from .estimators.rules import linear_rule as linear_rule
+from .estimators.rules import soft_rule as soft_rule
+from .estimators.stein import james_stein as james_stein
+from .estimators.stein import ridge as ridge
+from .estimators.sure_shrink import sure_path as sure_path
+from .estimators.threshold import hard_threshold as hard_threshold
+from .estimators.threshold import soft_threshold as soft_threshold
+from .own_sure import sure as sure
+from .plots import plot_covariance_loss as plot_covariance_loss
+from .plots import plot_risk as plot_risk
+from .plots import plot_risk_by_dimension as plot_risk_by_dimension
+from .plots import plot_rules as plot_rules
+from .plots import plot_sure as plot_sure
+from .result import Shrinkage as Shrinkage
+from .risks import Risk as Risk
+from .risks import james_stein_bound as james_stein_bound
+from .risks import risk as risk
+from .risks import risk_curve as risk_curve
+from .risks import soft_threshold_bound as soft_threshold_bound
