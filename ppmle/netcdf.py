@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.errors import DataError
+from ppmle.errors import DataError, ModelError
 from ppmle.files import atomic_write
 
 
@@ -29,6 +29,11 @@ class Format:
             "ppmle_format_version": self.version,
             "ppmle_version": version("ppmle"),
         }
+        for name in (x for group in groups.values() for x in group.variables if "/" in str(x)):
+            raise ModelError(
+                f"The name {name!r} cannot be stored in a netCDF file, where a slash separates "
+                "groups. Give it another name in the model."
+            )
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=stamp | attrs), **groups})
 
     def read(self, path: str | PathLike) -> xr.DataTree:

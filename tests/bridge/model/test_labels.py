@@ -86,3 +86,11 @@ def test_names_that_draws_cannot_hold_are_fitted_and_then_refused_by_name(name, 
         for verb in (fit.laplace, ppmle.sample, ppmle.compare):
             with pytest.raises(ppmle.ModelError, match=f"'({name}|{dim})' cannot be stored"):
                 verb()
+
+
+def test_a_study_with_a_slash_in_a_dim_is_refused_by_name_when_saved(tmp_path):
+    with pm.Model(coords={"km/h": ["a", "b"]}):
+        pm.Normal("y", pm.Normal("mu", dims="km/h"), 1, observed=[1.0, 2.0])
+        study = ppmle.simulate(reps=5, progressbar=False)
+    with pytest.raises(ppmle.ModelError, match="'km/h' cannot be stored"):
+        study.save(tmp_path / "study.nc")
