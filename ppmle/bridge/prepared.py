@@ -22,6 +22,7 @@ from ppmle.bridge.density.target import Target, likelihood_target, posterior_tar
 from ppmle.bridge.discrete.summation import read_model
 from ppmle.bridge.effects.coefficients import find_coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
+from ppmle.bridge.effects.posterior import PosteriorTarget, marginal_posterior
 from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
@@ -111,6 +112,27 @@ class Prepared:
             lambda: posterior_target(self._graphs, self.potentials, self.roles if flat else None),
         )
 
+    def marginal_posterior(self, *, flat: bool = False, nodes: int = 1) -> Density:
+        """The posterior of the parameters, with any random effects integrated out.
+
+        `nodes` are those of the quadrature, unless the model was prepared with its own.
+        """
+        whole = self.posterior(flat=flat)
+        # Under the declared priors a Potential's role changes nothing, so none need be given.
+        unsettled = [term.name for term in whole.target.terms if term.kind == "unsettled"]
+        potentials = dict.fromkeys(unsettled, "likelihood") | dict(self.potentials)
+        if not (self.model.observed_RVs or self.model.potentials) or self.random == []:
+            return whole
+        roles = settle_roles(self._graphs, self.random, potentials) if unsettled else self.roles
+        if not roles.random:
+            return whole
+        kind = f"marginal {'flat ' * flat}posterior"
+        joint = self._density(kind, lambda: PosteriorTarget(whole.target, roles, flat=flat))
+        density, self._integrals[kind] = marginal_posterior(
+            joint, whole, self._integrals.get(kind), self.quadrature or nodes
+        )
+        return density
+
     def _likelihood_target(self) -> Target:
         roles = self.roles
         if roles.random:
@@ -126,6 +148,7 @@ class Prepared:
         self._roles = None
         self._marginal = self._restricted = None
         self._graphs = read_model(self.model)
+        self._integrals: dict[str, MarginalDensity] = {}  # behind the marginal posteriors
         self._signature = self._current_signature()
         self._targets: dict[str, _Traced] = {}
 

@@ -26,6 +26,9 @@ _MOST_PROFILES = 12  # panels that one figure shows legibly
 class Fitting:
     map: Annotated[bool, Option("--map", help="The posterior mode in place of the MLE.")] = False
     reml: Annotated[bool, Option("--reml", help="Restricted maximum likelihood.")] = False
+    marginal: Annotated[
+        bool, Option("--marginal", help="With --map: integrate the random effects out.")
+    ] = False
     fixed: Fixed = None
     derive: Annotated[list[str] | None, Option(help="Add a quantity, as 'ratio=a/b'.")] = None
     se: Annotated[
@@ -71,6 +74,8 @@ def _check_options(method: str, source: Source, how: Fitting, asked: Inference) 
     """Refuse options that contradict each other, and files that cannot be written."""
     if how.map and (how.fixed or how.reml or asked.penalty):
         raise ModelError("--map takes none of --fixed, --reml and --penalty.")
+    if how.marginal and not how.map:
+        raise ModelError("--marginal goes with --map. The MLE always integrates the effects out.")
     if asked.bootstrap and method != "bootstrap":
         raise ModelError("--bootstrap gives its own intervals: leave --interval out.")
     if how.se and method == "bootstrap":
@@ -95,7 +100,7 @@ def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
     initvals, fixed = values("--init", asked.init), values("--fixed", how.fixed)
     derived = assignments("--derive", how.derive, "ratio=a/b")
     if how.map:
-        fit = fit_map(loaded.prepared, initvals=initvals)
+        fit = fit_map(loaded.prepared, initvals=initvals, marginal=how.marginal)
     else:
         fit = fit_mle(
             loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty, reml=how.reml

@@ -12,7 +12,7 @@ import xarray as xr
 
 from ppmle.arguments import MonteCarlo, Seed, muted, settle_seed, warn
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.target import check_size
+from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
@@ -26,12 +26,13 @@ from ppmle.comparison.shrinkage import Asked, Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import ModelError, NotApplicable, SamplingWarning
 from ppmle.inference.fit import Fit
-from ppmle.inference.fitting import fit_mle, map_from
+from ppmle.inference.fitting import fit_mle, map_from, peak
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_names, posterior_mode
+from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_names
 from ppmle.inference.solution.names import VarNames, name_list
+from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
@@ -43,6 +44,7 @@ from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
 
 _IMPORTANCE_WORK = 2e8  # terms of the density, over all the importance draws
+_INTEGRAL_WORK = 1000  # terms that cost as much as each number in an integral over random effects
 
 
 def compare(
@@ -241,7 +243,12 @@ class _Run:
         """Every method but the posterior."""
         mle, wanted = (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
         shrinker = Shrinker(self.labels, truth, self.options.ci_prob, wanted, self.omissions)
-        shrunk, mode = shrinker.shrink(mle, asked, entries), self._map(mle, sampler)
+        shrunk, density = shrinker.shrink(mle, asked, entries), self._marginal(mle)
+        # With effects, the mode that the sampler has found is the joint one.
+        known = (
+            sampler.initialisation.mode if sampler and density and not density.is_marginal else None
+        )
+        mode = self._map(density, mle, known)
         angles = _angles(mle, mode)
         if mode is not None and angles:
             mode = replace(mode, solution=mode.solution.turned_towards(angles))
@@ -251,7 +258,7 @@ class _Run:
             mle=mle,
             covariance_type=wanted,
             map=mode,
-            laplace=self._laplace(mode, sampler, angles),
+            laplace=self._laplace(density, mode, known, angles),
             shrunk=shrunk,
             truth=truth,
             ci_prob=self.options.ci_prob,
@@ -283,38 +290,43 @@ class _Run:
             mle = extras.better_fit(mle)
         return inquiry, extras
 
-    def _map(self, mle: Fit | None, sampler: Sampler | None) -> Fit | None:
-        density, start = self.density, self.start
-        if density is None or start is None:
+    def _marginal(self, mle: Fit | None) -> Density | None:
+        """The parameters' posterior. Effects are integrated out just as they are for the MLE."""
+        if self.density is None:
             return None
-        if effects := if_applicable(lambda: self.prepared.roles.random):
-            reason = (
-                f"A joint mode over the random effects {listed(rv.name for rv in effects)} "
-                "depends on how they are written, and need not lie near the posterior. Its "
-                "Laplace approximation is left out for the same reason."
-            )
-            self.omissions.note(Topic.ESTIMATES, Part.MAP, reason)
+        likelihood = mle and mle.solution.density
+        nodes = likelihood.nodes if isinstance(likelihood, MarginalDensity) else 1
+        flat = self.options.prior == "flat"
+        build = partial(self.prepared.marginal_posterior, flat=flat, nodes=nodes)
+        if if_applicable(lambda: self.prepared.roles) is None:  # a posterior can do without them
+            return if_applicable(build) or self.density
+        return self._attempt(Part.MAP, build)
+
+    def _map(self, density: Density | None, mle: Fit | None, known: Solution | None) -> Fit | None:
+        if density is None:
             return None
         if self.options.prior == "flat":
             return mle
         # Where the sampler's search met only one mode, that search need not be repeated.
-        peak = sampler and sampler.initialisation.mode
-        if peak and not peak.search.other_maxima and start.size <= MOST_EXPLORED:
-            search = partial(map_from, self.prepared, density, peak.point, explore=False)
+        start = density.start(self.settings.initvals)
+        if known and not known.search.other_maxima and start.size <= MOST_EXPLORED:
+            search = partial(map_from, self.prepared, density, known.point, explore=False)
         else:
             search = partial(map_from, self.prepared, density, start)
         return self._attempt(Part.MAP, search)
 
-    def _laplace(self, mode: Fit | None, sampler: Sampler | None, angles: Angles) -> Laplace | None:
-        density, start = self.density, self.start
+    def _laplace(
+        self, density: Density | None, mode: Fit | None, known: Solution | None, angles: Angles
+    ) -> Laplace | None:
         improper = self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons
-        if mode is None or density is None or start is None or improper:
+        if mode is None or density is None or improper:
             return None
 
         def approximation() -> Laplace:
-            check_size(density.space)
-            near = mode.solution.point if mode.status == Status.OK else start
-            centre = (sampler and sampler.initialisation.mode) or posterior_mode(density, near)
+            regular, start = mode.status == Status.OK, density.start(self.settings.initvals)
+            centre = known or peak(
+                self.prepared, density.with_jacobian(), mode.solution.point if regular else start
+            )
             if centre.status != Status.OK:
                 raise NotApplicable(
                     "No normal approximation exists, because the posterior has no smooth, single "
@@ -361,5 +373,8 @@ def _angles(mle: Fit | None, mode: Fit | None) -> Angles:
 
 
 def _importance(laplace: Laplace) -> Importance:
-    terms = sum(map(np.prod, laplace.solution.density.term_shapes))
+    density = laplace.solution.density
+    terms = sum(map(np.prod, density.term_shapes))
+    if isinstance(density, MarginalDensity):
+        terms = int(_INTEGRAL_WORK * density.size)
     return laplace.importance(int(np.clip(_IMPORTANCE_WORK // terms, 400, 4000)))

@@ -198,7 +198,7 @@ def effects(solution: Solution) -> Effects | DiscreteEffects:
         raise NotApplicable(
             "This fit integrated out no random effects. fit_mle does so for variables that have a "
             "hyperparameter, and for those named in ppmle.prepare(model, random=[...]). A MAP has "
-            "them among its estimates."
+            "them among its estimates, unless it is fit_map(model, marginal=True)."
         )
     return Effects(solution, Conditional(density))
 

@@ -97,7 +97,10 @@ def fit_mle(
 
 
 def fit_map(
-    model: pm.Model | Prepared | None = None, *, initvals: Mapping[str, Any] | None = None
+    model: pm.Model | Prepared | None = None,
+    *,
+    initvals: Mapping[str, Any] | None = None,
+    marginal: bool = False,
 ) -> Fit:
     """The posterior mode under the declared priors, on the declared scale (with no Jacobian).
 
@@ -107,10 +110,17 @@ def fit_map(
         By default, that of the enclosing `with` block.
     initvals : dict, optional
         Starting values, on the declared scale.
+    marginal : bool
+        Integrates any random effects out first, as `fit_mle` does. That mode is the same for
+        centred and non-centred forms, which the joint mode is not.
 
     Returns
     -------
     Fit
+
+    References
+    ----------
+    Chung, Rabe-Hesketh, Dorie, Gelman and Liu (2013), Psychometrika 78, 685-709.
 
     Examples
     --------
@@ -120,15 +130,25 @@ def fit_map(
     >>> round(float(ppmle.fit_map(model).estimate["p"]), 4)
     0.3158
     """
+    check_choice("marginal", marginal, (False, True))
     prepared = prepare(model)
-    density = prepared.posterior()
-    return _announced(map_from(prepared, density, density.start(initvals)))
+    density = prepared.marginal_posterior() if marginal else prepared.posterior()
+    fit = map_from(prepared, density, density.start(initvals))
+    return _announced(fit, fit.solution.density.cautions(fit.solution.point))
 
 
 def map_from(prepared: Prepared, density: Density, start: Floats, *, explore: bool = True) -> Fit:
     """The MAP, from an unconstrained point of the posterior `density`."""
+    return Fit(method="MAP", prepared=prepared, solution=peak(prepared, density, start, explore))
+
+
+def peak(prepared: Prepared, density: Density, start: Floats, explore: bool = True) -> Solution:
+    """The mode of a posterior or of a marginal one, whose integral is refined as the MLE's is."""
     check_size(density.space)
-    return Fit(method="MAP", prepared=prepared, solution=solve(density, start, explore=explore))
+    if not isinstance(density, MarginalDensity):
+        return solve(density, start, explore=explore)
+    solution = solve(density, start, explore=explore and density.is_worth_exploring)
+    return with_a_sound_integral(solution, start) if prepared.quadrature is None else solution
 
 
 def with_a_sound_integral(solution: Solution, start: Floats) -> Solution:

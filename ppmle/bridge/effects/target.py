@@ -34,12 +34,13 @@ class Outcomes(NamedTuple):
 class JointTarget(Target):
     """The density of the data and the effects together. Its point is the parameters, then those.
 
-    The effects are in coordinates of ppmle's own, in which `origin` is where to start.
+    The effects are in coordinates of ppmle's own, in which `origin` is where to start. Given the
+    parameters' `priors`, it is a posterior.
     """
 
     origin: Floats
 
-    def __init__(self, graphs: Graphs, roles: Roles) -> None:
+    def __init__(self, graphs: Graphs, roles: Roles, priors: Sequence[Term] = ()) -> None:
         self.effects, self.hyperparameters = roles.random, roles.hyperparameters
         self.roles, self.missing = roles, roles.missing
         space, standardised = (
@@ -51,6 +52,8 @@ class JointTarget(Target):
         terms = [term._replace(graph=x) for term, x in zip(data, rewritten, strict=True)]
         terms += [Term(rv.name, "prior", x) for rv, x in standardised.log_densities.items()]
         self.data_terms, self.integrands = len(data), len(terms)
+        rewritten = standardised.rewrite([term.graph for term in priors])
+        terms += [term._replace(graph=x) for term, x in zip(priors, rewritten, strict=True)]
         self._declared = _depending_on_effects(space, roles.random)
 
         start = {graphs.inputs[rv]: x for rv, x in graphs.initial_point({}).items()}
@@ -60,7 +63,9 @@ class JointTarget(Target):
         others |= zip(
             graphs.responses.values(), evaluate([*graphs.observations.values()]), strict=True
         )
-        every = [term.graph for term in terms] + standardised.rewrite([*self._declared.values()])
+        every = [term.graph for term in terms] + standardised.rewrite(
+            [*self._declared.values(), *inputs]
+        )
         centred = centre(every, len(terms), latents, others)
         terms = [term._replace(graph=x) for term, x in zip(terms, centred.graphs, strict=False)]
         for k, z in enumerate(latents, len(data)):
@@ -68,9 +73,17 @@ class JointTarget(Target):
                 axes = tuple(range(terms[k].graph.ndim, z.ndim))
                 terms[k] = terms[k]._replace(graph=terms[k].graph + log_jacobian.sum(axis=axes))
         _refuse_kinks(terms, {z: x + _OFFSET for z, x in centred.starts.items()}, others)
-        self._outcomes = centred.graphs[len(terms) :]
+        first_input = len(terms) + len(self._declared)
+        self._outcomes = centred.graphs[len(terms) : first_input]
+        # Each effect's own unconstrained value, as a function of this target's point.
+        self.declared_inputs = dict(zip(roles.random, centred.graphs[first_input:], strict=True))
         self.origin = np.concatenate([np.empty(0), *(x.ravel() for x in centred.starts.values())])
-        super().__init__(space, terms + supports(graphs, roles), roles.ledger, roles.cautions)
+        super().__init__(
+            space,
+            terms if priors else terms + supports(graphs, roles),
+            roles.ledger,
+            roles.cautions,
+        )
 
     def is_current(self) -> bool:
         built = "outcomes" in vars(self)

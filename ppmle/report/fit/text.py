@@ -42,6 +42,8 @@ def bootstrap_text(drawn: "Bootstrap") -> str:
 
 def _title(fit: "Fit") -> str:
     name = "Maximum likelihood" if fit.method == "MLE" else "Posterior mode (MAP)"
+    marginal = fit.method == "MAP" and fit.solution.density.is_marginal
+    name = "Marginal posterior mode (MAP)" if marginal else name
     name = "Restricted maximum likelihood (REML)" if fit.reml else name
     return f"{name}{' with Firth penalty' if fit.penalty else ''}, status: {fit.status}"
 
