@@ -7,10 +7,10 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.formatting import format_number
-from ppmle.numerics.latent.corrections import Coordinatewise, ImportanceSampled
 from ppmle.numerics.latent.gauss_hermite import GaussHermite
 from ppmle.numerics.latent.laplace import Laplace
 from ppmle.numerics.latent.marginal import MarginalObjective
+from ppmle.numerics.latent.second_order import SecondOrder
 from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats
 
@@ -20,10 +20,7 @@ _LEAST_CHECK = {1: 11, 2: 7, 3: 5}  # nodes of the check, by the number of effec
 _USUAL_NODES = 25
 # Evaluations of single entries in one integral: hardly felt, and the most that nobody asked for.
 _CHEAP, _AFFORDABLE = 1e5, 2e7
-_MOST_SAMPLED, _MOST_COLOURS = (
-    100,
-    16,
-)  # effects in a part for sampling, colours for the other check
+_DRAWN = 2e4  # entries in all the draws of one set, within limits
 _MOST_SHIFT = 0.25  # standard errors: a bias of this size costs a 95% interval under one point
 _MOST_ERROR = 1.0  # in the log-likelihood, which is what one parameter costs in AIC
 _SETTLED = 0.02  # in the log-likelihood, over all groups: too little to move an estimate
@@ -63,10 +60,12 @@ def integration_shortfall(
 
     cov_factor = _cov_factor(density, point) if cov_factor is None else cov_factor
     axes = cov_factor[:, cov_factor.any(axis=0)]
-    points, near = point + _STEP * axes.T, at_fit.z.repeat(axes.shape[1], axis=0)
-    # At its own maximum the objective is level, but a restricted likelihood's is elsewhere.
-    level = objective.evaluate(points, near=near).value if restricted else at_fit.value
-    ahead = np.array([x.evaluate(points, near=near).value - level for x in finer])
+    ahead = np.empty((len(finer), axes.shape[1]))
+    for first in range(0, axes.shape[1], objective.width):  # all the rules share each factor
+        own = slice(first, first + objective.width)
+        points = point + _STEP * axes.T[own]
+        plain = objective.evaluate(points, near=at_fit.z.repeat(len(points), axis=0))
+        ahead[:, own] = [x.evaluate(points, near=plain.z).value - plain.value for x in finer]
     shifts = _agreed(_shifts(density, point, axes, (ahead - errors[:, None]) / _STEP))
     error, worst = float(_agreed(errors)), int(np.abs(shifts).argmax())
     if abs(shifts[worst]) <= _MOST_SHIFT and abs(error) <= _MOST_ERROR:
@@ -102,11 +101,8 @@ def _finer(integral: Laplace, nodes: int) -> tuple[str, list[Laplace]]:
             nodes + 2 + 10 // structure.widest**2 * (nodes > 1),
         )
         return f"{more}-node quadrature", [GaussHermite(*same, more)]
-    colourful = structure.compression.colours.max() >= _MOST_COLOURS
-    if structure.auxiliaries or (structure.widest > _MOST_SAMPLED and not colourful):
-        return "quadrature along each effect", [Coordinatewise(*same)]
-    pairs = int(np.clip(2e5 // structure.ties.shape[0], 8, 64))
-    return "importance sampling", [ImportanceSampled(*same, pairs, seed) for seed in range(4)]
+    draws = int(np.clip(_DRAWN // structure.ties.shape[0], 2, 24))
+    return "the next term of its expansion", [SecondOrder(*same, draws, seed) for seed in range(4)]
 
 
 def _enough_nodes(

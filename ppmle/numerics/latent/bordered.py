@@ -70,6 +70,12 @@ class Bordered:
         solved[:, self._inner] += self._interior.solve(vectors[:, self._inner])
         return solved
 
+    def times_root(self, standard: Floats) -> Floats:
+        """Standard normals, given the interiors as their covariance. The border is left out."""
+        drawn = np.zeros(standard.shape)
+        drawn[:, self._inner] = self._interior.times_root(standard[:, self._inner])
+        return drawn
+
     def inverse(self) -> Floats:
         """The inverses, at the cells of the pattern."""
         rows, columns = self._pattern.rows, self._pattern.columns

@@ -183,7 +183,7 @@ class MarginalObjective(Objective):
             return self._integrate(bound, near, weights, gradient, near=True)
         known = memory.best if memory.concave else {}
         starts = np.array([known[key][1] if key in known else cold for key in keys])
-        found = self._integrate(bound, starts, weights, gradient)
+        found = self._integrate(bound, starts, weights, gradient, near=bool(known))
         doubted = ~np.isfinite(found.value) | (not memory.concave)
         if known and doubted.any():
             found = self._integrate(

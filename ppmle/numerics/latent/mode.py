@@ -15,6 +15,7 @@ _MOST_STEPS = 120
 _EXACT, _EXACT_IF_QUADRATIC = 1e-23, 1e-13
 _CLOSE = 1e-7  # below this, a decrement that stops falling fast is rounding
 _FAST = 1e-2  # the ratio of successive decrements that counts as falling fast
+_FAST_ENOUGH = 5e-2  # the same, for going on with an old factor
 _SHORTEST = 1e-12  # share of a Newton step, below which a line search has failed
 _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e12  # relative to the diagonal
 _COSTLY = 200  # operations of a factorisation for each entry, from which an old factor is reused
@@ -45,6 +46,7 @@ class Newton:
         self.structure, self.factor = structure, structure.factor(batch)
         self._factored: Floats | None = None
         self._inverse: Floats | None = None
+        self._quadratic = False  # as the last step found it
         self._costly = self.factor.operations > _COSTLY * structure.ties.shape[0]
 
     def find_mode(
@@ -59,8 +61,13 @@ class Newton:
         for count in range(_MOST_STEPS):
             if count:
                 state.try_step(expand)
+                self._quadratic = state.quadratic
             before = state.decrement
-            reuse = self._costly and (near or (before < _FAST).all()) and not state.quadratic
+            reuse = (
+                self._costly
+                and (near or count > 0)
+                and not (self._quadratic or state.damping.any())
+            )
             if not (reuse and self._chord_step(state)):
                 self._factor(state)
                 state.step = self.factor.solve(state.expansion.gradient)
@@ -82,7 +89,7 @@ class Newton:
         """A step with the old factor, for as long as those converge fast."""
         step = self.factor.solve(state.expansion.gradient)
         decrement = self.structure.variables.sum(step * state.expansion.gradient)
-        fast = np.maximum(state.tolerance, _FAST * state.decrement)
+        fast = np.maximum(state.tolerance, _FAST_ENOUGH * state.decrement)
         if (decrement < state.tolerance).all() or not (np.abs(decrement) < fast).all():
             state.decrement = np.where(decrement < fast, state.decrement, np.inf)
             return False

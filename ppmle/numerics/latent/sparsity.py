@@ -103,12 +103,6 @@ class Compression(NamedTuple):
     seeds: Seeds
     recovery: sparse.csr_array
 
-    @property
-    def colours(self) -> Indices:
-        """Labels of the variables such that no entry has two alike."""
-        product, products, entry, _ = self.seeds
-        return np.where(entry < 0, product, products.size + entry)
-
 
 def compress(ties: sparse.csr_array, dense: Flags, most_numbers: float) -> Compression:
     """The cheaper of two ways to the Hessian, which may take at most so many numbers.

@@ -1,6 +1,7 @@
 """Series, fields and their combinations: a dense reference, a Kalman filter, and the limits."""
 
 import pickle
+import re
 
 import numpy as np
 import pymc as pm
@@ -9,7 +10,7 @@ import pytensor.tensor as pt
 import pytest
 from latent_structures import COMPONENTS, LEVELS, check, generate
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, special, stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import ppmle
@@ -108,3 +109,23 @@ def test_the_limit_that_was_hit_is_named(module, limit, message, monkeypatch):
     monkeypatch.setattr(module, limit, 500)
     with pytest.raises(ppmle.ModelError, match=message):
         local_level(SERIES).likelihood()
+
+
+def test_the_error_of_a_binary_series_is_warned_of_and_nearly_measured():
+    """The exact likelihood is from a filter on a grid."""
+    state = signal.lfilter([1.2], [1, -0.7], NOISE)
+    y = np.random.default_rng(1).random(STEPS) < special.expit(state)
+    with pm.Model() as model:
+        first = pm.Normal.dist(0, 1)
+        logit = pm.AR("state", [0.7], pm.HalfNormal("sd"), init_dist=first, shape=STEPS)
+        pm.Bernoulli("y", logit_p=logit, observed=y)
+    with pytest.warns(ppmle.FitWarning, match="next term") as caught:
+        fit = ppmle.fit_mle(model)
+    grid, exact = np.arange(-12, 12, 0.05), 0.0
+    moves = 0.05 * stats.norm.pdf(grid[:, None], 0.7 * grid, float(fit.estimate["sd"]))
+    mass = 0.05 * stats.norm.pdf(grid)
+    for sign in 2 * y - 1:
+        mass = mass * special.expit(sign * grid)
+        exact, mass = exact + np.log(mass.sum()), moves @ mass / mass.sum()
+    said = float(re.search(r"log-likelihood (\S+) higher", str(caught[0].message))[1])
+    assert said == pytest.approx(exact - fit.loglik, rel=0.3)

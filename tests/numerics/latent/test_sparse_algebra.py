@@ -82,14 +82,14 @@ def agrees(factor, matrices, pattern):
     assert_allclose(factor.inverse(), inverses[:, pattern.rows, pattern.columns], atol=1e-11)
 
 
-def test_draws_have_the_inverse_as_their_covariance():
+def test_draws_have_the_matrix_as_their_covariance():
     design = weighted(lattice(4))
     matrix = (design.T @ design).toarray() + np.eye(16)
     pattern = Pattern.of(*np.nonzero(matrix), 16)
     factor = Cholesky(pattern, 16)
     factor.update(np.tile(matrix[pattern.rows, pattern.columns], (16, 1)))
-    root = factor.draw(np.eye(16))
-    assert_allclose(root.T @ root, np.linalg.inv(matrix), atol=1e-12)
+    root = factor.times_root(np.eye(16))
+    assert_allclose(root.T @ root, matrix, atol=1e-12)
 
 
 def test_a_singular_matrix_spoils_no_other_in_its_batch():
