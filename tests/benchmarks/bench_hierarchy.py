@@ -82,11 +82,11 @@ def mixed_model(pm, data, slopes=False, counts=False):
     eta, g = design @ pm.Normal("beta", 0, 5, shape=design.shape[1]), data["g"].to_numpy()
     if slopes:
         chol, *_ = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
-        u = pm.MvNormal("u", 0, chol=chol, shape=(g.max() + 1, 2))
+        u = pm.MvNormal("u", 0, chol=chol, shape=(int(g.max()) + 1, 2))
         eta += u[g, 0] + u[g, 1] * design[:, 1]
     for name in data.columns.intersection(["h"] if slopes else ["g", "h"]):
         codes = data[name].to_numpy()
-        eta += pm.Normal(name, 0, pm.HalfNormal(f"sd_{name}"), shape=codes.max() + 1)[codes]
+        eta += pm.Normal(name, 0, pm.HalfNormal(f"sd_{name}"), shape=int(codes.max()) + 1)[codes]
     if "trials" in data:
         pm.Binomial("y", data["trials"].to_numpy(), logit_p=eta, observed=data["y"].to_numpy())
     elif counts:

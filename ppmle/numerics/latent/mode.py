@@ -16,6 +16,7 @@ _EXACT, _EXACT_IF_QUADRATIC = 1e-23, 1e-13
 _CLOSE = 1e-7  # below this, a decrement that stops falling fast is rounding
 _FAST = 1e-2  # the ratio of successive decrements that counts as falling fast
 _FAST_ENOUGH = 5e-2  # the same, for going on with an old factor
+_STEADY = 1e-3  # relative change of the Hessian's diagonal in the last step
 _SHORTEST = 1e-12  # share of a Newton step, below which a line search has failed
 _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e12  # relative to the diagonal
 _COSTLY = 200  # operations of a factorisation for each entry, from which an old factor is reused
@@ -44,8 +45,9 @@ class Newton:
 
     def __init__(self, structure: Structure, batch: int) -> None:
         self.structure, self.factor = structure, structure.factor(batch)
-        self._factored: Floats | None = None
+        self._factored = np.empty(0)
         self._inverse: Floats | None = None
+        self._settled = False  # whether the last search found every mode
         self._quadratic = False  # as the last step found it
         self._costly = self.factor.operations > _COSTLY * structure.ties.shape[0]
 
@@ -58,6 +60,8 @@ class Newton:
         """
         variables, state = self.structure.variables, _State.at(self.structure, start, expand(start))
         concave = True
+        if self._settled and np.array_equal(state.expansion.information, self._factored):
+            state.steady = ~state.failed  # the last search ended here
         for count in range(_MOST_STEPS):
             if count:
                 state.try_step(expand)
@@ -77,6 +81,7 @@ class Newton:
             concave &= not state.damping.any()
             if (state.found | state.failed).all():
                 break
+        self._settled = bool(state.found.all() and not state.failed.any())
         return Mode(state.z, state.step, state.expansion, state.found & ~state.failed, concave)
 
     def inverse(self) -> Floats:
@@ -106,7 +111,7 @@ class Newton:
                 damping = structure.variables.spread(state.damping) * structure.integrated
                 ridge = damping * (np.abs(values[:, diagonal]) + _LEAST_DAMPING)
                 values[:, diagonal] += ridge + structure.variables.spread(state.failed)
-            if self._factored is None or not np.array_equal(values, self._factored):
+            if not np.array_equal(values, self._factored):
                 self.factor.update(values)
                 self._factored, self._inverse = values, None
             if self.factor.positive.all():
@@ -133,14 +138,16 @@ class _State:
     damping: Floats
     found: Flags
     failed: Flags
+    steady: Flags  # whether the last step was whole, and hardly changed the Hessian
     quadratic: bool = False  # whether the last step left the Hessian as it was
 
     @classmethod
     def at(cls, structure: Structure, z: Floats, expansion: Expansion) -> "_State":
         value = _usable_value(structure, expansion)
         zeros, failed = np.zeros(value.shape), ~np.isfinite(value)
+        lengths, found, steady = zeros + 1, zeros > 0, zeros > 0
         return cls(
-            structure, z, z, expansion, value, zeros + np.inf, zeros + 1, zeros, zeros > 0, failed
+            structure, z, z, expansion, value, zeros + np.inf, lengths, zeros, found, failed, steady
         )
 
     @property
@@ -158,6 +165,9 @@ class _State:
         slack = np.where(self.decrement < _CLOSE, 1e-3, 0.0) + 1e-13 * np.abs(value)
         better = (value >= self.value - slack) | self.failed
         self.quadratic = np.array_equal(new.information, self.expansion.information)
+        old, now = (x.information[:, structure.pattern.diagonal] for x in (self.expansion, new))
+        changed = (np.abs(now - old) > _STEADY * np.abs(old)) & structure.integrated
+        self.steady = (self.length == 1) & (structure.variables.sum(changed) == 0)
         if not better.all():
             segments = structure.entries, structure.variables, structure.cells
             pairs = zip(segments, new, self.expansion, strict=True)
@@ -174,11 +184,14 @@ class _State:
         self.damping = np.where(better, eased, self.damping)
 
     def judge(self, before: Floats) -> None:
-        """Mark the parts that have converged, given their decrements before the last step."""
+        """Mark the parts that have converged, given their decrements before the last step.
+
+        A small decrement is not enough. Under a vast scale, a logit's mode is a hair from where
+        its curvature is quite different.
+        """
         stalled = (self.decrement < _CLOSE) & (self.decrement > _FAST * before)
-        self.found = (self.damping == 0) & (
-            self.found | stalled | (self.decrement < self.tolerance)
-        )
+        converged = self.steady & (stalled | (self.decrement < self.tolerance))
+        self.found = (self.damping == 0) & (self.found | converged)
         self.failed |= ~np.isfinite(self.decrement)
 
 

@@ -29,7 +29,7 @@ class SecondOrder(Laplace):
     ) -> tuple[Floats, Sensitivity | None]:
         rng, factor, count = np.random.default_rng(self.seed), newton.factor, self.draws
         by_part, real = self.structure.variables.sum, self.structure.integrated
-        quartic, squares, total = 0.0, 0.0, np.zeros(mode.z.shape)
+        (quartic, squares), total = np.zeros((2, *mode.found.shape)), np.zeros(mode.z.shape)
         for _ in range(count):
             standard = np.tile(rng.standard_normal(mode.z.shape[1]), (len(mode.z), 1))
             draw = _SCALE * real * factor.solve(factor.times_root(standard))

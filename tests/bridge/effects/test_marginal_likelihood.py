@@ -311,3 +311,13 @@ def test_what_cannot_be_integrated_is_refused_with_the_reason():
 def test_a_prepared_model_travels_with_its_choices():
     copy = pickle.loads(cloudpickle.dumps(ppmle.prepare(on(SPREAD), quadrature=7)))
     assert copy.quadrature == 7 and [rv.name for rv in copy.roles.random] == ["theta"]
+
+
+def test_a_vast_scale_gives_no_false_height():
+    """Saturated logits have no curvature and a tiny Newton decrement, far from their mode."""
+    with pm.Model() as model:
+        pm.Bernoulli(
+            "y", logit_p=pm.Normal("u", 0, pm.HalfNormal("tau"), shape=40), observed=NOISE > 0
+        )
+    values = ppmle.prepare(model).likelihood().objective().value(np.arange(5.0, 700, 23)[:, None])
+    assert not (values > 40 * np.log(0.5)).any()  # which is the exact likelihood at any scale
