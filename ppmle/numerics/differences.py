@@ -6,6 +6,7 @@ import numpy as np
 
 from ppmle.numerics.objective import Floats, Objective
 
+STENCIL = (-2, -1, 1, 2)  # the steps at which a central difference takes values
 _SECOND_DIFFERENCE = 4e-4  # to aim for: a step of 0.02 standard errors
 
 
@@ -78,5 +79,5 @@ def _along(
     objective: Objective, points: Floats, value: Floats, lines: Floats
 ) -> tuple[Floats, Floats]:
     """First and second derivatives along each line, exact for a quartic."""
-    at = {k: objective.values_around(points, k * lines) - value[:, None] for k in (1, -1, 2, -2)}
+    at = {k: objective.values_around(points, k * lines) - value[:, None] for k in STENCIL}
     return central_slope(at.__getitem__), (16 * (at[1] + at[-1]) - (at[2] + at[-2])) / 12

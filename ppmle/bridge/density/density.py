@@ -36,6 +36,7 @@ class Density:
     term_shapes: tuple[tuple[int, ...], ...]
     ledger: tuple[str, ...]
     row_structure: Rows = Rows()  # noqa: RUF009  (it is frozen)
+    extended_quantities: Quantities | None = None  # its own, followed by further ones to report
 
     @property
     def space(self) -> Space:
@@ -50,7 +51,7 @@ class Density:
     def quantities(self) -> Quantities:
         """The free variables and all Deterministics but the bulky ones."""
         readout = self.target.readouts[0]
-        return Quantities(readout, readout.program.load(self.shared))
+        return self.extended_quantities or Quantities(readout, readout.program.load(self.shared))
 
     @cached_property
     def parameters(self) -> Flags:

@@ -14,6 +14,7 @@ from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.inference.resampling.units import Units
 from ppmle.numerics.compilation import NoDerivativeError, on_device
+from ppmle.numerics.differences import STENCIL, central_slope
 from ppmle.numerics.objective import Floats, Indices
 
 # How derivatives are taken, from the quickest to the one that always works.
@@ -32,9 +33,9 @@ def directional(
     def slope(direction: Any) -> Any:
         relative = jnp.max(jnp.abs(direction) / (1 + jnp.abs(point)))
         step = _STEP / jnp.maximum(relative, 0.1)
-        offsets = step * jnp.array([-2.0, -1.0, 1.0, 2.0])
+        offsets = step * jnp.array(STENCIL)
         values = jax.lax.map(lambda k: function(point + k * direction, False), offsets)
-        return (8 * (values[2] - values[1]) - (values[3] - values[0])) / (12 * step)
+        return central_slope(dict(zip(STENCIL, values, strict=True)).__getitem__) / step
 
     return function(point, False), jnp.moveaxis(jax.lax.map(slope, basis.T), 0, -1)
 

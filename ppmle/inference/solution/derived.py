@@ -1,7 +1,6 @@
 """Further quantities, appended to a density's own so that they can be held, profiled and read."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -69,15 +68,15 @@ class _Computed(Quantities):
 
 def with_bulk(solution: Solution) -> Solution:
     """The solution, with its bulky Deterministics among its quantities."""
-    own, bulk = solution.density.quantities, solution.density.bulk
+    own, bulk = solution.quantities, solution.density.bulk
     if set(bulk.labels.shapes) <= set(own.labels.shapes):
         return solution
-    return _reading(solution, _Joined(own.readout, own.leaves, own, bulk))
+    return _reporting(solution, _Joined(own.readout, own.leaves, own, bulk))
 
 
 def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> Solution:
     """The solution, with a scalar quantity for each name, after those that it has."""
-    own, point = solution.density.quantities, solution.maxima.point
+    own, point = solution.quantities, solution.maxima.point
     exact, differenced = (
         _Computed(own.readout, own.leaves, own, formula, tuple(names), analytic)
         for analytic in (True, False)
@@ -85,16 +84,13 @@ def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> 
     try:
         a, b = (x.slopes(point)[1][0, -len(names) :] for x in (exact, differenced))
     except (TypeError, np.exceptions.ComplexWarning):
-        return _reading(solution, differenced)
+        return _reporting(solution, differenced)
     agree = ~(np.abs(a - b) > 1e-3 * np.abs(b).max(axis=1, keepdims=True)).any()
-    return _reading(solution, exact if agree else differenced)
+    return _reporting(solution, exact if agree else differenced)
 
 
-def _reading(solution: Solution, quantities: Quantities) -> Solution:
-    density = copy(solution.density)  # keeps what it has compiled and placed
-    vars(density).pop("parameters", None)
-    vars(density)["quantities"] = quantities
-    return replace(solution, density=density)
+def _reporting(solution: Solution, quantities: Quantities) -> Solution:
+    return replace(solution, density=replace(solution.density, extended_quantities=quantities))
 
 
 def _merged(a: Labels, b: Labels) -> Labels:
