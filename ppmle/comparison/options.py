@@ -16,7 +16,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.solution.names import VarNames
-from ppmle.posterior.run import SamplerSettings
+from ppmle.posterior.sampler import SamplerSettings
 
 type GivenPosterior = xr.DataTree | xr.Dataset | str | PathLike | Literal[False] | None
 type Shrink = bool | VarNames | Mapping[Any, Mapping[str, Any]]

@@ -13,8 +13,7 @@ from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test, asymptotic_test
 from ppmle.inference.hypotheses.simulated import simulated_lr_test
-from ppmle.inference.resampling.multistart import has_higher_maxima
-from ppmle.inference.resampling.refit import refit
+from ppmle.inference.resampling.refit import has_higher_maxima, refit
 from ppmle.inference.resampling.replicates import (
     Replicates,
     map_replicates,

@@ -1,6 +1,8 @@
-"""What the solvers ask of a function: a batch of problems, evaluated a point for each."""
+"""A batch of problems: what the solvers ask of its function, and the records of its results."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,3 +58,18 @@ def apply(matrices: Floats, vectors: Floats) -> Floats:
 def diagonal(entries: Floats | Flags) -> Floats:
     """A diagonal matrix for each row of `entries`."""
     return entries[:, :, None] * np.eye(entries.shape[1])
+
+
+@dataclass
+class Batch:
+    """Indexing a record reads or writes the same items of all its fields."""
+
+    def __getitem__(self, items: Indices | Flags | slice) -> Self:
+        return type(self)(**{f.name: getattr(self, f.name)[items] for f in fields(self)})
+
+    def __setitem__(self, items: Indices | Flags | slice, other: Self) -> None:
+        for field in fields(self):
+            getattr(self, field.name)[items] = getattr(other, field.name)
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))

@@ -46,8 +46,8 @@ def initialise(density: Density, start: Floats) -> Initialisation:
     held = hyper_scales(density)
     nudged = start + 1e-2 * np.cos(np.arange(start.size))  # a symmetric start can be a saddle
     start = nudged if np.isfinite(objective.value(nudged[None])[0]) else start
-    climb = newton(objective, start[None], ~held[None], tolerance=1e-6, max_steps=100)
-    point, peaked = climb.point[0], climb.concave[0] and climb.settled[0]
+    run = newton(objective, start[None], ~held[None], tolerance=1e-6, max_steps=100)
+    point, peaked = run.point[0], run.concave[0] and run.settled[0]
     if peaked and not held.any() and (mode := _regular_mode(density, point)):
         near_boundary = _meets_boundary(density, mode.point, 3 * mode.cov_factor)
         return Initialisation(
@@ -57,12 +57,14 @@ def initialise(density: Density, start: Floats) -> Initialisation:
             near_boundary=near_boundary,
         )
     if peaked and held.any():
-        cov_factor = np.hstack([climb.cov_factor[0], 0.3 * np.diag(held)])
+        cov_factor = np.hstack([run.cov_factor[0], 0.3 * np.diag(held)])
         return Initialisation(
             centres=point[None], cov_factor=np.linalg.qr(cov_factor.T, mode="r").T
         )
-    scales = axis_scales(objective, climb.point, climb.value)[0]
-    if scales.min() < 1e-9 * (1 + np.abs(point).max()):  # deep in a spike, where no mass is
+    scales = axis_scales(objective, run.point, run.value)[0]
+    if scales.min() < 1e-9 * (
+        1 + np.abs(point).max()
+    ):  # deep in a degenerate peak, where no mass is
         point = start
         scales = axis_scales(objective, start[None], objective.value(start[None]))[0]
     cov_factor = np.diag(scales)
@@ -107,7 +109,7 @@ def _meets_boundary(density: Density, point: Floats, steps: Floats) -> bool:
 
 def _weighty_modes(mode: Solution) -> Floats:
     """The modes whose Laplace fits hold a share of the mass worth a chain, largest first."""
-    peaks = [mode.maxima, *(rival for rival in mode.search.other_maxima if rival.regular[0])]
+    peaks = [mode.maxima, *(other for other in mode.search.other_maxima if other.regular[0])]
     masses = np.array([m.value[0] + np.linalg.slogdet(m.cov_factor[0])[1] for m in peaks])
     order = np.argsort(-masses)
     return np.array(

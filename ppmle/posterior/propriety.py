@@ -21,7 +21,6 @@ from ppmle.inference.solution.status import Status
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
-from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.posterior.initialise import Initialisation
 from ppmle.posterior.tails import Subspace, Tails, are_heavy, straight_falls
 
@@ -86,7 +85,7 @@ def _check_mode(density: Density, start: Floats) -> None:
         return
     if mode.status in (Status.OK, Status.NONREGULAR):
         return
-    loose = _unconfined(mode.maxima)[0]
+    loose = mode.maxima.unidentified[0]
     if mode.maxima.unbounded[0] and not loose.any():
         raise _improper(describe(mode, "density")[0])
     raise _not_confined(density, np.flatnonzero(loose))
@@ -106,12 +105,8 @@ def _check_conditional_modes(density: Density, centre: Floats, movable: Flags) -
     for first in range(0, coordinates.size, width):
         block = coordinates[None, first : first + width]
         maxima = maximise(Subspace(density.objective(), centre, block), centre[block], rounds=2)
-        if maxima.found[0] and (loose := _unconfined(maxima)).any():
+        if maxima.found[0] and (loose := maxima.unidentified).any():
             raise _not_confined(density, block[loose])
-
-
-def _unconfined(maxima: Maxima) -> Flags:
-    return (maxima.recession != 0) | maxima.null_directions.any(axis=2)
 
 
 def _not_confined(density: Density, coordinates: Indices) -> NotApplicable:

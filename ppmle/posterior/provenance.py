@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.model.unconstrain import is_angle, unconstrain
+from ppmle.bridge.model.space import unconstrain
 from ppmle.errors import ModelError
 from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Objective
@@ -66,7 +66,8 @@ def _check_balance(density: Density, points: Floats, effective_size: float) -> N
         raise _foreign("the model gives many of them no probability")
     early, late = np.array_split(points, 2)
     centre, count = early.mean(axis=0), np.minimum(len(late), effective_size / 2)
-    for move in _moves(objective, early - centre, centre, is_angle(density.space)):
+    angles = np.isin(density.space.labels.owners, density.space.angle_names)
+    for move in _moves(objective, early - centre, centre, angles):
         imbalance = _acceptance(objective, late, centre, move, 1)
         imbalance -= _acceptance(objective, late, centre, move, -1)
         error = max(np.nanstd(imbalance), 0.5) / np.sqrt(count)

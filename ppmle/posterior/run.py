@@ -2,57 +2,25 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib.metadata import version
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import check_choice, check_count, stream
+from ppmle.arguments import check_choice, stream
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import discrete_latents, sample_with_pymc
-from ppmle.errors import ModelError, NotApplicable, SamplingWarning
+from ppmle.errors import NotApplicable, SamplingWarning
 from ppmle.inference.solution.laplace import check_draw_names, draws_dataset
 from ppmle.numerics.objective import Floats
 from ppmle.posterior.diagnostics import Diagnostics, diagnose
 from ppmle.posterior.propriety import check_proper, check_stayed
-from ppmle.posterior.sampler import Sampler
-
-_MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
-
-
-@dataclass(frozen=True, kw_only=True)
-class SamplerSettings:
-    """The keywords of `sample` that say how to run the chains."""
-
-    draws: int = 1000
-    chains: int = 4
-    tune: int | None = None
-    target_accept: float | None = None
-    initvals: Mapping[str, Any] | None = None
-    log_likelihood: bool | None = None
-    progressbar: bool = True
-
-    def __post_init__(self) -> None:
-        check_count("draws", self.draws)
-        check_count("chains", self.chains)
-        if self.tune is not None:
-            check_count("tune", self.tune, least=0)
-        accept = self.target_accept
-        if accept is not None and not (isinstance(accept, Real) and 0 < accept < 1):
-            raise ModelError(f"target_accept is {accept!r}. It must lie between 0 and 1.")
-
-    def keeps_pointwise(self, model: pm.Model) -> bool:
-        """Whether the tree is to have a `log_likelihood` group."""
-        size = arviz_groups.observed_size(model) * self.draws * self.chains
-        wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
-        return bool(size and wanted)
+from ppmle.posterior.sampler import Sampler, SamplerSettings
 
 
 def sample(
@@ -191,15 +159,7 @@ def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
 def _from_sampler(
     sampler: Sampler, settings: SamplerSettings, rng: np.random.Generator, around: Angles | None
 ) -> tuple[xr.DataTree, int]:
-    density = sampler.density
-    result = sampler.draw(
-        draws=settings.draws,
-        chains=settings.chains,
-        tune=settings.tune,
-        target_accept=settings.target_accept,
-        rng=rng,
-        progressbar=settings.progressbar,
-    )
+    density, result = sampler.density, sampler.draw(settings, rng)
     check_stayed(density, result.points)
     posterior = draws_dataset(density, result.points, around=around)
     posterior = posterior.assign(arviz_groups.latent_draws(density, result.points, rng))

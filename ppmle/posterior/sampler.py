@@ -1,17 +1,22 @@
 """Draws points from a posterior density, by NUTS, or by slice sampling where that fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
+import pymc as pm
 
+from ppmle.arguments import check_count
+from ppmle.bridge.arviz_groups import observed_size
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.recentring import Funnels
+from ppmle.errors import ModelError
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.mcmc.kernels import compile_block
 from ppmle.numerics.mcmc.warmup import Chains, Records
@@ -21,6 +26,35 @@ from ppmle.progress import progress
 from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
+_MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplerSettings:
+    """The keywords of `sample` that say how to run the chains."""
+
+    draws: int = 1000
+    chains: int = 4
+    tune: int | None = None
+    target_accept: float | None = None
+    initvals: Mapping[str, Any] | None = None
+    log_likelihood: bool | None = None
+    progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("draws", self.draws)
+        check_count("chains", self.chains)
+        if self.tune is not None:
+            check_count("tune", self.tune, least=0)
+        accept = self.target_accept
+        if accept is not None and not (isinstance(accept, Real) and 0 < accept < 1):
+            raise ModelError(f"target_accept is {accept!r}. It must lie between 0 and 1.")
+
+    def keeps_pointwise(self, model: pm.Model) -> bool:
+        """Whether the tree is to have a `log_likelihood` group."""
+        size = observed_size(model) * self.draws * self.chains
+        wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
+        return bool(size and wanted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,25 +82,14 @@ class Sampler:
     def initialisation(self) -> Initialisation:
         return initialise(self.density, self.start)
 
-    def draw(
-        self,
-        *,
-        draws: int,
-        chains: int,
-        tune: int | None,
-        target_accept: float | None,
-        rng: np.random.Generator,
-        progressbar: bool,
-    ) -> Draws:
+    def draw(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         """Warm up and sample. With no `target_accept`, divergences bring shorter steps."""
-        initial, targets = (
-            self.initialisation,
-            _TARGETS if target_accept is None else (target_accept,),
-        )
-        tune = (200 if initial.mode else 400) if tune is None else tune
+        initial, draws, chains = self.initialisation, settings.draws, settings.chains
+        targets = _TARGETS if settings.target_accept is None else (settings.target_accept,)
+        tune = (200 if initial.mode else 400) if settings.tune is None else settings.tune
         workers = min(chains, thread_count())
         with (
-            progress("Sampling the posterior", tune + draws, progressbar) as advanced,
+            progress("Sampling the posterior", tune + draws, settings.progressbar) as advanced,
             ThreadPoolExecutor(workers) as pool,
         ):
             method, running = self._begin(

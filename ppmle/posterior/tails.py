@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.shor import axis_scales

@@ -9,8 +9,7 @@ import pytest
 import ppmle
 from ppmle.arguments import MonteCarlo
 from ppmle.inference.hypotheses import simulated
-from ppmle.inference.resampling.multistart import highest_maxima
-from ppmle.inference.resampling.refit import refit, with_second_try
+from ppmle.inference.resampling.refit import highest_maxima, refit, with_second_try
 from ppmle.inference.resampling.replicates import simulated_batches
 from ppmle.numerics.optimise.maxima import Maxima
 

@@ -16,7 +16,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import Term
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.indexing import READS
-from ppmle.bridge.graph.stable_gamma import scalar_op
+from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.graph.support import elementwise_conditions
 from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.filled_cells import filled_from

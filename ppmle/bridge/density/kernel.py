@@ -54,17 +54,13 @@ class Kernel:
     def compiled(self, kind: str, guarded: bool) -> Mapped:
         """The "value", "value_and_grad" or "derivatives" of the total, for a batch of points."""
         if (kind, guarded) not in self._compiled:
-            self._compiled[kind, guarded] = self._compile(kind, guarded)
+            functions: dict[str, Callable[..., jax.Array]] = {
+                "value": self.total,
+                "value_and_grad": self._value_and_grad,
+                "derivatives": self._derivatives,
+            }
+            self._compiled[kind, guarded] = Mapped(partial(functions[kind], guarded=guarded))
         return self._compiled[kind, guarded]
-
-    def _compile(self, kind: str, guarded: bool) -> Mapped:
-        functions: dict[str, Callable[..., jax.Array]]
-        functions = {
-            "value": self.total,
-            "value_and_grad": self._value_and_grad,
-            "derivatives": self._derivatives,
-        }
-        return Mapped(partial(functions[kind], guarded=guarded))
 
     def _value_and_grad(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
         value, gradient = jax.value_and_grad(self.total)(point, data, guarded)
@@ -76,8 +72,8 @@ class Kernel:
     ) -> jax.Array:
         both = jax.value_and_grad(lambda x: self.total(x, data, guarded))
         along = jax.vmap(lambda d: jax.jvp(both, (point,), (d,)), 1, (None, 0))
-        (value, gradient), (_, bends) = along(basis)
-        return jnp.concatenate([value[None], (jnp.vstack([gradient, bends]) @ basis).ravel()])
+        (value, gradient), (_, second) = along(basis)
+        return jnp.concatenate([value[None], (jnp.vstack([gradient, second]) @ basis).ravel()])
 
 
 def cached_on_kernel[**P, T](
@@ -140,8 +136,8 @@ class CompiledObjective(Objective):
         if (bad := _spoiled(packed[:, : size + 1])).size:
             gradient[bad] = differenced_gradient(self.take(bad), points[bad])
         back = packed[:, size + 1 :] if packed.shape[1] > size + 1 else 0.0
-        ascent = np.where(np.isfinite(value)[:, None], gradient, back)
-        return value, np.where(np.isfinite(ascent), ascent, 0.0)
+        uphill = np.where(np.isfinite(value)[:, None], gradient, back)
+        return value, np.where(np.isfinite(uphill), uphill, 0.0)
 
     def _exactly(self, kind: str, length: int, points: Floats, *rest: Floats) -> Floats:
         """The value and exact derivatives in `length` columns, with NaN for any not to be had."""
@@ -166,9 +162,8 @@ class CompiledObjective(Objective):
         run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
         # The first piece goes alone, because it may have to compile.
         first = run(self.pieces[0])
-        return (
-            sum(chunk_threads().map(run, self.pieces[1:]), first) if len(self.pieces) > 1 else first
-        )
+        rest = chunk_threads().map(run, self.pieces[1:]) if len(self.pieces) > 1 else ()
+        return sum(rest, first)
 
 
 def _spoiled(packed: Floats) -> Indices:

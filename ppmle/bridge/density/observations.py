@@ -13,9 +13,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
-from ppmle.bridge.graph.stable_gamma import scalar_op
-from ppmle.bridge.model.gaps import seen_entries
-from ppmle.bridge.model.graphs import Graphs
+from ppmle.bridge.graph.nodes import scalar_op
+from ppmle.bridge.model.graphs import Graphs, seen_entries
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.naming import listed, unknown_name
 

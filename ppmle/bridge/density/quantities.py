@@ -12,7 +12,6 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from ppmle.bridge.density.constant_entries import Constants, find_constants
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
@@ -24,6 +23,36 @@ from ppmle.numerics.objective import Flags, Floats
 
 _MOST_ENTRIES = 400  # a larger Deterministic is computed only when it is asked for
 _ROUNDING = 1e-12  # relative to the terms of a value; restrictions are solved to 1e-14 of them
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Entries that only rounding moves: a correlation matrix's diagonal, a zero-sum array's sum.
+
+    Left alone, each would get a standard error of 1e-16, and be profiled and judged as a parameter.
+    `tolerance` is how far rounding may take each from its `value`: zero if it has none.
+    """
+
+    value: Floats | float = 0.0
+    tolerance: Floats | float = 0.0
+
+    def match(self, values: Floats) -> Flags:
+        """Which of the values are their entry's constant. A probe can miss where one varies."""
+        with np.errstate(invalid="ignore"):
+            return np.abs(values - self.value) < self.tolerance
+
+
+@np.errstate(invalid="ignore")
+def _find_constants(function: Callable[[Floats], Floats], size: int) -> Constants:
+    """Probe `function`, which gives a row of entries for each point of this size."""
+    points = np.random.default_rng(0).standard_normal((6, size))
+    values, nudged = function(points), function(points * (1 + 1e-7))
+    middle, largest = np.median(values, axis=0), np.abs(values).max(axis=0)
+    level = np.ptp(values, axis=0) < 1e-14 * np.abs(middle)
+    # Zero gives no scale. But a nudge redraws rounding, and barely moves a tiny real quantity.
+    zero = (largest < 1e-12) & (np.abs(nudged - values).max(axis=0) > 0.01 * largest)
+    tolerance = np.select([level, zero], [1e-14 * np.abs(middle), 1e-8], 0.0)
+    return Constants(np.where(level, middle, 0.0), tolerance)
 
 
 class Readout:
@@ -54,13 +83,9 @@ class Readout:
 
     def constants(self, leaves: Any) -> Constants:
         """The entries that only rounding moves, found on the first data that ask."""
-        if self._constants is None:
-            plain = all(map(self.space.is_entrywise, self.labels.shapes))
-            self._constants = (
-                Constants()
-                if plain
-                else find_constants(lambda x: self.values([x], leaves), self.space.size)
-            )
+        if self._constants is None and not all(map(self.space.is_entrywise, self.labels.shapes)):
+            self._constants = _find_constants(lambda x: self.values([x], leaves), self.space.size)
+        self._constants = self._constants or Constants()
         return self._constants
 
     def function(self, point: Any, leaves: Any) -> jax.Array:
@@ -154,20 +179,9 @@ def readouts(space: Space, *, interpreted: bool = False) -> tuple[Readout, Reado
         if np.prod(shape) > max(_MOST_ENTRIES, 3 * largest)
         or (graphs.rows in shape and (graphs.rows or 0) > max(2 * largest, 3))
     }
-    return (
-        Readout(
-            space,
-            {k: v for k, v in expressions.items() if k not in bulky},
-            shapes,
-            interpreted=interpreted,
-        ),
-        Readout(
-            space,
-            {k: v for k, v in expressions.items() if k in bulky},
-            shapes,
-            interpreted=interpreted,
-        ),
-    )
+    build = partial(Readout, space, shapes=shapes, interpreted=interpreted)
+    small = {k: v for k, v in expressions.items() if k not in bulky}
+    return build(small), build({k: v for k, v in expressions.items() if k in bulky})
 
 
 def _is_random(variable: Variable) -> bool:

@@ -14,7 +14,7 @@ from pytensor.tensor.variable import TensorConstant
 from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
 from ppmle.bridge.graph.rows import RowDependence, row_dependence
-from ppmle.bridge.model.gaps import seen_entries
+from ppmle.bridge.model.graphs import seen_entries
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from ppmle.bridge.density.kernel import Data, Kernel
 from ppmle.bridge.density.quantities import Readout, readouts
 from ppmle.bridge.graph.indexing import READS, UPDATES, index_arguments, is_mask
+from ppmle.bridge.graph.nodes import downstream
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.stable_gamma import with_stable_ratios
 from ppmle.bridge.graph.support import violation
@@ -73,15 +74,11 @@ class Target:
     @cached_property
     def lookups(self) -> list[Variable]:
         """The terms' steps that index an array by data, which JAX does without checking them."""
-        live = {*self.space.inputs, *self.graphs.responses.values()}
-        found = []
-        for node in toposort([term.graph for term in self.terms]):
-            if live.intersection(node.inputs):
-                live.update(node.outputs)
-                indexes = isinstance(node.op, READS | UPDATES)
-                if indexes and live.isdisjoint(index_arguments(node, node.inputs)):
-                    found += node.outputs
-        return found
+        graphs = [term.graph for term in self.terms]
+        live = downstream([*self.space.inputs, *self.graphs.responses.values()], graphs)
+        steps = (node for node in toposort(graphs) if isinstance(node.op, READS | UPDATES))
+        by_data = (node for node in steps if live.isdisjoint(index_arguments(node, node.inputs)))
+        return [output for node in by_data for output in node.outputs if output in live]
 
     def serves(self, leaves: Sequence[np.ndarray]) -> bool:
         """Whether this still describes the model, now that its data have these values."""

@@ -14,6 +14,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.bridge.effects.rewrites.standardised import Standardised
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import is_float
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
@@ -140,7 +141,7 @@ def has_curves(graphs: Graphs, roles: Roles) -> bool:
 
 def _inputs_outside(stops: set[Variable], x: Variable) -> list[Variable]:
     """Shapes and conditions are passed over, since nothing varies smoothly through them."""
-    smooth = str(getattr(x.type, "dtype", "")).startswith("float")
+    smooth = is_float(x)
     return x.owner.inputs if smooth and x.owner and x not in stops else []
 
 
@@ -150,7 +151,7 @@ def _affine_in(
     """The values that vary with the inputs, linearly and with slopes that are free of `apart`."""
     affine, touched, barred = set(inputs), set(inputs), set(apart)
     for node in nodes:
-        smooth = [x for x in node.outputs if str(getattr(x.type, "dtype", "")).startswith("float")]
+        smooth = [x for x in node.outputs if is_float(x)]
         op = getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
         own = [x for x in node.inputs if x in touched]
         factors = [x for x in node.inputs if x not in touched]

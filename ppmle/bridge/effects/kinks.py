@@ -13,12 +13,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Min
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import downstream
 from ppmle.numerics.objective import Floats
 
 _REACH = 8.0 ** np.arange(8)  # distances along a line, in the effects' own units
@@ -50,10 +51,7 @@ def has_kink(
 
 def _branches(term: Variable, effects: set[Variable]) -> Iterator[tuple[Variable, Variable]]:
     """Each value that branches on the effects, with an array that says which branch is taken."""
-    live = set(effects)
-    for node in toposort([term]):
-        if live.intersection(node.inputs):
-            live.update(node.outputs)
+    live = downstream(effects, [term])
     for variable in walk([term], _inputs_but_supports):
         if variable not in live or variable.owner is None:
             continue

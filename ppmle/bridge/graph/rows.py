@@ -115,12 +115,8 @@ class _Reader:
             if (start, step) == ([0, 0], [1, 1]) and self._is_count(inputs[1]):
                 return _Value(frozenset([0]), numbering=True)
         if isinstance(op, Alloc | AllocEmpty | Reshape):
-            axes = (
-                self._reshaped(node, inputs)
-                if isinstance(op, Reshape)
-                else self._filled(node, inputs)
-            )
-            return _Value(axes, numbering=first.numbering)
+            rule = self._reshaped if isinstance(op, Reshape) else self._filled
+            return _Value(rule(node, inputs), numbering=first.numbering)
         sizes = [x.sizes for x in inputs if x.sizes is not None]
         if len(sizes) == len(inputs) and not node.outputs[0].dtype.startswith("float"):
             return self._arithmetic(node, sizes)
@@ -210,33 +206,24 @@ class _Reader:
                 self._combined("a sum, a mean or an extreme over them")
             return frozenset(a - sum(k < a for k in over) for a in axes[0].difference(over))
         if isinstance(op, CumOp):
-            return (
-                axes[0] if op.axis not in axes[0] else self._combined("a cumulative sum or product")
-            )
+            across = op.axis in axes[0]
+            return self._combined("a cumulative sum or product") if across else axes[0]
         if isinstance(op, SortOp | ArgSortOp):
-            return (
-                axes[0]
-                if getattr(op, "axis", None) not in {None, *axes[0]}
-                else self._combined("a sort")
-            )
+            across = getattr(op, "axis", None) in {None, *axes[0]}
+            return self._combined("a sort") if across else axes[0]
         if isinstance(op, Join | Split | Repeat):
             arrays = slice(None) if isinstance(op, Join) else slice(1)
             together = self._aligned(node.inputs[arrays], axes[arrays])
-            return (
-                self._moved(together or [op.axis])
-                if op.axis in together or not together
-                else together
-            )
+            stay = together and op.axis not in together
+            return together if stay else self._moved(together or [op.axis])
         if isinstance(op, JoinDims | SplitDims | ExtractDiag):
             return self._regrouped(node, axes[0]) if axes[0] else self._moved(())
         if isinstance(op, SearchsortedOp) and not axes[0]:
             return axes[1]
         if isinstance(op, Blockwise) or isinstance(core, Dot | SolveBase):
             return self._batched(node, axes)
-        if (
-            isinstance(op, Scan)
-            and op.info.n_sit_sot + op.info.n_mit_sot + op.info.n_untraced_sit_sot
-        ):
+        info = op.info if isinstance(op, Scan) else None
+        if info and info.n_sit_sot + info.n_mit_sot + info.n_untraced_sit_sot:
             return self._combined("a recursion")
         if isinstance(op, Scan) or is_users_own(op):
             return self._moved([0] * min(node.outputs[0].ndim, 1))  # nothing shows what it does
@@ -288,22 +275,18 @@ class _Reader:
         if any(axis in array and x != slice(None) for axis, x in placed if isinstance(x, slice)):
             self._moved(())
         picked = self._picked(picks, value, array.intersection(covered), width)
-        read = frozenset(i for i, a in enumerate(sources) if a in array) | {
-            first + a for a in picked
-        }
+        read = frozenset(i for i, a in enumerate(sources) if a in array)
+        read |= {first + a for a in picked}
         if isinstance(node.op, READS):
             return read if len(read) < 2 else self._moved(read)
 
-        new = {a + len(sources) - node.inputs[1].ndim for a in inputs[1].axes}
+        offset = len(sources) - node.inputs[1].ndim
+        new = {offset + a for a in inputs[1].axes}
         gathered = any(sources[a] is None for a in new)
         repeats = any(not is_mask(x) and not value.get(x, _Value()).numbering for _, x in picks)
         if gathered and repeats and not node.op.set_instead_of_inc and not array & {*covered}:
             return self._combined("a sum within groups of them")
-        spans = {
-            i + len(sources) - node.inputs[1].ndim
-            for i, one in enumerate(node.inputs[1].type.broadcastable)
-            if not one
-        }
+        spans = {offset + i for i, one in enumerate(node.inputs[1].type.broadcastable) if not one}
         if array and new == read & spans and (not picked or array & {*covered}):
             return array
         moved = {a for i in new if (a := sources[i]) is not None}

@@ -89,9 +89,8 @@ def _propagate(
         inputs = [entries(v) for v in node.inputs]
         if isinstance(node.op, OpFromGraph):
             inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            known |= zip(
-                node.outputs, _propagate(node.op.inner_outputs, inner, discrete), strict=True
-            )
+            results = _propagate(node.op.inner_outputs, inner, discrete)
+            known |= zip(node.outputs, results, strict=True)
             continue
         constant = all(x.constant for x in inputs) or isinstance(node.op, Shape | Shape_i)
         live = any(x.ties is not None for x in inputs)
@@ -177,14 +176,10 @@ def _chosen(node: Apply, inputs: list[_Entries], shape: tuple[int, ...]) -> spar
     picks = [(axis, x) for axis, x in placed if isinstance(x, _Entries)]
     moving = [(axis, x) for axis, x in picks if not x.constant]
     live = [x for x in index_arguments(node, inputs) if not x.constant]
-    if (
-        isinstance(node.op, UPDATES)
-        or len(moving) < len(live)
-        or any(is_mask(x.value) for _, x in picks)
-    ):
-        return _union(
-            [_spread(_pooled(x, None)[0], (), shape) for x in inputs if x.ties is not None]
-        )
+    masked = any(is_mask(x.value) for _, x in picks)
+    if isinstance(node.op, UPDATES) or len(moving) < len(live) or masked:
+        tied = (x for x in inputs if x.ties is not None)
+        return _union([_spread(_pooled(x, None)[0], (), shape) for x in tied])
     block = np.broadcast_shapes(*(np.shape(x.value) for _, x in picks))
     first = picks[0][0] if picks[-1][0] - picks[0][0] < len(picks) else 0
     after = (1,) * (len(shape) - first - len(block))

@@ -16,9 +16,9 @@ from pytensor import scalar
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
-from pytensor.tensor.elemwise import Elemwise
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import downstream, is_float, scalar_op
 
 type Sum = dict[Variable | None, float]  # each part's coefficient; None stands for the number 1
 
@@ -32,16 +32,13 @@ _SHAPES: dict[type, int] = {scalar.GammaLn: 1, scalar.BetaInc: 2}  # their leadi
 def with_stable_ratios(term: Variable, parameters: Sequence[Variable]) -> Variable:
     """The term with every such pair rewritten, where `x` holds a parameter and `d` holds none."""
     term = _with_exact_powers(term)
-    order, moving = list(toposort([term])), set(parameters)
-    for node in order:
-        if not moving.isdisjoint(node.inputs):
-            moving.update(node.outputs)
+    moving = downstream(parameters, [term])
     gammas = {v for v in moving if isinstance(scalar_op(v), scalar.GammaLn)}
     if len(gammas) < 2:
         return term
     sums: dict[Variable, Sum] = {}
     wholes = {term}
-    for node in order:
+    for node in toposort([term]):
         if (factors := _linear_factors(node)) is None:
             wholes.update(node.inputs)
         else:
@@ -156,7 +153,7 @@ def undefined_where_vast(term: Variable) -> Variable:
         (v, x)
         for v in ancestors([term])
         for x in (v.owner.inputs[: _SHAPES.get(type(scalar_op(v)), 0)] if v.owner else ())
-        if _is_float(x)
+        if is_float(x)
     ]
     largest = _LARGEST_SHAPE if len(shapes) == 1 else _LARGEST_OF_SEVERAL
     limited: dict[Variable, Variable] = {}
@@ -176,14 +173,4 @@ def _adds_a_count(variable: Variable) -> bool:
     """Counts may rightly be vast."""
     if isinstance(scalar_op(variable), scalar.Add | scalar.Sub | scalar.Cast):
         return any(map(_adds_a_count, variable.owner.inputs))
-    return not _is_float(variable) and not isinstance(variable, Constant)
-
-
-def scalar_op(variable: Variable) -> object:
-    """The elementwise operation that made the variable, if one did."""
-    op = variable.owner and variable.owner.op
-    return op.scalar_op if isinstance(op, Elemwise) else None
-
-
-def _is_float(variable: Variable) -> bool:
-    return variable.dtype.startswith("float")
+    return not is_float(variable) and not isinstance(variable, Constant)

@@ -30,9 +30,7 @@ def violation(term: Variable) -> Variable:
         op, inputs = value.owner.op, value.owner.inputs
         if isinstance(op, CheckAndRaise):
             return _total([beyond(inputs[0]), *(_shortfall(c, True) for c in inputs[1:])])
-        if isinstance(op, Sum):
-            return _summed(beyond(inputs[0]))
-        if isinstance(op, SpecifyShape | DimShuffle):
+        if isinstance(op, Sum | SpecifyShape | DimShuffle):
             return _summed(beyond(inputs[0]))
         kind = op.scalar_op if isinstance(op, Elemwise) else None
         if isinstance(kind, scalar.Add | scalar.Mul | scalar.Cast) or isinstance(op, MakeVector):

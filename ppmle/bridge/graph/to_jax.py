@@ -23,6 +23,7 @@ from scipy.sparse import issparse
 from ppmle.bridge.graph import special
 from ppmle.bridge.graph.evaluate import evaluate, failed_check_value, perform
 from ppmle.bridge.graph.indexing import is_mask
+from ppmle.bridge.graph.nodes import is_float
 
 _OWN: dict[type, Callable[..., jax.Array]] = {
     scalar.GammaInc: special.gammainc,
@@ -154,14 +155,10 @@ def _complex(node: Apply, inputs: list[Any]) -> Any:
 def _scalar_function(node: Apply, inputs: list[Any]) -> Callable[..., jax.Array]:
     op, last = node.op.scalar_op, inputs[-1]
     whole = not isinstance(last, jax.Array) and np.size(last) == 1 and np.all(last % 1 == 0)
-    if isinstance(op, scalar.Pow) and whole and _is_float(node.outputs[0]):
+    if isinstance(op, scalar.Pow) and whole and is_float(node.outputs[0]):
         return lambda x, _: x ** int(last.item())  # cheaper, and smooth to every order at zero
-    own = _OWN.get(type(op)) if any(map(_is_float, node.inputs)) else None
+    own = _OWN.get(type(op)) if any(map(is_float, node.inputs)) else None
     return own or jax_funcify(op, node=node)
-
-
-def _is_float(variable: Variable) -> bool:
-    return variable.dtype.startswith("float")
 
 
 def _perform_typed(node: Apply, inputs: list[Any]) -> list[Any]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pytensor import scalar
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import Subtensor
 
+from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
 
@@ -33,7 +33,7 @@ def cutpoints(graphs: Graphs) -> set[Variable]:
 def _thresholds(graphs: Graphs, probabilities: Variable) -> list[Variable]:
     """What enters a cumulative link alike in all rows, with an entry fewer than the categories."""
     inside = ancestors([probabilities], blockers=graphs.model.basic_RVs)
-    links = [x for x in inside if isinstance(_scalar_op(x), _CUMULATIVE_LINKS)]
+    links = [x for x in inside if isinstance(scalar_op(x), _CUMULATIVE_LINKS)]
     operands = [x for link in links for x in _operands(link) if x.ndim > 1]
     rows = [x for x in operands if all(x.type.broadcastable[:-1])]
     if not rows:
@@ -45,13 +45,8 @@ def _thresholds(graphs: Graphs, probabilities: Variable) -> list[Variable]:
 def _operands(variable: Variable) -> Iterator[Variable]:
     if variable.owner is not None and isinstance(variable.owner.op, Subtensor):
         yield from _operands(variable.owner.inputs[0])  # the probit takes its margins in slices
-    elif _scalar_op(variable) is None:
+    elif scalar_op(variable) is None:
         yield variable
     else:
         for operand in variable.owner.inputs:
             yield from _operands(operand)
-
-
-def _scalar_op(variable: Variable) -> object:
-    elementwise = variable.owner is not None and isinstance(variable.owner.op, Elemwise)
-    return variable.owner.op.scalar_op if elementwise else None

@@ -1,6 +1,5 @@
 """Recognises a free array that fills in the missing cells of data, as in `data[gaps].set(free)`."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import downstream, is_float, users_in
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model.graphs import Graphs
 
@@ -30,14 +30,7 @@ class Filling(NamedTuple):
 def fillings(graphs: Graphs, data_terms: Sequence[Variable]) -> dict[Variable, Filling]:
     """The free variables that reach the data terms only by being put among data."""
     model = graphs.model
-    users: dict[Variable, list[Apply]] = defaultdict(list)
-    live = set(model.basic_RVs)
-    for node in toposort(data_terms):
-        for variable in node.inputs:
-            users[variable].append(node)
-        if live.intersection(node.inputs):
-            live.update(node.outputs)
-
+    users, live = users_in(data_terms), downstream(model.basic_RVs, data_terms)
     in_potentials = set(
         ancestors([x for x in data_terms if x in model.potentials], model.basic_RVs)
     )
@@ -94,7 +87,7 @@ def _first_uses(
 def _data_in(node: Apply, live: set[Variable], variables: set[Variable]) -> Iterator[Variable]:
     """The data that a fill draws on, through any earlier fills of the same array."""
     for x in _sources(node):
-        if x not in live and getattr(x, "dtype", "").startswith("float") and x.ndim:
+        if x not in live and is_float(x) and x.ndim:
             yield x
         elif x in live - variables and _is_fill(x.owner):
             yield from _data_in(x.owner, live, variables)

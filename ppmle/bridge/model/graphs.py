@@ -218,3 +218,12 @@ def _transform(model: pm.Model, rv: Variable) -> Any:
         if default is not None and default.forward(rv, *rv.owner.inputs).type == rv.type:
             return default
     return transform
+
+
+def seen_entries(graphs: Graphs, name: str) -> np.ndarray | None:
+    """PyMC splits a variable at its gaps: true where its array had a value. None if it has none."""
+    model, stem = graphs.model, name.removesuffix("_observed")
+    if f"{stem}_unobserved" not in model.named_vars:
+        return None
+    parts = {model[name]: np.array(1), model[f"{stem}_unobserved"]: np.array(0)}
+    return np.asarray(evaluate([model[stem]], parts)[0]) == 1

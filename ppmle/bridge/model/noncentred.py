@@ -6,7 +6,6 @@ of z the likelihood would have a ridge. That holds for `exp(s) * z` and `chol @ 
 `a * exp(-k * x)` and for `sigma * z` where sigma is also the sd of the data.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,6 +23,7 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import is_float, users_in
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model.families import is_symmetric
 from ppmle.bridge.model.graphs import Graphs
@@ -47,7 +47,7 @@ def noncentred_effects(
     roots = graphs.declared(
         [x for term in [*data_terms, *carriers] for x in distribution_arrays(model, term)]
     )
-    users = _users(roots)
+    users = users_in(roots)
     centres = graphs.initial_point(dict.fromkeys(arrays, "support_point"))
     start = {graphs.inputs[rv]: x for rv, x in centres.items()}
     scales = {}
@@ -70,15 +70,7 @@ def noncentred_effects(
 
 def multipliers(z: Variable, roots: Sequence[Variable]) -> set[Variable]:
     """All that multiplies an array, or a sum that it is part of, on its way to the roots."""
-    return set(_factors(z, z, _users(roots), None))
-
-
-def _users(roots: Sequence[Variable]) -> dict[Variable, list[Apply]]:
-    users: dict[Variable, list[Apply]] = defaultdict(list)
-    for node in toposort(roots):
-        for variable in node.inputs:
-            users[variable].append(node)
-    return users
+    return set(_factors(z, z, users_in(roots), None))
 
 
 def _factors(
@@ -97,7 +89,7 @@ def _factors(
             yield from (x for x in node.inputs if x is not variable)
         added = isinstance(op, scalar.Add | scalar.Sub)
         own = added and (free is None or _is_one_effect(z, node, free))
-        if (divided or own or isinstance(op, _LINEAR)) and _is_smooth(node.outputs[0]):
+        if (divided or own or isinstance(op, _LINEAR)) and is_float(node.outputs[0]):
             yield from _factors(z, node.outputs[0], users, free)
 
 
@@ -109,16 +101,13 @@ def _factors_in_loop(node: Apply, sequence: Variable) -> Iterator[Variable]:
         loop.outer_in_seqs + loop.outer_in_non_seqs,
         strict=True,
     )
-    outer, users = dict(pairs), _users(loop.inner_outputs)
+    outer, users = dict(pairs), users_in(loop.inner_outputs)
     for entry in (x for x in outer if outer[x] is sequence):
         for factor in _factors(entry, entry, users, set(loop.inner_inputs)):
             for x in outer.keys() & set(ancestors([factor])):
                 # Made positive inside the loop, it counts as if that had been done outside.
-                yield (
-                    abs(outer[x])
-                    if isinstance(factor.owner and _core(factor.owner), _POSITIVE)
-                    else outer[x]
-                )
+                positive = isinstance(factor.owner and _core(factor.owner), _POSITIVE)
+                yield abs(outer[x]) if positive else outer[x]
 
 
 def _is_one_effect(z: Variable, total: Apply, free: set[Variable]) -> bool:
@@ -177,7 +166,7 @@ def _frontier(roots: list[Variable], moved: set[Variable], free: set[Variable]) 
     Stopping there keeps a large intercept or a saturated link from hiding the slopes.
     """
     depends = {x: frozenset([x]) for x in free}
-    order = [node for node in toposort(roots) if _is_smooth(node.outputs[0])]
+    order = [node for node in toposort(roots) if is_float(node.outputs[0])]
     for node in order:
         joined = frozenset().union(*(depends.get(x, ()) for x in node.inputs))
         depends |= dict.fromkeys(node.outputs, joined)
@@ -193,10 +182,6 @@ def _frontier(roots: list[Variable], moved: set[Variable], free: set[Variable]) 
         else:
             frontier[variable] = None
     return list(frontier)
-
-
-def _is_smooth(variable: Variable) -> bool:
-    return str(getattr(variable.type, "dtype", "")).startswith("float")
 
 
 def _directions(shape: tuple[int, ...]) -> np.ndarray:
@@ -226,7 +211,7 @@ def distribution_arrays(model: pm.Model, term: Variable) -> list[Variable]:
     arrays: list[Variable] = []
     for node in toposort([term], blockers=named):
         if isinstance(node.op, RNGConsumerOp) or node is term.owner or random & set(node.inputs):
-            arrays += [x for x in node.inputs if x not in random and _is_smooth(x)]
+            arrays += [x for x in node.inputs if x not in random and is_float(x)]
             random.update(node.outputs)
     return arrays
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph.basic import Variable
 
+from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.families import is_ordered, prior_name
-from ppmle.bridge.model.graphs import Graphs
+from ppmle.bridge.model.graphs import Graphs, plain
 from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.model.roles import parents
 from ppmle.errors import ModelError
@@ -122,3 +124,25 @@ class Space:
                 )
         point = np.concatenate([initial[rv].ravel() for rv in self.variables])
         return np.where(np.isfinite(point), point, 0.0)
+
+
+def unconstrain(
+    space: Space, draws: Mapping[str, np.ndarray], shared: Mapping[Variable, Any]
+) -> np.ndarray:
+    """The point of each draw, along the arrays' first axis. Outside the support it is NaN."""
+    graphs, model = space.graphs, space.graphs.model
+    arrays = {rv: plain(rv).type(rv.name) for rv in space.variables}
+    values = {rv: rv.type.filter_variable(array) for rv, array in arrays.items()}
+    forward = [
+        rv
+        if (transform := graphs.transforms[rv]) is None
+        else transform.forward(rv, *rv.owner.inputs)
+        for rv in space.variables
+    ]
+    observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+    outputs = list(map(plain, replace_rvs_by_values(forward, rvs_to_values=values | observed)))
+    rows = []
+    for draw in zip(*(draws[rv.name] for rv in space.variables), strict=True):
+        given = dict(zip(arrays.values(), map(np.asarray, draw), strict=True))
+        rows.append(np.concatenate([np.ravel(x) for x in evaluate(outputs, {**shared, **given})]))
+    return np.array(rows, float)

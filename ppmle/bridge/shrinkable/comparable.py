@@ -22,6 +22,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import is_float
 
 _REARRANGING = (
     *(Alloc, DimShuffle, IncSubtensor, Join, Repeat, Reshape),
@@ -49,7 +50,7 @@ def why_not_comparable(density: Density, name: str) -> str | None:
         # The columns of a continuous response may be different measurements.
         by_column = term.ndim > 1 and source.dtype.startswith("float")
         for node in toposort([term]):
-            outputs = [x for x in node.outputs if getattr(x, "dtype", "").startswith("float")]
+            outputs = [x for x in node.outputs if is_float(x)]
             if outputs and carrying.intersection(node.inputs):
                 if reason := _obstacle(density, node, carrying, by_column):
                     return reason

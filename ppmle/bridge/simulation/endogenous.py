@@ -123,10 +123,9 @@ def _is_filtered(x: np.ndarray, y: np.ndarray) -> bool:
     t, x = np.arange(lags, length), x[:length].astype(float)
     own = np.column_stack([np.ones(t.size), x[t - 1]])
     both = np.column_stack([own, y[t[:, None] - 1 - np.arange(lags)]])
-    if (
-        not np.isfinite(both).all()
-        or np.linalg.matrix_rank(both) >= len(np.unique(both, axis=0)) - 4
-    ):
+    if not np.isfinite(both).all():
+        return False
+    if np.linalg.matrix_rank(both) >= len(np.unique(both, axis=0)) - 4:
         return False  # so few kinds of row, as in sorted or periodic data, fit anything
     alone, with_lags = (np.abs(x[t] - a @ np.linalg.lstsq(a, x[t])[0]).max() for a in (own, both))
     return bool(with_lags < 1e-6 * alone and alone > 1e-6 * np.ptp(x) > 0)
@@ -142,10 +141,8 @@ def _repeats(x: np.ndarray, earlier: np.ndarray, now: np.ndarray | None) -> bool
     """Whether most values are equal, both where the response has changed and where it has not."""
     changed = np.ones(len(x), bool) if now is None else earlier != now
     equal, hits = x == earlier, (x == earlier)[changed].sum()
-    if (
-        hits < _LEAST_SHARE * changed.sum()
-        or equal[~changed].sum() < _LEAST_SHARE * (~changed).sum()
-    ):
+    hits_elsewhere, elsewhere = equal[~changed].sum(), (~changed).sum()
+    if hits < _LEAST_SHARE * changed.sum() or hits_elsewhere < _LEAST_SHARE * elsewhere:
         return False
     commonest = np.unique(earlier[changed], return_counts=True)[1].max(initial=0)
     return bool(hits and bdtrc(hits - 1, changed.sum(), commonest / changed.sum()) < _CHANCE)

@@ -20,19 +20,13 @@ _DRAWING = threading.Lock()
 
 
 def simulate_data(
-    density: Density,
-    point: Floats,
-    count: int,
-    rng: np.random.Generator,
-    *,
-    rows: Indices | None = None,
+    density: Density, point: Floats, count: int, rng: np.random.Generator
 ) -> tuple[Data, Data]:
     """`count` data sets and which of their arrays are batched, as `Density.replicates` takes.
 
-    `rows` picks the rows of predictors, each one observation: one vector for all the data sets,
-    or a matrix with a vector for each. By default each row is repeated as its weight says.
+    Each row is repeated as its weight says.
     """
-    rows = unit_rows(density) if rows is None else rows
+    rows = unit_rows(density)
     return with_responses(density, draw_responses(density, point, count, rng, rows=rows), rows)
 
 
@@ -105,7 +99,8 @@ def draw_responses(
 ) -> tuple[np.ndarray, ...]:
     """For each observed variable, `count` draws along a new first axis, ignoring any weights.
 
-    A variable that feeds another is drawn first, and so is a random effect.
+    A variable that feeds another is drawn first, and so is a random effect. `rows` picks the rows
+    of predictors: one vector for all the data sets, or a matrix with a vector for each.
     """
     if rows is not None and density.rows is None:
         raise NotApplicable(

@@ -9,8 +9,7 @@ import numpy as np
 from ppmle.arguments import DEFAULT_REPS, DEFAULT_SEED, MULTISTART_REPS, MonteCarlo, stream
 from ppmle.errors import ConvergenceError
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.resampling.multistart import highest_maxima, searches
-from ppmle.inference.resampling.refit import refit, worst_case
+from ppmle.inference.resampling.refit import highest_maxima, refit, searches, worst_case
 from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
 from ppmle.inference.solution.neighbourhood import interior_point
 from ppmle.inference.solution.solve import Solution

@@ -281,10 +281,8 @@ def _simulated_loglik(density: Density, point: Floats, others: Floats, relative:
 
     batches = simulated_batches(density, point, _REPS, np.random.default_rng(0))
     values, scores = map_replicates(heights, batches)
-    finite, usable = (
-        np.isfinite(values).all(axis=0),
-        _is_centred(scores) & (point.size < _REPS / 10),
-    )
+    finite = np.isfinite(values).all(axis=0)
+    usable = _is_centred(scores) & (point.size < _REPS / 10)
     value, error = _controlled_mean(np.where(finite, values, 0.0), scores[:, usable])
     return Expected(np.where(finite, value, -np.inf), error, "simulation")
 

@@ -9,8 +9,7 @@ from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
 from ppmle.inference.solution.constraints import is_angle, own_coordinates
 from ppmle.inference.solution.neighbourhood import constant, generic_point, interior_point
 from ppmle.inference.solution.solve import Solution
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.tolerances import LR_NOISE
 

@@ -15,8 +15,7 @@ from scipy.special import ndtr
 from ppmle.inference.intervals.wald_rules import MOST_BEND, MOST_MISSES
 from ppmle.inference.solution.estimates import estimates_at
 from ppmle.inference.solution.solve import Solution
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.inference.resampling.multistart import highest_maxima
 from ppmle.inference.resampling.refit import (
     ESTIMATE_TOLERANCE,
+    highest_maxima,
     replicate_estimates,
     with_second_try,
 )

@@ -7,8 +7,7 @@ import numpy as np
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, apply
+from ppmle.numerics.objective import Batch, Flags, Floats, apply
 from ppmle.numerics.optimise.maxima import Maxima
 
 
@@ -38,10 +37,8 @@ def estimates_at(quantities: Quantities, maxima: Maxima) -> Estimates:
         moves |= _held_by_others(quantities, running, moves)
         where = np.where(np.isinf(limit), State.INFINITE, State.BOUNDARY)
         state[items] = np.where(moves, where, state[items])
-    on_ridge = (
-        _changes_along(slopes, maxima.null_directions, tol.CANCELS_ON_RIDGE)
-        | ~maxima.found[:, None]
-    )
+    on_ridge = _changes_along(slopes, maxima.null_directions, tol.CANCELS_ON_RIDGE)
+    on_ridge |= ~maxima.found[:, None]
     state[on_ridge | np.isnan(estimate) & (state == State.BOUNDARY)] = State.UNDETERMINED
     estimate[state == State.UNDETERMINED] = np.nan
     withheld = state != State.REGULAR

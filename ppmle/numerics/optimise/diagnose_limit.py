@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective, diagonal
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices, Objective, diagonal
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import newton
@@ -23,9 +22,8 @@ _LEADERS = 3  # how many coordinates are tried, the least well determined first
 
 def is_unfinished(objective: Objective, maxima: Maxima) -> Flags:
     """Whether each run or ridge lies far out, with signs that the search stopped short."""
-    doubtful = ~maxima.unbounded & (maxima.unidentified & (np.abs(maxima.point) > tol.FAR_OUT)).any(
-        axis=1
-    )
+    far_out = maxima.unidentified & (np.abs(maxima.point) > tol.FAR_OUT)
+    doubtful = ~maxima.unbounded & far_out.any(axis=1)
     # A recession reaches back to the first real fall. A finished run is level for most of it.
     if (items := np.flatnonzero(doubtful & maxima.recession.any(axis=1))).size:
         halfway = objective.take(items).value((maxima.point - maxima.recession / 2)[items])
@@ -132,10 +130,8 @@ def _trace(objective: Objective, points: Floats, others: Flags, leading: Flags) 
         for station in range(_BACK + way, end, way):
             if not items.size:
                 break
-            point, move = (
-                profile.point[items, station - way],
-                profile.velocity[items, station - way],
-            )
+            point = profile.point[items, station - way]
+            move = profile.velocity[items, station - way]
             starts = np.where(large[items], point * np.exp(way * move / point), point + way * move)
             value = visit(station, items, starts)
             if way > 0:

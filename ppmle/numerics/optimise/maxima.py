@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats
+from ppmle.numerics.objective import Batch, Flags, Floats
 
 
 @dataclass

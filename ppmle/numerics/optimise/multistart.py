@@ -12,9 +12,10 @@ from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import rounding_noise
-from ppmle.numerics.optimise.starts import possible_start, scatter
+from ppmle.numerics.optimise.shor import axis_scales
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
+_WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ def search(
     function gets a third as many.
     """
     rng = np.random.default_rng(0)
-    start = possible_start(objective, start, free, rng)
+    start = _possible_start(objective, start, free, rng)
     known = [maximise(objective, start[None], free)]
     for count in range(6 if explore and free.any() else 0):
         best = _best(known)
-        starts = scatter(objective, best, start, observations, 1 + min(count, 2), rng)
+        starts = _scatter(objective, best, start, observations, 1 + min(count, 2), rng)
         starts = np.where(free, starts, start)[:: 3 if costly else 1]
         fresh = _new_maxima(objective, starts, free, known)
         known += fresh
@@ -248,3 +249,69 @@ def _same_place(point: Floats, value: float, other: Maxima) -> bool:
     if not other.regular[0]:
         return value < other.value[0] + _margin(other)
     return bool((np.abs(point - other.point[0]) <= tol.SAME_PLACE * other.se[0]).all())
+
+
+def _possible_start(
+    objective: Objective, start: Floats, free: Flags, rng: np.random.Generator
+) -> Floats:
+    """`start`, or where the function is not finite there, the best of ever wider guesses."""
+    if np.isfinite(objective.value(start[None])[0]):
+        return start
+    for widest in (0.5, 1.0, 2.0, 4.0, 8.0):
+        shape = (96, start.size)
+        moves = rng.choice([-1.0, 1.0], shape) * 10 ** rng.uniform(-1, widest, shape)
+        guesses = start + moves * free * (rng.random(shape) < rng.random((shape[0], 1)) + 0.2)
+        values = objective.value(guesses)
+        if np.isfinite(values).any():
+            return guesses[np.where(np.isfinite(values), values, -np.inf).argmax()]
+    return start
+
+
+def _scatter(
+    objective: Objective,
+    best: Maxima,
+    start: Floats,
+    observations: float,
+    repeats: int,
+    rng: np.random.Generator,
+) -> Floats:
+    """Starts around the best point at several widths, and rescaled copies of it and the start."""
+    centre, size = best.point[0], start.size
+    widths = np.tile(_WIDTHS, repeats)[:, None]
+    draws = rng.standard_normal((len(widths), size))
+    shifts = widths * np.sqrt(observations / size) * (draws @ best.cov_factor[0].T)
+    if not best.regular[0]:
+        weak = best.unidentified[0] | (best.se[0] == 0) | ~best.found[0]
+        centre = np.where(weak & ~best.nonsmooth[0], start, centre)
+        shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
+    factors = np.exp(rng.standard_normal((4 * repeats, size)))
+    jitter = rng.standard_normal((2 * repeats, size))
+    starts = [
+        centre + shifts,
+        centre - shifts[2::2],
+        centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
+        start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
+    ]
+    if best.found[0] and (best.nonsmooth.any() or repeats > 1):
+        starts.append(_peaks_along_axes(objective, best, observations))
+    return np.concatenate(starts)
+
+
+def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
+    """The highest other peaks on a fine scan of each non-smooth coordinate, or of all if few."""
+    point, size = best.point[0], best.point.shape[1]
+    scales = axis_scales(objective, best.point, best.value)[0]
+    grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
+    scanned = np.flatnonzero(
+        best.nonsmooth[0] if best.nonsmooth.any() else np.full(size, size <= 10)
+    )
+    peaks = [np.empty((0, size))]
+    for coordinate in scanned[:10]:
+        line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])
+        values = np.nan_to_num(objective.value(line), nan=-np.inf, posinf=-np.inf)
+        changes = np.flatnonzero(np.r_[True, np.abs(np.diff(values)) > 1e-9])
+        rises = np.diff(values[changes]) > 0
+        tops = changes[1:-1][rises[:-1] & ~rises[1:]]
+        tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
+        peaks.append(line[tops[np.argsort(-values[tops])[: max(4, 24 // len(scanned))]]])
+    return np.concatenate(peaks)

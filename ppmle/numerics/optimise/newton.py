@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply, diagonal
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices, Objective, apply, diagonal
 
 _SHRINKAGE = (4.0, 4.0, 4.0, 4.0, 8.0, 8.0, 16.0, 16.0, 64.0, 256.0, 1e3, 1e4, 1e6, 1e8, 1e12)
 
@@ -156,9 +155,8 @@ def _step(
     before = state.decrement
     state.decrement = np.where(usable, (model.slope**2 / model.curvature).sum(axis=1), np.inf)
     state.concave &= usable
-    state.steady = (np.abs(model.curvature - 1).max(axis=1) < tol.STEADY_CURVATURE) & (
-        before > 1e-12
-    )
+    foretold = np.abs(model.curvature - 1).max(axis=1) < tol.STEADY_CURVATURE
+    state.steady = foretold & (before > 1e-12)
     state.steady &= (state.decrement < np.minimum(1e-9, 1e-4 * before)) & np.isfinite(before)
     gain = np.where(usable, 0.0, np.nan)
     curvature = model.damped(state.radius, state.reach)

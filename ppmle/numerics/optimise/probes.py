@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
+from ppmle.numerics.objective import Batch, Flags, Floats, Objective, apply, diagonal
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 
 _LADDER = 4.0 ** np.arange(-14, 6)

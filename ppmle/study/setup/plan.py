@@ -12,14 +12,13 @@ from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.information.scores import sandwich_roots
 from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth, monotone_coordinates
-from ppmle.inference.resampling.multistart import has_higher_maxima, searches
+from ppmle.inference.resampling.refit import has_higher_maxima, searches
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.numerics.batch import Batch
-from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.objective import Batch, Flags, Floats, Indices
 from ppmle.study.rivals import Rival, apply_rivals
 from ppmle.study.setup.design import Design, Sample
 

@@ -20,6 +20,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Sum
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import is_float
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 
 _LEAST_UNDONE = 9  # summands; fewer tie few variables together anyway
@@ -47,7 +48,7 @@ class Example:
         """Whether it varies smoothly with the latent variables."""
         for node in toposort([graph], blockers=list(self._live)) if graph not in self._live else ():
             live = any(self._live.get(x, False) for x in node.inputs)
-            self._live |= {x: live and _is_float(x) for x in node.outputs}
+            self._live |= {x: live and is_float(x) for x in node.outputs}
         return self._live.get(graph, False)
 
     def live_ancestors(self, graphs: Iterable[Variable]) -> list[Variable]:
@@ -177,7 +178,3 @@ class _Splitter:
 def _length(total: Variable, example: Example) -> int:
     shape = example.shape(total.owner.inputs[0])
     return int(np.prod([shape[axis] for axis in summed_axes(total)]))
-
-
-def _is_float(variable: Variable) -> bool:
-    return str(getattr(variable.type, "dtype", "")).startswith("float")
