@@ -64,7 +64,10 @@ class Program:
             axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
             origins = list(graph_inputs([source]))
             varies = any(_may_vary(v, numbers) for v in origins)
-            small = not varies and value.size <= _MOST_BUILT_IN and axis is None
+            # Beside a response with gaps, a predictor is longer than the rows. Leaves are checked.
+            longer = rows is not None and value.ndim and max(value.shape) > rows > 1
+            predictor = axis is not None or (longer and not np.isfinite(value).all())
+            small = not varies and value.size <= _MOST_BUILT_IN and not predictor
             if small or sets_shapes or (value.size == 1 and value.dtype.kind in "biu"):
                 if any(isinstance(v, SharedVariable) for v in origins):
                     self._folded[source] = value.copy()
