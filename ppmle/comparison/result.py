@@ -431,13 +431,13 @@ class Comparison:
         return storage.SavedComparison(storage.FORMAT.read(path))
 
     def __repr__(self) -> str:
-        from ppmle.report.comparison.text import comparison_blocks
+        from ppmle.report.comparison.tables import comparison_blocks
         from ppmle.report.page.text import as_text
 
         return as_text(comparison_blocks(self))
 
     def _repr_html_(self) -> str:
-        from ppmle.report.comparison.text import comparison_blocks
+        from ppmle.report.comparison.tables import comparison_blocks
         from ppmle.report.page.text import as_html
 
         return as_html(comparison_blocks(self))

@@ -13,8 +13,7 @@ import xarray as xr
 from ppmle import shrinkage
 from ppmle.arguments import critical_z, stream
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.shrinkable.comparable import why_not_comparable
-from ppmle.bridge.shrinkable.covariances import Multivariate, free_covariances
+from ppmle.bridge.shrinkable import Multivariate, free_covariances, why_not_comparable
 from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
 from ppmle.comparison.options import Shrink
 from ppmle.errors import DataError, ModelError, NotApplicable

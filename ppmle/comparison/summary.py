@@ -275,10 +275,8 @@ class Lineup:
         entry, size = self._reference_positions[row], self._sizes[row]
         if entry < 0 or not size > 0 or self.between_modes[row]:
             return None
-        drawn, normal = (
-            np.sort(self.draws[:, :, row].ravel()),
-            np.sort(self.reference.values[:, entry]),
-        )
+        drawn = np.sort(self.draws[:, :, row].ravel())
+        normal = np.sort(self.reference.values[:, entry])
         return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / len(normal))
 
     @cached_property
@@ -291,10 +289,8 @@ class Lineup:
         return self.positions(self.reference.solution)
 
     def _points(self) -> dict[str, Floats]:
-        (mle, se, reach), (mode, mode_se, _) = (
-            self._wald(self.mle, self.covariance_type),
-            self._wald(self.map, OBSERVED),
-        )
+        mle, se, reach = self._wald(self.mle, self.covariance_type)
+        mode, mode_se, _ = self._wald(self.map, OBSERVED)
         limits = {"mle_lower": mle - reach, "mle_upper": mle + reach}
         return {"mle": mle, "mle_se": se} | limits | {"map": mode, "map_se": mode_se}
 
@@ -311,6 +307,5 @@ class Lineup:
         with np.errstate(all="ignore"):
             limits = np.quantile(values, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2], axis=0)
             columns = values.mean(axis=0), values.std(axis=0), *limits
-        return {
-            f"{name}_{k}": x for k, x in zip(("mean", "sd", "lower", "upper"), columns, strict=True)
-        }
+        names = (f"{name}_{moment}" for moment in ("mean", "sd", "lower", "upper"))
+        return dict(zip(names, columns, strict=True))

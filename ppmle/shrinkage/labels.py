@@ -58,7 +58,9 @@ class EstimateLabels:
         return cls(name, shape, value.copy() if _indexes(value) else None)
 
     def wrap(self, flat: np.ndarray) -> Any:
-        """`flat` in the shape, type and labels of the estimates."""
+        """`flat` in the shape, type and labels of the estimates. One number for all stays one."""
+        if not np.ndim(flat):
+            return float(flat)
         values, like = flat.reshape(self.shape), self.template
         if like is None:
             return values

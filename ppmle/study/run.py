@@ -12,7 +12,6 @@ from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import ModelError
 from ppmle.inference.solution.names import VarNames
-from ppmle.naming import listed
 from ppmle.progress import progress
 from ppmle.study.dispatch import Workers, check_executor, dispatch
 from ppmle.study.records import ReplicateRecords
@@ -197,6 +196,6 @@ def _run(plan: Plan, executor: Workers, shown: bool) -> ReplicateRecords:
 
 def _described(drawing: StudiedModel, values: np.ndarray) -> str:
     density = drawing.source.density
-    entries = density.quantities.labels.entries
-    at = listed(f"{entries[i]} = {values[i]:.4g}" for i in np.flatnonzero(density.parameters))
+    free = np.flatnonzero(density.parameters)
+    at = density.quantities.labels.equations(free, values[free], digits=4)
     return f"{repr(drawing.title) if drawing.title else 'another model'}, at {at}"

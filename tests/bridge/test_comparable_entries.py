@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import ppmle
-from ppmle.bridge.shrinkable.comparable import why_not_comparable
+from ppmle.bridge.shrinkable import why_not_comparable
 
 RNG = np.random.default_rng(0)
 GROUP, OTHER = np.arange(20) % 5, (np.arange(20) // 4 + 1) % 5

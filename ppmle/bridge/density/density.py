@@ -142,7 +142,7 @@ class Density:
         """Sentences on how far the density itself, if it is approximate, can be trusted here."""
         return ()
 
-    def subsample(self, times: int = 1) -> "Density | None":
+    def subsample(self, times: int = 1) -> Objective | None:
         """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
         count = times * chunks.CHUNK_ROWS * (1 + 30 * self.space.size // chunks.CHUNK_ROWS)
         if not self.is_chunked or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
@@ -153,15 +153,8 @@ class Density:
             weight if by_row else count / self.rows * (1.0 if weight is None else weight)
             for weight, by_row in zip(data.weights, self.row_structure.terms, strict=True)
         ]
-        return _Subsample(
-            target=self.target,
-            kernel=self.kernel,
-            data=data,
-            shared=self.shared,
-            term_shapes=self.term_shapes,
-            ledger=self.ledger,
-            pieces=self._cut(data._replace(weights=tuple(shares)), count),
-        )
+        pieces = self._cut(data._replace(weights=tuple(shares)), count)
+        return CompiledObjective(self.kernel, pieces)
 
     def in_pieces(self) -> list[Data]:
         """The data, or where they are large, pieces whose weighted sums add up to theirs."""
@@ -224,10 +217,8 @@ class Density:
         return bool(sum(np.prod(s) for s, by_row in terms if not by_row) < chunks.CHUNK_ROWS / 4)
 
     def _cut(self, data: Data, rows: int) -> list[Data]:
-        axes = [
-            len(s) * by_row
-            for s, by_row in zip(self.term_shapes, self.row_structure.terms, strict=True)
-        ]
+        terms = zip(self.term_shapes, self.row_structure.terms, strict=True)
+        axes = [len(shape) * by_row for shape, by_row in terms]
         return chunks.cut(data, self.row_axes, axes, rows, self.space.size)
 
     @cached_property
@@ -235,13 +226,3 @@ class Density:
         if self.is_chunked and self.rows:
             return self._cut(self.data, self.rows)
         return [on_device(self.data)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Subsample(Density):
-    """Some rows of a density, for use as an objective alone."""
-
-    pieces: list[Data]
-
-    def objective(self) -> CompiledObjective:
-        return CompiledObjective(self.kernel, self.pieces)

@@ -89,6 +89,11 @@ class Labels:
                 raise unknown_name(argument, name, known, "parameter")
         return np.array(positions, int)
 
+    def equations(self, entries: np.ndarray, values: np.ndarray, digits: int = 6) -> str:
+        """Entries with their values for a message, as in "a = 1 and b[x] = 2"."""
+        pairs = zip(entries, values, strict=True)
+        return listed(f"{self.entries[i]} = {x:.{digits}g}" for i, x in pairs)
+
     def flatten(
         self,
         values: object,

@@ -36,10 +36,9 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(solution, batch)
         alike = maxima.found & (maxima.cov_factor.any(axis=1).sum(axis=1) == rank)
-        factors = np.where(
-            (alike & ~maxima.recession.any(axis=1))[:, None, None], maxima.cov_factor, np.nan
-        )
-        products = score_products(density, maxima.point, factors, batch.data, batch.batched)
+        alike &= ~maxima.recession.any(axis=1)
+        factors = np.where(alike[:, None, None], maxima.cov_factor, np.nan)
+        products = score_products(density, maxima.point, factors, batch)
         # The test is refused for data whose fit is not regular, and so it is for such replicates.
         return _size(ratios(products[np.isfinite(products).all(axis=(1, 2))]))
 

@@ -105,25 +105,15 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
     if isinstance(hypothesis, Mapping) and hypothesis:
         solution = _covering(solution, [getattr(key, "name", key) for key in hypothesis])
         given = Fixed.parse(solution.density, hypothesis, "hypothesis")
-        names = solution.labels.entries
-        pairs = zip(given.entries, given.values, strict=True)
-        return (
-            solution,
-            given.entries,
-            given.values,
-            listed(f"{names[i]} = {x:g}" for i, x in pairs),
-        )
+        text = solution.labels.equations(given.entries, given.values)
+        return solution, given.entries, given.values, text
     if callable(hypothesis):
         formula, count = _from_function(solution, hypothesis)
         name = getattr(hypothesis, "__name__", "<lambda>")
         text = f"{'the function' if name == '<lambda>' else name} = 0"
     else:
         texts = [hypothesis] if isinstance(hypothesis, str) else hypothesis
-        if (
-            not isinstance(texts, Sequence)
-            or not texts
-            or not all(isinstance(x, str) for x in texts)
-        ):
+        if not (isinstance(texts, Sequence) and texts and all(isinstance(x, str) for x in texts)):
             raise ModelError(
                 f"hypothesis is {hypothesis!r}. Give values, as in {{'beta[1]': 0}}; equations, as "
                 "in 'beta[1] = beta[2]'; or a function of the parameters that is zero under it."
@@ -131,8 +121,8 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
         solution = _covering(solution, texts)
         parts = [Expression(x, solution.labels, "hypothesis") for x in texts]
         formula, count = _stacked(parts), sum(part.size for part in parts)
-        pairs_ = zip(texts, parts, strict=True)
-        text = listed(x if part.is_equation else f"{x} = 0" for x, part in pairs_)
+        pairs = zip(texts, parts, strict=True)
+        text = listed(x if part.is_equation else f"{x} = 0" for x, part in pairs)
         plain = [found for part in parts if (found := part.plain())]
         if len(plain) == len(parts):
             values = np.concatenate([np.full(len(entries), x) for entries, x in plain])
@@ -149,11 +139,7 @@ def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solu
     for name, text in expressions.items():
         solution = _covering(solution, [text])
         labels = solution.labels
-        if (
-            name in labels.shapes
-            or name in labels.coords
-            or name in solution.density.bulk.labels.shapes
-        ):
+        if name in {*labels.shapes, *labels.coords, *solution.density.bulk.labels.shapes}:
             raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
         part = Expression(str(text), labels, f"{name} =")
         if part.size != 1 or part.is_equation:

@@ -42,7 +42,7 @@ class Expected:
     method: Literal["exact", "quadrature", "simulation"]
 
 
-class Block(NamedTuple):
+class ResponseRule(NamedTuple):
     """A rule for one observed variable, given the values in `data` of any that feed it."""
 
     position: int
@@ -97,7 +97,7 @@ def expected_loglik(
     return Expected(total, np.zeros_like(total), _method(blocks))
 
 
-def find_blocks(density: Density, point: Floats) -> list[Block] | None:
+def find_blocks(density: Density, point: Floats) -> list[ResponseRule] | None:
     """Rules that cover all possible data, or None where the observations are not plain numbers."""
     return _all_blocks(density.kernel, point, density.data) if _has_plain_numbers(density) else None
 
@@ -111,14 +111,14 @@ def _has_plain_numbers(density: Density) -> bool:
     return not density.target.graphs.shares_latents and not limited_by_outcome(density)
 
 
-def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[Block] | None:
+def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[ResponseRule] | None:
     blocks = list(_blocks_from(kernel, point, data, 0, None))
     return None if any(block is None for block in blocks) else [b for b in blocks if b]
 
 
 def _blocks_from(
     kernel: Kernel, point: Floats, data: Data, position: int, chance: Floats | None
-) -> Iterator[Block | None]:
+) -> Iterator[ResponseRule | None]:
     """A variable that feeds a later one branches the rest over its own values."""
     if position == len(data.responses):
         return
@@ -128,7 +128,7 @@ def _blocks_from(
     if rule is None or (chance is not None and chance.size != observed.size):
         yield None
         return
-    yield Block(position, data, rule, np.ones(observed.size) if chance is None else chance)
+    yield ResponseRule(position, data, rule, np.ones(observed.size) if chance is None else chance)
 
     def given(values: np.ndarray) -> Data:
         return _with_response(data, position, values.astype(observed.dtype))
@@ -150,7 +150,7 @@ def _blocks_from(
             yield from _blocks_from(kernel, point, given(values), position + 1, branch)
 
 
-def _method(blocks: list[Block]) -> Literal["exact", "quadrature"]:
+def _method(blocks: list[ResponseRule]) -> Literal["exact", "quadrature"]:
     return "exact" if all(block.rule.exact for block in blocks) else "quadrature"
 
 
@@ -212,7 +212,9 @@ def _compiled_moments(kernel: Kernel, position: int, route: str) -> Compiled:
     return Compiled(moments)
 
 
-def _block_information(density: Density, block: Block, point: Floats, basis: Floats) -> Floats:
+def _block_information(
+    density: Density, block: ResponseRule, point: Floats, basis: Floats
+) -> Floats:
     data, weights = on_device(block.data), block.weights()
     nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 

@@ -6,7 +6,7 @@ Firth (1993), "Bias reduction of maximum likelihood estimates", Biometrika 80.
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, cached_
 from ppmle.bridge.density.quantities import Readout
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import (
-    Block,
+    ResponseRule,
     expected_information,
     find_blocks,
     log_densities,
@@ -76,15 +76,14 @@ class Penalised(Density):
     def unpenalised(self) -> Density:
         return self.inner
 
-    def objective(self) -> Any:
-        return _Sum(self.unpenalised.objective(), _Penalty(self, [self._anchored]))
+    def objective(self) -> Objective:
+        return _WithPenalty(self, self.unpenalised.objective(), [self._anchored])
 
-    def replicates(self, count: int, data: Data, batched: Data) -> Any:
+    def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """New responses leave the penalty as it is, and new weights do not."""
-        penalty = _Penalty(self, [self._anchored])
-        if any(batched.weights):
-            penalty = replace(penalty, weights=data.weights, items=np.arange(count))
-        return _Sum(self.unpenalised.replicates(count, data, batched), penalty)
+        likelihood = self.unpenalised.replicates(count, data, batched)
+        items = np.arange(count) if any(batched.weights) else None
+        return _WithPenalty(self, likelihood, [self._anchored], data.weights, items)
 
     def subsample(self, times: int = 1) -> None:
         return None
@@ -151,49 +150,29 @@ def is_customary(density: Density, start: Floats) -> bool:
 
 
 @dataclass(frozen=True)
-class _Sum(Objective):
-    first: Objective
-    second: Objective
-
-    def take(self, items: Indices) -> "_Sum":
-        return _Sum(self.first.take(items), self.second.take(items))
-
-    def value(self, points: Floats) -> Floats:
-        return self.first.value(points) + self.second.value(points)
-
-    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        a, b = self.first.value_and_grad(points), self.second.value_and_grad(points)
-        return a[0] + b[0], a[1] + b[1]
-
-    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        a, b = self.first.derivatives(points, basis), self.second.derivatives(points, basis)
-        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-
-
-@dataclass(frozen=True)
-class _Penalty(Objective):
+class _WithPenalty(Objective):
     density: Penalised
+    likelihood: Objective
     # The nodes that served last, alone in a list that lives as long as one search's objective.
     latest: list[CompiledObjective]
     weights: tuple[Floats, ...] = ()  # with a row for each problem, where they differ
     items: Indices | None = None
 
-    def take(self, items: Indices) -> "_Penalty":
-        return self if self.items is None else replace(self, items=self.items[items])
+    def take(self, items: Indices) -> "_WithPenalty":
+        own = None if self.items is None else self.items[items]
+        return replace(self, likelihood=self.likelihood.take(items), items=own)
 
     def value(self, points: Floats) -> Floats:
-        return self._each(lambda f, x: (f.value(x),), points)[0]
+        return self._total(lambda f, x: (f.value(x),), points)[0]
 
     def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        value, gradient = self._each(CompiledObjective.value_and_grad, points)
-        return value, gradient
+        return self._total(lambda f, x: f.value_and_grad(x), points)
 
     def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
-        value, gradient, hessian = self._each(CompiledObjective.derivatives, points, basis)
-        return value, gradient, hessian
+        return self._total(lambda f, x, along: f.derivatives(x, along), points, basis)
 
-    def _each(self, run: Callable[..., tuple[Floats, ...]], *arguments: Floats) -> list[Floats]:
-        """One problem at a time, since each may need other nodes."""
+    def _total[T: tuple](self, run: Callable[..., T], *arguments: Floats) -> T:
+        """The penalty is found for one problem at a time, since each may need other nodes."""
         parts = [run(self.latest[0], *(x[:0] for x in arguments))]
         for i, point in enumerate(arguments[0]):
             own = [x[i : i + 1] for x in arguments]
@@ -203,7 +182,8 @@ class _Penalty(Objective):
                 part = run(self._weighted(i), *own)
             parts.append(part)
         value, *derivatives = map(np.concatenate, zip(*parts, strict=True))
-        return [np.where(np.isfinite(value), value, -np.inf), *derivatives]
+        penalty = np.where(np.isfinite(value), value, -np.inf), *derivatives
+        return cast(T, tuple(map(np.add, run(self.likelihood, *arguments), penalty)))
 
     def _weighted(self, problem: int) -> CompiledObjective:
         penalty = self.latest[0]
@@ -214,7 +194,7 @@ class _Penalty(Objective):
         return replace(penalty, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
 
 
-def _padded(block: Block, dtype: np.dtype) -> tuple[np.ndarray, Floats]:
+def _padded(block: ResponseRule, dtype: np.dtype) -> tuple[np.ndarray, Floats]:
     nodes, widths = block.rule.nodes, block.rule.widths
     spare = [(0, next(k for k in _SIZES if k >= len(nodes)) - len(nodes)), (0, 0)]
     return np.pad(nodes, spare, "edge").astype(dtype), np.pad(widths, spare)

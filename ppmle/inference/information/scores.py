@@ -12,6 +12,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
+from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.resampling.units import Units
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.differences import STENCIL, central_slope
@@ -75,14 +76,14 @@ def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
 
 
 def score_products(
-    density: Density,
-    points: Floats,
-    bases: Floats,
-    data: Data | None = None,
-    batched: Data | None = None,
+    density: Density, points: Floats, bases: Floats, batch: Replicates | None = None
 ) -> Floats:
-    """For each problem of a batch, the weighted sum over observations of the score's square."""
-    units, data = Units.of(density), density.data if data is None else data
+    """For each problem, the weighted sum over observations of the score's square.
+
+    Problem i is data set i of the `batch`, or else the density's own data.
+    """
+    units = Units.of(density)
+    data, batched = (density.data, None) if batch is None else (batch.data, batch.batched)
     count, size = points.shape
     if not count:
         return np.empty((0, bases.shape[2], bases.shape[2]))
@@ -111,17 +112,6 @@ def score_products(
     if usable.size:
         products[usable] = by_any_route(density.kernel, run, usable.size)
     return products
-
-
-def sandwich_roots(
-    density: Density,
-    points: Floats,
-    roots: Floats,
-    data: Data | None = None,
-    batched: Data | None = None,
-) -> Floats:
-    """Factors of each problem's sandwich covariance, from those of its inverse information."""
-    return roots @ square_root(score_products(density, points, roots, data, batched))
 
 
 def square_root(matrices: Floats) -> Floats:

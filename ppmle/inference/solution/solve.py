@@ -17,7 +17,6 @@ from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
 from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search, refine, search
@@ -155,17 +154,16 @@ def solve(
 ) -> Solution:
     """Search for the highest maximum, and raise where there is neither one nor a diagnosis."""
     fixed = fixed or Fixed.parse(density, None)
-    entries = density.quantities.labels.entries
     given, start = start, _nudged(start, fixed)
     held = _constrain_fixed(density, density.objective(), start, fixed)
     if subsample := density.subsample():
-        part = _constrain_fixed(density, subsample.objective(), start, fixed)
+        part = _constrain_fixed(density, subsample, start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
         with one_blas_thread():
             approximate = search(*problem, observations=CHUNK_ROWS, explore=explore)
             # A larger part, on the way, spares the whole data a step.
             if approximate.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
-                part = _constrain_fixed(density, subsample.objective(), start, fixed)
+                part = _constrain_fixed(density, subsample, start, fixed)
                 approximate = refine(part.objective, approximate, part.starts[0], part.free[0])
             found = refine(held.objective, approximate, held.starts[0], held.free[0])
     else:
@@ -177,10 +175,8 @@ def solve(
     if not best.found[0]:
         if not np.isfinite(height := held.objective.value(best.point)[0]):
             raise impossible_data(*density.unintegrated(best.point[0]))
-        values = density.quantities.values(best.point)[0]
-        where = listed(
-            f"{entries[i]} = {values[i]:.5g}" for i in np.flatnonzero(density.parameters)
-        )
+        values, free = density.quantities.values(best.point)[0], np.flatnonzero(density.parameters)
+        where = density.quantities.labels.equations(free, values[free], digits=5)
         raise ConvergenceError(
             f"The search did not reach a maximum. It was still climbing at {where}, with a log "
             f"density of {height:.6g}. Pass initvals nearer the answer, or check whether "
@@ -204,10 +200,8 @@ def _search(density: Density, held: ConstrainedProblems, explore: bool) -> Searc
     if not density.is_costly:
         return search(*problem, observations=count, explore=explore, costly=costly)
     with one_blas_thread():  # its threads would spin between the products, on JAX's cores
-        start = approach(*problem)
-        return search(
-            held.objective, start, held.free[0], observations=count, explore=explore, costly=True
-        )
+        problem = held.objective, approach(*problem), held.free[0]
+        return search(*problem, observations=count, explore=explore, costly=True)
 
 
 def _nudged(start: Floats, fixed: Fixed) -> Floats:
@@ -222,8 +216,6 @@ def _constrain_fixed(
 ) -> ConstrainedProblems:
     held = fixed.constrain(density, objective, start[None])
     if not held.reached[0]:
-        entries = density.quantities.labels.entries
-        pairs = zip(fixed.entries, fixed.values, strict=True)
-        asked = listed(f"{entries[i]} = {x:g}" for i, x in pairs)
+        asked = density.quantities.labels.equations(fixed.entries, fixed.values)
         raise ModelError(f"{asked} cannot be held: that is outside the support.")
     return held

@@ -1,11 +1,12 @@
 """From each start to the nearest maximum, or to the reason why there is none."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, diagonal
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
 from ppmle.numerics.optimise.diagnose_kinks import diagnose_kinks
 from ppmle.numerics.optimise.diagnose_limit import diagnose_limit, is_unfinished
@@ -18,7 +19,6 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import is_regular, rounding_noise, tolerable_noise
 from ppmle.numerics.optimise.shor import r_algorithm
-from ppmle.numerics.optimise.stretched import Stretched
 
 
 @np.errstate(all="ignore")
@@ -49,7 +49,7 @@ def maximise(
         # A search that is unfinished and far from zero may be following a power law.
         large = (np.abs(before) > tol.POWER_LAW_FROM) & moving
         if count % 2 and large.any():
-            wide = Stretched(local, large)
+            wide = _Stretched(local, large)
             attempt = wide.leave(one_round(wide, wide.enter(before), moving, None))
             # Stretching curves a straight run, which can pass for a ridge. Another round tells.
             moved = (attempt.point != before).any(axis=1) & (count < rounds - 1)
@@ -167,3 +167,47 @@ def find_nonregular_se(objective: Objective, maxima: Maxima, free: Flags) -> Fla
         recovered += np.nan_to_num(maximise(local, starts, others, rounds=2).value - held)
     nonregular_se[item, coordinate] |= recovered > tol.RECOVERED * reach**2
     return nonregular_se
+
+
+@dataclass(frozen=True)
+class _Stretched(Objective):
+    """`objective` at sinh(w) for the marked coordinates of each problem, and at w for the rest.
+
+    Large coordinates are then on a log scale, which straightens power-law valleys.
+    """
+
+    objective: Objective
+    marked: Flags
+
+    def take(self, items: Indices) -> "_Stretched":
+        return _Stretched(self.objective.take(items), self.marked[items])
+
+    def enter(self, points: Floats) -> Floats:
+        """The stretched coordinates of ordinary points."""
+        return np.where(self.marked, np.arcsinh(points), points)
+
+    def leave(self, maxima: Maxima) -> Maxima:
+        """Stretched maxima in ordinary coordinates."""
+        point, rate = self._ordinary(maxima.point)
+        maxima.point, maxima.recession = point, rate * maxima.recession
+        maxima.cov_factor = rate[:, :, None] * maxima.cov_factor
+        maxima.null_directions = rate[:, :, None] * maxima.null_directions
+        return maxima
+
+    def value(self, points: Floats) -> Floats:
+        return self.objective.value(self._ordinary(points)[0])
+
+    def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
+        points, rate = self._ordinary(points)
+        value, gradient = self.objective.value_and_grad(points)
+        return value, rate * gradient
+
+    def derivatives(self, points: Floats, basis: Floats) -> tuple[Floats, Floats, Floats]:
+        points, rate = self._ordinary(points)
+        value, gradient, hessian = self.objective.derivatives(points, rate[:, :, None] * basis)
+        curvature = self.objective.derivatives(points, diagonal(points * self.marked))[1]
+        return value, gradient, hessian + basis.transpose(0, 2, 1) @ (curvature[:, :, None] * basis)
+
+    def _ordinary(self, points: Floats) -> tuple[Floats, Floats]:
+        inner = np.where(self.marked, points, 0.0)
+        return np.where(self.marked, np.sinh(inner), points), np.cosh(inner)

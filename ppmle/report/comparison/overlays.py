@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -68,8 +69,6 @@ def _draw_posterior(axes: Axes, draws: Floats) -> None:
 
 
 def _smoothed(values: Floats) -> tuple[Floats, Floats]:
-    from arviz_stats.base import array_stats
-
     # ArviZ's default bandwidth draws noise as bumps.
     return array_stats.kde(values.ravel(), bw="silverman", grid_len=512)[:2]
 
@@ -254,8 +253,6 @@ def _dependent_pairs(cloud: Floats) -> list[tuple[int, int, float]]:
 
 def _contours(axes: Axes, cloud: Floats, label: str, dashes: str) -> None:
     """Smoothed after whitening, or a thin ridge would fall between the cells of the grid."""
-    from arviz_stats.base import array_stats
-
     cloud = cloud[np.isfinite(cloud).all(axis=1)]
     if len(cloud) < 20 or abs(_correlation(cloud)) > 1 - 1e-12:
         return

@@ -20,9 +20,11 @@ from ppmle.formatting import (
 )
 from ppmle.inference.hypotheses.result import Test
 from ppmle.numerics.objective import Indices
-from ppmle.report.page.blocks import Table
+from ppmle.report.page.blocks import Callout, Omitted, Paragraph, Table
+from ppmle.report.page.text import TextBlock
 
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
+_MOST_PRINTED = 15
 
 
 def tabled_rows(lineup: Lineup, most: int) -> Indices:
@@ -212,3 +214,20 @@ def limits(lower: pd.Series, upper: pd.Series, se: pd.Series) -> list[str]:
 
 def _fixed(value: float, decimals: int) -> str:
     return f"{value:z,.{decimals}f}" if np.isfinite(value) else format_number(value)
+
+
+def comparison_blocks(comparison: Comparison) -> list[TextBlock]:
+    """The verdict, what to quote, the estimates, and what was left out."""
+    verdict, total = comparison.judgement, len(comparison.lineup.index)
+    rows, quoted = (
+        tabled_rows(comparison.lineup, _MOST_PRINTED),
+        comparison.least_normal(_MOST_PRINTED),
+    )
+    cut = f"These are the {len(rows)} of {total:,} rows that matter most; the summary has all."
+    return [
+        Callout(" ".join((*verdict.likelihood, *verdict.posterior)), title=verdict.headline),
+        *([quote_table(comparison, quoted)] if quoted.size else []),
+        estimates_table(comparison, rows),
+        *([Paragraph(cut)] if total > len(rows) else []),
+        *(Omitted(what, reason) for what, reason in comparison.omitted.items()),
+    ]

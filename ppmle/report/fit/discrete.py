@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ppmle.formatting import format_percent
 from ppmle.report.drawing import theme
-from ppmle.report.drawing.panels import finish, panel_grid
+from ppmle.report.drawing.panels import drawing
 from ppmle.report.page.blocks import Block, Paragraph, Plot, Table
 
 _MOST_ROWS, _MOST_POINTS = 10, 2000
@@ -78,8 +78,7 @@ def _of_entries(table: pd.DataFrame, name: str) -> list[Block]:
 
 
 def _figure(table: pd.DataFrame, places: pd.Index | np.ndarray, x: str, y: str) -> Figure:
-    with theme.style():
-        figure, (axes,) = panel_grid(size=(5.6, 2.8))
+    with drawing(size=(5.6, 2.8)) as (figure, (axes,)):
         for column in table.columns.intersection(list(_LOOKS)):
             look = _LOOKS[column]
             size, layer = (3.5, 3) if look == "MLE" else (5.5, 2)  # both show where they agree
@@ -97,4 +96,4 @@ def _figure(table: pd.DataFrame, places: pd.Index | np.ndarray, x: str, y: str) 
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         axes.ticklabel_format(axis="x", useOffset=False)
         axes.set(xlabel=x, ylabel=y)
-        return finish(figure)
+    return figure

@@ -11,7 +11,7 @@ from ppmle.formatting import format_frame, format_percent
 from ppmle.inference.effects import METHODS
 from ppmle.naming import listed
 from ppmle.report.drawing import theme
-from ppmle.report.drawing.panels import finish, panel_grid
+from ppmle.report.drawing.panels import drawing
 from ppmle.report.page.blocks import Block, Paragraph, Plot, Table
 
 _MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 8, 28
@@ -46,9 +46,8 @@ def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
     shown = _chosen(table)
     labels = [_short(label, name) for label in shown.index]
     methods = [method for method in METHODS if method in shown and shown[method].notna().any()]
-    with theme.style():
-        size = (5.6, 1.0 + len(shown) * (0.08 + 0.07 * len(methods)))
-        figure, (axes,) = panel_grid(size=size, row_labels=labels)
+    size = (5.6, 1.0 + len(shown) * (0.08 + 0.07 * len(methods)))
+    with drawing(size=size, row_labels=labels) as (figure, (axes,)):
         rows = {
             method: np.arange(len(shown)) + 0.19 * (i - (len(methods) - 1) / 2)
             for i, method in enumerate(methods)
@@ -59,12 +58,10 @@ def pooling_figure(table: pd.DataFrame, name: str) -> Figure:
             axes.axhspan(row - 0.5, row + 0.5, color=theme.RULE, alpha=0.45, linewidth=0, zorder=0)
         if "no pooling" in rows:
             _mark_infinite(axes, shown["no pooling"].to_numpy(), rows["no pooling"])
-        axes.set_yticks(range(len(shown)), labels)
-        axes.tick_params(axis="y", length=0)
-        axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"{name}, with one sd either side")
+        axes.set_xlabel(f"{name}, with one sd either side")
         some = f": {len(shown)} of {len(table):,} entries" if len(shown) < len(table) else ""
         axes.set_title(name + some, y=1.0)
-        return finish(figure)
+    return figure
 
 
 def _is_series(table: pd.DataFrame) -> bool:
@@ -77,8 +74,7 @@ def _series_figure(table: pd.DataFrame, name: str) -> Figure:
     """The entries in their own order: the unpooled ones as points, the others as bands."""
     places = np.unique(np.linspace(0, len(table) - 1, _MOST_POINTS).round().astype(int))
     shown = table.iloc[places]
-    with theme.style():
-        figure, (axes,) = panel_grid(size=(5.6, 2.8))
+    with drawing(size=(5.6, 2.8)) as (figure, (axes,)):
         if np.isfinite(alone := shown["no pooling"]).any():
             points, look = alone.where(np.isfinite(alone)), theme.marker("MLE")
             axes.plot(places, points, look, color=theme.colour("MLE"), ms=2.5, label="no pooling")
@@ -91,7 +87,7 @@ def _series_figure(table: pd.DataFrame, name: str) -> Figure:
         axes.set(ylabel=f"{name}, with one sd either side")
         some = f": {len(shown):,} of {len(table):,} entries" if len(shown) < len(table) else ""
         axes.set_title(name + some, y=1.0)
-        return finish(figure)
+    return figure
 
 
 def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
@@ -105,7 +101,7 @@ def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
     scale = [shown["no pooling se"].fillna(shown["empirical Bayes sd"]).median()] * len(shown)
     text = format_frame(shown, se=scale).rename(columns=_heading)
     return [
-        Plot(pooling_figure(table, name), title=f"Pooling of {name}", caption=_reading(table)),
+        Plot(pooling_figure(table, name), title=f"Pooling of {name}", caption=_caption(table)),
         Table(shown, title=f"Estimates of {name}", note=note, shown=text),
     ]
 
@@ -143,7 +139,7 @@ def _mark_infinite(axes: Axes, values: np.ndarray, rows: np.ndarray) -> None:
             )
 
 
-def _reading(table: pd.DataFrame) -> str:
+def _caption(table: pd.DataFrame) -> str:
     known = table[np.isfinite(table["no pooling"]) & np.isfinite(table["empirical Bayes"])]
     spread = known["no pooling"].std()
     if len(known) < 2 or not spread > 0:

@@ -43,7 +43,7 @@ def normality(study: Study, columns: Sequence[int]) -> Plot:
         if shown < 0.995:
             corner_note(axes, f"{percent(1 - shown)} off the axis")
     cells = across_n(study, columns[0])
-    caption = _exponential_reading(cells) if scales[columns[0]] else _normal_reading(cells)
+    caption = _exponential_caption(cells) if scales[columns[0]] else _normal_caption(cells)
     return Plot(finish(figure), title="The estimates against their limit", caption=caption)
 
 
@@ -144,7 +144,7 @@ def _scale_label(cell: Cell) -> str:
     return "error / limiting sd" if cell.limit_sd[0] > 0 else "(estimate - mean) / sd"
 
 
-def _normal_reading(cells: list[Cell]) -> str:
+def _normal_caption(cells: list[Cell]) -> str:
     ends = {cell.n: cell.errors().distance[0] for cell in (cells[0], cells[-1])}
     gaps = listed(f"{x:.3f} at n = {n:,}" for n, x in ends.items())
     chance = stats.kstwobign.mean() / np.sqrt(cells[-1].status.size)
@@ -154,7 +154,7 @@ def _normal_reading(cells: list[Cell]) -> str:
     )
 
 
-def _exponential_reading(cells: list[Cell]) -> str:
+def _exponential_caption(cells: list[Cell]) -> str:
     last = cells[-1]
     scale = exponential_scale(last)
     gap = kolmogorov(last.errors().finite * last.n / scale, stats.expon.cdf)

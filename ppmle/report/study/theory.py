@@ -21,7 +21,7 @@ from ppmle.study.summaries.measures import mean
 
 
 def consistency(study: Study, columns: Sequence[int]) -> Plot:
-    plan, (figure, panels), readings = _live(study), panel_grid(len(columns)), []
+    plan, (figure, panels), captions = _live(study), panel_grid(len(columns)), []
     for axes, column in zip(panels, columns, strict=True):
         cell = across_n(study, column)[0]
         curves = theory.consistency_curves(theory.TruthLine.through(plan, column))
@@ -34,12 +34,12 @@ def consistency(study: Study, columns: Sequence[int]) -> Plot:
         axes.plot(x, expected, "--", color=INK, linewidth=1.3, label="expectation")
         axes.axvline(cell.truth, color=MUTED, linewidth=0.8, label="truth")
         axes.set(xlabel=cell.name, ylabel="log-likelihood per row (0 at truth)", xlim=x[[0, -1]])
-        readings.append(_consistency_reading(curves, cell.name))
-    return Plot(finish(figure), title="Consistency", caption=readings[0])
+        captions.append(_consistency_caption(curves, cell.name))
+    return Plot(finish(figure), title="Consistency", caption=captions[0])
 
 
 def score(study: Study, columns: Sequence[int]) -> Plot:
-    plan, (figure, panels), readings = _live(study), panel_grid(len(columns)), []
+    plan, (figure, panels), captions = _live(study), panel_grid(len(columns)), []
     for axes, column in zip(panels, columns, strict=True):
         name = across_n(study, column)[0].name
         scores = theory.true_scores(theory.TruthLine.through(plan, column))
@@ -53,12 +53,12 @@ def score(study: Study, columns: Sequence[int]) -> Plot:
             axes.plot(grid, curve, color=INK, linewidth=1.2, label=label)
         axes.axvline(0, color=MUTED, linewidth=0.8)
         axes.set(title=f"{name}, n = {scores.n:,}", xlabel="score at the truth", ylabel="density")
-        readings.append(_score_reading(scores, name))
-    return Plot(finish(figure), title="The score identity", caption=readings[0])
+        captions.append(_score_caption(scores, name))
+    return Plot(finish(figure), title="The score identity", caption=captions[0])
 
 
 def information(study: Study, columns: Sequence[int]) -> Plot:
-    plan, (figure, panels), readings = _live(study), panel_grid(2 * len(columns), columns=2), []
+    plan, (figure, panels), captions = _live(study), panel_grid(2 * len(columns), columns=2), []
     for left, right, column in zip(panels[::2], panels[1::2], columns, strict=True):
         name = across_n(study, column)[0].name
         found = theory.information_curves(theory.TruthLine.through(plan, column))
@@ -80,8 +80,8 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
                 f"from {amounts[least]:.3g} at {x[least]:.3g} to {amounts[most]:.3g} at "
                 f"{x[most]:.3g}, where the log-likelihood is sharpest"
             )
-        readings.append(f"With all else known, a row's information about {name} is {said}.")
-    return Plot(finish(figure), title="Information is curvature", caption=readings[0])
+        captions.append(f"With all else known, a row's information about {name} is {said}.")
+    return Plot(finish(figure), title="Information is curvature", caption=captions[0])
 
 
 def posterior(study: Study, columns: Sequence[int]) -> Plot:
@@ -118,7 +118,7 @@ def _drawable(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _consistency_reading(curves: theory.Consistency, name: str) -> str:
+def _consistency_caption(curves: theory.Consistency, name: str) -> str:
     finite = np.isfinite(curves.expected)
     gaps = {
         n: np.abs(x[finite] - curves.expected[finite]).max() for n, x in curves.averages.items()
@@ -134,7 +134,7 @@ def _consistency_reading(curves: theory.Consistency, name: str) -> str:
     )
 
 
-def _score_reading(scores: theory.Scores, name: str) -> str:
+def _score_caption(scores: theory.Scores, name: str) -> str:
     centre, error = mean(scores.slopes)
     squares = (scores.slopes - centre) ** 2
     excess, doubt = mean(squares - scores.curvatures)

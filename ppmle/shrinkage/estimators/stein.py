@@ -99,7 +99,7 @@ def james_stein(
         loss=loss,
         sure=float(noise.mle_risk(loss) - unit * gain),
         rescored=rescored,
-        tuning={"target": aim.name, "centre": _tidy(centre, problem)}
+        tuning={"target": aim.name, "centre": problem.labels.wrap(centre)}
         | ({"pull": pull} if berger else {"factor": factor}),
         guarantee=_DOMINATES,
         rule=None if berger or centre.ndim else partial(linear_rule, factor=factor, centre=centre),
@@ -170,7 +170,7 @@ def ridge(
         method="Ridge",
         loss=loss,
         sure=float(noise.mle_risk(loss) - 2 * pull * movable + pull**2 * size + optimism),
-        tuning={"target": aim.name, "centre": _tidy(centre, problem)}
+        tuning={"target": aim.name, "centre": problem.labels.wrap(centre)}
         | {"penalty": chosen, "factor": factor},
         rule=None if centre.ndim else partial(linear_rule, factor=factor, centre=centre),
     )
@@ -258,7 +258,3 @@ def _is_tuned(penalty: Any) -> bool:
     if not (isinstance(penalty, Real) and float(penalty) >= 0):
         raise ModelError(f"penalty must be a number of at least 0, or 'sure', not {penalty!r}.")
     return False
-
-
-def _tidy(centre: np.ndarray, problem: Problem) -> Any:
-    return problem.labels.wrap(centre) if centre.ndim else float(centre)

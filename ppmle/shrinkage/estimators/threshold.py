@@ -225,7 +225,7 @@ def _in_units(multiple: float, noise: Noise) -> Any:
 
 
 def _describe(problem: Problem, cut: Any, multiple: float | None) -> dict[str, Any]:
-    tuning = {"threshold": problem.labels.wrap(cut) if np.ndim(cut) else cut}
+    tuning = {"threshold": problem.labels.wrap(cut)}
     return tuning if multiple is None else tuning | {"threshold_in_se": multiple}
 
 

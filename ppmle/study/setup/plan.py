@@ -9,7 +9,7 @@ import numpy as np
 from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.batching import VECTORISED_FROM
-from ppmle.inference.information.scores import sandwich_roots
+from ppmle.inference.information.scores import score_products, square_root
 from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth, monotone_coordinates
 from ppmle.inference.resampling.refit import has_higher_maxima, searches
@@ -91,9 +91,8 @@ class Specification:
         lr[:, some] = ratios[:, np.searchsorted(self.tests, self.tested[some])]
         sandwich = np.full(estimates.se.shape, np.nan)
         if density.observations.dependence is None:
-            factors = sandwich_roots(
-                density, maxima.point, maxima.cov_factor, batch.data, batch.batched
-            )
+            meat = score_products(density, maxima.point, maxima.cov_factor, batch)
+            factors = maxima.cov_factor @ square_root(meat)
             sandwich = np.linalg.norm(estimates.slopes @ factors, axis=2)
             sandwich[sandwich < _EXACT_FIT * estimates.se] = np.nan
         names = statuses(maxima, estimates, density.parameters)

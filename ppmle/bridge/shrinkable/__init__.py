@@ -1,1 +1,0 @@
-"""Which parts of a model a shrinkage estimator may be applied to."""
