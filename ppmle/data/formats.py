@@ -84,11 +84,20 @@ def _has_row_names(grid: Grid, *, quoted: bool) -> bool:
     header, *rows = filter(None, grid.widths)
     if set(rows) != {header + 1}:
         return False
-    body = grid.cells.iloc[1:]
-    names, last = body.iloc[:, 0], body.iloc[:, -1]
-    # Between bare commas, a decimal comma gives the same extra cell.
-    plausible = quoted or (grid.separator != "," and not names.str.fullmatch(r"-?\d*[.,]\d+").any())
-    return plausible and names[names != ""].is_unique and bool((last != "").any())
+    body = grid.cells.iloc[1:].fillna("")
+    body = body[(body != "").any(axis=1)]
+    if body.empty or not body.iloc[:, 0].is_unique or (body.iloc[:, -1] == "").all():
+        return False
+    # A title is short too, but the row under it is then of words alone.
+    first = tidy(body.iloc[0])
+    if not (looks_numeric(first) | first.eq("na")).any():
+        return False
+    # Without quotes, the extra cell may be from a decimal comma, or the header's names be years.
+    names = body.iloc[:, 0]
+    named = names.str.fullmatch(r"\d+").all() or (
+        header > 1 and not looks_numeric(tidy(names)).any()
+    )
+    return quoted or (grid.separator != "," and bool(named))
 
 
 def _decode(path: Path, encoding: str) -> str:

@@ -273,6 +273,15 @@ def test_a_workbooks_whole_numbers_and_dates_are_as_shown(tmp_path):
         read_table(tmp_path / "a.xlsx")
 
 
+@pytest.mark.parametrize("top", ["Survey\nTown;x", '"Survey"\n"Town";"x"', "Survey\n\nTown;x"])
+def test_a_title_one_cell_short_is_not_taken_for_rs_header(read, top):
+    assert read(f"{top}\nAyr;0,25\nEly;0,5\n").to_numpy().tolist() == [["Ayr", 0.25], ["Ely", 0.5]]
+
+
+def test_nor_is_a_title_above_years(read):
+    assert read("Survey\nTown;2024\nAyr;1\nEly;2\n", header_row=2)["2024"].tolist() == [1, 2]
+
+
 def test_named_rows_from_r_stay_as_labels(read):
     assert read('"x"\n"Ayr" 1.5\n"Ely" 2\n').to_dict("list") == {
         "column 1": ["Ayr", "Ely"],
