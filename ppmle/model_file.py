@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _BUILT_IN = "ppmle.models"
 
-type Values = Mapping[str, Any]
+type ByName = Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +60,10 @@ class ModelFile:
     source: str
     model: Callable[["pd.DataFrame"], Any]
     example_data: Callable[[], "pd.DataFrame"] | None
-    truth: Values  # of the example data only
-    known_answer: Callable[["pd.DataFrame"], Values] | None
-    known_se: Callable[["pd.DataFrame"], Values] | None
-    rivals: Mapping[str, Callable[[Values], Values]]
+    truth: ByName  # of the example data only
+    known_answer: Callable[["pd.DataFrame"], ByName] | None
+    known_se: Callable[["pd.DataFrame"], ByName] | None
+    rivals: Mapping[str, Callable[[ByName], ByName]]
 
     def truth_in(self, model: "pm.Model") -> dict[str, Any]:
         """`truth`, less any constants that only `example_data` uses."""
@@ -281,7 +281,7 @@ def _example(module: ModuleType, path: Path, example: str | None) -> dict[str, A
     raise ModelError(f"EXAMPLES[{example!r}] in {path.name} must be a pair: (function, truth).")
 
 
-def _function(hooks: Values, name: str, path: Path, caller: Callable[..., Any]) -> Any:
+def _function(hooks: ByName, name: str, path: Path, caller: Callable[..., Any]) -> Any:
     if name not in hooks:
         return None
     if not callable(hooks[name]):
@@ -289,7 +289,7 @@ def _function(hooks: Values, name: str, path: Path, caller: Callable[..., Any]) 
     return partial(caller, path, hooks[name])
 
 
-def _dictionary(hooks: Values, name: str, path: Path) -> dict[str, Any]:
+def _dictionary(hooks: ByName, name: str, path: Path) -> dict[str, Any]:
     if not isinstance(hooks.get(name, {}), Mapping):
         raise ModelError(f"{name} in {path.name} must be a dict.")
     return dict(hooks.get(name, {}))

@@ -1,7 +1,8 @@
 """What a model offers to shrink: arrays of comparable entries, and covariances that are free."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,13 +105,8 @@ class Multivariate:
     columns: list[Any]
     rows: np.ndarray
     centred: bool  # a known or regressed mean has been taken off
-    covariance: Variable
-    density: Density
-
-    def covariance_at(self, values: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """At these declared values of the free variables. None if they are not enough."""
-        found = _value(self.density, self.covariance, values)
-        return None if found is None else found.reshape(found.shape[-2:])
+    # At declared values of the free variables. None if they are not enough.
+    covariance_at: Callable[[Mapping[str, np.ndarray]], np.ndarray | None]
 
 
 def free_covariances(
@@ -142,8 +138,7 @@ def free_covariances(
             columns=list(labels.coords[labels.dims[rv.name][1]]),
             rows=np.repeat(rows - centre, counts.astype(int), axis=0),
             centred=centred,
-            covariance=cov,
-            density=density,
+            covariance_at=partial(_value, density, cov.reshape((p, p))),
         )
 
 

@@ -172,7 +172,7 @@ class Effects:
         pooled = conditional.moments(point)
         # Only an estimate that the data hold in place is the same under two faint distributions.
         faint, fainter = (conditional.moments(point, unpooled=(effect, x)) for x in (1e-7, 1e-10))
-        firm = np.abs(fainter.sd - faint.sd) <= 0.1 * faint.sd
+        identified = np.abs(fainter.sd - faint.sd) <= 0.1 * faint.sd
         drift = fainter.mode - faint.mode
         with np.errstate(all="ignore"):
             runs = np.abs(drift) > 0.05 * np.abs(faint.mode - pooled.mode) + 1e-3 * pooled.sd
@@ -180,8 +180,8 @@ class Effects:
             edge = np.where(fainter.sd < faint.sd, np.round(fainter.mode, 6), np.nan)
             limit = np.where(runs & settles, drift * np.inf, edge)
         if reset.any() and name in conditional.standard:
-            firm, limit = firm & False, limit * np.nan  # in units of an sd that is zero
-        return np.where(firm, fainter.mode, limit), np.where(firm, fainter.sd, np.nan)
+            identified, limit = identified & False, limit * np.nan  # in units of an sd that is zero
+        return np.where(identified, fainter.mode, limit), np.where(identified, fainter.sd, np.nan)
 
     def _frame(self, columns: dict[str, Floats], entries: np.ndarray) -> pd.DataFrame:
         names = self._conditional.labels.entries

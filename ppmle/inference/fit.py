@@ -15,7 +15,7 @@ from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference import summaries
 from ppmle.inference.hypotheses.classical import run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
-from ppmle.inference.hypotheses.null import Hypothesis, NullHypothesis, with_expressions
+from ppmle.inference.hypotheses.null import Hypothesis, NullHypothesis
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.clusters import Cluster, Clusters
 from ppmle.inference.information.covariance import Covariance, CovarianceType
@@ -23,6 +23,7 @@ from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.intervals.profile import Profile, Region
 from ppmle.inference.intervals.restarts import profiling, restarting
+from ppmle.inference.solution.derived import with_expressions
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list

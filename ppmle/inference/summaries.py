@@ -11,12 +11,11 @@ import xarray as xr
 from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
-from ppmle.inference.hypotheses.null import names_bulk
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
 from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
 from ppmle.inference.intervals.restarts import profiling
-from ppmle.inference.solution.derived import with_bulk
+from ppmle.inference.solution.derived import names_bulk, with_bulk
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State

@@ -38,7 +38,7 @@ class _ByEntry(pd.Series):
 class Study:
     """The MLE of many simulated data sets, beside what large-sample theory says of it.
 
-    Each `plot_*` returns a figure captioned with its reading, which `get_label()` gives as text.
+    Each `plot_*` returns a figure with a caption, which `get_label()` gives as text.
     Without `var_names` they show the few parameters that are furthest from normal.
 
     Attributes

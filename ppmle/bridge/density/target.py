@@ -99,8 +99,8 @@ class Target:
 
     def _violation(self, point: Any, data: Data) -> Any:
         inputs = [*self.space.split(point), *data.responses]
-        walls = [violation(term) for term in self.program.outputs]
-        return sum(self.program(inputs, data.leaves, outputs=walls))
+        violations = [violation(term) for term in self.program.outputs]
+        return sum(self.program(inputs, data.leaves, outputs=violations))
 
 
 def likelihood_target(graphs: Graphs, roles: Roles) -> Target:
@@ -176,16 +176,16 @@ def _of_fixed_shape(graph: Variable) -> Variable:
 
 
 def supports(graphs: Graphs, roles: Roles) -> list[Term]:
-    """Walls for the bounds that dropped priors set and that no transform keeps."""
+    """Terms that are -inf beyond the bounds that dropped priors set and that no transform keeps."""
     untransformed = [rv for rv in roles.parameters if graphs.transforms[rv] is None]
     priors = [(rv.name, graphs.log_densities[rv], [graphs.inputs[rv]]) for rv in untransformed]
     inputs = [graphs.inputs[rv] for rv in roles.parameters]
     potentials = zip(roles.prior_potentials, graphs.declared(roles.prior_potentials), strict=True)
     priors += [(potential.name, graph, inputs) for potential, graph in potentials]
-    walls = []
+    terms = []
     for name, graph, own in priors:
         beyond = violation(graph)
         involved = set(ancestors([beyond])) & set(graphs.inputs.values())
         if involved & set(own) and involved <= set(inputs):
-            walls.append(Term(name, "prior", pt.switch(beyond > 0, -np.inf, 0.0)))
-    return walls
+            terms.append(Term(name, "prior", pt.switch(beyond > 0, -np.inf, 0.0)))
+    return terms

@@ -4,7 +4,6 @@ Chunks of rows, rewritten special functions and the translation to JAX are all s
 they change the answer, they are given up: first the chunks, and then JAX.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -59,7 +58,8 @@ def reference_terms(density: Density, point: Floats) -> list[np.ndarray]:
 
 def _is_right(density: Density, start: Floats, end: Floats | None) -> bool:
     undefined = False
-    for point in _points(start, end):
+    nearby = [_beside(start, offset) for offset in _OFFSETS]
+    for point in nearby if end is None else [end, *nearby]:
         theirs = _total(density, point)
         if not np.isfinite(theirs[0]):
             continue
@@ -69,12 +69,6 @@ def _is_right(density: Density, start: Floats, end: Floats | None) -> bool:
             continue
         return _agree(density, point, ours, *theirs) and _quantities_agree(density, point)
     return not undefined
-
-
-def _points(start: Floats, end: Floats | None) -> Iterator[Floats]:
-    if end is not None:
-        yield end
-    yield from (_beside(start, offset) for offset in _OFFSETS)
 
 
 def _beside(point: Floats, offset: float) -> Floats:

@@ -1,4 +1,4 @@
-"""How far a point lies beyond the walls of a log-density, as a differentiable graph.
+"""How far a point lies outside the support of a log-density, as a differentiable graph.
 
 PyMC writes a support as a switch to -inf. The comparisons in that switch tell which way leads
 back, which the value -inf cannot.

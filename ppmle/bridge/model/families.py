@@ -28,7 +28,7 @@ class LocationScale(NamedTuple):
     transform: str | None = None  # on whose scale a variable belongs to the family
 
 
-class Walk(NamedTuple):
+class RandomWalk(NamedTuple):
     """Running sums along `axis` of a first value and independent steps."""
 
     first: Variable
@@ -149,12 +149,12 @@ def zero_sum_scale(rv: Variable) -> Variable | None:
     return parameters(rv)[0] if isinstance(rv.owner.op, ZeroSumNormalRV) else None
 
 
-def walk(rv: Variable) -> Walk | None:
+def random_walk(rv: Variable) -> RandomWalk | None:
     """Its parts, if it is a random walk."""
     if not isinstance(rv.owner.op, RandomWalkRV):
         return None
     first, step = rv.owner.inputs[:2]
-    return Walk(first, step, rv.ndim - rv.owner.op.ndim_supp)
+    return RandomWalk(first, step, rv.ndim - rv.owner.op.ndim_supp)
 
 
 def autoregression(rv: Variable) -> Autoregression | None:

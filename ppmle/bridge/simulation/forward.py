@@ -18,7 +18,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.graphs import plain
 from ppmle.errors import NotApplicable
 
-type Values = Mapping[Variable, Any]
+type Bindings = Mapping[Variable, Any]
 
 
 class ForwardSampler:
@@ -38,7 +38,7 @@ class ForwardSampler:
         ]
 
     def draw(
-        self, shared: Values, values: Sequence[Any], count: int, rng: np.random.Generator
+        self, shared: Bindings, values: Sequence[Any], count: int, rng: np.random.Generator
     ) -> list[np.ndarray]:
         """For each observed variable, `count` draws along a new first axis."""
         pairs = zip(self._parameters, values, strict=True)
@@ -63,7 +63,7 @@ class _Step:
         self.count = pt.lscalar("count")
 
     def draw(
-        self, given: Values, drawn: Values, count: int, rng: np.random.Generator
+        self, given: Bindings, drawn: Bindings, count: int, rng: np.random.Generator
     ) -> list[np.ndarray]:
         def one(index: int) -> list[np.ndarray]:
             own = {slot: drawn[slot][index] for slot in self.feeders}
@@ -88,7 +88,7 @@ class _Step:
         return [np.stack(draws) for draws in zip(*sets, strict=True)]
 
     def _at_once(
-        self, given: Values, shape: tuple[int, ...], rng: np.random.Generator
+        self, given: Bindings, shape: tuple[int, ...], rng: np.random.Generator
     ) -> np.ndarray | None:
         """All the draws in one call, or None where the distribution cannot take a batch."""
         if len(self.graphs) > 1:
@@ -99,12 +99,13 @@ class _Step:
                 arguments, batches = self._arguments
                 values = evaluate(arguments, {**given, **{b: given[s] for s, b in batches.items()}})
                 size = np.array(shape[: len(shape) - node.op.ndim_supp])
-                many = evaluate([self._detached], self._inputs(size, values), rng=rng)[0]
+                inputs = dict(zip(self._detached.owner.inputs[1:], [size, *values], strict=True))
+                many = evaluate([self._detached], inputs, rng=rng)[0]
             elif self.feeders or self._expanded is None:
                 return None
             else:
                 many = evaluate([self._expanded], {**given, self.count: shape[0]}, rng=rng)[0]
-        except (AssertionError, IndexError, LookupError, TypeError, ValueError):
+        except (AssertionError, LookupError, TypeError, ValueError):
             return None  # a user's `random` function, for one, need not broadcast
         return many if np.shape(many) == shape else None
 
@@ -122,9 +123,6 @@ class _Step:
         node = self.graphs[0].owner
         inputs = [node.inputs[0], *(variable.type() for variable in node.inputs[1:])]
         return node.clone_with_new_inputs(inputs).outputs[1]
-
-    def _inputs(self, size: np.ndarray, values: list[Any]) -> Values:
-        return dict(zip(self._detached.owner.inputs[1:], [size, *values], strict=True))
 
     @cached_property
     def _expanded(self) -> Variable | None:

@@ -11,7 +11,7 @@ from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.constraints import Fixed, is_angle
-from ppmle.inference.solution.derived import Formula, with_bulk, with_formula
+from ppmle.inference.solution.derived import Formula, covering, with_formula
 from ppmle.inference.solution.expressions import Expression
 from ppmle.inference.solution.neighbourhood import generic_point
 from ppmle.inference.solution.solve import Solution
@@ -103,7 +103,7 @@ class NullHypothesis:
 
 def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices, Floats, str]:
     if isinstance(hypothesis, Mapping) and hypothesis:
-        solution = _covering(solution, [getattr(key, "name", key) for key in hypothesis])
+        solution = covering(solution, [getattr(key, "name", key) for key in hypothesis])
         given = Fixed.parse(solution.density, hypothesis, "hypothesis")
         text = solution.labels.equations(given.entries, given.values)
         return solution, given.entries, given.values, text
@@ -118,7 +118,7 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
                 f"hypothesis is {hypothesis!r}. Give values, as in {{'beta[1]': 0}}; equations, as "
                 "in 'beta[1] = beta[2]'; or a function of the parameters that is zero under it."
             )
-        solution = _covering(solution, texts)
+        solution = covering(solution, texts)
         parts = [Expression(x, solution.labels, "hypothesis") for x in texts]
         formula, count = _stacked(parts), sum(part.size for part in parts)
         pairs = zip(texts, parts, strict=True)
@@ -130,37 +130,6 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
     first = solution.labels.size
     names = [f"restriction {i + 1} of the hypothesis" for i in range(count)]
     return with_formula(solution, names, formula), first + np.arange(count), np.zeros(count), text
-
-
-def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solution:
-    """The solution, with a further scalar quantity for each name."""
-    if not isinstance(expressions, Mapping) or not expressions:
-        raise ModelError(f"derive takes a dict such as {{'ratio': 'a / b'}}, not {expressions!r}.")
-    for name, text in expressions.items():
-        solution = _covering(solution, [text])
-        labels = solution.labels
-        if name in {*labels.shapes, *labels.coords, *solution.density.bulk.labels.shapes}:
-            raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
-        part = Expression(str(text), labels, f"{name} =")
-        if part.size != 1 or part.is_equation:
-            raise ModelError(f"{name} = {text!r} must be one number, not an array or an equation.")
-        solution = with_formula(solution, [name], part)
-    return solution
-
-
-def _covering(solution: Solution, texts: Sequence[Any]) -> Solution:
-    return with_bulk(solution) if names_bulk(solution, texts) else solution
-
-
-def names_bulk(solution: Solution, texts: Sequence[Any]) -> bool:
-    """Whether any of the texts might name a Deterministic with an entry for each row."""
-    bulky = solution.density.bulk.labels.shapes
-    words = {word for text in texts for word in (str(text).partition("[")[0], *_words(str(text)))}
-    return not words.isdisjoint(bulky)
-
-
-def _words(text: str) -> list[str]:
-    return "".join(x if x.isalnum() or x in "_:" else " " for x in text).split()
 
 
 def _stacked(parts: Sequence[Expression]) -> Formula:

@@ -1,13 +1,16 @@
 """Further quantities, appended to a density's own so that they can be held, profiled and read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.model.labels import Labels
+from ppmle.errors import ModelError
+from ppmle.inference.solution.expressions import Expression
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.differences import differenced_slopes
 from ppmle.numerics.objective import Floats
@@ -95,3 +98,35 @@ def _reporting(solution: Solution, quantities: Quantities) -> Solution:
 
 def _merged(a: Labels, b: Labels) -> Labels:
     return Labels({**a.shapes, **b.shapes}, {**a.dims, **b.dims}, {**a.coords, **b.coords})
+
+
+def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solution:
+    """The solution, with a further scalar quantity for each name."""
+    if not isinstance(expressions, Mapping) or not expressions:
+        raise ModelError(f"derive takes a dict such as {{'ratio': 'a / b'}}, not {expressions!r}.")
+    for name, text in expressions.items():
+        solution = covering(solution, [text])
+        labels = solution.labels
+        if name in {*labels.shapes, *labels.coords, *solution.density.bulk.labels.shapes}:
+            raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
+        part = Expression(str(text), labels, f"{name} =")
+        if part.size != 1 or part.is_equation:
+            raise ModelError(f"{name} = {text!r} must be one number, not an array or an equation.")
+        solution = with_formula(solution, [name], part)
+    return solution
+
+
+def covering(solution: Solution, texts: Sequence[Any]) -> Solution:
+    """The solution, with its per-observation Deterministics if any of the texts might name one."""
+    return with_bulk(solution) if names_bulk(solution, texts) else solution
+
+
+def names_bulk(solution: Solution, texts: Sequence[Any]) -> bool:
+    """Whether any of the texts might name a Deterministic with an entry for each row."""
+    bulky = solution.density.bulk.labels.shapes
+    words = {word for text in texts for word in (str(text).partition("[")[0], *_words(str(text)))}
+    return not words.isdisjoint(bulky)
+
+
+def _words(text: str) -> list[str]:
+    return "".join(x if x.isalnum() or x in "_:" else " " for x in text).split()

@@ -22,7 +22,7 @@ from ppmle.numerics.compilation import Compiled
 BLOCK = 100
 MOST_DOUBLINGS = 10
 
-type LogDensity = Callable[[jax.Array, Any], jax.Array]
+type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 
 
 class BlockRequest(NamedTuple):
@@ -37,7 +37,7 @@ class BlockRequest(NamedTuple):
 
 
 def compile_block(
-    kind: str, log_density: LogDensity, context: Any, factor_shape: tuple[int, ...]
+    kind: str, log_density: TracedLogDensity, context: Any, factor_shape: tuple[int, ...]
 ) -> Future:
     """Start to compile `block(request, context)`, which gives records and the next step size.
 
@@ -50,7 +50,9 @@ def compile_block(
     return Compiled(block).compile_aside(request, context)
 
 
-def _nuts_block(log_density: LogDensity, request: BlockRequest, context: Any) -> tuple[Any, Any]:
+def _nuts_block(
+    log_density: TracedLogDensity, request: BlockRequest, context: Any
+) -> tuple[Any, Any]:
     density, origin = _preconditioned(log_density, request, context), jnp.zeros_like(request.centre)
     kernel, adapting = blackjax.nuts.build_kernel(), request.target_accept > 0
     begin, update, final = dual_averaging_adaptation(request.target_accept)
@@ -76,7 +78,9 @@ def _nuts_block(log_density: LogDensity, request: BlockRequest, context: Any) ->
     return records, jnp.where(adapting, final(tuning), request.step_size)
 
 
-def _slice_block(log_density: LogDensity, request: BlockRequest, context: Any) -> tuple[Any, Any]:
+def _slice_block(
+    log_density: TracedLogDensity, request: BlockRequest, context: Any
+) -> tuple[Any, Any]:
     density = _preconditioned(log_density, request, context)
     kernel = slicing.build_coordinate_kernel(
         slicing.stepping_out,
@@ -95,7 +99,7 @@ def _slice_block(log_density: LogDensity, request: BlockRequest, context: Any) -
 
 
 def _preconditioned(
-    log_density: LogDensity, request: BlockRequest, context: Any
+    log_density: TracedLogDensity, request: BlockRequest, context: Any
 ) -> Callable[..., jax.Array]:
     move = jnp.matmul if request.cov_factor.ndim == 2 else jnp.multiply
     return lambda u: log_density(request.centre + move(request.cov_factor, u), context)

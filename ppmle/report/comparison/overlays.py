@@ -256,11 +256,11 @@ def _contours(axes: Axes, cloud: Floats, label: str, dashes: str) -> None:
     cloud = cloud[np.isfinite(cloud).all(axis=1)]
     if len(cloud) < 20 or abs(_correlation(cloud)) > 1 - 1e-12:
         return
-    centre, root = cloud.mean(axis=0), np.linalg.cholesky(np.cov(cloud.T))
-    white = np.linalg.solve(root, (cloud - centre).T)
+    centre, factor = cloud.mean(axis=0), np.linalg.cholesky(np.cov(cloud.T))
+    white = np.linalg.solve(factor, (cloud - centre).T)
     white = white[:, (np.abs(white) < 6).all(axis=0)]
     density, u, v, levels = array_stats.kde2d(*white, gridsize=(64, 64), hdi_probs=_MASSES)
-    x, y = centre[:, None, None] + np.tensordot(root, np.meshgrid(u, v, indexing="ij"), 1)
+    x, y = centre[:, None, None] + np.tensordot(factor, np.meshgrid(u, v, indexing="ij"), 1)
     axes.contour(
         x, y, density, np.unique(levels), colors=[colour(label)], linestyles=dashes, linewidths=1.4
     )

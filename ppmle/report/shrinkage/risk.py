@@ -45,8 +45,7 @@ def risk_by_length(
     with drawing(2) as (figure, panels):
         for axes, table, title in zip(panels, (dense, sparse), titles, strict=True):
             _draw(axes, table, "norm", bounds=not estimators)
-            axes.set(xlabel="|μ|, in standard errors", xlim=(0, norms[-1]))
-            axes.set_title(title)
+            axes.set(xlabel="|μ|, in standard errors", xlim=(0, norms[-1]), title=title)
     worst = [_relative(x).groupby(x["estimator"], sort=False).max() for x in (dense, sparse)]
     if estimators:
         said = (f"{k} {worst[0][k]:.2f} and {worst[1][k]:.2f}" for k in chosen)
@@ -86,8 +85,7 @@ def risk_by_dimension(
     with drawing(2) as (figure, panels):
         for axes, table, title in zip(panels, (dense, sparse), titles, strict=True):
             _draw(axes, table, "p", bounds=not estimators)
-            axes.set(xscale="log", xlabel="Number of means, p", xlim=(3, most))
-            axes.set_title(title)
+            axes.set(xscale="log", xlabel="Number of means, p", xlim=(3, most), title=title)
     first = next(iter(chosen))
     ends = _relative(dense)[dense["estimator"] == first].iloc[[0, -1]]
     start, end = (format_percent(x, decimals=0) for x in ends)

@@ -122,13 +122,13 @@ def joint(study: Study, columns: Sequence[int]) -> Plot:
 def _cloud(axes: Axes, x: Cell, y: Cell, covariance: np.ndarray, kind: str) -> float:
     """Draws one panel, and returns the share of replicates inside the 95% ellipse."""
     errors, truth = np.array([x.errors().values, y.errors().values]), np.array([x.truth, y.truth])
-    root, reach = np.linalg.cholesky(covariance), _REACH * np.sqrt(np.diag(covariance))
+    factor, reach = np.linalg.cholesky(covariance), _REACH * np.sqrt(np.diag(covariance))
     visible = (np.abs(errors) <= reach[:, None]).all(axis=0)
     dots = truth[:, None] + errors[:, :_CLOUD][:, visible[:_CLOUD]]
     axes.plot(*dots, ".", color=colour("MLE"), markersize=2.5, alpha=0.4, label="MLE")
     angles = np.linspace(0, 2 * np.pi, 80)
     for level, dashes, shade in ((0.5, "--", MUTED), (0.95, "-", INK)):
-        ring = np.sqrt(stats.chi2.ppf(level, 2)) * root @ [np.cos(angles), np.sin(angles)]
+        ring = np.sqrt(stats.chi2.ppf(level, 2)) * factor @ [np.cos(angles), np.sin(angles)]
         label = f"{level:.0%} {kind} ellipse"
         axes.plot(*(truth[:, None] + ring), dashes, color=shade, linewidth=1.1, label=label)
     axes.plot(*truth, "x", color=INK, markeredgecolor=INK, markerfacecolor=RULE, label="truth")
@@ -136,7 +136,7 @@ def _cloud(axes: Axes, x: Cell, y: Cell, covariance: np.ndarray, kind: str) -> f
     axes.set(xlabel=x.name, ylabel=y.name, xlim=limits[0], ylim=limits[1], title=f"n = {x.n:,}")
     if visible.mean() < 0.995:
         corner_note(axes, f"{percent(1 - visible.mean())} off the axes")
-    squares = (np.linalg.solve(root, errors[:, visible]) ** 2).sum(axis=0)
+    squares = (np.linalg.solve(factor, errors[:, visible]) ** 2).sum(axis=0)
     return float((squares <= stats.chi2.ppf(0.95, 2)).sum() / visible.size)
 
 

@@ -66,7 +66,7 @@ def _standard_form(graphs: Graphs, roles: Roles, rv: Variable, z: Variable) -> F
             for x in parameters
         )
 
-    if walk := families.walk(rv):
+    if walk := families.random_walk(rv):
         return None if varies(families.spread(walk.step)) else _walk_form(graphs, walk, z)
     if series := families.autoregression(rv):
         if varies(series.rho, series.scale):
@@ -98,7 +98,7 @@ def _inner_form(graphs: Graphs, distribution: Variable, z: Variable) -> Form:
     return form or Form(z, graphs.declared([pm.logp(distribution, z)])[0])
 
 
-def _walk_form(graphs: Graphs, walk: families.Walk, z: Variable) -> Form | None:
+def _walk_form(graphs: Graphs, walk: families.RandomWalk, z: Variable) -> Form | None:
     """A running sum of standardised steps. Its distributions have time as their first axis."""
     before = (slice(None),) * walk.axis
     head, tail = (pt.moveaxis(z[(*before, x)], walk.axis, 0) for x in (slice(1), slice(1, None)))
