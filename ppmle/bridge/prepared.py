@@ -35,7 +35,18 @@ from ppmle.pickling import portable
 
 @portable
 class Prepared:
-    """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes."""
+    """What `prepare` returns. It follows `pm.set_data`, and compiles again only for new shapes.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=pm.Data("counts", [1, 3]))
+    >>> prepared = ppmle.prepare(model)
+    >>> pm.set_data({"counts": [4, 6]}, model=model)
+    >>> round(ppmle.fit_mle(prepared).estimate["rate"].item(), 4)
+    5.0
+    """
 
     _graphs: Graphs
     _roles: Roles | None
@@ -75,7 +86,12 @@ class Prepared:
         return bool(self._graphs.why_not_summed)
 
     def likelihood(self) -> Density:
-        """The likelihood of the model's current data, with any random effects integrated out."""
+        """The likelihood of the model's current data, with any random effects integrated out.
+
+        Returns
+        -------
+        Density
+        """
         density = self._density("likelihood", self._likelihood_target)
         if not isinstance(density.target, JointTarget):
             return density
@@ -84,7 +100,12 @@ class Prepared:
         return self._marginal
 
     def restricted_likelihood(self) -> Density:
-        """The likelihood with its coefficients integrated out too, which REML maximises."""
+        """The likelihood with its coefficients integrated out too, which REML maximises.
+
+        Returns
+        -------
+        Density
+        """
         full = self.likelihood()
         if (self.quadrature or 1) > 1:
             raise NotApplicable(
@@ -106,7 +127,17 @@ class Prepared:
         return self._restricted
 
     def posterior(self, *, flat: bool = False) -> Density:
-        """The posterior of the declared variables. `with_jacobian` makes it unconstrained."""
+        """The posterior of the declared variables. `with_jacobian` makes it unconstrained.
+
+        Parameters
+        ----------
+        flat : bool
+            Use flat priors in place of the declared ones.
+
+        Returns
+        -------
+        Density
+        """
         return self._density(
             "flat posterior" if flat else "posterior",
             lambda: posterior_target(self._graphs, self.potentials, self.roles if flat else None),
@@ -115,7 +146,16 @@ class Prepared:
     def marginal_posterior(self, *, flat: bool = False, nodes: int = 1) -> Density:
         """The posterior of the parameters, with any random effects integrated out.
 
-        `nodes` are those of the quadrature, unless the model was prepared with its own.
+        Parameters
+        ----------
+        flat : bool
+            Use flat priors in place of the declared ones.
+        nodes : int
+            Those of the quadrature, unless the model was prepared with its own.
+
+        Returns
+        -------
+        Density
         """
         whole = self.posterior(flat=flat)
         # Under the declared priors a Potential's role changes nothing, so none need be given.
@@ -236,10 +276,31 @@ def prepare(
 ) -> Prepared:
     """Settle a model's roles, and keep its compiled functions from one call to the next.
 
-    `random` names the variables to integrate out, in place of those that ppmle recognises.
-    `potentials` gives each Potential the role "likelihood" or "prior". `weights` is a frequency
-    weight for each observation, or a dict of such arrays by observed variable. `quadrature`
-    is a number of adaptive Gauss-Hermite nodes for each effect, in place of Laplace's method.
+    Parameters
+    ----------
+    model : pm.Model or Prepared, optional
+        By default, the model of the enclosing `with` block.
+    random : list of str, optional
+        The variables to integrate out, in place of those that ppmle recognises.
+    potentials : mapping of str to {"likelihood", "prior"}, optional
+        The role of each Potential.
+    weights : array_like or dict of arrays, optional
+        A frequency weight for each observation, or such an array for each observed variable.
+    quadrature : int, optional
+        The number of adaptive Gauss-Hermite nodes for each random effect. 1 is Laplace's method.
+
+    Returns
+    -------
+    Prepared
+        Every verb takes it in place of the model.
+
+    Examples
+    --------
+    >>> import pymc as pm, ppmle
+    >>> with pm.Model() as model:
+    ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=pm.Data("counts", [1, 3]))
+    >>> round(ppmle.fit_mle(ppmle.prepare(model, weights=[3, 1])).estimate["rate"].item(), 4)
+    1.5
     """
     if isinstance(model, Prepared):
         if random is None and potentials is None and weights is None and quadrature is None:
