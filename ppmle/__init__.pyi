@@ -22,6 +22,7 @@ from .inference.intervals.profile import Profile as Profile
 from .inference.intervals.profile import Region as Region
 from .inference.selection import information_criteria as information_criteria
 from .inference.selection import lr_test as lr_test
+from .posterior.approximations.run import approximate as approximate
 from .posterior.run import sample as sample
 from .study.divergence import fisher_information as fisher_information
 from .study.divergence import kl_divergence as kl_divergence

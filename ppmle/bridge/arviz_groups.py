@@ -16,7 +16,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.discrete.conditional import conditional_log_likelihood, draw_latents
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.model.families import readable
+from ppmle.bridge.model.families import prior_name, readable
 from ppmle.bridge.model.graphs import plain
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.pymc_sampling import quiet_pymc
@@ -53,10 +53,30 @@ def observed_size(model: pm.Model) -> int:
 
 def pointwise_log_likelihood(density: Density, points: Floats, draws: xr.Dataset) -> xr.Dataset:
     """Each observation's term, times its weight, at points of shape (chain, draw, coordinates)."""
+    terms, pointwise = density.target.terms, _pointwise(density, points, "observed")
+    if density.target.graphs.shares_latents:
+        weights = dict(zip((term.name for term in terms), density.data.weights, strict=True))
+        for name, x in conditional_log_likelihood(density, points, draws).items():
+            w = weights[name]
+            pointwise[name].values = x if w is None else w * np.where(w > 0, x, 0.0)
+    return pointwise
+
+
+def pointwise_log_prior(density: Density, points: Floats) -> xr.Dataset:
+    """Likewise each continuous variable's log-density given its parents, with no Jacobian."""
+    return _pointwise(density, points, "prior")
+
+
+def has_improper_prior(density: Density) -> bool:
+    """Whether a variable is declared `Flat` or `HalfFlat`."""
+    return any(prior_name(rv) in ("Flat", "HalfFlat") for rv in density.space.variables)
+
+
+def _pointwise(density: Density, points: Floats, kind: str) -> xr.Dataset:
     terms = density.target.terms
-    observed = [i for i, term in enumerate(terms) if term.kind == "observed"]
+    chosen = [i for i, term in enumerate(terms) if term.kind == kind]
     labels = Labels.of(
-        density.target.graphs.model, {terms[i].name: density.term_shapes[i] for i in observed}
+        density.target.graphs.model, {terms[i].name: density.term_shapes[i] for i in chosen}
     )
 
     def entries(point: Any, data: Any) -> Any:
@@ -64,19 +84,13 @@ def pointwise_log_likelihood(density: Density, points: Floats, draws: xr.Dataset
         return jnp.concatenate(
             [
                 jnp.ravel(x if w is None else jnp.where(w > 0, w * x, 0.0))
-                for x, w in ((values[i], weights[i]) for i in observed)
+                for x, w in ((values[i], weights[i]) for i in chosen)
             ]
         )
 
     rows = points.reshape(-1, points.shape[-1])
     values = Mapped(entries)([rows], density.data, width=chunk_width(len(rows), labels.size))
-    pointwise = labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
-    if density.target.graphs.shares_latents:
-        weights = dict(zip((term.name for term in terms), density.data.weights, strict=True))
-        for name, x in conditional_log_likelihood(density, points, draws).items():
-            w = weights[name]
-            pointwise[name].values = x if w is None else w * np.where(w > 0, x, 0.0)
-    return pointwise
+    return labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
 
 
 def latent_draws(density: Density, points: Floats, rng: np.random.Generator) -> xr.Dataset:

@@ -139,16 +139,29 @@ def fit_map(
 
 def map_from(prepared: Prepared, density: Density, start: Floats, *, explore: bool = True) -> Fit:
     """The MAP, from an unconstrained point of the posterior `density`."""
-    return Fit(method="MAP", prepared=prepared, solution=peak(prepared, density, start, explore))
+    return Fit(
+        method="MAP", prepared=prepared, solution=peak(prepared, density, start, explore=explore)
+    )
 
 
-def peak(prepared: Prepared, density: Density, start: Floats, explore: bool = True) -> Solution:
+def peak(
+    prepared: Prepared,
+    density: Density,
+    start: Floats,
+    *,
+    explore: bool = True,
+    refine: bool = True,
+) -> Solution:
     """The mode of a posterior or of a marginal one, whose integral is refined as the MLE's is."""
     check_size(density.space)
     if not isinstance(density, MarginalDensity):
         return solve(density, start, explore=explore)
     solution = solve(density, start, explore=explore and density.is_worth_exploring)
-    return with_a_sound_integral(solution, start) if prepared.quadrature is None else solution
+    return (
+        with_a_sound_integral(solution, start)
+        if refine and prepared.quadrature is None
+        else solution
+    )
 
 
 def with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
@@ -156,10 +169,11 @@ def with_a_sound_integral(solution: Solution, start: Floats) -> Solution:
     while isinstance(density := solution.density, MarginalDensity):
         if (finer := density.refined(solution.point, solution.cov_factor)) is None:
             break
-        regular = bool(solution.maxima.regular[0])
+        regular, spent = bool(solution.maxima.regular[0]), solution.evaluations
         solution = solve(
             finer, solution.point if regular else start, solution.fixed, explore=not regular
         )
+        solution = replace(solution, evaluations=solution.evaluations + spent)
     return solution
 
 

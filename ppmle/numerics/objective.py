@@ -1,6 +1,9 @@
 """A batch of problems: what the solvers ask of its function, and the records of its results."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -48,6 +51,32 @@ class Objective(ABC):
         batch, count, size = offsets.shape
         spread = self.take(np.repeat(np.arange(batch), count))
         return spread.value((points[:, None] + offsets).reshape(-1, size)).reshape(batch, count)
+
+
+@dataclass
+class Tally:
+    """Evaluations of a density, each with or without its gradient, or one column of its Hessian."""
+
+    count: int = 0
+
+
+_TALLIES: ContextVar[tuple[Tally, ...]] = ContextVar("tallies", default=())
+
+
+@contextmanager
+def counting() -> Iterator[Tally]:
+    """Counts the evaluations that this thread makes inside the block."""
+    token = _TALLIES.set((*_TALLIES.get(), tally := Tally()))
+    try:
+        yield tally
+    finally:
+        _TALLIES.reset(token)
+
+
+def count_evaluations(count: int) -> None:
+    """Add to the tally of each enclosing `counting` block."""
+    for tally in _TALLIES.get():
+        tally.count += count
 
 
 def apply(matrices: Floats, vectors: Floats) -> Floats:

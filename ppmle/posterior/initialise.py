@@ -11,6 +11,7 @@ from ppmle.errors import ConvergenceError
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
+from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import newton
 from ppmle.numerics.optimise.shor import axis_scales
 
@@ -51,7 +52,7 @@ def initialise(density: Density, start: Floats) -> Initialisation:
     if peaked and not held.any() and (mode := _regular_mode(density, point)):
         near_boundary = _meets_boundary(density, mode.point, 3 * mode.cov_factor)
         return Initialisation(
-            centres=_weighty_modes(mode),
+            centres=np.array([peak.point[0] for peak in weighty_modes(mode)]),
             cov_factor=mode.cov_factor,
             mode=mode,
             near_boundary=near_boundary,
@@ -107,11 +108,9 @@ def _meets_boundary(density: Density, point: Floats, steps: Floats) -> bool:
     return bool(np.isneginf(density.objective().value(points)).any())
 
 
-def _weighty_modes(mode: Solution) -> Floats:
+def weighty_modes(mode: Solution) -> list[Maxima]:
     """The modes whose Laplace fits hold a share of the mass worth a chain, largest first."""
     peaks = [mode.maxima, *(other for other in mode.search.other_maxima if other.regular[0])]
     masses = np.array([m.value[0] + np.linalg.slogdet(m.cov_factor[0])[1] for m in peaks])
     order = np.argsort(-masses)
-    return np.array(
-        [peaks[i].point[0] for i in order if masses[i] > masses.max() + np.log(_LEAST_MASS)]
-    )
+    return [peaks[i] for i in order if masses[i] > masses.max() + np.log(_LEAST_MASS)]

@@ -11,6 +11,7 @@ import xarray as xr
 
 from ppmle.arguments import check_choice, stream
 from ppmle.bridge import arviz_groups
+from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
@@ -161,25 +162,39 @@ def _from_sampler(
 ) -> tuple[xr.DataTree, int]:
     density, result = sampler.density, sampler.draw(settings, rng)
     check_stayed(density, result.points)
-    posterior = draws_dataset(density, result.points, around=around)
-    posterior = posterior.assign(arviz_groups.latent_draws(density, result.points, rng))
-    posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
     attributes = {
         "inference_library": "blackjax",
         "inference_library_version": version("blackjax"),
         "sampler": result.method,
         "tuning_steps": result.tune,
-        "sample_dims": ["chain", "draw"],
     } | ({"target_accept": result.target_accept} if result.method == "nuts" else {})
     statistics = {name: (("chain", "draw"), x) for name, x in result.statistics.items()}
-    drawn = {"posterior": posterior, "sample_stats": xr.Dataset(statistics)}
-    if settings.keeps_pointwise(density.target.graphs.model):
-        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(
-            density, result.points, posterior
-        )
+    groups = {"sample_stats": xr.Dataset(statistics)}
+    return drawn_tree(
+        density, result.points, settings, rng, around, attributes, groups
+    ), result.modes
+
+
+def drawn_tree(
+    density: Density,
+    points: Floats,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    around: Angles | None,
+    attributes: Mapping[str, Any],
+    groups: Mapping[str, xr.Dataset],
+) -> xr.DataTree:
+    """ArviZ's groups and these, from points of shape (chain, draw, coordinates)."""
+    posterior = draws_dataset(density, points, around=around)
+    posterior = posterior.assign(arviz_groups.latent_draws(density, points, rng))
+    posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
+    drawn = {"posterior": posterior, **groups}
+    if settings.keeps(arviz_groups.observed_size(density.target.graphs.model)):
+        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(density, points, posterior)
     coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
+    attributes = {**attributes, "sample_dims": ["chain", "draw"]}
     drawn = {name: x.assign_coords(coords).assign_attrs(attributes) for name, x in drawn.items()}
-    return xr.DataTree.from_dict(drawn | arviz_groups.data_groups(density)), result.modes
+    return xr.DataTree.from_dict(drawn | arviz_groups.data_groups(density))
 
 
 def _from_pymc(model: pm.Model, settings: SamplerSettings, rng: np.random.Generator) -> xr.DataTree:
@@ -190,7 +205,7 @@ def _from_pymc(model: pm.Model, settings: SamplerSettings, rng: np.random.Genera
         chains=settings.chains,
         initvals=settings.initvals,
         target_accept=settings.target_accept,
-        log_likelihood=settings.keeps_pointwise(model),
+        log_likelihood=settings.keeps(arviz_groups.observed_size(model)),
         rng=rng,
         progressbar=settings.progressbar,
     )

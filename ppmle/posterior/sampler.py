@@ -9,10 +9,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import pymc as pm
 
 from ppmle.arguments import check_count
-from ppmle.bridge.arviz_groups import observed_size
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.recentring import Funnels
@@ -50,9 +48,9 @@ class SamplerSettings:
         if accept is not None and not (isinstance(accept, Real) and 0 < accept < 1):
             raise ModelError(f"target_accept is {accept!r}. It must lie between 0 and 1.")
 
-    def keeps_pointwise(self, model: pm.Model) -> bool:
-        """Whether the tree is to have a `log_likelihood` group."""
-        size = observed_size(model) * self.draws * self.chains
+    def keeps(self, terms: int) -> bool:
+        """Whether the tree is to have a group, such as `log_likelihood`, of so many terms."""
+        size = terms * self.draws * self.chains
         wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
         return bool(size and wanted)
 

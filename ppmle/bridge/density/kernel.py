@@ -12,7 +12,7 @@ import numpy as np
 from ppmle.bridge.graph.batching import Mapped
 from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
-from ppmle.numerics.objective import Floats, Indices, Objective
+from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
 from ppmle.runtime import chunk_threads
 
 
@@ -158,6 +158,8 @@ class CompiledObjective(Objective):
         return np.column_stack([self.value(points), np.full((len(points), length - 1), np.nan)])
 
     def _run(self, kind: str, *arguments: Floats) -> Floats:
+        columns = arguments[1].shape[2] if kind == "derivatives" else 0
+        count_evaluations(len(arguments[0]) * (1 + columns))
         function = self.kernel.compiled(kind, self.route.guarded and kind != "value")
         run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
         # The first piece goes alone, because it may have to compile.

@@ -17,6 +17,7 @@ from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 
+MOST_PARETO_K = 0.7
 _MOST_BULK = 25_000_000  # values: 200 MB
 _STEPS = np.linspace(-4.5, 4.5, 361)  # standard deviations, at which a marginal density is traced
 
@@ -75,6 +76,19 @@ def draws_dataset(
     return xr.merge(datasets).assign_coords(chain=np.arange(chains), draw=np.arange(draws))
 
 
+@np.errstate(all="ignore")
+def smoothed_log_weights(log_ratios: Floats) -> tuple[Floats, float]:
+    """Pareto smoothing (Vehtari and others 2024), and its k: minus infinity for equal ratios."""
+    from arviz_stats.base import array_stats
+
+    logs, possible = log_ratios - log_ratios.max(), np.isfinite(log_ratios)
+    if np.median(logs[possible]) > -1e-6:
+        return logs, -np.inf
+    # ArviZ takes log-likelihoods, as for leave-one-out, and negates them.
+    smoothed, k = array_stats.psislw(-np.maximum(logs, -1e4))
+    return np.where(logs > -1e4, smoothed, -np.inf), float(k)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Importance:
     """The Laplace approximation as a proposal for the posterior."""
@@ -113,19 +127,12 @@ class Laplace:
 
     def importance(self, count: int) -> Importance:
         """From the ratios of the maximised density to this one, at `count` draws."""
-        from arviz_stats.base import array_stats
-
         noise = stream(self.seed, "importance").standard_normal((count, self.solution.point.size))
         values = self.solution.density.objective().value(self._points(noise))
         ratios = np.nan_to_num(values, nan=-np.inf, neginf=-np.inf) + (noise**2).sum(axis=1) / 2
         ratios = ratios - ratios.max()
         efficiency = float(np.exp(2 * logsumexp(ratios) - logsumexp(2 * ratios)) / count)
-        if np.quantile(ratios[np.isfinite(ratios)], 0.5) > -1e-6:
-            return Importance(pareto_k=-np.inf, efficiency=efficiency)
-        with np.errstate(all="ignore"):
-            # ArviZ takes log-likelihoods, as for leave-one-out, and negates them.
-            _, k = array_stats.psislw(-np.maximum(ratios, -1e4))
-        return Importance(pareto_k=float(k), efficiency=efficiency)
+        return Importance(pareto_k=smoothed_log_weights(ratios)[1], efficiency=efficiency)
 
     @cached_property
     def _noise(self) -> Floats:

@@ -17,7 +17,7 @@ from ppmle.errors import ConvergenceError, ModelError
 from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
 from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
 from ppmle.inference.solution.status import Status
-from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, counting
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search, refine, search
 from ppmle.numerics.optimise.quasi_newton import approach
@@ -36,6 +36,7 @@ class Solution:
     search: Search
     start: Floats  # of the search
     provisional: bool = False  # whether a profile that rises above it should stop, for a restart
+    evaluations: int = 0  # of the density, in the search
 
     @property
     def maxima(self) -> Maxima:
@@ -153,6 +154,12 @@ def solve(
     density: Density, start: Floats, fixed: Fixed | None = None, *, explore: bool = True
 ) -> Solution:
     """Search for the highest maximum, and raise where there is neither one nor a diagnosis."""
+    with counting() as tally:
+        solution = _solve(density, start, fixed, explore)
+    return replace(solution, evaluations=tally.count)
+
+
+def _solve(density: Density, start: Floats, fixed: Fixed | None, explore: bool) -> Solution:
     fixed = fixed or Fixed.parse(density, None)
     given, start = start, _nudged(start, fixed)
     held = _constrain_fixed(density, density.objective(), start, fixed)

@@ -11,6 +11,7 @@ from ppmle.numerics.latent.sparsity import Pattern
 from ppmle.numerics.objective import Flags, Floats, Indices, apply
 
 _SWEEPS = 8  # of Ruiz's equilibration, since a border's rows differ vastly in scale
+_NEGLIGIBLE = 1e-10  # an eigenvalue of an equilibrated matrix that is only rounding
 
 
 class Bordered:
@@ -18,6 +19,7 @@ class Bordered:
 
     log_pivots: Floats
     positive: Flags
+    _amendment: tuple[Floats, Floats, Floats] | None  # of draws, kept until the next update
 
     def __init__(self, pattern: Pattern, batch: int, border: Indices, negatives: int) -> None:
         self._border, self._negatives, self._batch = border, negatives, batch
@@ -62,7 +64,8 @@ class Bordered:
         usable &= ((eigenvalues < 0).sum(axis=1) == self._negatives) & eigenvalues.all(axis=1)
         self.positive[:, self._border] = usable[:, None]
         axes = axes * scales[:, :, None]
-        self._weighted = axes / eigenvalues[:, None] @ axes.mT @ rows
+        self._coupling, self._schur_inverse = coupling, axes / eigenvalues[:, None] @ axes.mT
+        self._weighted, self._amendment = self._schur_inverse @ rows, None
 
     def solve(self, vectors: Floats) -> Floats:
         """Each matrix's inverse times its vector."""
@@ -70,11 +73,40 @@ class Bordered:
         solved[:, self._inner] += self._interior.solve(vectors[:, self._inner])
         return solved
 
-    def times_root(self, standard: Floats) -> Floats:
-        """Standard normals, given the interiors as their covariance. The border is left out."""
-        drawn = np.zeros(standard.shape)
-        drawn[:, self._inner] = self._interior.times_root(standard[:, self._inner])
+    def draw(self, standard: Floats) -> Floats:
+        """Standard normals, given the inverses as their covariance, but for the auxiliaries.
+
+        The interior's own draw is right in all directions but the few that the border reaches.
+        Its coordinates along those are whitened, and given their covariance with the border's.
+        """
+        if self._amendment is None:
+            self._amendment = self._amend()
+        whiten, directions, root = self._amendment
+        own, drawn = self._border[2 * self._negatives :], np.zeros(standard.shape)
+        inner = self._interior.draw(standard[:, self._inner])
+        white = apply(whiten, inner)
+        wanted = apply(root, np.hstack([white, standard[:, own]]))
+        drawn[:, self._inner] = inner + apply(directions.mT, wanted[:, : white.shape[1]] - white)
+        drawn[:, own] = wanted[:, white.shape[1] :]
         return drawn
+
+    def _amend(self) -> tuple[Floats, Floats, Floats]:
+        """What whitens those coordinates, their directions, and a root of their covariance."""
+        solved, size = -self._basis[:, :, self._inner], self._border.size
+        gram = np.nan_to_num(self._coupling @ solved.mT, posinf=0.0, neginf=0.0)
+        scales = _equilibrating_scales(gram)
+        variances, axes = np.linalg.eigh(gram * scales[:, :, None] * scales[:, None])
+        kept = variances > _NEGLIGIBLE
+        sds = np.sqrt(np.where(kept, variances, 1.0))
+        whiten = (axes * scales[:, :, None] * (kept / sds)[:, None]).mT
+        loadings = (axes / scales[:, :, None] * (kept * sds)[:, None]).mT
+        own = np.tile(np.eye(size)[2 * self._negatives :], (self._batch, 1, 1))
+        reach = np.concatenate([-loadings, own], axis=1)
+        covariance = np.nan_to_num(reach @ self._schur_inverse @ reach.mT, posinf=0.0, neginf=0.0)
+        covariance[:, range(size), range(size)] += 1.0
+        variances, axes = np.linalg.eigh(covariance)
+        root = axes * np.sqrt(variances.clip(0))[:, None] @ axes.mT
+        return whiten @ self._coupling, whiten @ solved, root
 
     def inverse(self) -> Floats:
         """The inverses, at the cells of the pattern."""

@@ -74,10 +74,10 @@ class Cholesky:
             return columns[:, places[pattern.columns], pattern.rows]
         return selected_inverse(self._lower, self._pivots)[self._cells].reshape(self._batch, -1)
 
-    def times_root(self, standard: Floats) -> Floats:
-        """Standard normals, given the matrices as their covariance."""
+    def draw(self, standard: Floats) -> Floats:
+        """Standard normals, given the inverses as their covariance."""
         scaled = np.sqrt(self._pivots) * standard.ravel()[self._order]
-        return (scaled + self._lower @ scaled)[self._rank].reshape(standard.shape)
+        return self.solve((scaled + self._lower @ scaled)[self._rank].reshape(standard.shape))
 
     @cached_property
     def _places(self) -> Indices:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from ppmle.numerics.compilation import Compiled, NoDerivativeError
 from ppmle.numerics.latent.mode import Expansion
 from ppmle.numerics.latent.sparsity import Compression, Seeds
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, count_evaluations
 
 
 class Integrand(Protocol):
@@ -119,9 +119,13 @@ class Bound:
 
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
         function = self._programs.compiled(second_order, bool(weights), self._axes)
+        seeds = self._compression.seeds
+        count_evaluations(
+            len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
+        )
         one: Any = 0 if self._axes is None else slice(None)
         last = [tuple(x[one] for x in weights)] if weights else []
-        results = function(self.points[one], z[one], self._compression.seeds, self._data, *last)
+        results = function(self.points[one], z[one], seeds, self._data, *last)
         return [np.asarray(x).reshape(len(z), -1) for x in results]
 
 

@@ -28,11 +28,11 @@ class SecondOrder(Laplace):
         self, bound: Bound, newton: Newton, mode: Mode, weights: Floats | None
     ) -> tuple[Floats, Sensitivity | None]:
         rng, factor, count = np.random.default_rng(self.seed), newton.factor, self.draws
-        by_part, real = self.structure.variables.sum, self.structure.integrated
+        by_part = self.structure.variables.sum
         (quartic, squares), total = np.zeros((2, *mode.found.shape)), np.zeros(mode.z.shape)
         for _ in range(count):
             standard = np.tile(rng.standard_normal(mode.z.shape[1]), (len(mode.z), 1))
-            draw = _SCALE * real * factor.solve(factor.times_root(standard))
+            draw = _SCALE * factor.draw(standard)
             ahead, behind = bound.expand(mode.z + draw), bound.expand(mode.z - draw)
             even = (ahead.entries + behind.entries) / 2 - mode.expansion.entries
             along = by_part(draw * (ahead.gradient - behind.gradient)) / 4

@@ -82,14 +82,14 @@ def agrees(factor, matrices, pattern):
     assert_allclose(factor.inverse(), inverses[:, pattern.rows, pattern.columns], atol=1e-11)
 
 
-def test_draws_have_the_matrix_as_their_covariance():
+def test_draws_have_the_inverse_as_their_covariance():
     design = weighted(lattice(4))
     matrix = (design.T @ design).toarray() + np.eye(16)
     pattern = Pattern.of(*np.nonzero(matrix), 16)
     factor = Cholesky(pattern, 16)
     factor.update(np.tile(matrix[pattern.rows, pattern.columns], (16, 1)))
-    root = factor.times_root(np.eye(16))
-    assert_allclose(root.T @ root, matrix, atol=1e-12)
+    root = factor.draw(np.eye(16))
+    assert_allclose(root.T @ root, np.linalg.inv(matrix), atol=1e-12)
 
 
 def test_a_singular_matrix_spoils_no_other_in_its_batch():
@@ -109,6 +109,8 @@ def test_a_border_carries_a_term_of_rank_one_beside_a_singular_laplacian():
     factor.update(matrix[None, pattern.rows, pattern.columns])
     agrees(factor, matrix[None], pattern)
     assert_allclose(factor.log_pivots.sum(), np.linalg.slogdet(laplacian + 400)[1])
+    root = np.vstack([factor.draw(row[None]) for row in np.eye(38)[:36]])[:, :36]
+    assert_allclose(root.T @ root, np.linalg.inv(laplacian + 400), atol=1e-10)
 
 
 def test_the_size_of_a_factor_is_known_before_it_is_made(monkeypatch):

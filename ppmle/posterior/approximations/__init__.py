@@ -1,0 +1,1 @@
+"""Nested Laplace approximations: the posterior without MCMC, and their checks on themselves."""

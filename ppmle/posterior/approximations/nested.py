@@ -1,0 +1,257 @@
+"""Puts the approximation together: modes, points of the parameters, and effects at each."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.effects.posterior import MarginalPosterior
+from ppmle.bridge.model.space import within_half_a_turn
+from ppmle.errors import NotApplicable
+from ppmle.inference.solution.findings import describe
+from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
+from ppmle.numerics.objective import Floats, counting
+from ppmle.numerics.optimise.shor import axis_scales
+from ppmle.posterior.approximations import checks
+from ppmle.posterior.approximations.effects import (
+    GaussianEffects,
+    LatticeEffects,
+    SkewedEffects,
+    WeightedEffects,
+)
+from ppmle.posterior.approximations.importance import Weighted, integrate
+from ppmle.posterior.approximations.proposal import REACH, SkewT, triangular_axes
+from ppmle.posterior.initialise import weighty_modes
+
+# Numbers handled over all the points of a plan: each takes about a second. With effects, every
+# point is a search, with corrections on top.
+_PLAIN_WORK, _NESTED_WORK = 1e8, 1.5e6
+_LEAST_POINTS, _MOST_POINTS = 256, 2**14
+_BATCH = 2**16  # numbers, up to which points share a call, since calls cost more than their work
+_MOST_MODES = 8
+_LEAST_WEIGHTED = 1024  # planned points, among which the noise of weighted integrals averages out
+_MOST_NOISE = 0.25  # the variance of the log of one such integral
+_MOST_DRAWS_EACH = 32
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Approximation:
+    """Draws of a posterior, and what is known of their quality without MCMC."""
+
+    method: str  # "nested" or "gaussian"
+    density: Density  # the whole posterior
+    points: Floats  # of `density`, in random order
+    effects: str  # how they were drawn; empty if there are none
+    pareto_k: float
+    effective_draws: float  # of the parameters
+    error: float  # estimated, in the probabilities of the worst parameter
+    log_marginal_likelihood: float
+    log_marginal_likelihood_error: float
+    evaluations: int  # of the density, with the search for the mode
+    findings: tuple[str, ...]  # why it may be poor
+
+    @property
+    def checks(self) -> dict[str, float | str]:
+        """All but the draws, as a file's attributes can hold it."""
+        plain = {k: x for k, x in vars(self).items() if isinstance(x, str | int | float)}
+        return plain | {"findings": " ".join(self.findings)}
+
+
+@np.errstate(all="ignore")
+def nested(centre: Solution, count: int, rng: np.random.Generator) -> Approximation:
+    """`count` draws, around the unconstrained mode of a posterior or of a marginal one."""
+    with counting() as tally:
+        problem = _Problem.at(centre, count, rng)
+        found = problem.weighted()
+        counts = found.counts(count, rng)
+        points = problem.whole_points(found.points, counts, problem.effects)
+        findings = (*problem.findings(), *checks.of_weights(found))
+    return problem.result("nested", points, found, findings, tally.count)
+
+
+@np.errstate(all="ignore")
+def gaussian(centre: Solution, count: int, rng: np.random.Generator) -> Approximation:
+    """The Gaussian at the mode, and Laplace's for the effects. The nested one is its check."""
+    if centre.status != Status.OK:
+        raise NotApplicable(no_gaussian(centre))
+    noise = rng.standard_normal((count, centre.point.size))
+    drawn = centre.point + noise @ centre.cov_factor.T
+    with counting() as tally:
+        problem, effects = _Problem.at(centre, count, rng), None
+        found = problem.weighted()
+        if isinstance(density := centre.density, MarginalPosterior):
+            effects = GaussianEffects(density, centre.point, problem.width, rng)
+            if not np.isfinite(effects.integrate(drawn)).all():
+                raise NotApplicable(
+                    "The Gaussian at the mode reaches values at which the random effects have no "
+                    "mode. Use method='nested'."
+                )
+        points = problem.whole_points(drawn, np.ones(count, int), effects)
+        better = problem.whole_points(found.points, found.counts(count, rng), problem.effects)
+        gap, name = checks.largest_distance(problem.whole, points, better)
+        findings = (*problem.findings(), *checks.of_gaussian(gap, name, found, count))
+    result = problem.result("gaussian", points, found, findings, tally.count)
+    return replace(
+        result, effects=effects.name if effects else "", effective_draws=count, error=gap
+    )
+
+
+def no_gaussian(centre: Solution) -> str:
+    """Why a mode that is not regular has no Gaussian."""
+    return (
+        "No normal approximation exists, because the posterior has no smooth, single peak to "
+        f"centre one on: its mode has status {centre.status!r}."
+    )
+
+
+@dataclass
+class _Problem:
+    """One posterior, with the choices that its size and shape have settled."""
+
+    centre: Solution
+    fits: list[SkewT]  # one for each mode, the heaviest first
+    planned: int  # points
+    wanted: int  # draws
+    rng: np.random.Generator
+    effects: GaussianEffects | None = None
+    width: int = 1  # of a batch of points
+    count: int = 0  # of the points so far
+    failures: int = 0  # those at which the effects had no mode
+
+    @classmethod
+    def at(cls, centre: Solution, wanted: int, rng: np.random.Generator) -> "_Problem":
+        density = centre.density
+        if isinstance(density, MarginalPosterior):
+            affordable = _NESTED_WORK / density.arrangement.structure.work
+        else:
+            terms = sum(map(math.prod, density.term_shapes))
+            affordable = _PLAIN_WORK / (terms + centre.point.size**2 / 10)
+        planned = 2 ** round(np.log2(np.clip(affordable, _LEAST_POINTS, _MOST_POINTS)))
+        problem = cls(centre, _fits(centre), planned, max(wanted, _LEAST_WEIGHTED), rng)
+        if isinstance(density, MarginalPosterior):
+            problem._choose_for_effects(density)
+        return problem
+
+    @property
+    def whole(self) -> Density:
+        density = self.centre.density
+        return density.whole if isinstance(density, MarginalPosterior) else density
+
+    def weighted(self) -> Weighted:
+        found = integrate(
+            self._log_density, self.fits, planned=self.planned, wanted=self.wanted, rng=self.rng
+        )
+        if not np.isfinite(found.log_ratios).any():
+            raise NotApplicable(
+                "The posterior has no density anywhere around its mode, so it cannot be "
+                "approximated from there. Use ppmle.sample."
+            )
+        return found
+
+    def whole_points(
+        self, points: Floats, counts: np.ndarray, effects: GaussianEffects | None
+    ) -> Floats:
+        """Each point so many times, with its own draws of the effects, shuffled."""
+        density, repeated = self.centre.density, points.repeat(counts, axis=0)
+        if effects is not None and isinstance(density, MarginalPosterior):
+            repeated = density.whole_points(repeated, effects.draw(points, counts))
+        return self.rng.permutation(repeated)
+
+    def findings(self) -> list[str]:
+        found = checks.of_modes(len(self.fits), self.failures / self.count)
+        if self.effects is not None and type(self.effects) is not GaussianEffects:
+            found += checks.of_effects(self.effects, self.centre, self.fits[0])
+        return found
+
+    def result(
+        self, method: str, points: Floats, found: Weighted, findings: tuple[str, ...], work: int
+    ) -> Approximation:
+        log_integral, error = found.log_integral
+        if isinstance(self.effects, SkewedEffects):  # half the last term of an expansion
+            error = float(np.hypot(error, self.effects.level / 2))
+        return Approximation(
+            method=method,
+            density=self.whole,
+            points=points,
+            effects=self.effects.name if self.effects else "",
+            pareto_k=found.pareto_k,
+            effective_draws=min(found.effective, len(points)),
+            error=found.error,
+            log_marginal_likelihood=log_integral,
+            log_marginal_likelihood_error=error,
+            evaluations=self.centre.evaluations + work,
+            findings=findings,
+        )
+
+    def _log_density(self, points: Floats) -> Floats:
+        density, self.count = self.centre.density, self.count + len(points)
+        if self.effects is None:
+            values = density.objective().value(points)
+        else:
+            values = self.effects.integrate(points)
+            self.failures += int(np.isnan(values).sum())
+        for name, angle in self.centre.angles.items():  # one turn holds all of an angle's mass
+            own = points[:, density.space.labels.slices[name]]
+            values[(within_half_a_turn(own, angle) != own).any(axis=1)] = -np.inf
+        return np.where(values < np.inf, values, -np.inf)
+
+    def _choose_for_effects(self, density: MarginalPosterior) -> None:
+        """The most exact method that this structure affords."""
+        structure, point, narrow = (
+            density.arrangement.structure,
+            self.centre.point,
+            density.objective().width,
+        )
+        self.width = max(narrow, 2 ** int(np.log2(np.clip(_BATCH / structure.work, 1, 128))))
+        same, fit = (density, point, self.width, self.rng), self.fits[0]
+        self.effects = GaussianEffects(*same)
+        if self.effects.is_exact():
+            return
+        weighted = (LatticeEffects if structure.widest == 1 else WeightedEffects)(*same)
+        weighted.draws_each = min(-(-2 * self.wanted // self.planned), _MOST_DRAWS_EACH)
+        self.effects = weighted
+        if (
+            structure.widest > 1
+            and density.programs.differentiable
+            and not self._is_quiet(weighted)
+        ):
+            # The third derivatives are compiled already for narrow batches, which are slower.
+            self.width, self.planned = narrow, min(self.planned, _LEAST_WEIGHTED)
+            self.effects = SkewedEffects(density, point, narrow, self.rng)
+            self.effects.survey(fit)
+        # The finer integral moves the mode, by its slope there.
+        gains = self.effects.values(fit.probes) - density.objective().value(fit.probes)
+        above, below = gains.reshape(2, -1)
+        slopes = np.where(np.isfinite(above - below), (above - below) / (2 * REACH), 0.0)
+        self.fits[0] = replace(fit, centre=fit.centre + fit.axes @ slopes)
+
+    def _is_quiet(self, effects: WeightedEffects) -> bool:
+        if self.planned < _LEAST_WEIGHTED:
+            return False
+        probes, repeats = self.fits[0].probes, 4
+        values = effects.values(np.tile(probes, (repeats, 1))).reshape(repeats, -1)
+        noise = values[:, np.isfinite(values).all(axis=0)].var(axis=0, ddof=1)
+        return bool(noise.size and noise.mean() < _MOST_NOISE)
+
+
+def _fits(centre: Solution) -> list[SkewT]:
+    """At each mode that has mass. One at a kink or a wall takes its scales from the density."""
+    density, objective = centre.density, centre.density.objective()
+    if centre.status in (Status.NO_FINITE_MAXIMUM, Status.NOT_IDENTIFIED):
+        raise NotApplicable(
+            "The posterior has no peak to build an approximation on. "
+            f"{' '.join(describe(centre, 'posterior density'))} If it is proper, use ppmle.sample."
+        )
+    if not centre.maxima.regular[0]:
+        scales = axis_scales(objective, centre.point[None], np.array([centre.value]))[0]
+        return [SkewT.at_mode(objective, centre.point, np.diag(scales))]
+    # Scales and shapes come first, since it is along them that a posterior is most skewed.
+    space = density.space
+    bounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is not None]
+    order = np.argsort(~np.isin(space.labels.owners, bounded), kind="stable")
+    return [
+        SkewT.at_mode(objective, peak.point[0], triangular_axes(peak.cov_factor[0], order))
+        for peak in weighty_modes(centre)[:_MOST_MODES]
+    ]

@@ -1,0 +1,172 @@
+"""`approximate`, against posteriors that are known exactly or by quadrature."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import ppmle
+from ppmle.posterior.approximations import nested
+from ppmle.posterior.approximations.proposal import SkewT
+
+pytestmark = pytest.mark.filterwarnings("error::ppmle.SamplingWarning")
+
+
+def approximate(model, **keywords):
+    tree = ppmle.approximate(model, random_seed=1, progressbar=False, **keywords)
+    return tree, tree["posterior"], tree["sample_stats"].attrs
+
+
+def distance(draws, grid, mass):
+    exact = (np.cumsum(mass) - mass / 2) / mass.sum()
+    return np.abs(np.searchsorted(np.sort(draws.values.ravel()), grid) / draws.size - exact).max()
+
+
+def test_the_proposals_density_is_that_of_its_draws():
+    fit = SkewT(np.array([1.0, -2.0]), np.array([[2.0, 0], [0.5, 0.3]]), np.array([0.8, -0.4]))
+    points = fit.draw(stats.qmc.Sobol(3, rng=0).random(2**14))
+    target = stats.multivariate_normal(fit.centre, np.diag([0.3, 0.05]))
+    assert np.exp(target.logpdf(points) - fit.log_density(points)).mean() == pytest.approx(1, 0.01)
+    np.testing.assert_allclose(fit.place(fit.standard(points)), points)
+
+
+def test_a_skewed_conjugate_posterior_with_all_its_groups():
+    y = np.array([0, 1, 0])
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 0.5, 1)
+        pm.Deterministic("none", pm.math.exp(-rate))
+        pm.Poisson("y", rate, observed=y)
+    tree, draws, checks = approximate(model)
+    rates = draws["rate"].values
+    assert stats.kstest(rates.ravel(), stats.gamma(1.5, scale=1 / 4).cdf).statistic < 0.015
+    exact = special.gammaln(1.5) - special.gammaln(0.5) - 1.5 * np.log(4)
+    assert abs(checks["log_marginal_likelihood"] - exact) < checks["log_marginal_likelihood_error"]
+    assert checks["log_marginal_likelihood_error"] < 0.02
+    np.testing.assert_allclose(draws["none"], np.exp(-rates))
+    np.testing.assert_allclose(tree["log_prior"]["rate"], stats.gamma.logpdf(rates, 0.5))
+    np.testing.assert_allclose(
+        tree["log_likelihood"]["y"], stats.poisson.logpmf(y, rates[..., None])
+    )
+    assert approximate(model)[0].equals(tree)
+
+    _, draws, checks = approximate(model, prior="flat")
+    assert stats.kstest(draws["rate"].values.ravel(), stats.gamma(2, scale=1 / 3).cdf)[0] < 0.015
+    assert np.isnan(checks["log_marginal_likelihood"])
+    with pytest.warns(ppmle.SamplingWarning, match="Gaussian at the mode misses .* rate"):
+        logs = np.log(approximate(model, method="gaussian")[1]["rate"].values)
+    np.testing.assert_allclose([logs.mean(), logs.std()], [np.log(1.5 / 4), 1.5**-0.5], atol=0.04)
+
+
+def test_eight_schools_whose_group_sd_may_be_zero():
+    y, se = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), shape=8)
+        pm.Normal("y", theta, se, observed=y)
+    mu, tau = np.arange(-15, 25, 0.2), np.arange(0.02, 60, 0.04)
+    logs = stats.norm.logpdf(y, mu[:, None, None], np.hypot(se, tau[:, None])).sum(-1)
+    mass = np.exp(logs + stats.norm.logpdf(mu, 0, 5)[:, None] + stats.halfcauchy.logpdf(tau, 0, 5))
+    _, draws, checks = approximate(model)
+    assert distance(draws["tau"], tau, mass.sum(0)) < 0.015
+    assert distance(draws["mu"], mu, mass.sum(1)) < 0.015
+    assert checks["log_marginal_likelihood"] == pytest.approx(np.log(mass.sum() * 0.008), abs=0.01)
+    kept = tau**2 / (tau**2 + se[0] ** 2)
+    above = stats.norm.sf(10, kept * y[0] + (1 - kept) * mu[:, None], np.sqrt(kept) * se[0])
+    exact = (mass * above).sum() / mass.sum()
+    assert (draws["theta"].values[..., 0] > 10).mean() == pytest.approx(exact, abs=0.02)
+
+
+def test_binary_pairs_for_which_laplaces_method_is_poor():
+    counts = np.repeat([0, 1, 2], [16, 9, 15])
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("tau", 2), shape=40)
+        pm.Binomial("y", 2, logit_p=u, observed=counts)
+    tau, z = np.arange(0.01, 10, 0.02), np.arange(-7, 7, 0.02)
+    chances = stats.binom.pmf(np.arange(3)[:, None, None], 2, special.expit(tau[:, None] * z))
+    joint = chances * stats.norm.pdf(z) * 0.02
+    mass = joint.sum(2)[counts].prod(0) * stats.halfnorm.pdf(tau, 0, 2) * 0.02
+    _, draws, checks = approximate(model)
+    assert checks["effects"] == "quadrature"
+    assert distance(draws["tau"], tau, mass) < 0.015
+    assert checks["log_marginal_likelihood"] == pytest.approx(np.log(mass.sum()), abs=0.01)
+    exact = mass @ ((joint[0] * (tau[:, None] * z < -4)).sum(1) / joint[0].sum(1)) / mass.sum()
+    assert (draws["u"].values[..., :16] < -4).mean() == pytest.approx(exact, abs=0.01)
+    with pytest.warns(ppmle.SamplingWarning, match="Gaussian at the mode misses"):
+        approximate(model, method="gaussian", draws=300)
+
+
+def test_a_field_of_sparse_counts_by_weights_and_by_the_skew_correction(monkeypatch):
+    """The reference draws very many fields from the prior, and weighs them by the likelihood."""
+    y, W = np.array([0, 0, 1, 4]), np.eye(4, k=1, dtype=int) + np.eye(4, k=-1, dtype=int)
+    with pm.Model() as model:
+        field = pm.ICAR("field", W=W, zero_sum_stdev=0.5)
+        pm.Poisson("y", pm.math.exp(pm.Gamma("tau", 8, 8) * field), observed=y)
+    rng, precision = np.random.default_rng(0), np.diag(W.sum(1)) - W + 1 / 2.0**2
+    tau = rng.gamma(8, 1 / 8, 400_000)
+    fields = rng.multivariate_normal(np.zeros(4), np.linalg.inv(precision), tau.size)
+    rates = np.exp(tau[:, None] * fields)
+    weights = special.softmax((y * np.log(rates) - rates).sum(1))
+    picked = rng.choice(tau.size, 20_000, p=weights)
+    prepared = ppmle.prepare(model, random=["field"])
+    for noise, name in ((0.25, "importance resampling"), (0.0, "location and skew correction")):
+        monkeypatch.setattr(nested, "_MOST_NOISE", noise)
+        _, draws, checks = approximate(prepared)
+        assert checks["effects"] == name
+        assert stats.ks_2samp(draws["tau"].values.ravel(), tau[picked]).statistic < 0.025
+        found = draws["field"].values.reshape(-1, 4)
+        assert stats.ks_2samp(found, fields[picked]).statistic.max() < 0.03
+        assert (np.abs(found.mean(0) - weights @ fields) < 0.04 * found.std(0)).all()
+
+
+def test_several_modes_are_weighed_and_warned_of():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0.5, 2) ** 2, 0.5, observed=4.0)
+    with pytest.warns(ppmle.SamplingWarning, match="several modes"):
+        _, draws, _ = approximate(model)
+    x = np.linspace(-4, 4, 4001)
+    assert distance(draws["x"], x, stats.norm.pdf(x, 0.5, 2) * stats.norm.pdf(4, x**2, 0.5)) < 0.015
+
+
+def test_effects_with_two_modes_are_warned_of():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0.3, pm.HalfNormal("tau", 2), shape=6)
+        pm.Normal("y", u**2, 0.2, observed=[4.0, 1, 2, 6, 3, 2])
+    with pytest.warns(ppmle.SamplingWarning, match="random effects have several modes"):
+        approximate(model, draws=100)
+
+
+def test_a_funnel_that_is_not_integrated_out_is_warned_of():
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.LogNormal("tau", 0, 1), shape=12)
+        pm.Normal("y", u, 1, observed=np.random.default_rng(0).normal(0, 1.3, 12))
+    with pytest.warns(ppmle.SamplingWarning, match="Check against ppmle.sample"):
+        approximate(ppmle.prepare(model, random=[]), draws=100)
+
+
+def test_a_wall_an_angle_and_a_discrete_latent():
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Pareto("top", 1, 0.1), observed=[0.3, 1.0, 0.7])
+    tops = approximate(model)[1]["top"].values.ravel()
+    assert stats.kstest(tops, stats.pareto(4).cdf).statistic < 0.02
+
+    with pm.Model() as model:
+        angle = pm.VonMises("angle", 3.0, 0.7)
+        kind = pm.Bernoulli("kind", 0.5)
+        pm.Normal("y", kind + 0 * angle, 1, observed=1.5)
+    _, draws, checks = approximate(model)
+    assert np.cos(draws["angle"] - 3).mean() == pytest.approx(
+        special.i1(0.7) / special.i0(0.7), abs=0.02
+    )
+    assert draws["kind"].mean() == pytest.approx(special.expit(1.0), abs=0.025)
+    exact = np.log(stats.norm.pdf([1.5, 0.5]).mean())
+    assert checks["log_marginal_likelihood"] == pytest.approx(exact, abs=0.02)
+
+
+def test_what_has_no_posterior_is_refused():
+    x = np.array([-2.0, -1, 1, 2])
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Flat("slope") * x, observed=x > 0)
+    for prior, cause in (("declared", "no peak"), ("flat", "improper")):
+        with pytest.raises(ppmle.NotApplicable, match=cause):
+            approximate(model, prior=prior)
+    with pytest.raises(ppmle.ModelError, match="method is 'inla'"):
+        approximate(model, method="inla")
