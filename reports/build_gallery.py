@@ -67,21 +67,21 @@ def write_page(name):
         f"> {escape_markdown(comparison.verdict)}",
         to_markdown(table.frame if table.shown is None else table.shown).strip(),
     ]
-    (HERE / "figures" / name).mkdir(parents=True, exist_ok=True)
-    for old in HERE.glob(f"figures/{name}/*.png"):
+    (folder := HERE / name).mkdir(exist_ok=True)
+    for old in folder.glob("*.png"):
         old.unlink()
     for number, plot in enumerate(plots, 1):
-        path = f"figures/{name}/{number}.png"
-        save_figure(plot.figure, HERE / path, dpi=110)
+        path = f"{number}.png"
+        save_figure(plot.figure, folder / path, dpi=110)
         parts += [f"## {plot.title}", escape_markdown(plot.caption), f"![{plot.title}]({path})"]
     commands = [f"report {name}", *[f"simulate {name}"] * bool(kinds)]
     lines = "\n".join(f"uv run ppmle {command} --seed {SEED}" for command in commands)
     parts += ["## The whole report", f"```sh\n{lines}\n```"]
-    (HERE / f"{name}.md").write_text("\n\n".join(parts) + "\n")
+    (folder / "README.md").write_text("\n\n".join(parts) + "\n")
 
 
 def write_index():
-    rows = [f"| [{name}]({name}.md) | {title} |" for name, title in list_models().items()]
+    rows = [f"| [{name}]({name}/README.md) | {title} |" for name, title in list_models().items()]
     head = "# Gallery\n\nWritten by `uv run python reports/build_gallery.py`.\n"
     (HERE / "README.md").write_text("\n".join([head, "| Model | About |\n|---|---|", *rows, ""]))
 
