@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from ppmle.runtime import float64_on_every_thread, jax_settings
 
 # JAX has no class for this error, and words it differently for each operation.
 _NO_DERIVATIVE = re.compile(r"differentia|derivative|gradient|autodiff|\bJVP\b", re.IGNORECASE)
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
 class NoDerivativeError(Exception):
@@ -46,14 +48,18 @@ class _Lowering(NamedTuple):
 
 
 class Compiled:
-    """Like `jax.jit(function)`, for positional arguments that are trees of arrays."""
+    """Like `jax.jit(function)`, for positional arguments that are trees of arrays.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    Where calls cost more than the work in them, code that is not `optimised` compiles in about
+    half the time and runs as fast.
+    """
+
+    def __init__(self, function: Callable[..., Any], optimised: bool = True) -> None:
+        self._function, self._optimised = function, optimised
         self._lowerings: dict[Any, _Lowering] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function,)
+        return Compiled, (self._function, self._optimised)
 
     def __call__(self, *arguments: Any) -> Any:
         arrays, structure = jax.tree.flatten(arguments)
@@ -90,7 +96,8 @@ class Compiled:
         lowering, lowered = self._lower(arrays, structure)
         if known is None:
             known = self._lowerings.setdefault(signature, lowering)
-        return known, lambda: program_store.obtain(known.key, lowered, on_disk=not known.calls_back)
+        build = partial(lowered.compile, None if self._optimised else _UNOPTIMISED)
+        return known, lambda: program_store.obtain(known.key, build, on_disk=not known.calls_back)
 
     def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
         outputs = []
@@ -107,6 +114,7 @@ class Compiled:
         # The text does not say which Python function a callback runs.
         calls_back = "_callback" in text
         digest = hashlib.sha256(secrets.token_bytes() if calls_back else text.encode())
+        digest.update(bytes([self._optimised]))
         # Large constants are not in the text. They travel with the code, under no public name.
         for constant in lowered._lowering.const_args:
             digest.update(np.ascontiguousarray(constant))

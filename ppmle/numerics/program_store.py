@@ -11,6 +11,7 @@ import platform
 import threading
 import zlib
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -39,7 +40,9 @@ def in_memory(key: str) -> jax.stages.Compiled | None:
         return _in_memory.get(key)
 
 
-def obtain(key: str, lowered: jax.stages.Lowered, *, on_disk: bool) -> jax.stages.Compiled:
+def obtain(
+    key: str, build: Callable[[], jax.stages.Compiled], *, on_disk: bool
+) -> jax.stages.Compiled:
     """The code from memory, from disk or from the compiler. Threads compile a program once."""
     with _building.setdefault(key, threading.Lock()):
         if (code := in_memory(key)) is not None:
@@ -47,7 +50,7 @@ def obtain(key: str, lowered: jax.stages.Lowered, *, on_disk: bool) -> jax.stage
         folder = runtime.cache_folder() if on_disk else None
         path = folder and folder / hashlib.sha256(f"{key} {_compiler()}".encode()).hexdigest()
         if path is None or (code := _read(path)) is None:
-            code = lowered.compile()
+            code = build()
             if path is not None:
                 _write(path, code)
         with _lock:

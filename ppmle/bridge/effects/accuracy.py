@@ -102,7 +102,10 @@ def _finer(integral: Laplace, nodes: int) -> tuple[str, list[Laplace]]:
         )
         return f"{more}-node quadrature", [GaussHermite(*same, more)]
     draws = int(np.clip(_DRAWN // structure.ties.shape[0], 2, 24))
-    return "the next term of its expansion", [SecondOrder(*same, draws, seed) for seed in range(4)]
+    sets = 4 if structure.ties.shape[0] < _DRAWN else 2  # many entries average their own noise
+    return "the next term of its expansion", [
+        SecondOrder(*same, draws, seed) for seed in range(sets)
+    ]
 
 
 def _enough_nodes(

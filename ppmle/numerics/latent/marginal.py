@@ -20,6 +20,8 @@ from ppmle.numerics.objective import Floats, Indices, Objective
 # Steps for differences of gradients, in standard errors: central ones give about 8 digits, and
 # forward ones 5 for half the work.
 _CENTRAL_STEP, _FORWARD_STEP = 1e-4, 1e-5
+_LONGEST_STEP = 1e-2  # standard errors, beyond which a difference is taken again
+_MOST_CONDITION = 100  # of a Hessian scaled to a unit diagonal, likewise
 _SAME_HESSIAN = 1e-3  # a distance in standard errors, and relative to the coordinates
 _SCORE_STEP = 1e-3  # for five-point differences of the groups' own values
 _RELATIVE_STEPS = (1e-11, 1e-4)  # the shortest and the longest, beside the size of a coordinate
@@ -116,8 +118,12 @@ class MarginalObjective(Objective):
             and (known := self.memory.hessian(points[0], basis[0])) is not None
         ):
             return value, gradient, known[None]
-        differences = _Differences(self, points, basis, gradient, z)
-        hessian = differences.hessians(central=alone and not self.costly)
+        central = alone and not self.costly
+        hessian = _Differences(self, points, basis, gradient, z).hessians(central=central)
+        if alone and (factors := _whitening(gradient[0], hessian[0])) is not None:
+            forward, back = factors
+            again = _Differences(self, points, basis @ forward, gradient @ forward, z)
+            hessian = back.T @ again.hessians(central=central) @ back
         if spoiled.size:
             rescued = differenced_derivatives(self.take(spoiled), points[spoiled], basis[spoiled])
             _, gradient[spoiled], hessian[spoiled] = rescued
@@ -169,7 +175,7 @@ class MarginalObjective(Objective):
             picked = items[0] if self.width == 1 else items
             data = jax.tree.map(lambda x, own: x[picked] if own else x, data, batched)
         axes = jax.tree.map(lambda own: 0 if own else None, batched) if self.width > 1 else None
-        return Bound(self.programs, self.integral.structure.compression, points, data, axes)
+        return Bound(self.programs, self.integral.structure, points, data, axes)
 
     def _chunk(
         self, points: Floats, rows: Indices, gradient: bool, near: Floats | None
@@ -224,7 +230,7 @@ class _Differences(NamedTuple):
     z: Floats
 
     def hessians(self, *, central: bool) -> Floats:
-        """A step is shortened if it proves longer than a standard error, or leaves the support."""
+        """A step is shortened if it proves too long, or leaves the support."""
         room, count = _room(self.points, self.basis), self.basis.shape[2]
         shortest, longest = (room * x for x in _RELATIVE_STEPS)
         lengths = np.clip(_CENTRAL_STEP if central else _FORWARD_STEP, shortest, longest)
@@ -241,7 +247,7 @@ class _Differences(NamedTuple):
                 change = self._gradients(item, axis, steps) - self.gradient[item]
             columns[item, axis] = change / steps[:, None]
             bends = np.abs(np.diagonal(columns, axis1=1, axis2=2))
-            pending &= ~(bends * lengths**2 < 1) & (lengths > shortest)
+            pending &= ~(bends * lengths**2 < _LONGEST_STEP**2) & (lengths > shortest)
             if not pending.any():
                 break
         # Of the two estimates of each cell, that from the longer step has the less rounding in it.
@@ -256,6 +262,21 @@ class _Differences(NamedTuple):
             objective, near = self.objective.take(item[own]), self.z[item[own]]
             gradients[own] = objective.evaluate(points[own], gradient=True, near=near).gradient
         return np.einsum("bi,bij->bj", gradients, self.basis[item])
+
+
+def _whitening(gradient: Floats, hessian: Floats) -> tuple[Floats, Floats] | None:
+    """A better basis and its inverse, at a maximum whose errors would swell those of this one."""
+    moves = hessian.any(axis=0)
+    information = np.where(moves & moves[:, None], -hessian, np.eye(len(hessian)))
+    scales = np.sqrt(np.diag(information))
+    if not (scales > 0).all() or not np.isfinite(information).all():
+        return None
+    curvatures, axes = np.linalg.eigh(information / scales / scales[:, None])
+    lengths = np.maximum(np.abs(curvatures), np.finfo(float).eps) ** -0.5
+    forward = axes * lengths / scales[:, None] * moves[:, None]
+    if np.abs(curvatures).min() > 1 / _MOST_CONDITION or np.linalg.norm(gradient @ forward) > 1:
+        return None
+    return forward, (axes / lengths).T * scales * moves
 
 
 def _room(points: Floats, basis: Floats) -> Floats:

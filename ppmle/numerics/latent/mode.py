@@ -10,6 +10,7 @@ from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Flags, Floats
 
 _MOST_STEPS = 120
+_MOST_REFINEMENTS = 6  # one step solves a quadratic, so further ones only fight rounding
 # Squared Newton decrements. The determinant is not stationary at the mode, so the mode needs all
 # its digits, unless the Hessian is constant.
 _EXACT, _EXACT_IF_QUADRATIC = 1e-23, 1e-13
@@ -48,7 +49,7 @@ class Newton:
         self._factored = np.empty(0)
         self._inverse: Floats | None = None
         self._settled = False  # whether the last search found every mode
-        self._quadratic = False  # as the last step found it
+        self._quadratic = True  # until some step changes the Hessian
         self._costly = self.factor.operations > _COSTLY * structure.ties.shape[0]
 
     def find_mode(
@@ -65,7 +66,7 @@ class Newton:
         for count in range(_MOST_STEPS):
             if count:
                 state.try_step(expand)
-                self._quadratic = state.quadratic
+                self._quadratic &= state.quadratic
             before = state.decrement
             reuse = (
                 self._costly
@@ -79,7 +80,9 @@ class Newton:
                 state.judge(before)
                 near = False
             concave &= not state.damping.any()
-            if (state.found | state.failed).all():
+            if (state.found | state.failed).all() or (
+                self._quadratic and count > _MOST_REFINEMENTS
+            ):
                 break
         self._settled = bool(state.found.all() and not state.failed.any())
         return Mode(state.z, state.step, state.expansion, state.found & ~state.failed, concave)
@@ -164,7 +167,9 @@ class _State:
         value = _usable_value(structure, new)
         slack = np.where(self.decrement < _CLOSE, 1e-3, 0.0) + 1e-13 * np.abs(value)
         better = (value >= self.value - slack) | self.failed
-        self.quadratic = np.array_equal(new.information, self.expansion.information)
+        self.quadratic = np.array_equal(
+            new.information, self.expansion.information, equal_nan=bool(self.failed.any())
+        )
         old, now = (x.information[:, structure.pattern.diagonal] for x in (self.expansion, new))
         changed = (np.abs(now - old) > _STEADY * np.abs(old)) & structure.integrated
         self.steady = (self.length == 1) & (structure.variables.sum(changed) == 0)

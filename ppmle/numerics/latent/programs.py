@@ -11,8 +11,12 @@ from jax.typing import ArrayLike
 
 from ppmle.numerics.compilation import Compiled, NoDerivativeError
 from ppmle.numerics.latent.mode import Expansion
-from ppmle.numerics.latent.sparsity import Compression, Seeds
+from ppmle.numerics.latent.sparsity import Seeds
+from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats, count_evaluations
+
+_LONG = 100_000  # numbers in one pass, from which passes are taken in turn
+_FEW_NUMBERS = 5000  # in a whole batch: the call then costs more than the arithmetic
 
 
 class Integrand(Protocol):
@@ -38,13 +42,14 @@ class Programs[T: Integrand]:
         self._compiled: dict[Any, Compiled] = {}
         # Traced once, however many times the derivatives call it.
         self._entries = jax.jit(integrand.entries, static_argnums=3)  # noqa: TID251
+        self._expansion = jax.jit(self._expanded, static_argnums=0)  # noqa: TID251
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.integrand,), {"guarded": self.guarded}
 
-    def compiled(self, second_order: bool, backward: bool, axes: Any) -> Compiled:
+    def compiled(self, second_order: bool, backward: bool, axes: Any, small: bool) -> Compiled:
         """`axes` is None for one problem, or else the batch axis of each array of the data."""
-        key = second_order, backward, axes, bool(self.guarded)
+        key = second_order, backward, axes, small, bool(self.guarded)
         if key not in self._compiled:
             function = partial(
                 self._expansion if second_order else self._values, bool(self.guarded)
@@ -52,14 +57,14 @@ class Programs[T: Integrand]:
             function = partial(_pullback, function) if backward else function
             if axes is not None:
                 function = jax.vmap(function, (0, 0, None, axes, *(0,) * backward))
-            self._compiled[key] = Compiled(function)
+            self._compiled[key] = Compiled(function, optimised=not small)
         return self._compiled[key]
 
     def _values(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
         z = self.integrand.complete(point, z, data, guarded)
         return (self._entries(point, z, data, guarded),)
 
-    def _expansion(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+    def _expanded(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
         """The entries, the gradient of their sum, and its compressed Hessian."""
         z = self.integrand.complete(point, z, data, guarded)
 
@@ -70,32 +75,36 @@ class Programs[T: Integrand]:
             values, back = jax.vjp(entries, z)
             return values, back(jnp.ones_like(values))[0]
 
-        def product(colour: ArrayLike) -> Any:
-            both, (_, result) = jax.jvp(
-                first_order, (z,), (1.0 * (seeds.product_colour == colour),)
-            )
+        def product(colour: ArrayLike) -> tuple[Any, jax.Array]:
+            direction = 1.0 * (seeds.product_colour == colour)
+            both, (_, result) = jax.jvp(first_order, (z,), (direction,))
             return both, result
 
         def second(pair: Any) -> jax.Array:
             a, b = 1.0 * (seeds.entry_colour == pair[:, None])
             return jax.jvp(lambda z: jax.jvp(entries, (z,), (a,))[1], (z,), (b,))[1]
 
-        if seeds.products.size:
+        products = seconds = jnp.empty(0)
+        if seeds.products.size and z.size < _LONG:
             (values, gradient), products = jax.vmap(product, 0, (None, 0))(seeds.products)
         else:
-            (values, gradient), products = first_order(z), jnp.empty(0)
-        seconds = jax.vmap(second, 1)(seeds.pairs) if seeds.pairs.size else jnp.empty(0)
-        return values, gradient, jnp.concatenate([products.ravel(), seconds.ravel()])
+            values, gradient = first_order(z)
+            if seeds.products.size:
+                products = _in_turn(lambda colour: product(colour)[1])(seeds.products)
+        if seeds.pairs.size:
+            seconds = (jax.vmap if values.size < _LONG else _in_turn)(second)(seeds.pairs.T)
+        return values, gradient, products.ravel(), seconds.ravel()
 
 
 class Bound:
     """The programs at a batch of points, each with its data, as NumPy functions of `z`."""
 
     def __init__(
-        self, programs: Programs, compression: Compression, points: Floats, data: Any, axes: Any
+        self, programs: Programs, structure: Structure, points: Floats, data: Any, axes: Any
     ) -> None:
-        self._programs, self._compression = programs, compression
+        self._programs, self._compression = programs, structure.compression
         self.points, self._data, self._axes = points, data, axes
+        self._small = len(points) * structure.work < _FEW_NUMBERS
 
     def entries(self, z: Floats) -> Floats:
         """The entries alone."""
@@ -103,7 +112,8 @@ class Bound:
 
     def expand(self, z: Floats) -> Expansion:
         """The entries, with the gradient and the information of their sum."""
-        entries, gradient, compressed = self._run(True, z)
+        entries, gradient, products, seconds = self._run(True, z)
+        compressed = np.hstack([products, seconds])
         return Expansion(entries, gradient, -(self._compression.recovery @ compressed.T).T)
 
     def pull_entries(self, z: Floats, weights: Floats) -> list[Floats]:
@@ -115,10 +125,11 @@ class Bound:
     ) -> Callable[[Floats], list[Floats]]:
         """Likewise for all of an `Expansion`, as a function of the weights of its gradient."""
         compressed = -(self._compression.recovery.T @ information.T).T
-        return lambda gradient: self._run(True, z, entries, gradient, compressed)
+        passes = np.split(compressed, [self._compression.seeds.products.size * z.shape[1]], axis=1)
+        return lambda gradient: self._run(True, z, entries, gradient, *passes)
 
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
-        function = self._programs.compiled(second_order, bool(weights), self._axes)
+        function = self._programs.compiled(second_order, bool(weights), self._axes, self._small)
         seeds = self._compression.seeds
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
@@ -126,7 +137,12 @@ class Bound:
         one: Any = 0 if self._axes is None else slice(None)
         last = [tuple(x[one] for x in weights)] if weights else []
         results = function(self.points[one], z[one], seeds, self._data, *last)
-        return [np.asarray(x).reshape(len(z), -1) for x in results]
+        return [np.asarray(x).reshape(len(z), x.size // len(z)) for x in results]
+
+
+def _in_turn(function: Callable[[Any], jax.Array]) -> Callable[[Any], jax.Array]:
+    """Like `vmap`, in the memory of one call. Fresh pages would cost more than the arithmetic."""
+    return partial(jax.lax.map, jax.checkpoint(function))
 
 
 def _pullback(

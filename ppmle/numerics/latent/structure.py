@@ -8,12 +8,13 @@ from scipy import sparse
 
 from ppmle.numerics.latent.bordered import Bordered
 from ppmle.numerics.latent.cholesky import Cholesky, check_factor_size
+from ppmle.numerics.latent.cornered import Cornered, dense_corner
 from ppmle.numerics.latent.sparsity import Compression, Pattern, Segments, compress
 from ppmle.numerics.objective import Flags, Indices
 
 MOST_NUMBERS = 6e7  # in one evaluation of the Hessian, whose gradient takes ten times the memory
 
-type Factor = Cholesky | Bordered
+type Factor = Cholesky | Bordered | Cornered
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,14 @@ class Structure:
         """Raises `TooLargeError` before any costly work."""
         dense = dense | (np.arange(dense.size) >= dense.size - 2 * auxiliaries)
         compression = compress(ties, dense, MOST_NUMBERS)
-        check_factor_size(compression.pattern)
-        return cls(ties, compression, auxiliaries)
+        structure = cls(ties, compression, auxiliaries)
+        structure.check_size(compression.pattern)
+        return structure
+
+    def check_size(self, pattern: Pattern) -> None:
+        """Raise if this pattern, the structure's own or a larger one, has too large a factor."""
+        if self._corner(pattern) is None:
+            check_factor_size(pattern)
 
     @property
     def pattern(self) -> Pattern:
@@ -76,9 +83,14 @@ class Structure:
     def factor(self, batch: int, pattern: Pattern | None = None) -> Factor:
         """A workspace for so many Hessians, of this structure's pattern or of a larger one."""
         pattern = pattern or self.pattern
-        if not self.auxiliaries:
-            return Cholesky(pattern, batch)
-        return Bordered(pattern, batch, self._border, self.auxiliaries)
+        if self.auxiliaries:
+            return Bordered(pattern, batch, self._border, self.auxiliaries)
+        corner = self._corner(pattern) if batch == 1 else None
+        return Cholesky(pattern, batch) if corner is None else Cornered(pattern, corner)
+
+    def _corner(self, pattern: Pattern) -> Flags | None:
+        colours = self.compression.seeds.entry_colour
+        return None if self.auxiliaries else dense_corner(pattern, colours)
 
     @cached_property
     def _border(self) -> Indices:

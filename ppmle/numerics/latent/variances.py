@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import sparse
 
-from ppmle.numerics.latent.cholesky import check_factor_size
 from ppmle.numerics.latent.sparsity import Pattern
 from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats
@@ -25,7 +24,7 @@ class Variances:
         cells = np.r_[own.rows, rows[related]], np.r_[own.columns, columns[related]]
         self._pattern = Pattern.of(*cells, own.size)
         if self._pattern.rows.size > own.rows.size:
-            check_factor_size(self._pattern)
+            structure.check_size(self._pattern)
         self._structure, self._own = structure, self._pattern.find(own.rows, own.columns)
 
     def __call__(

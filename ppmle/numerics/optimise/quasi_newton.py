@@ -39,7 +39,11 @@ class _Secant(Objective):
             gradient = gradient @ basis[0]
             hessian = _updated(self._last.along(basis[0]), points[0], gradient[0])
         if hessian is None:
-            value, gradient, (hessian,) = self._objective.derivatives(points, basis)
+            # Along the axes, where a step in a coefficient may leave the costly part as it was.
+            axes = np.diag(np.linalg.norm(basis[0], axis=1))
+            value, slopes, (bends,) = self._objective.derivatives(points, axes[None])
+            change = np.linalg.pinv(axes, rcond=0, hermitian=True) @ basis[0]
+            gradient, hessian = slopes @ change, change.T @ bends @ change
         self._last = Curvature(points[0].copy(), basis[0].copy(), gradient[0], hessian)
         return value, gradient, hessian[None]
 

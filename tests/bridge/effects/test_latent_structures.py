@@ -129,3 +129,20 @@ def test_the_error_of_a_binary_series_is_warned_of_and_nearly_measured():
         exact, mass = exact + np.log(mass.sum()), moves @ mass / mass.sum()
     said = float(re.search(r"log-likelihood (\S+) higher", str(caught[0].message))[1])
     assert said == pytest.approx(exact - fit.loglik, rel=0.3)
+
+
+def test_the_quick_route_keeps_the_digits_of_an_ill_conditioned_design(monkeypatch):
+    """Centring a predictor changes neither its slope nor that slope's standard error."""
+    year, g, h = 2000 + NOISE, np.arange(STEPS) % 40, np.arange(STEPS) // 20
+    y = np.random.default_rng(2).poisson(np.exp(1 + 0.2 * NOISE + np.sin(g) / 2 + np.cos(h) / 2))
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pm.Normal("b") * pm.Data("year", year - 2000)
+        for name, codes in (("u", g), ("v", h)):
+            eta += pm.Normal(name, 0, pm.HalfNormal(f"sd_{name}"), shape=40)[codes]
+        pm.Poisson("y", pt.exp(eta), observed=y)
+    prepared = ppmle.prepare(model)
+    centred = ppmle.fit_mle(prepared).summary()
+    monkeypatch.setattr(marginal, "_COSTLY", 0)
+    pm.set_data({"year": year}, model=model)
+    raw = ppmle.fit_mle(prepared).summary()
+    assert_allclose(raw[["estimate", "se"]][1:], centred[["estimate", "se"]][1:], rtol=3e-4)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from ppmle.numerics.latent import cholesky
+from ppmle.numerics.latent import cholesky, cornered
 from ppmle.numerics.latent.bordered import Bordered
 from ppmle.numerics.latent.cholesky import Cholesky, check_factor_size
 from ppmle.numerics.latent.sparsity import Pattern, TooLargeError, compress, dense_variables
@@ -31,6 +31,7 @@ DESIGNS = {  # with the most passes that their Hessians may take
     "slopes": (dummies(rows % 20, rows % 20), 2),
     "nested": (dummies(rows % 300 // 30, rows % 300), 3),
     "crossed": (dummies(rng.integers(200, size=4000), rng.integers(150, size=4000)), 3),
+    "crossed_with_slopes": (dummies(rng.integers(40, size=1200), rows // 8, rows // 8), 6),
     "chain_with_an_intercept": (sparse.hstack([differences(400), np.ones((399, 1))]), 4),
     "lattice": (lattice(22), 3),
     "dense": (sparse.csr_array(np.ones((130, 120))), 120),
@@ -72,6 +73,22 @@ def test_the_factor_agrees_with_dense_algebra(name, batch, monkeypatch):
     factor = Cholesky(pattern, batch)
     factor.update(matrices[:, pattern.rows, pattern.columns])
     agrees(factor, matrices, pattern)
+
+
+@pytest.mark.parametrize(("name", "size"), [("crossed_with_slopes", 40), ("dense", 120)])
+def test_a_corner_that_fills_in_is_found_and_factored_densely(name, size, monkeypatch):
+    monkeypatch.setattr(cornered, "_LEAST_CORNER", 30)
+    monkeypatch.setattr(cornered, "_CHUNK", 1000)
+    design = weighted(DESIGNS[name][0])
+    ties, matrix = design.astype(bool), (design.T @ design).toarray() + np.eye(design.shape[1])
+    pattern, seeds, _ = compress(ties, dense_variables([ties]), 1e9)
+    corner = cornered.dense_corner(pattern, seeds.entry_colour)
+    assert corner.sum() == size
+    factor = cornered.Cornered(pattern, corner)
+    factor.update(matrix[None, pattern.rows, pattern.columns])
+    agrees(factor, matrix[None], pattern)
+    root = np.vstack([factor.draw(unit[None]) for unit in np.eye(pattern.size)])
+    assert_allclose(root.T @ root, np.linalg.inv(matrix), atol=1e-11)
 
 
 def agrees(factor, matrices, pattern):
