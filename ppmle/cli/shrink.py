@@ -29,7 +29,8 @@ _ALIASES = {
     "truth": (),
 }
 _METHODS = (
-    "james_stein, empirical_bayes, point_normal, npmle, soft_threshold, hard_threshold or ridge"
+    "james_stein, empirical_bayes, point_normal, scale_mixture, npmle, soft_threshold, "
+    "hard_threshold or ridge"
 )
 
 

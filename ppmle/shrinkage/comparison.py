@@ -27,6 +27,7 @@ LABELS = {
     "james_stein": "James-Stein",
     "empirical_bayes": "Empirical Bayes",
     "point_normal": "Point-normal Bayes",
+    "scale_mixture": "Adaptive shrinkage",
     "npmle": "NPMLE Bayes",
     "soft_threshold": "Soft threshold",
     "hard_threshold": "Hard threshold",
@@ -69,13 +70,15 @@ class ShrinkageComparison:
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
-        """Each method's flat estimates, and the normal prior's intervals."""
+        """Each method's flat estimates, the normal prior's intervals and the mixture's lfsr."""
         columns = {}
         for key, result in self.results.items():
             columns[key] = result.values
             if key == "empirical_bayes" and isinstance(result, EmpiricalBayes):
                 lower, upper = result.interval(ci_prob=self.ci_prob)
                 columns |= {f"{key}_lower": np.ravel(lower), f"{key}_upper": np.ravel(upper)}
+            if key == "scale_mixture" and isinstance(result, EmpiricalBayes):
+                columns[f"{key}_lfsr"] = np.ravel(result.lfsr)
         return columns
 
     def summary(self) -> "pd.DataFrame":
@@ -281,9 +284,9 @@ def compare(
     cov : array_like, optional
         Their covariance matrix, in place of `se`.
     methods : str or iterable of str, optional
-        Of "james_stein", "empirical_bayes", "point_normal", "npmle", "soft_threshold",
-        "hard_threshold" and "ridge". By default, all but ridge that suit these estimates. The first
-        leads the verdict.
+        Of "james_stein", "empirical_bayes", "point_normal", "scale_mixture", "npmle",
+        "soft_threshold", "hard_threshold" and "ridge". By default, all but ridge and the scale
+        mixture that suit these estimates. The first leads the verdict.
     target : "mean", float or array_like, optional
         For James-Stein, ridge and the normal prior, as in `james_stein`: the mean by default. The
         thresholds and the point-normal prior shrink towards zero.
@@ -324,7 +327,7 @@ def compare(
 def _defaults(problem: Problem) -> list[str]:
     p = problem.y.size
     mixtures = problem.noise.cov is None and p <= _MOST_FOR_MIXTURES
-    unsuited = {"ridge": True, "point_normal": not mixtures}
+    unsuited = {"ridge": True, "scale_mixture": True, "point_normal": not mixtures}
     unsuited["npmle"] = not mixtures or p < _FEWEST_FOR_NPMLE
     return [key for key in LABELS if not unsuited.get(key)]
 
@@ -347,6 +350,7 @@ def _estimators(target: Any, threshold: Any) -> dict[str, Callable[..., Shrinkag
         "james_stein": partial(james_stein, target=aim),
         "empirical_bayes": partial(empirical_bayes, target=aim),
         "point_normal": partial(empirical_bayes, prior="point_normal"),
+        "scale_mixture": partial(empirical_bayes, prior="scale_mixture"),
         "npmle": partial(empirical_bayes, prior="npmle"),
         "soft_threshold": partial(soft_threshold, **cut),
         "hard_threshold": partial(hard_threshold, **fixed),

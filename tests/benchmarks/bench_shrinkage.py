@@ -132,18 +132,18 @@ def rows():
 
 def coverage() -> None:
     """Not a timing: the share of true means inside the 95% empirical Bayes intervals."""
-    priors, rng = ("normal", "point_normal", "npmle"), np.random.default_rng(0)
+    priors, rng = ("normal", "point_normal", "scale_mixture", "npmle"), np.random.default_rng(0)
     header("True means (se = 1)", "p", *priors)
     for name, sd, share in (("N(0, 0.5^2)", 0.5, 1), ("N(0, 2^2)", 2, 1), ("80% zero", 3, 0.2)):
-        for p, reps in ((10, 200), (200, 60)):
-            hits = np.zeros(len(priors))
-            for _ in range(reps):
+        for p, reps in ((10, 600), (200, 300)):
+            hits = np.zeros((reps, len(priors)))
+            for rep in range(reps):
                 mean = rng.normal(0, sd, p) * (rng.random(p) < share)
                 y = mean + rng.normal(size=p)
                 for i, prior in enumerate(priors):
                     lower, upper = shrinkage.empirical_bayes(y, 1.0, prior=prior).interval()
-                    hits[i] += np.mean((lower <= mean) & (mean <= upper)) / reps
-            row(name, p, *(f"{hit:.2f}" for hit in hits))
+                    hits[rep, i] = np.mean((lower <= mean) & (mean <= upper))
+            row(name, p, *(f"{x.mean():.1%} ({100 * x.std() / reps**0.5:.1f})" for x in hits.T))
 
 
 def optimism() -> None:

@@ -40,13 +40,22 @@ def test_normal_prior_finds_the_higher_of_two_maxima():
 
 
 def test_eight_schools_collapse_but_their_intervals_do_not():
-    # Rubin (1981). With flat hyperpriors, school A has posterior mean 11.4 and sd 8.3.
-    result = s.empirical_bayes([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18])
+    y, se = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
+    result = s.empirical_bayes(y, se)
     assert result.tuning["tau"] == 0
     assert_allclose(result.estimate, 7.686, atol=1e-3)
     lower, upper = result.interval(ci_prob=0.6827)
-    assert (upper - lower)[0] / 2 == pytest.approx(np.hypot(8.3, 11.4 - 7.686), abs=0.1)
-    assert "no spread" in result.findings[0]
+    # The mean squared error of the estimate, under flat priors on the centre and on tau^2.
+    tau2 = np.linspace(0, 400, 20_001)[:, None] ** 2
+    total = se**2 + tau2
+    precision = (1 / total).sum(axis=1, keepdims=True)
+    centre = (y / total).sum(axis=1, keepdims=True) / precision
+    weight = (
+        stats.norm.pdf(y, centre, np.sqrt(total)).prod(axis=1) * np.sqrt(tau2 / precision)[:, 0]
+    )
+    pull = se**2 / total
+    error = pull * tau2 + pull**2 / precision + (y - pull * (y - centre) - result.estimate) ** 2
+    assert_allclose((upper - lower) / 2, np.sqrt(weight @ error / weight.sum()), rtol=1e-3)
 
 
 def test_point_normal_prior():
@@ -98,7 +107,7 @@ def test_npmle_on_a_given_grid_matches_em():
     assert result.loglik == pytest.approx(np.log(weights @ table).sum(), abs=1e-6)
 
 
-@pytest.mark.parametrize("prior", ["normal", "point_normal", "npmle"])
+@pytest.mark.parametrize("prior", ["normal", "point_normal", "scale_mixture", "npmle"])
 def test_intervals_cover_with_few_entries(prior):
     rng, hits = np.random.default_rng(1), []
     for _ in range(50):
@@ -110,8 +119,35 @@ def test_intervals_cover_with_few_entries(prior):
     assert 0.9 < np.mean(hits) < 0.99
 
 
-@pytest.mark.parametrize("prior", ["normal", "point_normal", "npmle"])
+@pytest.mark.parametrize("prior", ["normal", "point_normal", "scale_mixture", "npmle"])
 def test_precise_estimates_keep_their_own_intervals(prior):
     y = np.array([-3e6, 1e6, 2e6, 7e6, 4e6])
     lower, upper = s.empirical_bayes(y, 1.0, prior=prior).interval()
     assert_allclose([lower - y, upper - y], [[-1.96] * 5, [1.96] * 5], atol=0.25)
+
+
+def test_scale_mixture_matches_em_on_its_own_sds_and_beats_the_point_normal():
+    rng = np.random.default_rng(5)
+    se = rng.uniform(0.5, 2, 400)
+    y = rng.normal(rng.standard_t(2, 400) * (rng.random(400) < 0.5), se)
+    result = s.empirical_bayes(y, se, prior="scale_mixture")
+    sds = result.tuning["sds"][:, None]
+    table, weights = stats.norm.pdf(y, 0, np.hypot(se, sds)), np.full(len(sds), 1 / len(sds))
+    for _ in range(20_000):
+        weights *= table @ (1 / (weights @ table)) / y.size
+    shares = weights[:, None] * table / (weights @ table)
+    assert_allclose(
+        result.estimate, y * (shares * sds**2 / (sds**2 + se**2)).sum(axis=0), atol=1e-3
+    )
+    assert result.loglik == pytest.approx(np.log(weights @ table).sum(), abs=1e-4)
+    assert result.loglik > s.empirical_bayes(y, se, prior="point_normal").loglik
+
+
+def test_the_scale_mixtures_false_sign_rates_are_on_the_safe_side():
+    rng, wrong, claimed = np.random.default_rng(6), 0, 0.0
+    for _ in range(10):
+        mean = rng.laplace(0, 2, 500) * (rng.random(500) < 0.3)
+        y = rng.normal(mean)
+        lfsr = s.compare(y, 1.0, methods="scale_mixture").summary()["scale_mixture_lfsr"].to_numpy()
+        wrong, claimed = wrong + (mean * y <= 0)[lfsr < 0.3].sum(), claimed + lfsr[lfsr < 0.3].sum()
+    assert 0.3 * claimed < wrong < claimed + 2 * np.sqrt(claimed)

@@ -130,7 +130,8 @@ def test_minimax_linear_reaches_its_worst_case_at_a_corner():
 
 
 DEFAULTS = [s.james_stein, s.ridge, s.soft_threshold, s.hard_threshold] + [
-    partial(s.empirical_bayes, prior=prior) for prior in ("normal", "point_normal", "npmle")
+    partial(s.empirical_bayes, prior=prior)
+    for prior in ("normal", "point_normal", "scale_mixture", "npmle")
 ]
 
 

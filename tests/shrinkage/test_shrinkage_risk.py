@@ -119,7 +119,12 @@ def test_sure_matches_a_numerical_divergence(name, errors, loss):
 
 
 @pytest.mark.parametrize(
-    "options", [{"prior": "point_normal"}, {"prior": "npmle", "grid": [-3, 0, 2, 5, 8]}]
+    "options",
+    [
+        {"prior": "point_normal"},
+        {"prior": "scale_mixture"},
+        {"prior": "npmle", "grid": [-3, 0, 2, 5, 8]},
+    ],
 )
 def test_sure_of_mixture_priors_allows_for_refitting(options):
     y, estimator = np.r_[MEAN[:5] / 2, 6, -4, 7], partial(s.empirical_bayes, se=SE, **options)

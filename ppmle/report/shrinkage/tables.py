@@ -11,6 +11,7 @@ from ppmle.formatting import (
     format_interval,
     format_level,
     format_number,
+    format_percent,
 )
 from ppmle.report.page.blocks import Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock, as_text
@@ -22,6 +23,8 @@ MOST_SHOWN = 30
 _SHORT = {
     "empirical_bayes": "Emp. Bayes",
     "point_normal": "Point-normal",
+    "scale_mixture": "Adaptive",
+    "scale_mixture_lfsr": "False sign",
     "npmle": "NPMLE",
     "soft_threshold": "Soft",
     "hard_threshold": "Hard",
@@ -87,6 +90,9 @@ def shrunken_table(found: ShrinkageComparison, most: int, title: str = "Estimate
             [format_interval(low, high, se=se) for low, high, se in limits],
         )
         note += "The interval is that of empirical Bayes, whose prior is normal."
+    if "scale_mixture_lfsr" in frame:
+        shown["scale_mixture_lfsr"] = list(map(format_percent, frame["scale_mixture_lfsr"]))
+        note += " False sign is adaptive shrinkage's chance that its sign is wrong."
     shown = shown.rename(columns=lambda key: names.get(key) or found.label(key))
     return Table(frame, title=title, note=note.strip(), shown=shown)
 

@@ -14,6 +14,7 @@ from ppmle.shrinkage.bayes.normal_prior import fit_normal
 from ppmle.shrinkage.bayes.npmle_prior import fit_npmle
 from ppmle.shrinkage.bayes.point_normal_prior import fit_point_normal
 from ppmle.shrinkage.bayes.posterior import Mixture
+from ppmle.shrinkage.bayes.scale_mixture_prior import fit_scale_mixture
 from ppmle.shrinkage.estimators.target import read_target
 from ppmle.shrinkage.problem import Loss, check_loss, read_problem
 from ppmle.shrinkage.result import Shrinkage
@@ -21,7 +22,12 @@ from ppmle.shrinkage.result import Shrinkage
 if TYPE_CHECKING:
     import pandas as pd
 
-_PRIOR_NAMES = {"normal": "normal", "point_normal": "point-normal", "npmle": "non-parametric"}
+_PRIOR_NAMES = {
+    "normal": "normal",
+    "point_normal": "point-normal",
+    "scale_mixture": "scale-mixture",
+    "npmle": "non-parametric",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -29,7 +35,8 @@ class EmpiricalBayes(Shrinkage):
     """A `Shrinkage` whose estimates are posterior means under a fitted prior.
 
     `estimate` and `sd` take that prior as known. `interval` and `lfsr` allow for its having been
-    estimated, without which they would claim far too much when there are few entries.
+    estimated, without which they would claim far too much when there are few entries. Where the
+    prior has a spike, they hold under both a sparse and a dense hyperprior.
 
     Attributes
     ----------
@@ -50,11 +57,15 @@ class EmpiricalBayes(Shrinkage):
 
     loglik: float
     variance: np.ndarray
-    uncertainty: Callable[[], Mixture]
+    uncertainty: Callable[[], tuple[Mixture, ...]]
 
     @cached_property
-    def _posterior(self) -> Mixture:
+    def _posteriors(self) -> tuple[Mixture, ...]:
         return self.uncertainty()
+
+    @cached_property
+    def _false_sign_rate(self) -> np.ndarray:
+        return np.max([x.false_sign_rate() for x in self._posteriors], axis=0)
 
     @property
     def sd(self) -> Any:
@@ -64,7 +75,7 @@ class EmpiricalBayes(Shrinkage):
     @property
     def lfsr(self) -> Any:
         """Local false sign rates: the probability that the likelier sign is wrong, or mu is 0."""
-        return self._labelled(self._posterior.false_sign_rate())
+        return self._labelled(self._false_sign_rate)
 
     def interval(self, *, ci_prob: float = 0.95) -> tuple[Any, Any]:
         """Equal-tailed posterior intervals.
@@ -108,13 +119,14 @@ class EmpiricalBayes(Shrinkage):
         ['y', 'se', 'estimate', 'sd', 'lower', 'upper', 'lfsr']
         """
         lower, upper = self._bounds(ci_prob)
-        sd, lfsr = np.sqrt(self.variance), self._posterior.false_sign_rate()
+        sd, lfsr = np.sqrt(self.variance), self._false_sign_rate
         return super().summary().assign(sd=sd, lower=lower, upper=upper, lfsr=lfsr)
 
     def _bounds(self, ci_prob: float) -> tuple[np.ndarray, np.ndarray]:
         critical_z(ci_prob)
         tail = (1 - ci_prob) / 2
-        return self._posterior.quantile(tail), self._posterior.quantile(1 - tail)
+        lower, upper = ([x.quantile(q) for x in self._posteriors] for q in (tail, 1 - tail))
+        return np.min(lower, axis=0), np.max(upper, axis=0)
 
 
 def empirical_bayes(
@@ -137,11 +149,12 @@ def empirical_bayes(
         Their standard errors: one for all, or one for each entry.
     cov : array_like, optional
         Their covariance matrix, in place of `se`.
-    prior : {"normal", "point_normal", "npmle"}
-        A normal, a spike and a normal slab, or any shape. Only the first takes correlated errors.
+    prior : {"normal", "point_normal", "scale_mixture", "npmle"}
+        A normal; a spike and a normal slab; any mixture of normals about one mode, which is
+        adaptive shrinkage; or any shape. Only the first takes correlated errors.
     target : "mean", float or array_like, optional
         The prior's centre. For "normal" it is as in `james_stein`, and "mean" by default; for
-        "point_normal" it is a point, and 0 by default.
+        "point_normal" and "scale_mixture" it is a point, and 0 by default.
     grid : array_like, optional
         The points at which the NPMLE may have mass. By default they follow the data.
     loss : {"squared", "mahalanobis"}
@@ -157,6 +170,7 @@ def empirical_bayes(
         the American Statistical Association, 78.
     Kiefer, J. and Wolfowitz, J. (1956). Consistency of the maximum likelihood estimator in the
         presence of infinitely many incidental parameters. Annals of Mathematical Statistics, 27.
+    Stephens, M. (2017). False discovery rates: a new deal. Biostatistics, 18.
 
     Examples
     --------
@@ -178,10 +192,11 @@ def empirical_bayes(
         )
     if prior == "normal":
         fit = fit_normal(problem, read_target("mean" if target is None else target, problem), loss)
-    elif prior == "point_normal":
-        fit = fit_point_normal(problem, read_target(0 if target is None else target, problem), loss)
-    else:
+    elif prior == "npmle":
         fit = fit_npmle(problem, grid, loss)
+    else:
+        fit_about = fit_point_normal if prior == "point_normal" else fit_scale_mixture
+        fit = fit_about(problem, read_target(0 if target is None else target, problem), loss)
     return EmpiricalBayes(
         problem=problem,
         values=fit.mean,

@@ -111,7 +111,7 @@ def _rotate(problem: Problem, aim: ShrinkageTarget) -> _Rotated:
     return _Rotated(y @ axes, sd**2, aim.basis @ axes, axes)
 
 
-def _uncertainty(data: _Rotated, fitted: float, step: np.ndarray, y: np.ndarray) -> Mixture:
+def _uncertainty(data: _Rotated, fitted: float, step: np.ndarray, y: np.ndarray) -> tuple[Mixture]:
     """A normal about each estimate with its posterior mean squared error, under flat hyperpriors.
 
     Taking the fitted prior as known gives intervals that are far too short for small p.
@@ -124,11 +124,17 @@ def _uncertainty(data: _Rotated, fitted: float, step: np.ndarray, y: np.ndarray)
         from_centre = np.sum(loading * np.linalg.solve(gram, loading), axis=0)
         from_tau = data.back(step + pull * residual) ** 2
         error += weight * (data.back_variance(pull * tau2) + from_centre + from_tau)
-    return Mixture(np.ones((1, 1)), (y + data.back(step))[None], np.sqrt(error)[None])
+    return (Mixture(np.ones((1, 1)), (y + data.back(step))[None], np.sqrt(error)[None]),)
 
 
 def _tau_posterior(data: _Rotated, fitted: float) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes in tau^2 and weights: the midpoint rule in arctan(tau), zoomed in on the mass."""
+    """Nodes in tau^2 and weights: the midpoint rule in arctan(tau), zoomed in on the mass.
+
+    The prior is flat in tau^2, which is Stein's harmonic prior (Morris and Lysy 2012). One that is
+    flat in tau favours small values, and its intervals fall short where tau is small but not zero.
+    It serves only for the fewest entries, with which the other's posterior is improper.
+    """
+    harmonic = len(data.y) - len(data.design) > 2
     scale = fitted + 1 / np.mean(1 / data.variance)
     low, high, count = 0.0, np.pi / 2, 48
     while True:
@@ -138,6 +144,7 @@ def _tau_posterior(data: _Rotated, fitted: float) -> tuple[np.ndarray, np.ndarra
         log_weight = -2 * np.log(np.cos(angles)) + [
             data.profile(t)[0] - np.linalg.slogdet(data.regress(t)[2])[1] / 2 for t in nodes
         ]
+        log_weight += harmonic * np.log(nodes) / 2
         weight = np.exp(log_weight - log_weight.max())
         first, last = np.flatnonzero(weight > 1e-8)[[0, -1]]
         if last - first >= count // 3 or high - low < 1e-8:

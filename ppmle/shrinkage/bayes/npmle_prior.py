@@ -127,7 +127,9 @@ def _sensitivity(
     return np.vstack([share * offset, share * (offset * pull + 1 / se**2)]), information
 
 
-def _uncertainty(y: np.ndarray, se: np.ndarray, atoms: np.ndarray, weights: np.ndarray) -> Mixture:
+def _uncertainty(
+    y: np.ndarray, se: np.ndarray, atoms: np.ndarray, weights: np.ndarray
+) -> tuple[Mixture]:
     """The posterior with each atom widened to what the data cannot tell from a point.
 
     The NPMLE is discrete even when the truth is smooth, so intervals between its atoms are far
@@ -137,4 +139,4 @@ def _uncertainty(y: np.ndarray, se: np.ndarray, atoms: np.ndarray, weights: np.n
     share = _posterior(y, se, atoms, weights).weight
     position = 1 / (share @ se**-2.0)
     unseen = 3 * np.sqrt(2 / (share @ se**-4.0))
-    return _posterior(y, se, atoms, weights, (position + unseen)[:, None])
+    return (_posterior(y, se, atoms, weights, (position + unseen)[:, None]),)

@@ -115,9 +115,21 @@ def _sensitivity(
     return cross[free], information[np.ix_(free, free)]
 
 
-def _uncertainty(y: np.ndarray, se: np.ndarray, point: np.ndarray, fitted: float) -> Mixture:
+def _uncertainty(
+    y: np.ndarray, se: np.ndarray, point: np.ndarray, fitted: float
+) -> tuple[Mixture, ...]:
+    """Each hyperprior alone fails: the sparse one's intervals are short where no mean is zero, and
+    the dense one's false sign rates are low where most are.
+    """
+    return tuple(_averaged(y, se, point, fitted, dense) for dense in (False, True))
+
+
+def _averaged(
+    y: np.ndarray, se: np.ndarray, point: np.ndarray, fitted: float, dense: bool
+) -> Mixture:
     """The posterior averaged over the share (Jeffreys prior) and tau (half-Cauchy).
 
+    `dense` makes the share's prior Beta(5/2, 1/2), and tau's vanish at zero like tau^2.
     The spike is kept exactly, and the slabs are merged into one normal with their moments.
     """
     r, scale = y - point, fitted + 1 / np.mean(1 / se**2)
@@ -127,6 +139,7 @@ def _uncertainty(y: np.ndarray, se: np.ndarray, point: np.ndarray, fitted: float
         angles = (edges[:, 1:] + edges[:, :-1]) / 2
         shares, variances = np.sin(angles[0]) ** 2, scale * np.tan(angles[1]) ** 2
         loglik = np.array([[_loglik(r, se, w, t) for t in variances] for w in shares])
+        loglik += dense * 2 * np.log(shares[:, None] * np.sin(angles[1]))
         spans = [np.flatnonzero(loglik.max(axis) > loglik.max() - 10)[[0, -1]] for axis in (1, 0)]
         bounds = np.clip(np.array(spans) + np.array([-1, 2]), 0, count)
         if np.ptp(bounds, axis=1).min() > count // 2 or np.ptp(box, axis=1).min() < 1e-6:

@@ -55,7 +55,8 @@ class PriorFit:
     loglik: float
     sure: float
     tuning: Mapping[str, Any]
-    uncertainty: Callable[[], Mixture]  # called only for intervals, which cost more than the fit
+    # The posterior under each hyperprior that intervals must allow for. It costs more than the fit.
+    uncertainty: Callable[[], tuple[Mixture, ...]]
     rule: Callable[[np.ndarray], np.ndarray] | None
     findings: tuple[str, ...] = ()
 
