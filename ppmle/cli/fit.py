@@ -36,7 +36,7 @@ class Fitting:
         Option(help="The kind of standard error. By default, observed."),
     ] = None
     interval: Annotated[
-        Literal["wald", "profile", "bootstrap"] | None,
+        Literal["wald", "profile", "rstar", "bootstrap"] | None,
         Option(help="The kind of interval. By default, Wald."),
     ] = None
     check_model: Annotated[
@@ -130,13 +130,16 @@ def _print_estimates(
         **monte_carlo.keywords,
     )
     fit = summary.attrs.get("fit", fit)
-    printed.passages.append(as_text(fit_blocks(fit, summary, method.capitalize(), asked.ci_prob)))
+    name = {"rstar": "r*", "wald": how.interval and "Wald"}.get(method, method.capitalize())
+    printed.passages.append(as_text(fit_blocks(fit, summary, name, asked.ci_prob)))
     if method == "bootstrap":
         printed.passages.append(
             f"From a {summary.attrs['kind']} bootstrap of {monte_carlo.count():,} replicates."
         )
     elif how.se or asked.cluster:
         printed.passages.append(f"Standard errors: {summary.attrs.get('information', how.se)}.")
+        if asked.cluster:
+            printed.passages.append("The limits use the bias-reduced CR2 SE and Student's t on df.")
     printed.values |= fit.to_dict(ci_prob=asked.ci_prob) | {
         "intervals": {k: x for k, x in summary.attrs.items() if k != "fit"},
         "parameters": summary.to_dict("index"),

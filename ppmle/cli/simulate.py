@@ -42,6 +42,9 @@ def run(
     init: Annotated[list[str] | None, Option(help="A starting value, as sigma=2.")] = None,
     var: Annotated[list[str] | None, Option(help="Record only this variable or entry.")] = None,
     data_from: Annotated[str | None, Option(help="Another model that draws the data.")] = None,
+    rstar: Annotated[
+        bool, Option("--rstar", help="Add the coverage of r*, which is slower.")
+    ] = False,
 ) -> None:
     """Refit data drawn from the model: is the MLE normal yet?"""
     paths = destinations(exports, f"{Path(source.model).stem}-study.html", [source.data])
@@ -49,6 +52,7 @@ def run(
         "truth": values("--truth", truth),
         "fixed": values("--fixed", fixed),
         "initvals": values("--init", init),
+        "rstar": rstar,
     }
     with printing(running.json) as printed:
         data, (file,) = read_inputs(source)

@@ -1,7 +1,7 @@
 """The results that only the page and the saved file show. Some take seconds, so they wait."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +20,9 @@ from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
 from ppmle.inference.intervals import profile
-from ppmle.inference.intervals.adjusted import enough_for_a_cutoff
+from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
+from ppmle.inference.intervals.modified_root import rstar_cost
 from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.status import Status
@@ -108,7 +109,10 @@ def profiles(comparison: "Comparison", rows: Indices) -> tuple[profile.Profile, 
             points = 11 if fit.status == Status.BOUNDARY else 21
             points = 7 if affordable_refits(fit.solution.density) <= 200 else points
             found = profile.curves(fit, solution, entries, ci_prob, at_jumps, points)
-            return tuple(found.values())
+            with_rstar = bool(comparison.advice and comparison.advice.covariances) and (
+                affordable_refits(solution.density) > points * rstar_cost(solution.density)
+            )
+            return tuple(replace(x, with_rstar=with_rstar) for x in found.values())
     raise NotApplicable("No parameter here has a profile likelihood.")
 
 
@@ -163,7 +167,7 @@ def _zero_tests(
     solution, space = fit.solution, fit.solution.density.space
     unbounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
     entries = entries[: max(affordable_refits(fit.solution.density), MOST_PROFILED)]
-    se = fit.cache.covariance(wanted).usable_errors(solution)
+    se, df = fit.cache.covariance(wanted).student(solution)
     entries = entries[np.isin(np.array(solution.labels.owners)[entries], unbounded)]
     entries = entries[se[entries] > 0]
     if fit.status != Status.OK or not entries.size:
@@ -172,7 +176,7 @@ def _zero_tests(
     table = pd.DataFrame({"z": z}, entry_index(solution, entries))
     if wanted.clusters is not None:
         omissions.note(Topic.TESTS, "the likelihood-ratio tests of zero", ignores_clusters("They"))
-        return table.assign(p_wald=2 * student.sf(np.abs(z), wanted.clusters.df))
+        return table.assign(df=df[entries], p_wald=2 * student.sf(np.abs(z), df[entries]))
     ratio = profile_at(solution, entries[:, None], np.zeros((len(entries), 1)))[0]
     return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
 

@@ -18,11 +18,13 @@ from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.information.firth import is_customary
 from ppmle.inference.intervals.bootstrap import Bootstrap
+from ppmle.inference.intervals.modified_root import rstar_cost
 from ppmle.inference.intervals.profile import Region
+from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.selection import information_criteria, lr_test
 from ppmle.inference.solution.status import Status
 
-_TEST_NAMES = {"lr": "likelihood-ratio", "wald": "Wald", "score": "score"}
+_TEST_NAMES = {"lr": "likelihood-ratio", "wald": "Wald", "score": "score", "rstar": "r*"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,12 +79,15 @@ class Inquiry:
         )
 
     def tests(self, hypothesis: Hypothesis) -> list[Test]:
-        """The likelihood-ratio, Wald and score tests, as far as each applies."""
-        kind, clusters, tests = self.covariance_type.kind, self.covariance_type.clusters, []
+        """The likelihood-ratio, Wald, score and r* tests, as far as each applies."""
+        kind, clusters = self.covariance_type.kind, self.covariance_type.clusters
+        tests: list[Test] = []
         for method, name in _TEST_NAMES.items():
             what = f"the {name} test of {hypothesis}"
             if method == "lr" and clusters is not None:
                 self.omissions.note(Topic.TESTS, what, ignores_clusters("It"))
+                continue
+            if method == "rstar" and not self._suits_rstar(tests):
                 continue
             test = partial(self.fit.test, hypothesis, method=method, kind=kind, cluster=clusters)
             with muted():  # the test's own notes and `.fit` say the same
@@ -91,6 +96,16 @@ class Inquiry:
                 )
             tests += [found] if found else []
         return tests
+
+    def _suits_rstar(self, tests: list[Test]) -> bool:
+        """It refines a chi-square likelihood-ratio test of one restriction, where it is cheap."""
+        density = self.fit.solution.density
+        plain = [x for x in tests if x.name.startswith("Likelihood") and x.df == 1 and not x.reps]
+        return (
+            bool(plain)
+            and not self.fit.penalty
+            and affordable_refits(density) > rstar_cost(density)
+        )
 
     def model_test(self, reps: int) -> Test:
         """The information-matrix test."""

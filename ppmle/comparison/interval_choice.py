@@ -7,25 +7,37 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import VERDICT_REPS, critical_z
+from ppmle.arguments import DEFAULT_SEED, VERDICT_REPS, MonteCarlo, critical_z
 from ppmle.comparison.extras import Inquiry
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.intervals.adjusted import SIMULATED, calibrated_limits
-from ppmle.inference.intervals.signed_root import Shape, profiled_shape, screened_shape
-from ppmle.inference.intervals.wald_rules import MOST_BEND
+from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff, profile_cutoffs
+from ppmle.inference.intervals.limits import profile_limits
+from ppmle.inference.intervals.modified_root import SignedRoots, rstar_cost, rstar_crossings
+from ppmle.inference.intervals.root_bootstrap import REFITS
+from ppmle.inference.intervals.small_sample import small_sample_limits
+from ppmle.inference.intervals.wald_check import WaldRoots, screened_roots, wald_roots
 from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.findings import Finding
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 
+# The columns that say how often each limit misses: Wald's by r*, and r*'s by simulation.
+WALD_MISSES = ("wald_miss_lower", "wald_miss_upper")
+RSTAR_MISSES = ("rstar_miss_lower", "rstar_miss_upper")
 WRONG_MODEL_P = 0.01
 _SAME_SE = -0.15, 0.05  # a sandwich this little below or above the model's SE changes nothing
 _LEAST_REPS = 199  # with the data, the fewest that can give a p-value under WRONG_MODEL_P
 # Without the test, a sandwich must exceed the model's SE by this share, and by this over sqrt(n).
 _LEAST_EXCESS, _CHANCE_EXCESS = 0.12, 5.0
+_VALUES_AN_ENTRY = 6  # of r*, for the two Wald limits and the median-unbiased estimate
+_VALUES_AN_INTERVAL = 10
+_LEAST_PROFILED, _MOST_PROFILED, _LEAST_QUOTED = 6, 400, 8  # entries, whatever the budget
+_MOST_SIMULATED = 4  # entries
+_LEAST_REFITS = 100  # of a tail's bootstrap
+_SLIGHT_BIAS = 0.1  # parameters over the root of n, which is about the most that r* adds to r
 
 
 class Reason(StrEnum):
@@ -40,6 +52,7 @@ class Reason(StrEnum):
     BESIDE_BOUNDARY = "another is on the boundary"
     NOT_QUADRATIC = "likelihood not quadratic"
     BIASED = "too narrow or biased"
+    SKEWED = "bounded, so skewed"
 
 
 class Quote(StrEnum):
@@ -47,6 +60,8 @@ class Quote(StrEnum):
 
     WALD = "wald"
     SANDWICH = "sandwich"
+    RSTAR = "rstar"
+    BOOTSTRAP = "bootstrap"  # of the signed root, under the constraint
     PROFILE = "profile"
     NONE = "none"
 
@@ -59,54 +74,125 @@ class Advice:
     findings: tuple[str, ...]  # the fit's, less their general advice on what to quote
     model_test: Test | None  # the information-matrix test
     untested: str  # why there is none
-    reps: int  # behind the simulated coverages
+    covariances: str  # how those of r* were computed; empty if there is no r*
+    draws: int  # the data sets behind each simulated tail, of which
+    refits: int  # this many were refitted
 
 
 def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
-    """Simulated data sets calibrate the test and the cutoffs: by default, as many as are cheap."""
-    solution, monte_carlo = inquiry.fit.solution, replace(inquiry.monte_carlo, progressbar=False)
+    """What is simulated has a fixed seed, so the user's cannot move an interval to quote."""
+    monte_carlo = replace(inquiry.monte_carlo, seed=DEFAULT_SEED, progressbar=False)
+    inquiry, solution = replace(inquiry, monte_carlo=monte_carlo), inquiry.fit.solution
     z, budget = critical_z(ci_prob), affordable_refits(solution.density)
-    shape, profiled = _shapes(solution, entries, z, budget)
-    test, untested = _model_test(replace(inquiry, monte_carlo=monte_carlo), budget)
+    independent, roots = inquiry.covariance_type.clusters is None, _signed_roots(inquiry, budget)
+    values = int(budget / (rstar_cost(solution.density) if roots.covariances else 1))
+    at_wald, profiled = _check_wald(solution, roots, entries, z, values)
+    test, untested = _model_test(inquiry, budget)
     sandwich = _sandwich_errors(inquiry, ci_prob)[:, entries]
-    reason = _reasons(inquiry, entries, ci_prob, shape, sandwich[0], test)
-    quote = _quotes(inquiry, entries, reason)
-    reach = np.select(
-        [quote == Quote.WALD, quote == Quote.SANDWICH],
-        [z * solution.se[entries], sandwich[1]],
-        np.nan,
-    )
-    independent, estimate = inquiry.covariance_type.clusters is None, solution.estimate[entries]
+    reason = _reasons(inquiry, entries, z, at_wald, sandwich[0], test)
+    quote = _quotes(inquiry, entries, reason, roots.covariances is not None)
+    kinds = [quote == Quote.WALD, quote == Quote.SANDWICH]
+    reach = np.select(kinds, [z * solution.se[entries], sandwich[1]], np.nan)
+    estimate, misses = solution.estimate[entries], np.where(independent, at_wald.misses, np.nan)
     columns = {
         "estimate": estimate,
+        "median_unbiased": _medians(solution, roots, entries, profiled),
         "approved": reason == Reason.APPROVED,
-        "quote": quote,
+        "quote": quote.astype(object),
         "lower": estimate - reach,
         "upper": estimate + reach,
         "reason": reason,
-        "bend": shape.bend,
-        "implied_coverage": shape.coverage if independent else np.nan,
+        "bend": at_wald.bend(z),
+        **dict(zip(WALD_MISSES, misses.T, strict=True)),
+        **dict.fromkeys(RSTAR_MISSES, np.nan),
         "profiled": profiled,
         "sandwich_se": sandwich[0],
-    }
-    table = pd.DataFrame(columns | dict.fromkeys(("shift", "cutoff", *SIMULATED), np.nan))
-    worst_first, simulated = np.argsort(np.nan_to_num(shape.coverage, nan=0.0), kind="stable"), 0
-    if (rows := worst_first[quote[worst_first] == Quote.PROFILE][: max(budget // 10, 8)]).size:
-        found, simulated = calibrated_limits(
-            solution, entries[rows], shape[rows], ci_prob, monte_carlo, budget
+    } | ({} if independent else {"cr2_se": sandwich[2], "df": sandwich[3]})
+    table = pd.DataFrame(columns)
+    worst_first = np.argsort(np.nan_to_num(at_wald.modified).min(axis=1), kind="stable")
+    rows = worst_first[np.isin(quote[worst_first], (Quote.RSTAR, Quote.PROFILE))]
+    rows = rows[: max(values // _VALUES_AN_INTERVAL, _LEAST_QUOTED)]
+    refits, draws = monte_carlo.count(default=REFITS), 0
+    if rows.size and roots.covariances is None:
+        table.loc[rows, ["lower", "upper"]] = _profiled(
+            solution, entries[rows], ci_prob, monte_carlo
         )
-        table.loc[rows, list(found)] = found.to_numpy()
-    findings = tuple(x.fact if isinstance(x, Finding) else x for x in inquiry.fit.findings)
+    elif rows.size:
+        cheap = _MOST_SIMULATED if monte_carlo.reps else budget // (4 * refits or 1)
+        simulated = min(cheap, _MOST_SIMULATED) * (refits >= _LEAST_REFITS)
+        found, draws = _beyond_wald(solution, roots, entries[rows], z, simulated, refits)
+        table.loc[rows, list(found)] = found.set_axis(rows)
     return Advice(
-        table=table, findings=findings, model_test=test, untested=untested, reps=simulated
+        table=table.astype({"quote": str}),
+        findings=tuple(x.fact if isinstance(x, Finding) else x for x in inquiry.fit.findings),
+        model_test=test,
+        untested=untested,
+        covariances=roots.covariances.description if roots.covariances else "",
+        draws=draws,
+        refits=refits * (draws > 0),
     )
+
+
+def _signed_roots(inquiry: Inquiry, budget: int) -> SignedRoots:
+    """With r*, unless there is none, or it is slow and either simulated or nearly r."""
+    solution, density = inquiry.fit.solution, inquiry.fit.solution.density
+    cheap = budget >= _LEAST_PROFILED * _VALUES_AN_ENTRY * rstar_cost(density)
+    needed = (
+        not density.is_marginal and solution.point.size**2 > _SLIGHT_BIAS**2 * inquiry.fit.n_obs
+    )
+    wanted = (cheap or needed) and inquiry.covariance_type.clusters is None
+    found = if_applicable(partial(SignedRoots.of, solution)) if wanted else None
+    return found or SignedRoots.of(solution, modified=False)
+
+
+def _profiled(
+    solution: Solution, entries: Indices, ci_prob: float, monte_carlo: MonteCarlo
+) -> Floats:
+    at_jumps = enough_for_a_cutoff(monte_carlo, ci_prob)
+    cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, at_jumps)
+    return profile_limits(solution, entries, cutoffs)
+
+
+def _beyond_wald(
+    solution: Solution, roots: SignedRoots, entries: Indices, z: float, simulated: int, refits: int
+) -> tuple[pd.DataFrame, int]:
+    """The columns that r* and its bootstrap decide, and the data sets drawn for a tail."""
+    first, twin = _distinct(solution, entries)
+    found = small_sample_limits(solution, roots, entries[first], z, simulated, refits)[twin]
+    kinds = np.select(
+        [found.bootstrapped, found.modified], [Quote.BOOTSTRAP, Quote.RSTAR], Quote.PROFILE
+    )
+    numbers = np.hstack([found.limits, found.misses])
+    table = pd.DataFrame(numbers, columns=["lower", "upper", *RSTAR_MISSES])
+    return table.assign(quote=kinds), int(found.draws.max())
+
+
+def _distinct(solution: Solution, entries: Indices) -> tuple[Indices, Indices]:
+    """The first of each set of entries that are one quantity, and each entry's set.
+
+    Two entries of a symmetric matrix must get one interval, even if the budget ends between them.
+    """
+    whitened = solution.slopes[entries] @ solution.cov_factor / solution.se[entries, None]
+    keys = np.column_stack(
+        [solution.estimate[entries] / solution.se[entries], np.log(solution.se[entries]), whitened]
+    )
+    twin = pd.factorize(np.array([(row.round(9) + 0.0).tobytes() for row in keys], object))[0]
+    return np.unique(twin, return_index=True)[1], twin
+
+
+def _medians(solution: Solution, roots: SignedRoots, entries: Indices, profiled: Flags) -> Floats:
+    medians = np.full(len(entries), np.nan)
+    if roots.covariances is not None and profiled.any():
+        found = rstar_crossings(solution, roots, entries[profiled], np.zeros(1))
+        medians[profiled] = np.where(found.modified, found.values, np.nan)[:, 0]
+    return medians
 
 
 def _reasons(
     inquiry: Inquiry,
     entries: Indices,
-    ci_prob: float,
-    shape: Shape,
+    z: float,
+    at_wald: WaldRoots,
     sandwich_se: Floats,
     test: Test | None,
 ) -> np.ndarray:
@@ -120,16 +206,24 @@ def _reasons(
         Reason.FEW_CLUSTERS: clustered & np.isnan(sandwich_se),
         Reason.CLUSTERED: clustered,
         Reason.MISFIT: _misfit(fit, sandwich_se, se, test),
-        Reason.SEVERAL_MAXIMA: _has_other_maximum(solution, entries, critical_z(ci_prob)),
+        Reason.SEVERAL_MAXIMA: _has_other_maximum(solution, entries, z),
         Reason.BESIDE_BOUNDARY: everywhere & (fit.status == Status.BOUNDARY),
-        Reason.NOT_QUADRATIC: ~(shape.bend <= MOST_BEND),
-        Reason.BIASED: ~shape.holds(ci_prob),
+        Reason.APPROVED: at_wald.holds(z),
+        Reason.SKEWED: _is_bounded(solution, entries),
+        Reason.BIASED: at_wald.is_quadratic(z),
     }
-    return np.select(list(cases.values()), list(cases), Reason.APPROVED)
+    return np.select(list(cases.values()), list(cases), Reason.NOT_QUADRATIC)
 
 
-def _quotes(inquiry: Inquiry, entries: Indices, reason: np.ndarray) -> np.ndarray:
-    """A profile interval is the last resort, but it cannot allow for clusters."""
+def _is_bounded(solution: Solution, entries: Indices) -> Flags:
+    """Whether each entry depends only on parameters with a bounded support, as a scale has."""
+    space = solution.density.space
+    names = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
+    return ~solution.slopes[entries][:, np.isin(space.labels.owners, names)].any(axis=1)
+
+
+def _quotes(inquiry: Inquiry, entries: Indices, reason: np.ndarray, rstar: bool) -> np.ndarray:
+    """r* or else the profile is the last resort, but neither can allow for clusters."""
     solution = inquiry.fit.solution
     cases = {
         Quote.WALD: reason == Reason.APPROVED,
@@ -139,25 +233,34 @@ def _quotes(inquiry: Inquiry, entries: Indices, reason: np.ndarray) -> np.ndarra
         | solution.maxima.unbounded[0]
         | (inquiry.covariance_type.clusters is not None),
     }
-    return np.select(list(cases.values()), list(cases), Quote.PROFILE)
+    return np.select(list(cases.values()), list(cases), Quote.RSTAR if rstar else Quote.PROFILE)
 
 
-def _shapes(solution: Solution, entries: Indices, z: float, budget: int) -> tuple[Shape, Flags]:
-    """As many as is cheap are profiled, the most suspect first. The rest are only screened."""
-    shape, profiled = Shape(*np.full((4, len(entries)), np.nan)), np.zeros(len(entries), bool)
+def _check_wald(
+    solution: Solution, roots: SignedRoots, entries: Indices, z: float, values: int
+) -> tuple[WaldRoots, Flags]:
+    """As many as `values` of the root allow are profiled, the most suspect first.
+
+    The rest are only screened.
+    """
+    found, profiled = (
+        WaldRoots(*np.full((2, len(entries), 2), np.nan)),
+        np.zeros(len(entries), bool),
+    )
     rows = regular = np.flatnonzero(solution.se[entries] > 0)
-    most = int(np.clip(min(budget // 2, 2e7 // solution.point.size**2), 6, 400))
-    if len(regular) > most:
-        shape[regular] = screened_shape(solution, entries[regular], z).only
-        rows = regular[np.argsort(-np.nan_to_num(shape.bend[regular], nan=np.inf))[:most]]
+    most = min(
+        values // (_VALUES_AN_ENTRY if roots.covariances else 2), 2e7 // solution.point.size**2
+    )
+    if len(regular) > (most := int(np.clip(most, _LEAST_PROFILED, _MOST_PROFILED))):
+        found[regular] = screened_roots(solution, entries[regular], z)
+        rows = regular[np.argsort(-np.nan_to_num(found.bend(z)[regular], nan=np.inf))[:most]]
     if rows.size:
-        objective, screened = solution.density.objective(), shape.coverage[rows]
-        full = profiled_shape(solution, objective, solution.maxima, entries[rows], z).only
-        # The screen cannot see the other parameters, so it borrows their usual effect.
-        shape.coverage[regular] -= np.median(np.nan_to_num(screened - full.coverage))
-        shape.stretch[regular] = np.median(full.stretch)
-        shape[rows], profiled[rows] = full, True
-    return shape, profiled
+        full = wald_roots(roots, entries[rows], z)
+        # The screen cannot see the other parameters, so it borrows their usual effect on the width.
+        effects = (full.modified - found.plain[rows]).mean(axis=1)
+        found.modified[regular] += np.median(np.where(np.isfinite(effects), effects, 0.0))
+        found[rows], profiled[rows] = full, True
+    return found, profiled
 
 
 def _model_test(inquiry: Inquiry, budget: int) -> tuple[Test | None, str]:
@@ -173,11 +276,12 @@ def _model_test(inquiry: Inquiry, budget: int) -> tuple[Test | None, str]:
 
 
 def _sandwich_errors(inquiry: Inquiry, ci_prob: float) -> Floats:
-    """Two rows, clustered if the comparison is: the standard errors, and the half-widths."""
+    """Rows of standard errors, half-widths, and the errors and df behind those half-widths."""
     solution, wanted = inquiry.fit.solution, replace(inquiry.covariance_type, kind="sandwich")
     if (found := if_applicable(partial(inquiry.fit.cache.covariance, wanted))) is None:
-        return np.full((2, solution.labels.size), np.nan)
-    return np.stack([found.usable_errors(solution), found.half_widths(solution, ci_prob)])
+        return np.full((4, solution.labels.size), np.nan)
+    errors, reach = found.usable_errors(solution), found.half_widths(solution, ci_prob)
+    return np.stack([errors, reach, *found.student(solution)])
 
 
 def _misfit(fit: Fit, sandwich: Floats, se: Floats, test: Test | None) -> Flags:

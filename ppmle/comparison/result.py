@@ -15,7 +15,7 @@ from ppmle.arguments import MonteCarlo, muted
 from ppmle.comparison import storage
 from ppmle.comparison.details import MOST_PROFILED, Details, ModelSource, gather_details, profiles
 from ppmle.comparison.extras import Extras, tabulate_tests
-from ppmle.comparison.interval_choice import Advice
+from ppmle.comparison.interval_choice import WALD_MISSES, Advice
 from ppmle.comparison.omissions import Omissions
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import Verdict, reach_verdict
@@ -67,7 +67,7 @@ class Comparison:
     ...     _ = pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[0, 1, 0, 2, 1, 0])
     ...     comparison = ppmle.compare(posterior=False, reps=0)
     >>> comparison.intervals().loc["rate", "quote"]
-    'profile'
+    'rstar'
     >>> comparison.omitted
     {'posterior': 'Sampling was switched off.'}
     """
@@ -184,11 +184,11 @@ class Comparison:
         -------
         pandas.DataFrame
         """
-        shape = np.full((len(self.lineup.index), 2), np.nan)
+        names = ["bend", *WALD_MISSES]
+        table = pd.DataFrame(np.nan, self.lineup.index, pd.Index(names))
         if self.advice is not None:
-            shape[self.lineup.fitted_rows] = self.advice.table[["bend", "implied_coverage"]]
-        table = self.lineup.distances.assign(bend=shape[:, 0], implied_coverage=shape[:, 1])
-        return table[["bend", "implied_coverage", "distance", "distance_by_chance"]]
+            table.iloc[self.lineup.fitted_rows] = self.advice.table[names].to_numpy()
+        return table.assign(**self.lineup.distances[["distance", "distance_by_chance"]])
 
     def gaps(self) -> pd.DataFrame:
         """Posterior mean minus MLE, in standard errors: `prior_pull` + `skew`, +- `mc_error`.

@@ -100,7 +100,7 @@ class SavedComparison:
 def as_tree(comparison: "Comparison") -> xr.DataTree:
     """ArviZ's groups as they are, and beside them a group for each result of ppmle's."""
     tables, importance = _tables(comparison), comparison.importance
-    clusters = comparison.covariance_type.clusters
+    clusters, advice = comparison.covariance_type.clusters, comparison.advice
     children = {} if comparison.posterior is None else comparison.posterior.children
     # Draws that came from a saved comparison bring its results along, which are stale.
     groups = {k: x.to_dataset() for k, x in children.items() if k not in (*tables, *_ARRAYS)}
@@ -115,7 +115,9 @@ def as_tree(comparison: "Comparison") -> xr.DataTree:
         n_clusters=0 if clusters is None else clusters.count,
         pareto_k=comparison.pareto_k,
         laplace_efficiency=np.nan if importance is None else importance.efficiency,
-        coverage_reps=0 if comparison.advice is None else comparison.advice.reps,
+        rstar_covariances=advice.covariances if advice else "",
+        bootstrap_draws=advice.draws if advice else 0,
+        bootstrap_refits=advice.refits if advice else 0,
     )
 
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
 
-from ppmle.comparison.interval_choice import WRONG_MODEL_P, Quote, Reason
+from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, WRONG_MODEL_P, Quote, Reason
 from ppmle.comparison.omissions import Part
 from ppmle.formatting import format_interval, format_level, format_p, format_percent
 from ppmle.inference.intervals.wald_rules import MOST_BEND
@@ -21,6 +20,12 @@ MOST_PARETO_K = 0.7
 MOST_DISTANCE = 0.05
 NOTABLE_GAP = 0.25  # standard errors
 _MOST_QUOTED = 3
+KIND_NAMES = {
+    Quote.WALD: "Wald",
+    Quote.RSTAR: "r*",
+    Quote.BOOTSTRAP: "signed-root bootstrap",
+    Quote.PROFILE: "profile",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +34,7 @@ class Verdict:
 
     headline: str
     approved: bool  # whether every Wald interval holds and nothing casts doubt on the model
+    sound: bool  # the same, but for bounded parameters among others whose intervals hold
     likelihood: tuple[str, ...]
     posterior: tuple[str, ...]
 
@@ -42,6 +48,7 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
         return Verdict(
             headline="There is no maximum-likelihood fit to judge.",
             approved=False,
+            sound=False,
             likelihood=(comparison.omitted[Part.MLE],),
             posterior=posterior,
         )
@@ -52,13 +59,22 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
+        sound=_is_sound(table) and not rejected,
         likelihood=(*_on_model(comparison, table), *_on_intervals(comparison, table)),
         posterior=posterior,
     )
 
 
-def _headline(table: pd.DataFrame, rejected: bool) -> str:
+def _is_sound(table: pd.DataFrame) -> bool:
+    """A skewed scale among sound coefficients is to be expected, and calls for no warning."""
     doubted = table[~table["approved"]]
+    return doubted.empty or (
+        len(doubted) < len(table) and set(doubted["reason"]) == {Reason.SKEWED}
+    )
+
+
+def _headline(table: pd.DataFrame, rejected: bool) -> str:
+    doubted, approved = table[~table["approved"]], table[table["approved"]]
     if rejected and doubted.empty:
         return "The normal approximation holds, but the model is in doubt."
     if rejected or (table["reason"] == Reason.MISFIT).any():
@@ -69,7 +85,10 @@ def _headline(table: pd.DataFrame, rejected: bool) -> str:
         return "The observations are clustered, so the model's own standard errors do not apply."
     if len(irregular := doubted[~doubted["reason"].isin(list(Reason))]):
         return f"No normal approximation exists for {_names(irregular)}."
-    return f"The normal approximation does not hold for {_names(doubted)}."
+    if approved.empty:
+        return f"The normal approximation does not hold for {_names(doubted)}."
+    but = "" if _is_sound(table) else f", but not for {_names(doubted)}"
+    return f"The normal approximation holds for {_names(approved)}{but}."
 
 
 def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
@@ -108,51 +127,48 @@ def _on_clusters(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
-    ci_prob = comparison.ci_prob
-    if len(bent := table[table["reason"] == Reason.NOT_QUADRATIC]):
-        yield f"The log-likelihood is far from a parabola in {_names(bent)}."
-    if len(biased := table[table["reason"] == Reason.BIASED]):
-        yield (
-            f"For {_names(biased)}, the sample is too small for the number of parameters, which "
-            "leaves the Wald interval too narrow or off centre."
-        )
-    if len(beside := table[table["reason"] == Reason.BESIDE_BOUNDARY]):
-        yield (
-            f"For {_names(beside)}, Wald's interval may be too short if the truth is off that edge."
-        )
-    if len(profiled := table[table["quote"] == Quote.PROFILE]):
-        yield _quoting(profiled, "profile", ci_prob)
-        yield from _on_coverage(profiled, ci_prob)
-    if len(several := table[table["reason"] == Reason.SEVERAL_MAXIMA]):
-        yield f"No one interval describes {_names(several)} at all of the maxima."
+    """What holds comes first, then why the rest does not, and what to quote for it."""
+    ci_prob, level = comparison.ci_prob, format_level(comparison.ci_prob)
     if table["approved"].all():
-        level = format_level(ci_prob)
         yield f"Quote the estimates with standard errors, or {level} Wald intervals."
     elif len(approved := table[table["approved"]]):
-        yield f"The Wald interval can be quoted for {_names(approved)}."
+        yield f"Quote standard errors or {level} Wald intervals for {_names(approved)}."
+    causes = {
+        Reason.SKEWED: "The likelihood is skewed in {}, as is usual for a scale or any other "
+        "bounded parameter.",
+        Reason.NOT_QUADRATIC: "The log-likelihood is not a parabola in {}.",
+        Reason.BIASED: "For {}, the estimate's bias or the other parameters' uncertainty leaves "
+        "the Wald interval off centre or too narrow.",
+        Reason.BESIDE_BOUNDARY: "For {}, Wald's interval may be too short if the truth is off "
+        "that edge.",
+        Reason.SEVERAL_MAXIMA: "No one interval describes {} at all of the maxima.",
+    }
+    for reason, sentence in causes.items():
+        if len(rows := table[table["reason"] == reason]):
+            yield sentence.format(_names(rows))
+    judged = table["reason"].isin((Reason.SKEWED, Reason.NOT_QUADRATIC, Reason.BIASED))
+    yield from _on_tails(table[judged], WALD_MISSES, "Wald's limits for {} would miss", ci_prob)
+    for quote in (Quote.RSTAR, Quote.BOOTSTRAP, Quote.PROFILE):
+        if len(rows := table[table["quote"] == quote]):
+            if quote == Quote.BOOTSTRAP:
+                yield from _on_tails(
+                    rows, RSTAR_MISSES, "In simulation, r*'s for {} missed", ci_prob
+                )
+            yield _quoting(rows, KIND_NAMES[quote], ci_prob)
 
 
-def _on_coverage(profiled: pd.DataFrame, ci_prob: float) -> Iterator[str]:
-    if len(simulated := profiled.dropna(subset="coverage_wald")):
+def _on_tails(
+    rows: pd.DataFrame, columns: tuple[str, str], subject: str, ci_prob: float
+) -> Iterator[str]:
+    """The two tails of the entry whose worse tail is furthest from the nominal one."""
+    tail, misses = (1 - ci_prob) / 2, rows[list(columns)].dropna()
+    if len(misses):
+        worst = int((misses - tail).abs().max(axis=1).argmax())
+        lower, upper = map(format_percent, misses.iloc[worst])
         yield (
-            f"In data simulated from the fit, Wald intervals covered "
-            f"{_span(simulated['coverage_wald'])} of the time and ordinary profile intervals "
-            f"{_span(simulated['coverage_profile'])}."
+            f"{subject.format(misses.index[worst])} {lower} (lower) and {upper} (upper) of the "
+            f"time, not {format_level(tail)} each."
         )
-        lacking = simulated["without_wald"]
-        if 0.005 <= lacking.max() < 1:
-            yield (
-                f"In {_span(lacking)} of the data sets there was no Wald interval, counted as a "
-                f"miss; in the rest it covered {_span(simulated['coverage_wald'] / (1 - lacking))}."
-            )
-    if len(changed := profiled[is_calibrated(profiled, ci_prob)]):
-        level = format_level(ci_prob)
-        yield f"The quoted limits for {_names(changed)} are calibrated to cover {level}."
-
-
-def is_calibrated(intervals: pd.DataFrame, ci_prob: float) -> pd.Series:
-    """Whether each profile interval differs from the ordinary one."""
-    return (intervals["cutoff"] > chi2.ppf(ci_prob, 1) + 1e-6) | (intervals["shift"].abs() > 0)
 
 
 def _on_posterior(comparison: "Comparison") -> Iterator[str]:
@@ -225,11 +241,6 @@ def _quoting(rows: pd.DataFrame, kind: str, ci_prob: float) -> str:
     limits = zip(rows.index, rows["lower"], rows["upper"], strict=True)
     quoted = listed(f"{format_interval(lower, upper)} for {name}" for name, lower, upper in limits)
     return f"{start}{'s' * (len(rows) > 1)}: {quoted}."
-
-
-def _span(shares: pd.Series) -> str:
-    low, high = (format_percent(x, decimals=0) for x in (shares.min(), shares.max()))
-    return low if low == high else f"{low} to {high}"
 
 
 def _names(rows: pd.DataFrame) -> str:

@@ -225,13 +225,15 @@ class Fit:
 
         Parameters
         ----------
-        method : {"wald", "profile", "bootstrap"}
+        method : {"wald", "profile", "rstar", "bootstrap"}
+            "rstar" is the modified signed root, which holds in much smaller samples.
         ci_prob : float
         var_names : str or list of str, optional
             Variables or entries.
         kind, cluster
-            Those of `se` for Wald's limits, and of `bootstrap` for the bootstrap's. With G
-            clusters, Wald's use Student's t on G - 1 degrees of freedom.
+            Those of `se` for Wald's limits, and of `bootstrap` for the bootstrap's. With
+            clusters, Wald's use the bias-reduced sandwich (CR2) and Student's t on Satterthwaite's
+            degrees of freedom.
         reps : int
             For the bootstrap, and for a profile's cutoff, which is simulated at a jump.
         random_seed : int or Generator, optional
@@ -242,6 +244,11 @@ class Fit:
         Dataset
             With a last dimension `ci_bound`. If profiling finds a higher maximum, the limits are
             that fit's, and it is `attrs["fit"]`.
+
+        References
+        ----------
+        Skovgaard (1996), Bernoulli 2, 145-165, for r*. Bell and McCaffrey (2002), Survey
+        Methodology 28, 169-181, for clusters.
 
         Examples
         --------
@@ -275,6 +282,8 @@ class Fit:
         -------
         DataFrame
             The columns `estimate`, `se`, `lower`, `upper`, and a `note` on why any is missing.
+            "rstar" adds the `median_unbiased` estimate, at which r* is zero. With clusters,
+            Wald's limits come from the added `cr2_se` and `df`.
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
@@ -376,16 +385,17 @@ class Fit:
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Test:
-        """A likelihood-ratio, Wald or score test.
+        """A likelihood-ratio, Wald, score or r* test.
 
         Parameters
         ----------
         hypothesis : dict, str, list of str or callable
             Values, as in `{"beta[1]": 0}`; equations, as in `"beta[1] = 2 * beta[2]"`; or a
             function of a dict of arrays that is zero when the hypothesis holds.
-        method : {"lr", "wald", "score"}
+        method : {"lr", "wald", "score", "rstar"}
+            r* tests one restriction.
         kind, cluster
-            As for `se`. The likelihood ratio takes neither.
+            As for `se`. The likelihood ratio and r* take neither.
         simulate : bool, optional
             Forces or forbids a simulated p-value. By default it is simulated where a chi-square is
             wrong, as on a boundary.
@@ -602,6 +612,8 @@ class Fit:
         cluster: Cluster,
         monte_carlo: MonteCarlo,
     ) -> summaries.IntervalRequest:
+        if method == "rstar":
+            self._require_mle("r*")
         if method == "bootstrap":  # where `kind` is the bootstrap's, which gives its own warnings
             wanted = CovarianceType.of(self.solution.density, None, cluster)
         else:

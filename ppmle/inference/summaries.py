@@ -1,6 +1,6 @@
 """A fit's intervals, summary and covariance, under the model's own names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,12 @@ from ppmle.errors import ModelError
 from ppmle.formatting import json_ready
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
-from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
+from ppmle.inference.intervals.confidence_set import (
+    profile_cutoffs,
+    profile_intervals,
+    rstar_intervals,
+)
+from ppmle.inference.intervals.in_support import limits_in_support
 from ppmle.inference.intervals.restarts import profiling
 from ppmle.inference.solution.derived import names_bulk, with_bulk
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
@@ -67,16 +72,17 @@ class _Answer:
     se: Floats
     limits: Floats
     attrs: dict[str, Any]
+    columns: dict[str, Floats] = field(default_factory=dict)  # that only a summary shows
 
 
 def interval_dataset(fit: "Fit", request: IntervalRequest) -> xr.Dataset:
     """Wald limits cost nothing, so by default they cover the bulky Deterministics too."""
-    answer = _answer(fit, request, everything=request.method == "wald")
+    answer = _answer(fit, request, everything=request.method == "wald", table=False)
     return limits_dataset(answer.solution, answer.entries, answer.limits).assign_attrs(answer.attrs)
 
 
 def summary_table(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
-    answer = _answer(fit, request, everything=False)
+    answer = _answer(fit, request, everything=False, table=True)
     solution, entries = answer.solution, answer.entries
     states = solution.state[entries]
     notes = np.array([state.note for state in State], object)[states]
@@ -89,11 +95,19 @@ def summary_table(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
         "se": answer.se,
         "lower": answer.limits[:, 0],
         "upper": answer.limits[:, 1],
+        **answer.columns,
         "note": notes.tolist(),
     }
     table = pd.DataFrame(columns, index=entry_index(solution, entries))
     table.attrs = answer.attrs
     return table
+
+
+def wald_in_support(fit: "Fit", summary: pd.DataFrame) -> Floats:
+    """For these rows of a Wald summary, the limits that are formed on the unconstrained scale."""
+    solution = fit.cache.covering(list(summary.index))
+    entries = pd.Index(solution.labels.entries).get_indexer(summary.index)
+    return limits_in_support(solution, entries, summary[["lower", "upper"]].to_numpy(float))
 
 
 def covariance_table(fit: "Fit", found: Covariance, names: list[str] | None) -> pd.DataFrame:
@@ -125,8 +139,8 @@ def plain_values(fit: "Fit", ci_prob: float, cluster: Cluster) -> dict[str, Any]
     return json_ready(values | {"ci_prob": ci_prob, "parameters": parameters})
 
 
-def _answer(fit: "Fit", request: IntervalRequest, everything: bool) -> _Answer:
-    check_choice("method", request.method, ("wald", "profile", "bootstrap"))
+def _answer(fit: "Fit", request: IntervalRequest, everything: bool, table: bool) -> _Answer:
+    check_choice("method", request.method, ("wald", "profile", "rstar", "bootstrap"))
     ci_prob, monte_carlo, names = request.ci_prob, request.monte_carlo, request.names
     critical_z(ci_prob)
     wanted = request.covariance_type
@@ -138,7 +152,9 @@ def _answer(fit: "Fit", request: IntervalRequest, everything: bool) -> _Answer:
         se = found.errors(solution)[entries]
         reach = found.half_widths(solution, ci_prob)[entries]
         limits = solution.estimate[entries, None] + np.outer(reach, [-1, 1])
-        return _Answer(solution, entries, se, limits, attrs | found.attrs)
+        student = found.student(solution) if table and wanted.clusters is not None else ()
+        columns = {name: x[entries] for name, x in zip(("cr2_se", "df"), student, strict=False)}
+        return _Answer(solution, entries, se, limits, attrs | found.attrs, columns)
     if request.method == "bootstrap":
         drawn = fit.bootstrap(
             request.bootstrap_kind, cluster=wanted.clusters, var_names=names, **monte_carlo.keywords
@@ -148,17 +164,20 @@ def _answer(fit: "Fit", request: IntervalRequest, everything: bool) -> _Answer:
         return _Answer(solution, entries, drawn.moments()[1][entries], limits, attrs)
     if not wanted.is_observed:
         raise ModelError(
-            "A profile interval rests on the likelihood itself, so it takes no kind or cluster. "
-            "For one that allows for a wrong model, use 'wald' or 'bootstrap'."
+            "A profile or r* interval rests on the likelihood itself, so it takes no kind or "
+            "cluster. For one that allows for a wrong model, use 'wald' or 'bootstrap'."
         )
 
     def intervals(_: "Fit", solution: Solution) -> Floats:
+        if request.method == "rstar":
+            values, attrs["covariances"] = rstar_intervals(solution, entries, ci_prob, median=table)
+            return values
         cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
         return profile_intervals(solution, entries, cutoffs)
 
     final, limits = profiling(fit, names, intervals)
     solution = final.cache.covering(names)
     attrs |= {} if final is fit else {"fit": final}
-    return _Answer(
-        solution, entries, final.cache.covariance().errors(solution)[entries], limits, attrs
-    )
+    se, medians = final.cache.covariance().errors(solution)[entries], limits[:, 2:].T
+    columns = dict(zip(["median_unbiased"], medians, strict=False))
+    return _Answer(solution, entries, se, limits[:, :2], attrs, columns)

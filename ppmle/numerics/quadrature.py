@@ -34,7 +34,9 @@ class Rule:
     exact: bool  # a plain sum over every value that has any probability
 
 
-def find_rule(log_density: LogDensity, observed: np.ndarray) -> Rule | None:
+def find_rule(
+    log_density: LogDensity, observed: np.ndarray, *, tolerance: float = TOLERANCE
+) -> Rule | None:
     """The coarsest rule that accounts for all the probability, if there is one."""
 
     def logp(values: np.ndarray) -> Floats:
@@ -45,9 +47,9 @@ def find_rule(log_density: LogDensity, observed: np.ndarray) -> Rule | None:
     rule, error = None, np.inf
     with np.errstate(all="ignore"):
         for rule, error in rules(logp, observed):
-            if error < TOLERANCE or 2 * rule.nodes.size > _MOST_VALUES:
+            if error < tolerance or 2 * rule.nodes.size > _MOST_VALUES:
                 break
-    return rule if error < _ACCEPTABLE else None
+    return rule if error < max(_ACCEPTABLE, tolerance) else None
 
 
 def _sums(logp: LogDensity, observed: np.ndarray) -> Iterator[tuple[Rule, float]]:

@@ -26,7 +26,10 @@ class ReplicateRecords:
         self._all = Outcome(
             status=np.full(total, _NOT_RUN, np.int8),
             rival=np.full((total, len(plan.rivals), size), np.nan),
-            **{x: np.full((total, size), np.nan) for x in ("estimate", "se", "sandwich_se", "lr")},
+            **{
+                x: np.full((total, size), np.nan)
+                for x in ("estimate", "se", "sandwich_se", "lr", "rstar")
+            },
         )
 
     @property
@@ -53,6 +56,7 @@ class ReplicateRecords:
                 x.reshape(len(sizes), plan.reps, *x.shape[1:]),
             )
             for name, x in vars(self._all).items()
+            if name != "rstar" or spec.rstar
         }
         covariances = [x.covariance(slopes, n) for x, n in zip(limits, sizes, strict=True)]
         arrays |= {

@@ -43,6 +43,7 @@ def simulate(
     initvals: Mapping[str, Any] | None = None,
     var_names: VarNames = None,
     lr_tests: int = 30,
+    rstar: bool = False,
     executor: Workers = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -76,6 +77,8 @@ def simulate(
         The variables or entries to record. By default all, with the Deterministics.
     lr_tests : int
         The most entries to find likelihood-ratio coverage for. Each costs one more fit.
+    rstar : bool
+        Adds the coverage of r* for those entries. It takes several times as long.
     executor : concurrent.futures.Executor, Dask client or scheduler's address, optional
         By default, threads. It does not affect the result.
     random_seed : int or numpy.random.Generator, optional
@@ -116,7 +119,7 @@ def simulate(
     target, error, sandwich = true, np.zeros(true.values.size), None
     if wrong:
         target, error, sandwich = pseudo_truth(designs[-1], held, start, reps, seed)
-    spec = Specification.of(density, target, held, entries, lr_tests)
+    spec = Specification.of(density, target, held, entries, lr_tests, bool(rstar))
     multistart = multistart_designs(designs, target, held, reps, subject.solution)
     plan = Plan(designs, spec, contest, reps, seed, multistart)
     _try_rivals(plan)

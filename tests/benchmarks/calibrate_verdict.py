@@ -1,157 +1,162 @@
-"""How often the verdict approves a Wald interval that undercovers, or rejects a good one.
+"""How often each tail of the interval to quote misses, and the verdict on Wald's is wrong.
 
-Each design is a model at known values. Many data sets give each parameter's true coverage, and
-the first of them are judged by the code that the verdict uses. With --quoted, a few small designs
-also go through the whole of the advice, to find the coverage of the interval that it quotes.
+An interval holds the truth if its statistic at the truth is within its critical values, so no limit
+is searched for. Each data set is judged by the verdict's own rule. Two steps are left out: the test
+of the model, which wrongly sends 1% of data sets to the sandwich, and, without --bootstrap, the
+bootstrap that replaces r* where that misses.
 """
 
 import argparse
-import warnings
+import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pymc as pm
+from calibration_designs import DESIGNS
 
 import ppmle
-from ppmle.arguments import MonteCarlo
-from ppmle.comparison.extras import Inquiry
-from ppmle.comparison.interval_choice import advise
-from ppmle.comparison.omissions import Omissions
-from ppmle.inference.information.covariance import OBSERVED
-from ppmle.inference.intervals.signed_root import profiled_shape
-from ppmle.inference.resampling.refit import refit
-from ppmle.inference.resampling.replicates import simulated_batches
-from ppmle.inference.solution.estimates import estimates_at
-from ppmle.inference.solution.solve import solve
-from ppmle.model_file import load_model
+from ppmle.arguments import critical_z, stream
+from ppmle.bridge.simulation.responses import with_responses
+from ppmle.inference.information.clusters import Clusters
+from ppmle.inference.information.covariance import CovarianceType, covariance
+from ppmle.inference.intervals.modified_root import SignedRoots
+from ppmle.inference.intervals.small_sample import LEAST_DOUBTFUL, law_at, rstar_misses
+from ppmle.inference.intervals.wald_check import SIDES, WaldRoots
+from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
+from ppmle.inference.resampling.replicates import Replicates, simulated_batches
+from ppmle.inference.solution.constraints import Fixed
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.optimise.multistart import Search
 
-Z = 1.959964
-BAD, GOOD = 0.92, 0.94
+Z, TAIL, BAND, BAD = critical_z(0.95), 0.025, (0.015, 0.035), 0.92
+IN_DOUBT = 0.5  # further than this from its critical value, r* and the bootstrap agree
 
 
-def regression(family, n, p, size):
-    rng = np.random.default_rng(n + p)
-    x = np.c_[np.ones(n), rng.standard_normal((n, p - 1))]
-    truth = {"beta": size * np.resize([0.0, 1.0, -1.0], p) if p > 1 else [size]}
+def solution_of(batch, maxima, item):
+    """One data set's fit, for a model with no random effects."""
+    data = batch.data._replace(responses=tuple(y[item] for y in batch.data.responses))
+    density, point = replace(batch.density, data=data), maxima.point[item]
+    search = Search(maxima[item : item + 1], ())
+    return Solution(density, Fixed.parse(density, None), np.ones(point.size, bool), search, point)
+
+
+def judged(batch, truth, bootstrap):
+    """For each data set and entry: Wald's statistic, the quoted one, and whether it is Wald's."""
+    fixed, entries = Fixed.parse(batch.density, None), np.arange(truth.values.size)
+    maxima, estimates, lr = lr_at_truth(batch, truth, fixed, entries[:, None])
+    errors = truth.values - estimates.estimate
+    wald, quoted = errors / estimates.se, np.copysign(np.sqrt(lr), errors)
+    approved = np.zeros(wald.shape, bool)
+    sets, which = np.nonzero(maxima.regular[:, None] & np.isfinite(wald))
+    limits = estimates.estimate[sets, which, None] + SIDES * Z * estimates.se[sets, which, None]
+    values = np.column_stack([limits, truth.values[which]])
+    roots = SignedRoots.of_replicates(batch, fixed, maxima, estimates)
+    found = roots.at(np.repeat(which, 3), values.ravel(), np.repeat(sets, 3))
+    plain, best = found.plain.reshape(-1, 3), found.best.reshape(-1, 3)
+    holds = approved[sets, which] = WaldRoots(plain[:, :2] * SIDES, best[:, :2] * SIDES).holds(Z)
+    quoted[sets, which] = np.where(holds, wald[sets, which], best[:, 2])
+    doubtful = (np.abs(best - plain)[:, 2] > LEAST_DOUBTFUL) & ~holds
+    doubtful &= (np.abs(np.abs(best[:, 2]) - Z) < IN_DOUBT) & (not batch.density.is_marginal)
+    for i in np.flatnonzero(doubtful & bootstrap):
+        solution, side = solution_of(batch, maxima, sets[i]), np.sign(best[i, 2])
+        law = law_at(solution, which[i], found.points[3 * i + 2], True, side, Z)
+        # r* is taken to be as far from r at its limit as it is here, near that limit.
+        if rstar_misses(law, Z + side * (plain[i, 2] - best[i, 2]), Z):
+            quoted[sets[i], which[i]] = side * (Z + side * plain[i, 2] - law.quantile(TAIL))
+    return wald, quoted, approved
+
+
+def judged_with_clusters(batch, truth, groups):
+    """The same, where the interval to quote is always the clustered one."""
+    fixed = Fixed.parse(batch.density, None)
+    maxima, estimates, _ = lr_at_truth(batch, truth, fixed, np.empty((0, 1), int))
+    wanted, errors = CovarianceType("sandwich", Clusters(groups)), truth.values - estimates.estimate
+    solutions = (solution_of(batch, maxima, item) for item in range(batch.count))
+    reach = np.array([covariance(x, wanted).half_widths(x, 0.95) for x in solutions])
+    return errors / estimates.se, Z * errors / reach, np.zeros(errors.shape, bool)
+
+
+def run(design, scale, bootstrap):
+    """A row for each parameter. A data set with no interval counts as a miss in both tails."""
+    rng, reps = stream(2027, design.name), int(design.reps * scale)
     with pm.Model() as model:
-        mean = x @ pm.Flat("beta", shape=p)
-        if family == "logit":
-            pm.Bernoulli("y", logit_p=mean, observed=rng.integers(2, size=n))
-        elif family == "Poisson":
-            pm.Poisson("y", pm.math.exp(mean), observed=rng.poisson(2, n))
-        else:
-            latent, y = pm.Normal.dist(mean, pm.HalfFlat("sigma")), rng.standard_normal(n)
-            lower = 0.0 if family == "tobit" else None
-            pm.Censored("y", latent, lower=lower, upper=None, observed=np.abs(y))
-            truth["sigma"] = 1.0
-    return f"{family}, n = {n}, p = {p}", model, truth
-
-
-def one_sample(family, n):
-    rng = np.random.default_rng(n)
-    with pm.Model() as model:
-        if family == "Bernoulli":
-            truth = {"p": 0.1}
-            pm.Bernoulli("y", pm.Uniform("p"), observed=np.arange(n) % 2)
-        else:
-            truth = {"a": 2.0, "b": 3.0}
-            distribution = {"gamma": pm.Gamma, "Weibull": pm.Weibull}[family]
-            distribution("y", pm.HalfFlat("a"), pm.HalfFlat("b"), observed=rng.gamma(2, size=n))
-    return f"{family}, n = {n}", model, truth
-
-
-def challenger():
-    return "Challenger", load_model("challenger").build(), {"intercept": 15.04, "slope": -0.2322}
-
-
-def designs():
-    yield challenger()
-    for n, p in ((6, 1), (12, 2), (30, 2), (40, 8), (100, 3), (100, 12), (400, 3)):
-        yield regression("normal", n, p, 1.0)
-    for n, p, size in ((40, 2, 1.0), (100, 3, 1.0), (100, 15, 0.8), (600, 3, 1.0)):
-        yield regression("logit", n, p, size)
-    for n, p in ((15, 2), (100, 4)):
-        yield regression("Poisson", n, p, 0.5)
-    for n, p in ((25, 3), (300, 3)):
-        yield regression("tobit", n, p, 1.0)
-    for family, sizes in (
-        ("Bernoulli", (25, 60, 600)),
-        ("gamma", (15, 200)),
-        ("Weibull", (10, 150)),
-    ):
-        for n in sizes:
-            yield one_sample(family, n)
-
-
-def judged(name, model, truth, reps, verdicts):
-    """For each parameter, its Wald interval's coverage and how often it is approved."""
-    fit = ppmle.fit_mle(model)
-    solution, density = fit.solution, fit.solution.density
-    point, rng = density.start(truth), np.random.default_rng(1)
-    values = density.quantities.values(point[None])[0]
-    entries, covered, approved = np.arange(len(values)), [], []
-    for batch in simulated_batches(density, point, reps, rng):
-        maxima = refit(solution, batch, point)
-        reading = estimates_at(density.quantities, maxima)
-        covered.append(np.abs(reading.estimate - values) <= Z * reading.se)
-        if not len(approved):
-            approved = np.zeros((min(verdicts, batch.count), len(values)), bool)
-            regular = np.flatnonzero(maxima.regular[: len(approved)])
-            objective = batch.objective.take(regular)
-            shape = profiled_shape(solution, objective, maxima[regular], entries, Z)
-            approved[regular] = shape.holds(0.95)
+        true = design.declare(rng)
+    density = ppmle.prepare(model).likelihood()
+    point = density.start(true)
+    truth = Truth(point, density.quantities.values(point[None])[0], point)
+    if design.clustered:
+        responses, groups = design.clustered(rng, reps)
+        batch = Replicates(density, reps, *with_responses(density, (responses,), None))
+        parts = [judged_with_clusters(batch, truth, groups)]
+    else:
+        parts = [judged(x, truth, bootstrap) for x in simulated_batches(density, point, reps, rng)]
+    wald, quoted, approved = map(np.concatenate, zip(*parts, strict=True))
     columns = {
-        "design": name,
+        "design": design.name,
         "parameter": density.quantities.labels.entries,
-        "coverage": np.concatenate(covered).mean(axis=0),
-        "approved": np.mean(approved, axis=0),
+        "continuous": design.continuous,
+        "clustered": design.clustered is not None,
+        "reps": reps,
+        "wald_lower": np.mean(~(wald >= -Z), axis=0),
+        "wald_upper": np.mean(~(wald <= Z), axis=0),
+        "wald_covers": np.mean(np.abs(wald) <= Z, axis=0),
+        "approved": approved.mean(axis=0),
+        "lower": np.mean(~(quoted >= -Z), axis=0),
+        "upper": np.mean(~(quoted <= Z), axis=0),
     }
     return pd.DataFrame(columns)
 
 
-def quoted(name, model, truth, count):
-    """The coverage of Wald's interval and of the quoted one, on the same data sets."""
-    fit = ppmle.fit_mle(model)
-    density, hits = fit.solution.density, []
-    point = density.start(truth)
-    values = density.quantities.values(point[None])[0]
-    batch = next(simulated_batches(density, point, count, np.random.default_rng(2)))
-    for index in range(count):
-        data = density.data._replace(responses=tuple(x[index] for x in batch.data.responses))
-        solution = solve(replace(density, data=data), point, explore=False)
-        entries = np.arange(len(values))
-        refit = replace(fit, solution=solution)
-        inquiry = Inquiry(refit, OBSERVED, MonteCarlo(400, index), Omissions())
-        table = advise(inquiry, entries, 0.95).table
-        wald = np.abs(solution.estimate - values) <= Z * solution.se
-        hits.append([wald, (table["lower"] <= values) & (values <= table["upper"])])
-    wald, ours = np.mean(hits, axis=0)
-    columns = {"design": name, "parameter": density.quantities.labels.entries}
-    return pd.DataFrame(columns | {"wald": wald, "quoted": ours})
+def within_band(table, columns, errors):
+    """Whether both tails are in the band, once that is widened by so many Monte Carlo errors."""
+    low, high = (
+        edge + side * errors * np.sqrt(edge * (1 - edge) / table["reps"])
+        for edge, side in zip(BAND, SIDES, strict=True)
+    )
+    return table[columns[0]].between(low, high) & table[columns[1]].between(low, high)
+
+
+def summarise(table):
+    print(f"\n{table['design'].nunique()} designs, {len(table)} parameters")
+    for label, rows in table.groupby(
+        table["continuous"].map({True: "Continuous", False: "Discrete"})
+    ):
+        quoted, wald = ["lower", "upper"], ["wald_lower", "wald_upper"]
+        print(
+            f"{label}: {len(rows)} parameters. Both tails within 1.5% to 3.5%, allowing two Monte "
+            f"Carlo errors: quoted {within_band(rows, quoted, 2).sum()}, Wald's "
+            f"{within_band(rows, wald, 2).sum()}. Allowing none: quoted "
+            f"{within_band(rows, quoted, 0).sum()}. "
+            f"Mean tails: {rows[quoted].mean().round(4).tolist()}"
+        )
+    table = table[~table["clustered"]]
+    classes = {
+        f"cover under {BAD:.0%}": table["wald_covers"] < BAD,
+        "are right in both tails": within_band(table, ["wald_lower", "wald_upper"], 0),
+    }
+    for label, rows in classes.items():
+        shares = table["approved"][rows]
+        print(
+            f"Wald intervals that {label}: {len(shares)} parameters, approved in "
+            f"{shares.mean():.1%} of data sets (from {shares.min():.1%} to {shares.max():.1%})"
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reps", type=int, default=4000, help="data sets for each true coverage")
-    parser.add_argument("--verdicts", type=int, default=100, help="data sets judged")
-    parser.add_argument("--quoted", type=int, default=0, help="data sets for the quoted interval")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    if options.quoted:
-        small = regression("normal", 6, 1, 1.0), regression("normal", 20, 5, 1.0)
-        print(pd.concat(quoted(*design, options.quoted) for design in small).to_string(index=False))
-        return
-    table = pd.concat(judged(*design, options.reps, options.verdicts) for design in designs())
-    print(table.round(3).to_string(index=False))
-    print(f"\n{table['design'].nunique()} designs, {len(table)} parameters")
-    for label, rows in (
-        (f"under {BAD:.0%}", table["coverage"] < BAD),
-        (f"{BAD:.0%} to {GOOD:.0%}", table["coverage"].between(BAD, GOOD, "left")),
-        (f"{GOOD:.0%} or more", table["coverage"] >= GOOD),
-    ):
-        share = table["approved"][rows].mean()
-        print(f"True coverage {label}: {rows.sum()} parameters, approved {share:.1%} of the time")
+    parser.add_argument("names", nargs="*", help="run only the designs whose names hold these")
+    parser.add_argument("--scale", type=float, default=1, help="times each design's data sets")
+    parser.add_argument("--bootstrap", action="store_true", help="about ten times as slow")
+    options, tables = parser.parse_args(), []
+    for design in DESIGNS:
+        if not options.names or any(name in design.name for name in options.names):
+            started = time.process_time()
+            with np.errstate(all="ignore"):
+                tables.append(run(design, options.scale, options.bootstrap))
+            print(f"{design.name}: {time.process_time() - started:.0f} CPU s")
+            print(tables[-1].drop(columns="design").round(4).to_string(index=False), flush=True)
+    summarise(pd.concat(tables, ignore_index=True))
 
 
 if __name__ == "__main__":

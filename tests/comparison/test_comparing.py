@@ -41,7 +41,7 @@ def test_a_gaussian_posterior_has_all_its_gap_in_the_pull():
     np.testing.assert_allclose(gaps["gap"], gaps["prior_pull"] + gaps["skew"])
     assert (gaps["skew"].abs() < 4 * gaps["mc_error"]).all()
     np.testing.assert_allclose(normality["bend"], 0, atol=1e-6)
-    np.testing.assert_allclose(normality["implied_coverage"], 0.95)
+    np.testing.assert_allclose(normality[["wald_miss_lower", "wald_miss_upper"]], 0.025, rtol=1e-5)
     assert normality["distance"].max() < 0.04
     assert comparison.pareto_k == -np.inf
     assert "Laplace approximation is close" in comparison.verdict
@@ -76,11 +76,10 @@ def test_challengers_wald_interval_is_not_approved():
     comparison = challenger()
     slope = comparison.intervals().loc["slope"]
     assert not slope["approved"]
-    assert slope["coverage_profile"] == pytest.approx(0.915, abs=0.025)
-    assert slope["coverage_wald"] > slope["coverage_profile"]
-    # R's confint gives -0.5155 and -0.0608, which the simulation shows to be too narrow.
-    assert slope["lower"] < -0.5155
-    assert -0.0608 < slope["upper"] < 0
+    assert slope["quote"] == "rstar"
+    assert slope["wald_miss_lower"] > 0.03 and slope["wald_miss_upper"] < 0.01
+    # From R's likelihoodAsy.
+    assert (slope["lower"], slope["upper"]) == pytest.approx((-0.4690, -0.0467), abs=5e-4)
     assert "does not hold for intercept and slope" in comparison.verdict
     assert comparison.gaps().loc["slope", "skew"] < -0.3
 
@@ -133,7 +132,7 @@ def test_many_nuisance_parameters_are_noticed_though_the_profile_is_quadratic():
     assert table["bend"].item() < 0.05
     assert not table["approved"].item()
     exact = 2 * stats.t.cdf(1.96 * np.sqrt(90 / 120), 90) - 1
-    assert table["implied_coverage"].item() == pytest.approx(exact, abs=0.012)
+    assert 1 - 2 * table["wald_miss_lower"].item() == pytest.approx(exact, abs=0.005)
 
 
 def test_given_draws_are_matched_by_label_and_checked():
@@ -182,7 +181,9 @@ def test_a_separated_coefficient_leaves_the_verdict_on_the_others_alone():
         pm.Bernoulli("y", logit_p=eta, observed=(x + rng.logistic(size=300) > 0) | sure)
         table = ppmle.compare(model, posterior=False, random_seed=1).intervals()
     assert table["quote"].to_dict() == {"a": "wald", "b": "wald", "c": "profile"}
-    np.testing.assert_allclose(table["implied_coverage"][:2], 0.95, atol=0.005)
+    np.testing.assert_allclose(
+        table["wald_miss_lower"][:2] + table["wald_miss_upper"][:2], 0.05, atol=0.005
+    )
 
 
 @pytest.mark.parametrize("outcome", ["binary", "counts"])

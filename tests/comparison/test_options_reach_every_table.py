@@ -11,6 +11,7 @@ import statsmodels.api as sm
 from compared import quietly
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.linalg import fractional_matrix_power
 
 import ppmle
 from ppmle.bridge.model.space import Space
@@ -29,7 +30,26 @@ OLS = sm.OLS(DATA["y"], sm.add_constant(DATA[["a", "b", "c"]]))
 CLUSTERED = OLS.fit(cov_type="cluster", cov_kwds={"groups": FIRM, "use_correction": False})
 SE = CLUSTERED.bse.to_numpy() * np.sqrt(40 / 39)
 BETA = CLUSTERED.params.to_numpy()
-P = 2 * stats.t.sf(np.abs(BETA / SE), 39)
+
+
+def bell_and_mccaffrey():
+    """CR2's standard errors and degrees of freedom, from the hat matrix as they define them."""
+    spread = np.linalg.pinv(OLS.exog)
+    residual = np.eye(200) - OLS.exog @ spread
+    parts = np.array(
+        [
+            spread[:, own]
+            @ fractional_matrix_power(residual[own][:, own], -0.5).real
+            @ residual[own]
+            for own in np.eye(40, dtype=bool)[:, FIRM]
+        ]
+    ).swapaxes(0, 1)
+    values = np.linalg.eigvalsh(parts @ parts.mT)
+    return np.linalg.norm(parts @ OLS.endog, axis=1), values.sum(1) ** 2 / (values**2).sum(1)
+
+
+CR2, DF = bell_and_mccaffrey()
+P = 2 * stats.t.sf(np.abs(BETA / CR2), DF)
 
 
 @cache
@@ -89,7 +109,7 @@ def test_clusters_and_ci_prob(saved):
         shrink="beta",
         reps=200,
     )
-    upper = BETA + stats.t.ppf(0.9, 39) * SE
+    upper = BETA + stats.t.ppf(0.9, DF) * CR2
     assert file.tree.attrs["n_clusters"] == 40
     assert_allclose(file.summary()["mle_se"][:4], SE, rtol=1e-6)
     assert_allclose(file.tree["mle_se"]["beta"], SE, rtol=1e-6)
@@ -101,13 +121,13 @@ def test_clusters_and_ci_prob(saved):
     pull = (file.summary()["map"][:4] - BETA) / SE
     assert_allclose(file.gaps()["prior_pull"][:4], pull, atol=1e-6)
     assert_allclose(file.table("zero_tests")["p_wald"], P, rtol=1e-5)
-    assert file.tests()["reference"].tolist() == ["F, 1 and 39 df"] * 2
+    assert file.tests()["reference"].tolist() == [f"F, 1 and {round(DF[1], 1):g} df"] * 2
     assert file.tests()["p_value"].iloc[0] == pytest.approx(P[1], rel=1e-5)
     assert_allclose(file.table("bootstrap")["se"][:4], SE, rtol=0.25)
     assert_allclose((file.table("bootstrap")["upper"][:4] - upper) / SE, 0, atol=0.6)
     assert not {"region", "criteria", "profiles", "study_summary"} & set(file.tree.children)
     assert "p_lr" not in file.table("zero_tests")
-    assert file.normality()["implied_coverage"].isna().all()
+    assert file.normality()["wald_miss_lower"].isna().all()
     assert {"the joint region", "the other models"} <= file.omitted.keys()
     assert file.table("omitted_details")["reason"].str.contains("clustered").sum() == 4
 

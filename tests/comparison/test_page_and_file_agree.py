@@ -41,8 +41,8 @@ def no_likelihood(monkeypatch):
 def test_printing_fits_nothing(no_likelihood):
     comparison = replace(challenger())  # without what earlier tests may have cached
     no_likelihood()
-    assert "Quote the 95% profile intervals" in " ".join(repr(comparison).split())
-    assert "profile, calibrated" in comparison._repr_html_()
+    assert "Quote the 95% r* intervals" in " ".join(repr(comparison).split())
+    assert "Median-unbiased" in comparison._repr_html_()
     assert comparison.to_dict()["approved"] is False
 
 

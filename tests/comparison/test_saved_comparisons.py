@@ -19,6 +19,9 @@ FORMAT_1 = Path(__file__).with_name("comparison-format-1.nc")
 # ppmle report challenger --draws 10 --chains 2 --seed 1 --reps 200 --penalty firth
 #     --bootstrap parametric -o comparison-format-2.nc
 FORMAT_2 = Path(__file__).with_name("comparison-format-2.nc")
+# The columns of version 1's checks of Wald's interval. Such a file keeps them when it is read.
+REPLACED_IN_2 = {"implied_coverage", "shift", "cutoff"}
+REPLACED_IN_2 |= {"coverage_wald", "coverage_profile", "without_wald"}
 
 
 @pytest.mark.parametrize("build", [challenger, conjugate])
@@ -49,12 +52,13 @@ def test_each_format_is_still_read_and_its_groups_still_written(path):
     saved = ppmle.Comparison.load(path)
     assert saved.tree.equals(xr.load_datatree(path))
     assert saved.summary().loc["slope", "mle"] == pytest.approx(-0.2322, abs=1e-4)
-    assert saved.intervals().loc["slope", "quote"] == "profile"
+    assert saved.intervals().loc["slope", "quote"] == ("profile" if path == FORMAT_1 else "rstar")
     assert saved.tests()["test"].tolist() == ["Information-matrix test"]
     old, new = saved.to_datatree(), with_everything().to_datatree()
     assert set(old.attrs) <= set(new.attrs)
     for name, group in old.children.items():
-        assert {k: x.dims for k, x in group.items()}.items() <= {
+        kept = set(group) - (REPLACED_IN_2 if path == FORMAT_1 else set())
+        assert {k: group[k].dims for k in kept}.items() <= {
             k: x.dims for k, x in new[name].items()
         }.items()
 

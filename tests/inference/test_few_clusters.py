@@ -91,3 +91,54 @@ def test_equal_labels_share_one_covariance():
     first, second = (regression().cov(cluster=x) for x in (ROWS % 40, (ROWS % 40).astype(str)))
     assert first.equals(second)
     assert not first.equals(regression().cov(cluster=ROWS // 6))
+
+
+# The data of club_sandwich.R, which gives the values below.
+UNEQUAL = np.repeat(np.arange(1, 9), [3, 4, 5, 6, 8, 12, 20, 42])
+COLUMNS = np.c_[np.ones(100), np.sin(np.arange(1, 101)), np.isin(UNEQUAL, [2, 5, 7])]
+OUTCOME = np.cos(np.arange(1, 101) ** 2) + np.sin(3 * UNEQUAL) + 0.3 * COLUMNS[:, 1]
+
+
+def unequal(family, x=COLUMNS):
+    with pm.Model():
+        mean = x @ pm.Normal("beta", shape=x.shape[1])
+        if family == "mixed":
+            mean += pm.Normal("u", 0, pm.HalfNormal("tau"), shape=8)[UNEQUAL - 1]
+        if family == "Poisson":
+            pm.Poisson("y", np.exp(mean), observed=np.round(np.exp(1 + 0.5 * OUTCOME)))
+        else:
+            pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=OUTCOME)
+        return ppmle.fit_mle()
+
+
+def test_a_linear_regression_has_clubsandwichs_intervals_and_tests():
+    fit = unequal("normal")
+    table = fit.summary(cluster=UNEQUAL, var_names="beta")
+    assert_allclose(table["cr2_se"], [0.38045066221, 0.04482891599, 0.49448253144], rtol=1e-6)
+    assert_allclose(table["df"], [1.861929502, 3.363143983, 2.701011607], rtol=1e-6)
+    assert_allclose(table["upper"], [1.1861711128, 0.4902743742, 2.9008778234], rtol=1e-6)
+    for method in ("wald", "score"):
+        test = fit.test(["beta[1]", "beta[2]"], method=method, cluster=UNEQUAL)
+        assert (test.cluster_df, test.p_value) == pytest.approx((3.371629136, 0.02388278806), 1e-5)
+
+
+def test_an_intercept_for_each_cluster_leaves_a_slope_its_interval():
+    table = unequal("normal", np.c_[COLUMNS[:, 1], np.eye(8)[UNEQUAL - 1]]).summary(cluster=UNEQUAL)
+    assert_allclose(
+        table.iloc[0][["cr2_se", "df"]].astype(float), [0.02309346805, 3.098648011], 1e-6
+    )
+    assert table["lower"][1:9].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("family", "se", "df"),
+    [
+        ("Poisson", [0.20602196, 0.03119267, 0.25823957], [1.872886, 3.513709, 3.185768]),
+        ("mixed", [0.31926009, 0.02254440, 0.45549134], [3.897776, 3.179666, 4.301875]),
+    ],
+)
+def test_other_models_are_near_clubsandwichs(family, se, df):
+    """It takes another square root of a cluster's variance, where that is no multiple of I."""
+    table = unequal(family).summary(cluster=UNEQUAL, var_names="beta")
+    assert_allclose(table["cr2_se"], se, rtol=0.06)
+    assert_allclose(table["df"], df, rtol=0.1)

@@ -10,6 +10,8 @@ from inference_cases import SAMPLE, fitted, glm, no_successes, normal, poisson, 
 from numpy.testing import assert_allclose
 
 import ppmle
+from ppmle.report.fit.text import fit_blocks
+from ppmle.report.page.blocks import Table
 
 LABELS = ["<b>$1 & $2</b>", "line\nbreak", *(f"g{i}" for i in range(198))]
 MEANS = np.random.default_rng(0).normal(size=200)
@@ -78,3 +80,22 @@ def test_a_map_refuses_what_rests_on_the_likelihood_alone():
     for call in (lambda: fit.se("sandwich"), lambda: fit.test("mu"), fit.bootstrap):
         with pytest.raises(ppmle.ModelError, match="this is a MAP"):
             call()
+
+
+def test_printed_limits_stay_in_the_support():
+    with pm.Model():
+        rate, p = pm.HalfFlat("rate"), pm.Dirichlet("p", np.ones(3))
+        mu = pm.Flat("mu")
+        pm.Deterministic("odds", pm.math.exp(mu))
+        pm.Exponential("wait", rate, observed=[1.0, 3.0])
+        pm.Multinomial("counts", 12, p, observed=[1, 1, 10])
+        pm.Normal("y", mu, 1, observed=[0.0])
+        fit = ppmle.fit_mle()
+    shown = next(block.frame for block in fit_blocks(fit) if isinstance(block, Table))
+    limits, z = shown[["lower", "upper"]], np.array([-1.959964, 1.959964])
+    np.testing.assert_allclose(limits.loc["rate"], 0.5 * np.exp(z / np.sqrt(2)), rtol=1e-5)
+    np.testing.assert_allclose(limits.loc["odds"], np.exp(z), rtol=1e-5)
+    np.testing.assert_allclose(limits.loc["mu"], z, rtol=1e-5)
+    assert limits.filter(like="p[", axis=0).stack().between(0, 1, "neither").all()
+    assert "unconstrained scale" in repr(fit)
+    assert fit.interval("wald")["rate"][0] < 0

@@ -1,7 +1,7 @@
-"""Wald, likelihood-ratio and Rao's score tests of a hypothesis about one fit."""
+"""Wald, likelihood-ratio, r* and Rao's score tests of a hypothesis about one fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.hypotheses.null import NullHypothesis
 from ppmle.inference.hypotheses.result import Test, asymptotic_test
 from ppmle.inference.hypotheses.simulated import simulated_lr_test, simulated_test
+from ppmle.inference.information.bias_reduction import BiasReduced
 from ppmle.inference.information.covariance import (
     CovarianceType,
     covariance,
@@ -22,6 +23,7 @@ from ppmle.inference.information.covariance import (
 from ppmle.inference.information.expected import find_blocks
 from ppmle.inference.information.scores import square_root
 from ppmle.inference.intervals.limits import HigherMaximum
+from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.estimates import estimates_at
@@ -32,7 +34,13 @@ from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Floats, Objective
 from ppmle.numerics.tolerances import LR_NOISE
 
-_NAMES = {"lr": "Likelihood-ratio test", "wald": "Wald test", "score": "Score test"}
+_NAMES = {
+    "lr": "Likelihood-ratio test",
+    "wald": "Wald test",
+    "score": "Score test",
+    "rstar": "r* test",
+}
+_CR2 = ", bias-reduced (CR2)"
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class _Statistic:
     replicated: Callable[[Replicates], Floats] | None
     notes: tuple[str, ...] = ()
     regular: bool = False  # it follows a chi-square whatever the fit's status
+    cluster_df: float | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,8 @@ def run_test(
             "different coefficients cannot be compared. Use method='wald', or fit without reml."
         )
     try:
+        if method == "rstar":
+            return _rstar_test(_Problem(null, raise_if_higher), wanted, simulate)
         return _calibrated(_Problem(null, raise_if_higher), method, wanted, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
@@ -152,7 +163,8 @@ def _calibrated(
     notes = statistic.notes
     if not (reason is not None if simulate is None else simulate):
         notes += (f"The chi-square is not valid here: {reason}.",) if reason else ()
-        return asymptotic(notes, wanted.clusters)
+        notes += wanted.clusters.cautions if wanted.clusters else ()
+        return asymptotic(notes, statistic.cluster_df)
     test = asymptotic(notes + ((f"The p-value is simulated because {reason}.",) if reason else ()))
     try:
         if method == "lr":
@@ -170,6 +182,29 @@ def _calibrated(
         raise NotApplicable(
             f"The p-value {why}. {error} simulate=False reads it from the chi-square regardless."
         ) from error
+
+
+def _rstar_test(problem: _Problem, wanted: CovarianceType, simulate: bool | None) -> Test:
+    """Two-sided. The statistic is positive where the estimate is above the hypothesis."""
+    null = problem.null
+    if wanted.kind is not None or simulate:
+        raise NotApplicable("r* takes no kind, cluster or simulate. Use another method.")
+    if len(null.entries) > 1:
+        raise NotApplicable(
+            f"r* tests one restriction, and {null.text} has {len(null.entries)}. Use method='lr'."
+        )
+    if reason := problem.irregularity(fitted_under_null=True):
+        raise NotApplicable(f"There is no r* here, because {reason}. Use method='lr'.")
+    roots = SignedRoots.of(problem.full)
+    root = -roots.at(null.entries, null.values, starts=problem.restricted.maxima.point).modified[0]
+    if np.isnan(root) or roots.covariances is None:
+        raise NotApplicable(
+            f"r* does not exist at {null.text}, as when the support of the data moves with the "
+            "parameters, or the hypothesis is very far from the estimate. Use method='lr'."
+        )
+    notes = (f"Skovgaard's covariances: {roots.covariances.description}.",)
+    test = asymptotic_test(_NAMES["rstar"], null.text, root**2, 1, notes)
+    return replace(test, statistic=float(root), df=None)
 
 
 class _Impossible(Exception):
@@ -190,13 +225,14 @@ def _ratio(problem: _Problem, wanted: CovarianceType) -> _Statistic:
 def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     full, null = problem.full, problem.null
     found = covariance(full, wanted)
-    _check_clusters(null, wanted, found.rests_on_one_cluster(full)[null.entries].any())
-    factor = found.factor(full)[null.entries]
+    factor, df = found.factor(full)[null.entries], None
     if not np.isfinite(factor).all():
         raise NotApplicable(
             f"There is no standard error for {null.text} (the fit's status is {full.status!r}), "
             "so there is no Wald test. Use method='lr'."
         )
+    if found.reduced is not None:
+        factor, df = _clustered(null, found.reduced, full.slopes[null.entries] @ found.bread)
 
     def replicated(batch: Replicates) -> Floats:
         maxima = refit(full, batch)
@@ -211,8 +247,8 @@ def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     plain = wanted.is_observed and not full.density.is_penalised
     if found.spans_kinks:  # the estimate is still normal, and replicates have no curvature either
         return _Statistic(value, None, (f"Covariance: {found.description}.",), regular=True)
-    notes = () if wanted.is_observed else (f"Covariance: {found.description}.",)
-    return _Statistic(value, replicated if plain else None, notes)
+    notes = () if wanted.is_observed else (f"Covariance: {found.description}{_CR2 if df else ''}.",)
+    return _Statistic(value, replicated if plain else None, notes, cluster_df=df)
 
 
 def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
@@ -234,11 +270,12 @@ def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     inverse = inverse_root(found)
     # One Newton step from the restricted maximum, as a change in the restricted quantities.
     factor = density.quantities.slopes(point[None])[1][0, null.entries] @ basis @ inverse
-    step = factor @ inverse.T
+    step, df = factor @ inverse.T, None
     if kind == "sandwich":
-        found = score_variance(density, point, basis, wanted.clusters, centred=True)
-        _check_clusters(null, wanted, found.leverage and found.leverage.hides(step).any())
+        found = score_variance(density, point, basis, wanted.clusters)
         factor = step @ square_root(found.matrix)
+        if found.reduced is not None:
+            factor, df = _clustered(null, found.reduced, step)
 
     def statistics(objective: Objective, points: Floats) -> Floats:
         gradients = objective.value_and_grad(points)[1]
@@ -249,21 +286,31 @@ def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
         return np.where(maxima.found, statistics(batch.objective, maxima.point), np.nan)
 
     value = _checked(statistics(density.objective(), point[None])[0], found.description)
-    notes = (f"Information: {found.description}.",)
-    return _Statistic(value, None if kind == "sandwich" else replicated, notes)
+    notes = (f"Information: {found.description}{_CR2 if df else ''}.",)
+    return _Statistic(value, None if kind == "sandwich" else replicated, notes, cluster_df=df)
 
 
-def _check_clusters(null: NullHypothesis, wanted: CovarianceType, rests_on_one: object) -> None:
-    if wanted.clusters is not None and len(null.entries) > wanted.clusters.df:
+def _clustered(
+    null: NullHypothesis, reduced: BiasReduced, influences: Floats
+) -> tuple[Floats, float]:
+    """A factor of the restrictions' CR2 covariance, and its degrees of freedom."""
+    clusters, count = reduced.clusters, len(null.entries)
+    if count > clusters.df:
         raise NotApplicable(
-            f"{wanted.clusters.count} clusters can test at most {wanted.clusters.df} at once, and "
-            f"{null.text} has {len(null.entries)} restrictions. Test fewer."
+            f"{clusters.count} clusters can test at most {clusters.df} at once, and "
+            f"{null.text} has {count} restrictions. Test fewer."
         )
-    if rests_on_one:
+    if reduced.hides(influences).any():
         raise NotApplicable(
             f"There are too few clusters to test {null.text}: one cluster all but decides an "
             "estimate, so the differences between clusters cannot show its error."
         )
+    if not (df := reduced.joint_df(influences)) > count - 1:
+        raise NotApplicable(
+            f"The clusters are so unequal that they leave {df:.2g} degrees of freedom, too few for "
+            f"the {count} restrictions of {null.text}. Test fewer."
+        )
+    return reduced.factor(influences), df
 
 
 def _quadratic_form(gaps: Floats, factors: Floats) -> Floats:

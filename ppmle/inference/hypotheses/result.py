@@ -7,7 +7,6 @@ from scipy.special import fdtrc
 from scipy.stats import chi2
 
 from ppmle.formatting import format_number, format_p, json_ready
-from ppmle.inference.information.clusters import Clusters
 from ppmle.pickling import portable
 
 if TYPE_CHECKING:
@@ -24,13 +23,13 @@ class Test:
     name, hypothesis : str
     statistic, p_value : float
     df : int or None
-        The number of restrictions.
+        The number of restrictions. None for r*, which is standard normal.
     mcse : float
         The Monte Carlo error of the p-value.
     reps : int
         The data sets that were simulated for the p-value. 0 if it is a chi-square's or an F's.
-    cluster_df : int or None
-        One less than the number of clusters, if there are any.
+    cluster_df : float or None
+        With clusters, the degrees of freedom of their covariance (Satterthwaite's).
     notes : tuple of str
         How the test was made, and why.
     fit : Fit or None
@@ -55,7 +54,7 @@ class Test:
     p_value: float
     mcse: float = 0.0
     reps: int = 0
-    cluster_df: int | None = None
+    cluster_df: float | None = None
     notes: tuple[str, ...] = ()
     fit: "Fit | None" = None
 
@@ -64,9 +63,12 @@ class Test:
         """Where the p-value comes from, in words."""
         if self.reps:
             return f"{self.reps:,} simulations"
+        if self.df is None:
+            return "standard normal"
         if self.cluster_df is None:
             return f"chi-square, {self.df} df"
-        return f"{'F' if self.df == 1 else 'Hotelling T²'}, {self.df} and {self.cluster_df} df"
+        law = "F" if self.df == 1 else "Hotelling T²"
+        return f"{law}, {self.df} and {round(self.cluster_df, 1):,g} df"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that `json.dumps` accepts.
@@ -94,15 +96,15 @@ def asymptotic_test(
     statistic: float,
     df: int,
     notes: tuple[str, ...] = (),
-    clusters: Clusters | None = None,
+    cluster_df: float | None = None,
 ) -> Test:
     """By the chi-square or, with clusters, by Hotelling's T-squared."""
     p = float(chi2.sf(statistic, df))
     test = Test(
         name=name, hypothesis=hypothesis, statistic=float(statistic), df=df, p_value=p, notes=notes
     )
-    if clusters is None:
+    if cluster_df is None:
         return test
-    spare = clusters.df - df + 1
-    p = float(fdtrc(df, spare, statistic * spare / (df * clusters.df)))
-    return replace(test, p_value=p, cluster_df=clusters.df, notes=notes + clusters.cautions)
+    spare = cluster_df - df + 1
+    p = float(fdtrc(df, spare, statistic * spare / (df * cluster_df)))
+    return replace(test, p_value=p, cluster_df=cluster_df)

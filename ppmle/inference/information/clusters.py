@@ -12,14 +12,10 @@ from ppmle.bridge.density.observations import per_observation
 from ppmle.errors import DataError, ModelError
 from ppmle.inference.resampling.units import Units
 from ppmle.naming import listed, unknown_name
-from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.objective import Floats, Indices
 
-# With fewer, the clustered sandwich is known to run low, even beside a t quantile.
+# With fewer, the clustered sandwich is known to run low.
 FEW_CLUSTERS = 30
-# Of an estimate's variance, the share that the sandwich may be blind to. Two equal clusters hide a
-# half, which G / (G - 1) restores. One treated cluster hides over four fifths, which nothing does.
-_MOST_HIDDEN = 0.8
-_LEAST_LEVERAGE = 0.05  # a cluster with less hides at most this share of any variance
 
 type Cluster = ArrayLike | Mapping[str, ArrayLike] | Clusters | None
 
@@ -56,43 +52,10 @@ class Clusters:
     def cautions(self) -> tuple[str, ...]:
         """A sentence, if the clusters are few."""
         said = (
-            f"There are only {self.count} clusters. With so few, clustered standard errors are "
-            "unreliable and tend to be too small. Intervals and tests allow for "
-            f"{self.df} degree{'s' * (self.df > 1)} of freedom, and may still be too confident."
+            f"There are only {self.count} clusters. With so few, clustered standard errors tend to "
+            "be too small. Wald intervals and tests correct for that (CR2), so read those."
         )
         return (said,) if self.count < FEW_CLUSTERS else ()
-
-    def leverage(self, scores: Floats, weights: Floats) -> "Leverage":
-        """How far the fit absorbs each cluster's own errors, judged by its scores' products."""
-        scores = scores * np.sqrt(weights)[:, None]
-        whitened, lengths, axes = np.linalg.svd(scores, full_matrices=False)
-        present = self.codes >= 0
-        traces = np.bincount(self.codes[present], (whitened[present] ** 2).sum(axis=1))
-        hidden = np.zeros((len(lengths), len(lengths)))
-        for cluster in np.flatnonzero(traces > _LEAST_LEVERAGE):
-            own = whitened[self.codes == cluster]
-            hidden += np.linalg.multi_dot([own.T, own, own.T, own])
-        return Leverage(axes.T * lengths, hidden)
-
-
-@dataclass(frozen=True)
-class Leverage:
-    """The part of the scores' variance that their totals by cluster cannot show.
-
-    A parameter that one cluster alone determines is fitted so that this cluster's score is zero.
-    With J the sum of the scores' products and J_g a cluster's part, the totals' products have mean
-    J - sum(J_g J^-1 J_g) for independent data. That is the bias which CR2 undoes (Bell and
-    McCaffrey 2002).
-    """
-
-    factor: Floats  # of J
-    hidden: Floats  # the sum, along the columns of `factor`
-
-    def hides(self, influences: Floats) -> Flags:
-        """For each estimate, given as its weights on the scores: is its sandwich meaningless?"""
-        whitened = influences @ self.factor
-        lost = ((whitened @ self.hidden) * whitened).sum(axis=1)
-        return lost > _MOST_HIDDEN * (whitened**2).sum(axis=1)
 
 
 def cluster_totals(scores: Floats, weights: Floats, codes: Indices) -> Floats:

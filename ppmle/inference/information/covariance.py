@@ -1,6 +1,6 @@
 """The covariance of the estimates, from each kind of information."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from scipy.special import stdtrit
 from ppmle.arguments import check_choice, critical_z
 from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError, NotApplicable
-from ppmle.inference.information.clusters import Cluster, Clusters, Leverage, cluster_totals
+from ppmle.inference.information.bias_reduction import BiasReduced
+from ppmle.inference.information.clusters import Cluster, Clusters, cluster_totals
 from ppmle.inference.information.expected import expected_information
 from ppmle.inference.information.scores import (
     Units,
@@ -62,7 +63,7 @@ class Information:
     matrix: Floats
     description: str
     error: Floats | None = None  # of each entry, where it was simulated
-    leverage: Leverage | None = None  # where it was summed by cluster
+    reduced: BiasReduced | None = None  # where it was summed by cluster
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Covariance:
     relative_error: float = 0.0  # Monte Carlo error of a standard error, as a share of it
     spans_kinks: bool = False
     clusters: Clusters | None = None
-    leverage: Leverage | None = None  # of the clusters, along the unconstrained axes
+    reduced: BiasReduced | None = None  # for intervals and tests, with clusters
+    # Takes a quantity's slopes to its weights on the scores, which is what `reduced` asks for.
+    bread: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     def factor(self, solution: Solution) -> Floats:
         """For each quantity a row, whose products are the covariances. NaN where there is none."""
@@ -94,25 +97,35 @@ class Covariance:
 
     def rests_on_one_cluster(self, solution: Solution) -> Flags:
         """The quantities whose clustered standard error measures nothing."""
-        if self.leverage is None:
+        if self.reduced is None:
             return np.zeros(solution.labels.size, bool)
-        return self.leverage.hides(solution.slopes)
+        return self.reduced.hides(solution.slopes @ self.bread)
 
     def usable_errors(self, solution: Solution) -> Floats:
         """`errors`, with NaN for those that rest on one cluster."""
         return np.where(self.rests_on_one_cluster(solution), np.nan, self.errors(solution))
 
+    def student(self, solution: Solution) -> tuple[Floats, Floats]:
+        """Each quantity's standard error and degrees of freedom, for an interval or a test.
+
+        With clusters they are CR2's and Satterthwaite's.
+        """
+        errors = self.usable_errors(solution)
+        df = np.full(errors.shape, np.inf)
+        if self.reduced is not None:
+            influences = solution.slopes[varying := errors > 0] @ self.bread
+            errors[varying] = np.linalg.norm(self.reduced.factor(influences), axis=1)
+            df[varying], df[~varying] = self.reduced.df(influences), np.nan
+        return errors, df
+
     def half_widths(self, solution: Solution, ci_prob: float) -> Floats:
         """Of each quantity's Wald interval: by the normal, or with clusters by Student's t."""
-        quantile = critical_z(ci_prob)
-        if self.clusters is not None:
-            quantile = stdtrit(self.clusters.df, (1 + ci_prob) / 2)
-        return quantile * self.usable_errors(solution)
+        z, (errors, df) = critical_z(ci_prob), self.student(solution)
+        return errors * np.where(np.isfinite(df), stdtrit(df, (1 + ci_prob) / 2), z)
 
     @property
     def attrs(self) -> dict[str, Any]:
-        attrs = {"information": self.description, "relative_mcse": self.relative_error}
-        return attrs | ({} if self.clusters is None else {"cluster_df": self.clusters.df})
+        return {"information": self.description, "relative_mcse": self.relative_error}
 
 
 def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covariance:
@@ -148,9 +161,10 @@ def _sandwich(solution: Solution, basis: Floats, clusters: Clusters | None) -> C
     meat = score_variance(density, point, basis, clusters)
     if density.is_penalised:
         bread = basis @ np.linalg.inv(information(density, point, basis, "observed").matrix)
-    leverage = meat.leverage and replace(meat.leverage, factor=bread @ meat.leverage.factor)
     factor = bread @ square_root(meat.matrix)
-    return Covariance(factor, meat.description, clusters=clusters, leverage=leverage)
+    return Covariance(
+        factor, meat.description, clusters=clusters, reduced=meat.reduced, bread=bread
+    )
 
 
 def regular_basis(solution: Solution) -> Floats:
@@ -181,20 +195,18 @@ def score_variance(
     point: Floats,
     basis: Floats,
     clusters: Clusters | None,
-    *,
-    centred: bool = False,
 ) -> Information:
-    """The filling of the sandwich. `centred` takes the clusters' totals about their mean."""
+    """The filling of the sandwich."""
     weights = Units.of(density, "The sandwich", clustered=clusters is not None).weights(density)
     if clusters is None:
         return Information(score_products(density, point[None], basis[None])[0], "sandwich")
     scores = unit_scores(density, point, basis)
     totals = cluster_totals(scores, weights, clusters.codes)
-    totals -= totals.mean(axis=0) if centred else 0.0
+    reduced = BiasReduced(density, point, basis, clusters, scores, weights)
     return Information(
         clusters.count / clusters.df * totals.T @ totals,
         f"sandwich, {clusters.count:,} clusters",
-        leverage=clusters.leverage(scores, weights) if np.isfinite(scores).all() else None,
+        reduced=reduced if np.isfinite(scores).all() else None,
     )
 
 

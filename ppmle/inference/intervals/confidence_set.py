@@ -1,11 +1,14 @@
-"""Profile intervals: the cutoff, and all the values whose likelihood ratio is within it."""
+"""Profile and r* intervals: the cutoff, and all the values whose statistic is within it."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import chi2
 
-from ppmle.arguments import MonteCarlo, critical_z, warn
+from ppmle.arguments import DEFAULT_SEED, VERDICT_REPS, MonteCarlo, critical_z, warn
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.limits import profile_limits
+from ppmle.inference.intervals.modified_root import SignedRoots, rstar_crossings
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
 from ppmle.inference.resampling.refit import worst_case
 from ppmle.inference.resampling.replicates import map_replicates, simulated_batches
@@ -14,6 +17,17 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.tolerances import LR_NOISE
+
+
+def enough_for_a_cutoff(monte_carlo: MonteCarlo, ci_prob: float) -> MonteCarlo:
+    """For a comparison. At a jump there is no interval without simulation, so its budget gives way.
+
+    The seed is fixed, so that the interval to quote does not depend on the user's.
+    """
+    least = int(np.ceil(6 / (1 - ci_prob)))
+    return replace(
+        monte_carlo, reps=max(monte_carlo.reps or VERDICT_REPS, least), seed=DEFAULT_SEED
+    )
 
 
 def profile_cutoffs(
@@ -52,14 +66,8 @@ def profile_cutoffs(
 def profile_intervals(solution: Solution, entries: Indices, cutoffs: Floats) -> Floats:
     """For each entry, the least interval that holds its likely values. Gaps give a warning."""
     ends = profile_limits(solution, entries, cutoffs)
-    names, sentences = np.array(solution.labels.entries, object)[entries], []
-    if (split := _beyond_a_pole(solution, entries, ends, cutoffs)).any():
-        ends[split] = -np.inf, np.inf
-        sentences.append(
-            f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
-            "denominator may be zero, so the interval that holds them is the whole line."
-        )
-    sentences += _take_in_other_peaks(solution, entries, cutoffs, ends)
+    names = np.array(solution.labels.entries, object)[entries]
+    sentences = span_likely_values(solution, entries, cutoffs, ends)
     failed = np.isnan(ends).any(axis=1) & ~np.isnan(cutoffs)
     if failed.any() and not solution.maxima.unbounded[0]:
         sentences.append(
@@ -69,6 +77,43 @@ def profile_intervals(solution: Solution, entries: Indices, cutoffs: Floats) -> 
     if sentences:
         warn(" ".join(sentences))
     return ends
+
+
+def rstar_intervals(
+    solution: Solution, entries: Indices, ci_prob: float, *, median: bool = False
+) -> tuple[Floats, str]:
+    """A row for each entry: r*'s limits and, with `median`, its root. And how r* was computed."""
+    z, roots = critical_z(ci_prob), SignedRoots.of(solution)
+    goals, moving = np.array([-z, z, 0.0][: 2 + median]), solution.se[entries] > 0
+    values = np.repeat(solution.estimate[entries, None], len(goals), axis=1)
+    found = rstar_crossings(solution, roots, entries[moving], goals)
+    values[moving] = np.where(found.modified, found.values, np.nan)
+    sentences = span_likely_values(solution, entries, np.full(len(entries), z**2), values[:, :2])
+    if (failed := np.isnan(values[:, :2]).any(axis=1)).any():
+        names = np.array(solution.labels.entries, object)[entries]
+        sentences.append(
+            f"A limit of {listed(names[failed])} is missing, because r* does not exist that far "
+            "out: another parameter reaches a boundary, the support of the data moves, or the "
+            "search fails. Use the profile interval, or the one that ppmle.compare says to quote."
+        )
+    if sentences:
+        warn(" ".join(sentences))
+    assert roots.covariances is not None
+    return values, roots.covariances.description
+
+
+def span_likely_values(
+    solution: Solution, entries: Indices, cutoffs: Floats, ends: Floats
+) -> list[str]:
+    """Widen `ends` to the likely values that lie apart from the estimate's own, and say so."""
+    names, sentences = np.array(solution.labels.entries, object)[entries], []
+    if (split := _beyond_a_pole(solution, entries, ends, cutoffs)).any():
+        ends[split] = -np.inf, np.inf
+        sentences.append(
+            f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
+            "denominator may be zero, so the interval that holds them is the whole line."
+        )
+    return sentences + _take_in_other_peaks(solution, entries, cutoffs, ends)
 
 
 def _take_in_other_peaks(

@@ -1,5 +1,6 @@
 """Profile likelihood: the loss in log-likelihood at held values, and where it reaches a cutoff."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,10 @@ from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.tolerances import LR_NOISE
 
 _FAR = 1e9  # in units of the first step: a profile that has not fallen by then never will
+
+# From which searches are meant, the values that they hold and guesses of their maximisers, to a
+# root that is 0 at the estimate and rises away from it, and the maximisers.
+type Root = Callable[[Indices, Floats, list[Floats]], tuple[Floats, Floats]]
 
 
 class HigherMaximum(Exception):
@@ -148,8 +153,26 @@ def profile_limits(
         sides = _sides(solution, entries[items], signs[items])
         at_end = estimate[items] == sides.bound
         limits[items[at_end]], items = sides.bound[at_end], items[~at_end]
-        limits[items] = _cross(solution, sides[~at_end], goal[items], tolerance)
+
+        def root(on: Indices, values: Floats, guesses: list[Floats]) -> tuple[Floats, Floats]:
+            held = entries[items[on], None]
+            drops, points = profile_drops(solution, held, values[:, None], guesses)
+            return np.sqrt(drops), points
+
+        limits[items] = _cross(solution, sides[~at_end], goal[items], root, tolerance)
     return limits.reshape(-1, 2)
+
+
+@np.errstate(all="ignore")
+def root_crossings(
+    solution: Solution, entries: Indices, signs: Floats, goals: Floats, root: Root, tolerance: float
+) -> tuple[Floats, Flags]:
+    """Where `root` reaches each goal on that side, and whether the support ended first."""
+    if not len(entries):
+        return np.empty(0), np.empty(0, bool)
+    sides = _sides(solution, entries, signs)
+    values = _cross(solution, sides, goals, root, tolerance)
+    return values, values == sides.bound
 
 
 @dataclass
@@ -190,7 +213,9 @@ class _Bracket(Batch):
         self.last_value[solved], self.last_point[solved] = value[solved], at[solved]
 
 
-def _cross(solution: Solution, sides: _Sides, goal: Floats, tolerance: float) -> Floats:
+def _cross(
+    solution: Solution, sides: _Sides, goal: Floats, root_at: Root, tolerance: float
+) -> Floats:
     """Secant steps on the signed root, which is nearly straight, kept inside a bracket."""
     count = len(sides)
     limits, on, at_fit = (
@@ -218,12 +243,11 @@ def _cross(solution: Solution, sides: _Sides, goal: Floats, tolerance: float) ->
         guesses = [np.where(np.isfinite(ahead), ahead, state.inner), state.inner]
         if attempt > 3:  # by now the path is a poor guide, and could lead to another peak
             guesses.reverse()
-        drops, points = profile_drops(solution, sides.entries[:, None], value[:, None], guesses)
-        root, before = np.sqrt(drops), np.abs(state.last_root - goal)
+        (root, points), before = root_at(on, value, guesses), np.abs(state.last_root - goal)
         inside = root < goal
         state.inner[inside] = points[inside]
         trusted = state.advance(goal, root, bisect=attempt % 8 == 7)
-        state.remember(np.isfinite(drops), step, root, value, points)
+        state.remember(np.isfinite(root), step, root, value, points)
 
         # The secant's error is about the product of the two before it.
         crossed = trusted & (np.abs(root - goal) * before < tolerance * 2)

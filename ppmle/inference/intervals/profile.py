@@ -1,6 +1,7 @@
 """Profile curves of one quantity, and joint regions of two."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ from ppmle.formatting import format_interval, format_level, format_number
 from ppmle.inference.information.covariance import covariance
 from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
 from ppmle.inference.intervals.grids import profile_at, profile_grid, region_grid
+from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.solution.neighbourhood import constant
 from ppmle.inference.solution.solve import Solution
 from ppmle.naming import listed
@@ -70,11 +72,25 @@ class Profile:
     cutoff: float
     ci_prob: float
     interval: tuple[float, float]
+    with_rstar: bool = True  # a comparison of a large model leaves it out
 
     @property
     def signed_root(self) -> Floats:
         """The root of the statistic, with the sign of value minus estimate."""
         return np.where(self.values < self.estimate, -1, 1) * np.sqrt(self.statistic)
+
+    @cached_property
+    def rstar(self) -> Floats:
+        """The modified signed root, with the sign of `signed_root`. NaN where there is none."""
+        solution, nothing = self.fit.cache.covering([self.name]), np.full(self.values.shape, np.nan)
+        if not (self.with_rstar and self.fit.method == "MLE"):
+            return nothing
+        try:
+            roots = SignedRoots.of(solution)
+        except NotApplicable:
+            return nothing
+        entries = np.full(self.values.size, solution.labels.entries.index(self.name))
+        return roots.at(entries, self.values).modified
 
     @property
     def wald_root(self) -> Floats:
@@ -93,7 +109,7 @@ class Profile:
         -------
         pandas.DataFrame
         """
-        names = ("loglik", "statistic", "signed_root", "wald_root")
+        names = ("loglik", "statistic", "signed_root", "wald_root", "rstar")
         index = pd.Index(self.values, name=self.name)
         return pd.DataFrame({name: getattr(self, name) for name in names}, index=index)
 

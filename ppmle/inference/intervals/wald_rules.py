@@ -1,13 +1,14 @@
 """The two rules for "Wald's interval holds", which answer different questions.
 
-A comparison asks whether one fit's interval can be quoted. Too little coverage misleads and too
-much does not, so its rule is one-sided: 93.5% for a 95% interval. A study asks whether the normal
-limit has been reached, which too much coverage also denies, so its rule is two-sided: 94% to 96%.
+A comparison asks whether one fit's interval can be quoted, and judges each of its tails. A study
+asks whether the normal limit has been reached, and judges the coverage: 94% to 96%.
 """
 
-# For one fit. Both were tuned on the designs of tests/benchmarks/calibrate_verdict.py.
-MOST_BEND = 0.4  # between the signed root and the Wald line, in standard errors
-MOST_MISSES = 1.3  # times the nominal share of misses
+# For one fit: r* at a Wald limit, over the normal quantile that it should be. At 95%, a tail then
+# misses between 1.4% and 3.7% of the time, so the two cover at least 92.5%. Outside this range, the
+# limit to quote differs from Wald's by about a tenth of the half-width or more.
+LEAST_ROOT, MOST_ROOT = 0.91, 1.125
+MOST_BEND = 0.4  # of the signed root from the Wald line, beyond which a sandwich is in doubt too
 
 # For a study, with Monte Carlo error allowed on top. Smaller departures do not matter in practice.
 MOST_COVERAGE_GAP = 0.01

@@ -34,7 +34,7 @@ def _tests(comparison: Comparison) -> Iterator[Block]:
         note = "The Wald and likelihood-ratio (LR) tests both assume a right model and a large n."
         if clusters is not None:
             names["z"] = "Wald t"
-            note = f"From the clustered standard errors, and Student's t on {clusters.df:,} df."
+            note = "From the bias-reduced clustered sandwich (CR2), with Satterthwaite's df."
         shown = format_frame(zeros, p_values=["p_wald", "p_lr"]).rename(columns=names)
         yield Table(zeros, title="Is each parameter zero?", note=note, shown=shown)
     if tests := [*comparison.extras.tests, *filter(None, [comparison.model_test])]:

@@ -4,48 +4,153 @@ import platform
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.comparison.interval_choice import Quote
 from ppmle.comparison.result import Comparison
+from ppmle.formatting import format_level
+from ppmle.inference.information.score_covariances import EMPIRICAL
+from ppmle.naming import listed
+from ppmle.report.comparison.references import cited_in
 from ppmle.report.comparison.subject import Report
-from ppmle.report.page.blocks import Block, Code, Paragraph
+from ppmle.report.page.blocks import Block, Bullets, Code, Paragraph
 
 _LIBRARIES = ("ppmle", "pymc", "pytensor", "jax", "blackjax", "arviz", "numpy", "scipy")
+_TESTS = {
+    "Likelihood-ratio test": "likelihood-ratio tests (Wilks 1938)",
+    "Wald test": "Wald tests (Wald 1943)",
+    "Score test": "score tests (Rao 1948)",
+    "r* test": "r* tests (Skovgaard 1996)",
+}
+_SAMPLERS = {
+    "nuts": "BlackJAX's NUTS (Hoffman and Gelman 2014)",
+    "slice": "BlackJAX's slice sampler (Neal 2003)",
+}
+_SHRINKERS = {
+    "james_stein": "the James-Stein estimator (James and Stein 1961)",
+    "empirical_bayes": "empirical Bayes with a normal prior (Morris 1983)",
+    "point_normal": "empirical Bayes with a point-normal prior (Johnstone and Silverman 2004)",
+    "scale_mixture": "adaptive shrinkage (Stephens 2017)",
+    "npmle": "the non-parametric MLE of the prior (Kiefer and Wolfowitz 1956)",
+    "soft_threshold": "thresholding (Donoho and Johnstone 1994)",
+    "hard_threshold": "thresholding (Donoho and Johnstone 1994)",
+    "ridge": "ridge (Hoerl and Kennard 1970)",
+}
 
 
 def methods_section(report: Report) -> Iterator[Block]:
     comparison, seed = report.comparison, report.comparison.random_seed
-    yield Paragraph(" ".join(_methods(comparison, report.level)))
+    parts = _estimation, _intervals, _tests, _further, _posterior, _shrinkage
+    methods = " ".join(sentence for part in parts for sentence in part(comparison))
+    yield Paragraph(methods)
     keywords = "".join(f", {name}={text}" for name, text in comparison.keywords.items())
     call = f'ppmle.compare(model{keywords}, random_seed={seed}).save("report.html")'
     yield Code(report.command or call)
     versions = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     yield Paragraph(f"Seed {seed}. Python {platform.python_version()}, {versions}.")
+    if references := cited_in(methods):
+        yield Bullets(references)
 
 
-def _methods(comparison: Comparison, level: str) -> Iterator[str]:
-    if comparison.mle is not None and comparison.advice is not None:
-        effects = ", and random effects integrated out" * bool(comparison.prepared.roles.random)
+def _estimation(comparison: Comparison) -> Iterator[str]:
+    if comparison.mle is None:
+        return
+    yield (
+        "Maximum-likelihood estimates were found by Newton's method, with the priors dropped and "
+        "their supports kept."
+    )
+    if isinstance(density := comparison.mle.solution.density, MarginalDensity):
+        method = "Laplace's method (Tierney and Kadane 1986)"
+        if density.nodes > 1:
+            method = f"adaptive quadrature with {density.nodes} nodes (Liu and Pierce 1994)"
+        yield f"Random effects were integrated out by {method}."
+    if (clusters := comparison.covariance_type.clusters) is not None:
         yield (
-            "Maximum-likelihood estimates were found by Newton's method from several starts, with "
-            f"the priors dropped and their supports kept{effects}."
+            f"Standard errors are from the sandwich over {clusters.count:,} clusters (Liang and "
+            "Zeger 1986), with the factor G/(G - 1). Intervals and tests use its bias-reduced "
+            "form, CR2, with Satterthwaite's degrees of freedom (Bell and McCaffrey 2002; "
+            "Pustejovsky and Tipton 2018)."
         )
-        if (clusters := comparison.covariance_type.clusters) is not None:
-            yield (
-                f"Standard errors are from the sandwich over {clusters.count:,} clusters, with the "
-                "factor G/(G - 1). Intervals and tests use Student's t and Hotelling's T² on "
-                f"{clusters.df:,} degrees of freedom."
-            )
-        elif (comparison.summary()["mle_se"] > 0).any():
-            yield (
-                f"Standard errors are from the observed information. Each {level} Wald interval "
-                "was checked against the profile likelihood."
-            )
-        if comparison.advice.reps:
-            reps = comparison.advice.reps
-            yield f"Profile intervals were checked on {reps:,} data sets simulated at the MLE."
-        if test := comparison.model_test:
-            yield f"The information-matrix test was calibrated on {test.reps:,} simulations."
+    elif (comparison.summary()["mle_se"] > 0).any():
+        yield "Standard errors are from the observed information."
+
+
+def _intervals(comparison: Comparison) -> Iterator[str]:
+    if (advice := comparison.advice) is None or comparison.covariance_type.clusters is not None:
+        return
+    table, level = comparison.intervals(), format_level(comparison.ci_prob)
+    if advice.covariances:
+        source = " (Severini 1999)" * (advice.covariances == EMPIRICAL)
+        yield (
+            f"Each tail of each {level} Wald interval was checked against the modified signed root "
+            "r* (Barndorff-Nielsen 1986), in the form of Skovgaard 1996, with its covariances "
+            f"{advice.covariances}{source}. Median-unbiased estimates solve r* = 0 (Pace and "
+            "Salvan 1999)."
+        )
+    elif table["profiled"].any():
+        yield f"Each tail of each {level} Wald interval was checked against the profile likelihood."
+    if advice.draws:
+        yield (
+            "Where r* corrects the most, its limits were checked by a parametric bootstrap of the "
+            "signed root under the constraint (DiCiccio, Martin and Stern 2001), with "
+            f"{advice.draws:,} data sets for each limit, of which a stratified sample of about "
+            f"{advice.refits:,} was refitted."
+        )
+    kinds = {
+        Quote.RSTAR: "r*",
+        Quote.BOOTSTRAP: "that bootstrap",
+        Quote.PROFILE: "the profile likelihood (Venzon and Moolgavkar 1988)",
+        Quote.SANDWICH: "the sandwich (White 1982)",
+    }
+    for quote, source in kinds.items():
+        if names := listed(table.index[table["quote"] == quote], most=6):
+            yield f"The limits for {names} are from {source}."
+
+
+def _tests(comparison: Comparison) -> Iterator[str]:
+    used, zeros = {test.name for test in comparison.extras.tests}, comparison.details.zero_tests
+    used |= {
+        name for name, x in (("Wald test", "z"), ("Likelihood-ratio test", "lr")) if x in zeros
+    }
+    if names := listed(text for name, text in _TESTS.items() if name in used):
+        simulated = any(test.reps for test in comparison.extras.tests)
+        where = ", with p-values simulated under the hypothesis where the table says so" * simulated
+        yield f"Hypotheses were judged by {names}{where}."
+    if test := comparison.model_test:
+        yield (
+            "The model was checked by an information-matrix test (White 1982). Its statistic is "
+            "not White's quadratic form, but the sum of the squared logarithms of the eigenvalues "
+            "of the scores' outer product relative to the observed information, with a p-value "
+            f"from a parametric bootstrap of {test.reps:,} data sets (Horowitz 1994)."
+        )
+
+
+def _further(comparison: Comparison) -> Iterator[str]:
+    extras = comparison.extras
+    if (drawn := extras.bootstrap) is not None:
+        limits = "basic" if drawn.jumps.any() else "BCa (Efron 1987)"
+        yield f"The {drawn.kind} bootstrap has {len(drawn.values):,} refits and {limits} limits."
+    if extras.firth is not None:
+        yield "Firth's estimates maximise the likelihood times Jeffreys' prior (Firth 1993)."
+
+
+def _shrinkage(comparison: Comparison) -> Iterator[str]:
+    used = {key for found in comparison.shrinkage.values() for key in found.results}
+    if names := listed(
+        dict.fromkeys(text for key, text in _SHRINKERS.items() if key in used), most=9
+    ):
+        yield f"Estimates were shrunk by {names}, and risks estimated by SURE (Stein 1981)."
+    if comparison.covariances:
+        yield "Covariance matrices were shrunk as in Ledoit and Wolf 2004 and Ledoit and Wolf 2020."
+
+
+def _posterior(comparison: Comparison) -> Iterator[str]:
     if comparison.laplace is not None:
-        yield "The posterior's Laplace approximation is the Gaussian at its unconstrained mode."
+        yield (
+            "The posterior's Laplace approximation is the Gaussian at its unconstrained mode "
+            "(Tierney and Kadane 1986)."
+        )
+    if comparison.importance is not None:
+        yield "It was checked by Pareto-smoothed importance sampling (Vehtari et al. 2024)."
     if comparison.posterior is None or (diagnostics := comparison.diagnostics) is None:
         return
     size = (
@@ -54,12 +159,11 @@ def _methods(comparison: Comparison, level: str) -> Iterator[str]:
     attrs = comparison.posterior["posterior"].attrs
     if "posterior" in comparison.keywords:
         yield f"The posterior is {size} that were supplied."
-        return
-    priors = "the declared" if comparison.prior == "declared" else "flat"
-    sampler = {"nuts": "BlackJAX's NUTS", "slice": "BlackJAX's slice sampler"}.get(
-        attrs.get("sampler", ""), "PyMC's compound steps"
-    )
-    yield (
-        f"The posterior under {priors} priors "
-        f"was sampled with {sampler}, in {size} after {attrs['tuning_steps']:,} of warm-up."
-    )
+    else:
+        priors = "the declared" if comparison.prior == "declared" else "flat"
+        sampler = _SAMPLERS.get(attrs.get("sampler", ""), "PyMC's compound steps")
+        yield (
+            f"The posterior under {priors} priors was sampled with {sampler}, in {size} after "
+            f"{attrs['tuning_steps']:,} of warm-up."
+        )
+    yield "Convergence was judged by R-hat and effective sizes (Vehtari et al. 2021)."

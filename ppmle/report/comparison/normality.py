@@ -13,7 +13,6 @@ from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level
 from ppmle.inference.intervals.profile import Profile
-from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison.overlays import name_panel, row_panel
@@ -41,12 +40,13 @@ def signed_roots(comparison: Comparison, profiles: Sequence[Profile]) -> Plot:
     elif bends.max() < 0.005:
         caption = "The profile lies on the dashed line, so the log-likelihood is quadratic."
     else:
-        size = "more than" if bends.max() > MOST_BEND else "within"
         caption = (
             "A quadratic log-likelihood would follow the dashed line; at the Wald limits, "
             f"{bends.index[int(bends.argmax())]} strays{' furthest,' * (len(bends) > 1)} by "
-            f"{bends.max():.2f}, which is {size} the {MOST_BEND} allowed."
+            f"{bends.max():.2f}."
         )
+    if any(np.isfinite(profile.rstar).any() for profile in profiles):
+        caption += " r* corrects the profile, and its interval is where it lies in the band."
     return Plot(figure, title="The profile likelihood against the Wald line", caption=caption)
 
 
@@ -57,6 +57,8 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
         -reach, reach, color=MUTED, alpha=0.08, lw=0, label=f"{format_level(profile.ci_prob)} range"
     )
     axes.plot(profile.values, profile.signed_root, color=colour("profile"), label="Profile")
+    if np.isfinite(profile.rstar).any():
+        axes.plot(profile.values, profile.rstar, "-.", color=colour("r*"), label="r*")
     if profile.se > 0:
         ends = np.array([-1.5 * z, 1.5 * z])
         axes.plot(

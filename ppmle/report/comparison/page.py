@@ -42,7 +42,7 @@ _MOST_ROWS = 30
 
 def verdict_section(report: Report) -> Iterator[Block]:
     comparison, verdict = report.comparison, report.comparison.judgement
-    tone: Literal["good", "warning"] = "good" if verdict.approved else "warning"
+    tone: Literal["good", "warning"] = "good" if verdict.sound else "warning"
     yield Callout(" ".join(verdict.likelihood), title=verdict.headline, tone=tone)
     if verdict.posterior and comparison.diagnostics is not None and comparison.diagnostics.findings:
         yield Callout(" ".join(verdict.posterior), title="The posterior", tone="warning")

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ppmle.comparison.extras import tabulate_tests
-from ppmle.comparison.interval_choice import Quote
+from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, Quote
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
-from ppmle.comparison.verdict import is_calibrated
+from ppmle.comparison.verdict import KIND_NAMES
 from ppmle.formatting import (
     format_estimate,
     format_frame,
@@ -23,6 +23,7 @@ from ppmle.numerics.objective import Indices
 from ppmle.report.page.blocks import Callout, Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock
 
+_VISIBLE_BIAS = 0.02  # standard errors
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
 _MOST_PRINTED = 15
 
@@ -76,33 +77,34 @@ def quote_table(comparison: Comparison, rows: Indices, title: str = "What to quo
     """For those of the rows that have an MLE."""
     frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
     se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
-    raised, clusters = is_calibrated(frame, comparison.ci_prob), comparison.covariance_type.clusters
-    names = {Quote.WALD: "Wald"} | ({Quote.SANDWICH: "clustered"} if clusters else {})
-    kinds = [
-        names.get(quote, quote) + ", calibrated" * up
-        for quote, up in zip(frame["quote"], raised, strict=True)
-    ]
-    columns = {
-        "MLE": list(map(format_estimate, frame["estimate"], se)),
-        f"{format_level(comparison.ci_prob)} interval": limits(frame["lower"], frame["upper"], se),
-        "Kind": kinds,
-    }
+    clusters, medians = comparison.covariance_type.clusters, frame["median_unbiased"]
+    names = KIND_NAMES | ({Quote.SANDWICH: "clustered (CR2)"} if clusters else {})
+    columns = {"MLE": list(map(format_estimate, frame["estimate"], se))}
+    if differ := ((medians - frame["estimate"]).abs() > _VISIBLE_BIAS * se.to_numpy()).any():
+        columns["Median-unbiased"] = list(map(format_estimate, medians, se))
+    columns[f"{format_level(comparison.ci_prob)} interval"] = limits(
+        frame["lower"], frame["upper"], se
+    )
+    columns["Kind"] = [names.get(quote, quote) for quote in frame["quote"]]
+    if clusters:
+        columns["df"] = [_fixed(df, 1) for df in frame["df"]]
     if not frame["approved"].all():
         columns["Why not Wald"] = list(frame["reason"])
+    lacking = frame["quote"].isin((Quote.RSTAR, Quote.PROFILE)) & frame["lower"].isna()
     notes = {
-        "A calibrated interval is corrected for small-sample bias and spread.": raised,
-        "Some profiles would have been slow, and are left to ppmle fit --interval profile.": (
-            (frame["quote"] == Quote.PROFILE) & frame["cutoff"].isna()
-        ),
+        "r* is the profile's signed root, corrected for the sample's size.": differ
+        or (frame["quote"] == Quote.RSTAR).any(),
+        "It is zero at the median-unbiased estimate.": differ,
+        "CR2 is the bias-reduced sandwich, with Student's t on Satterthwaite's df.": clusters,
+        "Limits that would have been slow are left to ppmle fit --interval.": lacking.any(),
     }
-    note = " ".join(text for text, applies in notes.items() if applies.any())
-    note += f"The limits use Student's t on {clusters.df:,} df." if clusters else ""
+    note = " ".join(text for text, applies in notes.items() if applies)
     return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
 
 
 def normality_table(comparison: Comparison, rows: Indices) -> Table:
     frame = comparison.normality()
-    for name in ("coverage_wald", "coverage_profile"):
+    for name in RSTAR_MISSES:
         values = np.full(len(frame), np.nan)
         values[comparison.lineup.fitted_rows] = comparison.intervals().get(name, np.nan)
         frame[name] = values
@@ -113,21 +115,18 @@ def normality_table(comparison: Comparison, rows: Indices) -> Table:
             lambda x: _fixed(x, 2),
             "the gap between the profile's signed root and the Wald line, at the Wald limits",
         ),
-        "implied_coverage": (
-            "Implied coverage",
+        WALD_MISSES[0]: (
+            "Wald too high",
             format_percent,
-            "what the Wald interval should cover, given that gap and the other parameters",
+            "how often Wald's lower limit is above the truth, by the p-value of r* or r there",
         ),
-        "coverage_wald": (
-            "Wald covered",
+        WALD_MISSES[1]: ("Wald too low", format_percent, "the same for its upper limit"),
+        RSTAR_MISSES[0]: (
+            "r* too high",
             format_percent,
-            "its coverage in data simulated at the MLE, where no interval counts as a miss",
+            "the same for r*'s lower limit, in data simulated there",
         ),
-        "coverage_profile": (
-            "Profile covered",
-            format_percent,
-            "that of the uncalibrated profile interval",
-        ),
+        RSTAR_MISSES[1]: ("r* too low", format_percent, "the same for its upper limit"),
         "distance": (
             "Distance",
             lambda x: _fixed(x, 3),

@@ -28,6 +28,8 @@ def _draw_profile(axes: Axes, profile: Profile) -> None:
     if profile.se > 0:
         wald = -(profile.wald_root**2) / 2
         axes.plot(x, wald, "--", color=colour("wald"), label="Wald's parabola")
+    if np.isfinite(profile.rstar).any():
+        axes.plot(x, -(profile.rstar**2) / 2, "-.", color=colour("r*"), label="Modified (r*)")
     if np.isfinite(level):
         axes.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
         ends = np.clip(profile.interval, x[0], x[-1])

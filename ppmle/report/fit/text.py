@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ppmle.formatting import format_frame, format_number
+from ppmle.inference.summaries import wald_in_support
+from ppmle.naming import listed
 from ppmle.report.page.blocks import Bullets, Callout, Paragraph, Table
 from ppmle.report.page.text import TextBlock, as_text
 
@@ -14,19 +16,44 @@ if TYPE_CHECKING:
     from ppmle.inference.intervals.bootstrap import Bootstrap
 
 _MOST_ROWS = 40
+_ROUNDING = 1e-6  # of an interval's width
 _GAP = "..."
 
 
 def fit_blocks(
-    fit: "Fit", summary: pd.DataFrame | None = None, interval: str = "Wald", ci_prob: float = 0.95
+    fit: "Fit",
+    summary: pd.DataFrame | None = None,
+    interval: str | None = None,
+    ci_prob: float = 0.95,
 ) -> list[TextBlock]:
-    """The status, the estimates, the figures of fit, the findings and the ledger."""
+    """The status, the estimates, the figures of fit, the findings and the ledger.
+
+    Without the name of an `interval`, the limits are Wald's, and are shown inside the support.
+    """
     table = fit.summary(ci_prob=ci_prob) if summary is None else summary
-    blocks = [Callout("", title=_title(fit)), *_table(table, interval, ci_prob)]
+    table, said = (table, []) if interval else _inside_support(fit, table)
+    blocks = [Callout("", title=_title(fit)), *_table(table, interval or "Wald", ci_prob), *said]
     blocks.append(Paragraph(_figures(fit)))
     for heading, sentences in (("Findings", fit.findings), ("Ledger", fit.ledger)):
         blocks += [Callout("", title=heading), Bullets(sentences)] if sentences else []
     return blocks
+
+
+def _inside_support(fit: "Fit", table: pd.DataFrame) -> tuple[pd.DataFrame, list[TextBlock]]:
+    """The table with those of its shown limits replaced that need it, and a sentence on them."""
+    rows, columns = _chosen(table), table.columns.get_indexer(pd.Index(["lower", "upper"]))
+    wald, limits = (
+        table.to_numpy()[rows][:, columns].astype(float),
+        wald_in_support(fit, table.iloc[rows]),
+    )
+    moved = (np.abs(limits - wald) > _ROUNDING * np.diff(wald)).any(axis=1)
+    if not moved.any():
+        return table, []
+    table = table.copy()
+    table.iloc[rows[moved], columns] = limits[moved]
+    names = listed(table.index[rows[moved]], most=4)
+    said = f"The limits of {names} are formed on the unconstrained scale, to stay in the support."
+    return table, [Paragraph(said)]
 
 
 def bootstrap_text(drawn: "Bootstrap") -> str:
@@ -67,6 +94,7 @@ def _table(table: pd.DataFrame, interval: str, ci_prob: float = 0.95) -> list[Te
         table = table.drop(columns="note")
     low, high = (f"{50 + side * 50 * ci_prob:g}%" for side in (-1, 1))
     names = {"lower": f"{interval} {low}", "upper": high, "se": "SE"}
+    names |= {"median_unbiased": "median-unbiased", "cr2_se": "CR2 SE"}
     cells = format_frame(table.iloc[shown], se="se").rename(columns=names)
     gaps = np.flatnonzero(np.diff(shown, prepend=-1, append=len(table)) > 1)
     rows = np.insert(cells.to_numpy(object), gaps, "", axis=0)

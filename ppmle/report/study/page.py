@@ -178,11 +178,12 @@ def _rivals(study: Study, names: list[str]) -> list[Block]:
 
 def _method(study: Study) -> str:
     source = "another model" if study.misspecified else "the declared model at the true values"
+    rstar = " r* is Skovgaard's modified signed root." * ("rstar" in study.replicates)
     return (
         f"Each data set was drawn from {source}, with any random effects drawn afresh and any "
         "predictors taken from the rows of the data, and refitted by maximum likelihood from a "
         "start at the truth, and from others if the findings say so. "
         "Wald intervals use the observed information, and profile "
-        "(likelihood-ratio) intervals the chi-square cutoff. Bars and ± show two Monte Carlo "
-        f"errors. random_seed={study.random_seed} gives the same study again."
+        f"(likelihood-ratio) intervals the chi-square cutoff.{rstar} Bars and ± show two Monte "
+        f"Carlo errors. random_seed={study.random_seed} gives the same study again."
     )

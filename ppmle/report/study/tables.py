@@ -13,7 +13,7 @@ from ppmle.report.page.text import TextBlock
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import cells
 
-_SHARES = ("coverage_wald", "coverage_sandwich", "coverage_lr", "failed")
+_SHARES = ("coverage_wald", "coverage_sandwich", "coverage_lr", "coverage_rstar", "failed")
 _HEADINGS = {
     "truth": "truth",
     "bias": "bias",
@@ -25,11 +25,19 @@ _HEADINGS = {
     "coverage_wald": "Wald covers",
     "coverage_sandwich": "sandwich covers",
     "coverage_lr": "profile covers",
+    "coverage_rstar": "r* covers",
     "normal_distance": "distance from normal",
     "failed": "irregular fits",
 }
 _ACCURACY = ("truth", "bias", "sd", "mean_se", "rmse", "cramer_rao_sd", "efficiency")
-_INTERVALS = ("coverage_wald", "coverage_sandwich", "coverage_lr", "normal_distance", "failed")
+_INTERVALS = (
+    "coverage_wald",
+    "coverage_sandwich",
+    "coverage_lr",
+    "coverage_rstar",
+    "normal_distance",
+    "failed",
+)
 _BRACKETS = "Monte Carlo standard errors are in brackets."
 _COUNTING = (
     "Coverage is the share of all replicates whose 95% interval holds the truth: one with no "
@@ -43,7 +51,7 @@ _EFFICIENCY = (
 
 def shown_summary(study: Study) -> pd.DataFrame:
     """The main columns as text, narrow enough for a terminal."""
-    columns = ("bias", "sd", "mean_se", "efficiency", *_INTERVALS[:3], "failed")
+    columns = ("bias", "sd", "mean_se", "efficiency", *_INTERVALS[:4], "failed")
     return shown(study.summary(), {key: _HEADINGS[key] for key in columns}, errors=False)
 
 
@@ -114,7 +122,7 @@ def shown(frame: pd.DataFrame, headings: Mapping[str, str], *, errors: bool = Tr
     """These columns as text. One that is empty throughout is left out."""
     columns = {}
     for key, heading in headings.items():
-        if frame[key].notna().any():
+        if key in frame and frame[key].notna().any():
             pairs = zip(frame[key], frame.get(f"{key}_mcse", frame[key] * 0), strict=True)
             columns[heading] = [_cell(value, error, key, errors) for value, error in pairs]
     return pd.DataFrame(columns, index=frame.index)

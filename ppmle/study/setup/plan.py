@@ -10,10 +10,10 @@ from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.information.scores import score_products, square_root
+from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
 from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth, monotone_coordinates
 from ppmle.inference.resampling.refit import has_higher_maxima, searches
-from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.solve import Solution
@@ -40,6 +40,7 @@ class Outcome(Batch):
     se: Floats
     sandwich_se: Floats
     lr: Floats  # the likelihood-ratio statistic of the true value
+    rstar: Floats  # the size of the modified signed root there, if it was asked for
     rival: Floats  # (data sets, rivals, entries)
 
 
@@ -52,10 +53,17 @@ class Specification:
     entries: Indices  # of the density's quantities
     varying: Flags  # for each, false if it is held or constant
     tested: Indices  # for each, the entry whose likelihood ratio it shares, or -1 for no test
+    rstar: bool = False  # whether the tested entries get r* too
 
     @classmethod
     def of(
-        cls, density: Density, truth: Truth, fixed: Fixed, entries: Indices, most_tests: int
+        cls,
+        density: Density,
+        truth: Truth,
+        fixed: Fixed,
+        entries: Indices,
+        most_tests: int,
+        rstar: bool = False,
     ) -> "Specification":
         """Entries that determine each other, as sigma and sigma**2 do, share one test."""
         points = fixed.constrain(density, density.objective(), truth.surroundings).starts
@@ -73,7 +81,12 @@ class Specification:
             if key in first or len(first) < most_tests:
                 tested[position] = first.setdefault(key, entry)
         return cls(
-            truth=truth, fixed=fixed, entries=entries, varying=varying[entries], tested=tested
+            truth=truth,
+            fixed=fixed,
+            entries=entries,
+            varying=varying[entries],
+            tested=tested,
+            rstar=rstar,
         )
 
     @property
@@ -81,14 +94,27 @@ class Specification:
         """The entries that each need a restricted fit."""
         return np.unique(self.tested[self.tested >= 0])
 
-    def answer(self, batch: Replicates, multistart: bool) -> tuple[Outcome, Floats]:
+    def _rstar_sizes(self, roots: SignedRoots) -> Floats:
+        """For each data set and test. Entries that share one may run opposite ways, so no sign."""
+        sizes = np.full((len(roots.maxima), self.tests.size), np.nan)
+        sets, tests = np.nonzero(roots.maxima.regular[:, None] & np.isnan(sizes))
+        if sets.size:
+            held = self.tests[tests]
+            sizes[sets, tests] = np.abs(roots.at(held, self.truth.values[held], sets).modified)
+        return sizes
+
+    def answer(self, batch: Sample, multistart: bool) -> tuple[Outcome, Floats]:
         """The outcome without rivals, and a factor of each data set's declared covariance."""
         density, entries, some = batch.density, self.entries, self.tested >= 0
         maxima, estimates, ratios = lr_at_truth(
             batch, self.truth, self.fixed, self.tests[:, None], multistart=multistart
         )
-        lr = np.full((batch.count, len(entries)), np.nan)
-        lr[:, some] = ratios[:, np.searchsorted(self.tests, self.tested[some])]
+        lr, rstar = np.full((2, batch.count, len(entries)), np.nan)
+        columns = np.searchsorted(self.tests, self.tested[some])
+        lr[:, some] = ratios[:, columns]
+        if self.rstar:
+            roots = SignedRoots.of_replicates(batch, self.fixed, maxima, estimates, batch.rows)
+            rstar[:, some] = self._rstar_sizes(roots)[:, columns]
         sandwich = np.full(estimates.se.shape, np.nan)
         if density.observations.dependence is None:
             meat = score_products(density, maxima.point, maxima.cov_factor, batch)
@@ -102,6 +128,7 @@ class Specification:
             se=estimates.se[:, entries],
             sandwich_se=sandwich[:, entries],
             lr=lr,
+            rstar=rstar,
             rival=np.empty((batch.count, 0, len(entries))),
         )
         return outcome, estimates.slopes[:, entries] @ maxima.cov_factor

@@ -80,7 +80,7 @@ def estimators(replicates: xr.Dataset, column: int) -> list[str]:
 
 
 def summary(replicates: xr.Dataset, z: float) -> pd.DataFrame:
-    rows = {}
+    rows, asked = {}, {"rstar"} & set(replicates)
     for cell in cells(replicates):
         errors, se = cell.errors(), cell.values("se")
         with np.errstate(all="ignore"):
@@ -92,6 +92,7 @@ def summary(replicates: xr.Dataset, z: float) -> pd.DataFrame:
             "coverage_wald": covered_share(wald, z),
             "coverage_sandwich": covered_share(sandwich, z),
             "coverage_lr": covered_share(cell.values("lr"), z**2),
+            **{f"coverage_{x}": covered_share(cell.values(x), z) for x in asked},
             "normal_distance": errors.distance,
             "failed": share(cell.status != STATUSES.index(Status.OK)),
         }

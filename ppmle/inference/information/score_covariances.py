@@ -1,0 +1,325 @@
+"""The covariances that Skovgaard's r* puts in place of derivatives in the sample space.
+
+With U the score, data drawn at the estimate, and another point of the parameters, they are
+q = cov(U(estimate), loglik(estimate) - loglik(other)) and S = cov(U(estimate), U(other)). Both are
+returned divided by the information cov(U(estimate), U(estimate)) of the same nodes or draws, so
+that the errors of a quadrature or a simulation cancel as the other point nears the estimate.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppmle.arguments import DEFAULT_SEED, stream
+from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
+from ppmle.bridge.graph.batching import Mapped, chunk_width
+from ppmle.bridge.simulation.responses import draw_responses, with_responses
+from ppmle.errors import NotApplicable
+from ppmle.inference.information.expected import ResponseRule, find_blocks
+from ppmle.inference.information.scores import by_any_route, directional
+from ppmle.inference.resampling.replicates import Replicates, simulated_batches, why_no_sampler
+from ppmle.inference.resampling.units import Units
+from ppmle.numerics.compilation import Compiled, on_device
+from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.quadrature import Rule, find_rule
+
+EMPIRICAL = "from the observations' own scores"
+_LEAST_DRAWS, _DRAWS_A_PARAMETER = 512, 20
+_NEGLIGIBLE_MASS = (
+    1e-12  # of a node: with less, it does not matter what the other point makes of it
+)
+_MOST_NODES_A_CALL, _MOST_VALUES_A_CALL = 48, 2**19  # the rules have multiples of 48 nodes
+_REPLICATE_TOLERANCE = 1e-5  # on a total probability; it moves r* by about as much
+_ROWS_TOGETHER = 8000  # of replicates, whose rules are found in one pass
+
+
+class ScoreCovariances(ABC):
+    """Those of each data set of a batch, about its own estimate."""
+
+    description: str
+
+    @abstractmethod
+    def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        """For each problem the information, q, and S along `directions`, side by side."""
+
+    def __call__(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        """[q, S] over the information. NaN where the other point rules out data that matter."""
+        products = self.products(sets, others, directions)
+        information, rest = np.split(products, [products.shape[1]], axis=2)
+        usable = np.isfinite(products).all(axis=(1, 2))
+        usable[usable] = np.linalg.slogdet(information[usable])[0] > 0
+        result = np.full(rest.shape, np.nan)
+        result[usable] = np.linalg.solve(information[usable], rest[usable])
+        return result
+
+
+def score_covariances(density: Density, point: Floats, basis: Floats) -> ScoreCovariances:
+    """For the data at hand, by the best route that the model allows. Scores are along `basis`."""
+    if (blocks := find_blocks(density, point)) is not None:
+        return _Summed(density.kernel, _parts(density.data, blocks), point, basis)
+    if not (reason := why_no_sampler(density, point)):
+        return _Simulated.of(density, point, basis)
+    if density.is_marginal or density.observations.dependence:
+        raise NotApplicable(f"r* needs means over the data that the model could give. {reason}")
+    return _Empirical(density, point, basis)
+
+
+def simulated_draws(size: int) -> int:
+    """How many data sets stand in for the quadrature, with this many parameters."""
+    return max(_LEAST_DRAWS, _DRAWS_A_PARAMETER * size)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One observed variable's rule, cut into calls of equal size."""
+
+    position: int
+    feeders: tuple[int, ...]  # variables that feed it, whose values in `data` are a node of theirs
+    data: Data
+    calls: list[tuple[np.ndarray, Floats]]  # nodes and weights
+
+    @classmethod
+    def of(cls, block: ResponseRule, feeders: tuple[int, ...], size: int) -> "_Part":
+        nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
+        widths = block.rule.widths * block.weights()
+        room = max(_MOST_VALUES_A_CALL // (nodes.shape[1] * size), 1)
+        width = min(room, _MOST_NODES_A_CALL if len(nodes) > 2 else 2)
+        padding = [(0, -len(nodes) % width), (0, 0)]
+        nodes, widths = np.pad(nodes, padding, "edge"), np.pad(widths, padding)
+        cuts = len(nodes) // width
+        calls = list(zip(np.split(nodes, cuts), np.split(widths, cuts), strict=True))
+        return cls(block.position, feeders, block.data, calls)
+
+
+def _parts(
+    data: Data, blocks: Sequence[ResponseRule]
+) -> list[tuple[ResponseRule, tuple[int, ...]]]:
+    """Each block, with the variables whose observed values it has replaced."""
+    return [
+        (block, tuple(j for j, y in enumerate(block.data.responses) if y is not data.responses[j]))
+        for block in blocks
+    ]
+
+
+class _Summed(ScoreCovariances):
+    """By the sums and the quadrature of the expected information."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        blocks: Sequence[tuple[ResponseRule, tuple[int, ...]]],
+        point: Floats,
+        basis: Floats,
+    ) -> None:
+        exact = all(block.rule.exact for block, _ in blocks)
+        self.description = "summed exactly" if exact else "by quadrature"
+        self._kernel, self._point, self._basis = kernel, point, basis
+        self._parts = [_Part.of(block, feeders, point.size) for block, feeders in blocks]
+
+    def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        def one(route: str, item: int) -> Floats:
+            where = self._point, self._basis, others[item], directions[item]
+            calls = [
+                _compiled_nodes(self._kernel, x.position, x.feeders, route)(x.data, *call, *where)
+                for x in self._parts
+                for call in x.calls
+            ]
+            return np.sum([np.asarray(call) for call in calls], axis=0)
+
+        def run(route: str, items: Indices) -> Floats:
+            return np.array([one(route, item) for item in items])
+
+        return _unless_impossible(by_any_route(self._kernel, run, len(sets)))
+
+
+def _unless_impossible(packed: Floats) -> Floats:
+    """The last column of each problem has the mass that its other point rules out."""
+    return np.where(packed[:, :1, -1:] > 0, np.nan, packed[:, :, :-1])
+
+
+def _cross_products(mass: Any, whole: Any, scores: Any, drops: Any, other_scores: Any) -> jax.Array:
+    """The mean of each observation's `whole` score times the other three, which are one term's."""
+    counted = mass > _NEGLIGIBLE_MASS
+    possible = counted & jnp.isfinite(drops)
+    left = jnp.where(possible[:, None], whole * mass[:, None], 0.0)
+    right = jnp.where(possible[:, None], jnp.column_stack([scores, drops, other_scores]), 0.0)
+    lost = jnp.sum(jnp.where(counted & ~possible, mass, 0.0))
+    return jnp.column_stack([left.T @ right, jnp.full(scores.shape[1], lost)])
+
+
+def _term(
+    kernel: Kernel, position: int, data: Data, values: Any, point: Any, guarded: bool
+) -> list[jax.Array]:
+    """Every term, flat, with these values of one observed variable."""
+    responses = list(data.responses)
+    responses[position] = values.reshape(responses[position].shape)
+    terms = kernel.terms(point, data._replace(responses=tuple(responses)), guarded)
+    return [jnp.ravel(term) for term in terms]
+
+
+@cached_on_kernel
+def _compiled_nodes(
+    kernel: Kernel, position: int, feeders: tuple[int, ...], route: str
+) -> Compiled:
+    def products(
+        data: Data, nodes: Any, widths: Any, point: Any, basis: Any, other: Any, directions: Any
+    ) -> jax.Array:
+        def terms(positions: tuple[int, ...], x: Any, guarded: bool) -> jax.Array:
+            def at(values: Any) -> Any:
+                each = _term(kernel, position, data, values, x, guarded)
+                return sum(each[j] for j in positions)
+
+            return jax.vmap(at)(nodes).ravel()
+
+        own = partial(terms, (position,))
+        logp, scores = directional(own, point, basis, route)
+        whole = scores
+        if feeders:  # their scores vary with this term's mean, given their values
+            whole = scores + directional(partial(terms, feeders), point, basis, route)[1]
+        other_logp, other_scores = directional(own, other, directions, route)
+        mass = jnp.where(jnp.isfinite(logp), widths.ravel() * jnp.exp(logp), 0.0)
+        return _cross_products(mass, whole, scores, logp - other_logp, other_scores)
+
+    return Compiled(products)
+
+
+class _Simulated(ScoreCovariances):
+    """From data sets that are drawn at the estimate, always with the same seed."""
+
+    def __init__(self, batches: Sequence[Replicates], point: Floats, basis: Floats) -> None:
+        self._batches = batches
+        self._heights, gradients = self._at(point)
+        self._scores = gradients @ basis
+        self._scores -= self._scores.mean(axis=0)
+        self.description = f"from {len(gradients):,} simulated data sets"
+
+    @classmethod
+    def of(cls, density: Density, point: Floats, basis: Floats) -> "_Simulated":
+        batches = simulated_batches(density, point, simulated_draws(point.size), _draws_stream())
+        return cls(list(batches), point, basis)
+
+    def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        def one(other: Floats, along: Floats) -> Floats:
+            heights, gradients = self._at(other)
+            columns = self._scores, self._heights - heights, gradients @ along
+            return self._scores.T @ np.column_stack(columns)
+
+        with np.errstate(invalid="ignore"):
+            return np.array(list(map(one, others, directions)))
+
+    def _at(self, point: Floats) -> tuple[Floats, Floats]:
+        parts = [x.objective.value_and_grad(np.tile(point, (x.count, 1))) for x in self._batches]
+        heights, gradients = map(np.concatenate, zip(*parts, strict=True))
+        return heights, gradients
+
+
+def _draws_stream() -> np.random.Generator:
+    return stream(DEFAULT_SEED, "score covariances")
+
+
+class _Empirical(ScoreCovariances):
+    """Sums over the observations at hand (Severini 1999), for a model that cannot draw others."""
+
+    description = EMPIRICAL
+
+    def __init__(self, density: Density, point: Floats, basis: Floats) -> None:
+        self._density, self._point, self._basis = density, point, basis
+
+    def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        density, units = self._density, Units.of(self._density, "r*")
+        fixed = on_device(density.data), units.weights(density), self._point, self._basis
+
+        def run(route: str, items: Indices) -> Floats:
+            function = _compiled_units(density.kernel, units, route)
+            return np.array([function(*fixed, others[i], directions[i]) for i in items])
+
+        return _unless_impossible(by_any_route(density.kernel, run, len(sets)))
+
+
+@cached_on_kernel
+def _compiled_units(kernel: Kernel, units: Units, route: str) -> Compiled:
+    def products(
+        data: Data, weights: Any, point: Any, basis: Any, other: Any, directions: Any
+    ) -> jax.Array:
+        def terms(x: Any, guarded: bool) -> jax.Array:
+            return units.gather(kernel.terms(x, data, guarded))
+
+        logp, scores = directional(terms, point, basis, route)
+        other_logp, other_scores = directional(terms, other, directions, route)
+        return _cross_products(weights, scores, scores, logp - other_logp, other_scores)
+
+    return Compiled(products)
+
+
+@dataclass
+class ReplicateCovariances(ScoreCovariances):
+    """Those of each data set of a batch. Many data sets' rules are found in one pass."""
+
+    batch: Replicates
+    points: Floats
+    bases: Floats
+    rows: Indices | None = None  # of the predictors, as `draw_responses` takes them
+    description = "of each replicate"
+
+    def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
+        size, wanted = self.bases.shape[2], np.unique(sets)
+        result = np.full((len(sets), size, size + 1 + directions.shape[2]), np.nan)
+        values = sum(np.size(y) for y in self.batch.data.responses) // self.batch.count
+        blocks = find_blocks(self.batch.density, self.points[wanted[0]])
+        plain = blocks is not None and len(blocks) == len(self.batch.data.responses)
+        for group in np.array_split(wanted, -(-len(wanted) // max(_ROWS_TOGETHER // values, 1))):
+            rules = self._rules(group) if plain else None
+            for place, item in enumerate(group):
+                own = np.flatnonzero(sets == item)
+                one = self._simulated(item) if rules is None else self._summed(item, rules[place])
+                result[own] = one.products(own, others[own], directions[own])
+        return result
+
+    def _rules(self, group: Indices) -> list[list[Rule]] | None:
+        """For each of these data sets, a rule for each observed variable."""
+        batch, by_variable = self.batch, []
+        for position, responses in enumerate(batch.data.responses):
+            function, each = _mapped_term(batch.density.kernel, position), responses[0].size
+
+            def logp(nodes: np.ndarray, f: Mapped = function, like: Any = responses) -> Floats:
+                items, each = np.tile(group, len(nodes)), like[0].size
+                arguments = nodes.reshape(-1, each).astype(like.dtype), self.points[items]
+                width = chunk_width(np.iinfo(int).max, 8 * each)
+                found = f(arguments, batch.data, width=width, items=items, batched=batch.batched)
+                return found.reshape(nodes.shape)
+
+            rule = find_rule(logp, responses[group].ravel(), tolerance=_REPLICATE_TOLERANCE)
+            if rule is None:
+                return None
+            columns = (slice(i * each, (i + 1) * each) for i in range(len(group)))
+            by_variable.append([Rule(rule.nodes[:, x], rule.widths[:, x], False) for x in columns])
+        return [list(rules) for rules in zip(*by_variable, strict=True)]
+
+    def _summed(self, item: int, rules: Sequence[Rule]) -> _Summed:
+        batch = self.batch
+        data = jax.tree.map(lambda x, own: x[item] if own else x, batch.data, batch.batched)
+        blocks = [
+            (ResponseRule(j, data, x, np.ones(x.nodes.shape[1])), ()) for j, x in enumerate(rules)
+        ]
+        return _Summed(batch.density.kernel, blocks, self.points[item], self.bases[item])
+
+    def _simulated(self, item: int) -> _Simulated:
+        density, point = self.batch.density, self.points[item]
+        rows = self.rows[item] if self.rows is not None and self.rows.ndim == 2 else self.rows
+        count = simulated_draws(point.size)
+        drawn = with_responses(
+            density, draw_responses(density, point, count, _draws_stream(), rows=rows), rows
+        )
+        return _Simulated([Replicates(density, count, *drawn)], point, self.bases[item])
+
+
+@cached_on_kernel
+def _mapped_term(kernel: Kernel, position: int) -> Mapped:
+    return Mapped(lambda values, x, data: _term(kernel, position, data, values, x, False)[position])

@@ -1,0 +1,265 @@
+"""The signed root r of the likelihood ratio, and its modification r* = r + log(u / r) / r.
+
+r is standard normal with an error of order n^(-1/2), and r* with one of order 1 / n or less
+(Barndorff-Nielsen 1986). u is Skovgaard's (1996), which needs no ancillary statistic. Both roots
+rise with the value that is held, so a lower limit is where they are negative.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ppmle.bridge.density.density import Density
+from ppmle.errors import NotApplicable
+from ppmle.inference.information.covariance import regular_basis
+from ppmle.inference.information.score_covariances import (
+    ReplicateCovariances,
+    ScoreCovariances,
+    score_covariances,
+    simulated_draws,
+)
+from ppmle.inference.intervals.limits import HigherMaximum, root_crossings
+from ppmle.inference.resampling.refit import ESTIMATE_TOLERANCE
+from ppmle.inference.resampling.replicates import Replicates
+from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
+from ppmle.inference.solution.estimates import Estimates
+from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import Status
+from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply
+from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.numerics.tolerances import LR_NOISE
+
+# In standard errors. Nearer the estimate, log(u / r) / r is rounding error over rounding error, so
+# it is interpolated from its values this far out on both sides.
+_NEAR = 0.05
+_LONGEST_GUESS = 6  # standard errors: further out, a straight line is no guide to a maximum
+_GRADIENTS_A_REFIT = 40
+_LIMIT_TOLERANCE = 1e-4  # in the root
+
+
+class Roots(NamedTuple):
+    """For each problem. `modified` is NaN where u does not exist."""
+
+    plain: Floats
+    modified: Floats
+    points: Floats  # the restricted maxima
+
+    @property
+    def best(self) -> Floats:
+        """r*, or r where that is all there is."""
+        return np.where(np.isnan(self.modified), self.plain, self.modified)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SignedRoots:
+    """The roots of a batch of data sets, at any held values. A fit is a batch of one."""
+
+    density: Density
+    fixed: Fixed
+    objective: Objective
+    maxima: Maxima
+    estimates: Estimates
+    covariances: ScoreCovariances | None  # without them, there is only r
+    provisional: bool = False  # as in `Solution`
+
+    @classmethod
+    def of(cls, solution: Solution, *, modified: bool = True) -> "SignedRoots":
+        """Of the data that were fitted."""
+        density, covariances = solution.density, None
+        if modified:
+            if reason := why_no_rstar(solution):
+                raise NotApplicable(reason)
+            covariances = score_covariances(density, solution.point, regular_basis(solution))
+        return cls(
+            density=density,
+            fixed=solution.fixed,
+            objective=density.objective(),
+            maxima=solution.maxima,
+            estimates=solution.estimates,
+            covariances=covariances,
+            provisional=solution.provisional,
+        )
+
+    @classmethod
+    def of_replicates(
+        cls,
+        batch: Replicates,
+        fixed: Fixed,
+        maxima: Maxima,
+        estimates: Estimates,
+        rows: Indices | None = None,
+    ) -> "SignedRoots":
+        """Of simulated data sets, from their free fits. Those that are not regular have no r*."""
+        bases = _nonzero_columns(maxima.cov_factor, fixed.entries.size)
+        return cls(
+            density=batch.density,
+            fixed=fixed,
+            objective=batch.objective,
+            maxima=maxima,
+            estimates=estimates,
+            covariances=ReplicateCovariances(batch, maxima.point, bases, rows),
+        )
+
+    @np.errstate(all="ignore")
+    def at(
+        self,
+        entries: Indices,
+        values: Floats,
+        sets: Indices | None = None,
+        starts: Floats | None = None,
+    ) -> Roots:
+        """With `entries[i]` of data set `sets[i]` held at `values[i]`.
+
+        A value that is impossible has infinite roots, and a search that fails gives NaN.
+        """
+        count = len(entries)
+        sets = np.zeros(count, int) if sets is None else sets
+        estimate, se = (x[sets, entries] for x in (self.estimates.estimate, self.estimates.se))
+        distance = (values - estimate) / se
+        near = np.flatnonzero((np.abs(distance) < 0.99 * _NEAR) & (self.covariances is not None))
+        problems = np.r_[np.arange(count), near, near]
+        step = _NEAR * se[near]
+        values = np.r_[values, estimate[near] - step, estimate[near] + step]
+        sets, entries = sets[problems], entries[problems]
+        guesses = self._guesses(sets, entries, values)
+        guesses[:count] = guesses[:count] if starts is None else starts
+        tops = self._restricted(sets, entries, values, guesses)
+        drops = 2 * (self.maxima.value[sets] - tops.value)
+        if self.provisional and (rises := tops.found & (drops < -LR_NOISE)).any():
+            raise HigherMaximum(tops.point[np.where(rises, drops, 0).argmin()])
+        plain = np.sign(values - estimate[problems]) * np.sqrt(np.maximum(drops, 0))
+        plain[~(tops.found & ~tops.unbounded) & (drops < np.inf)] = np.nan
+        usable = tops.regular & self.maxima.regular[sets] & np.isfinite(plain)
+        usable[near] = False
+        shifts = np.log(self._u(sets, entries, tops, usable) / plain) / plain
+        below, above = shifts[count:].reshape(2, -1)
+        shifts[near] = below + (above - below) * (1 + distance[near] / _NEAR) / 2
+        return Roots(plain[:count], (plain + shifts)[:count], tops.point[:count])
+
+    def _guesses(self, sets: Indices, entries: Indices, values: Floats) -> Floats:
+        """Where each restricted maximum would be if the log-likelihood were quadratic."""
+        factor, se = self.maxima.cov_factor[sets], self.estimates.se[sets, entries]
+        heading = apply(factor.mT, self.estimates.slopes[sets, entries]) / se[:, None]
+        distance = (values - self.estimates.estimate[sets, entries]) / se
+        distance = np.clip(distance, -_LONGEST_GUESS, _LONGEST_GUESS)
+        return self.maxima.point[sets] + np.nan_to_num(apply(factor, heading) * distance[:, None])
+
+    def _restricted(
+        self, sets: Indices, entries: Indices, values: Floats, starts: Floats
+    ) -> Maxima:
+        """A search that fails from its start is tried again from the estimate."""
+        tops = Maxima.unfound(starts)
+        # Entries with a coordinate of their own are held far more cheaply, so they go apart.
+        simple = own_coordinates(self.density)[entries] >= 0
+        for origins in (starts, self.maxima.point[sets]):
+            for kind in (simple, ~simple):
+                if (items := np.flatnonzero(kind & ~tops.found)).size:
+                    again = self._search(sets[items], entries[items], values[items], origins[items])
+                    better = again.found | (again.value > tops.value[items])
+                    tops[items[better]] = again[better]
+        return tops
+
+    def _search(self, sets: Indices, entries: Indices, values: Floats, starts: Floats) -> Maxima:
+        se, both = self.maxima.se[sets[0]], self.fixed.beside(entries[:, None], values[:, None])
+        scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
+        held = constrain(self.density, self.objective.take(sets), starts, *both, scales=scales)
+        tops = Maxima.unfound(held.starts)
+        if (items := np.flatnonzero(held.reached)).size:
+            warm = self.maxima.regular[sets].all() and not self.fixed.entries.size
+            tops[items] = maximise(
+                held.objective.take(items),
+                held.starts[items],
+                held.free[items],
+                cov_factor=self.maxima.cov_factor[sets[items]] if warm else None,
+                tolerance=ESTIMATE_TOLERANCE,
+                value_only=True,
+            )
+        tops.value[np.isnan(tops.value)] = -np.inf
+        return tops
+
+    def _u(self, sets: Indices, entries: Indices, tops: Maxima, usable: Flags) -> Floats:
+        """Skovgaard's u, which is one determinant on the axes that are used here.
+
+        The scores at the estimate are along axes that make its observed information the identity,
+        and those at the restricted maximum along axes that do the same for the other parameters.
+        """
+        u, items, held = np.full(len(sets), np.nan), np.flatnonzero(usable), self.fixed.entries.size
+        if self.covariances is None or not items.size:
+            return u
+        sets, points = sets[items], tops.point[items]
+        bases = _nonzero_columns(self.maxima.cov_factor[sets], held)
+        others = _nonzero_columns(tops.cov_factor[items], held + 1)
+        slopes = self.density.quantities.slopes(points)[1][np.arange(items.size), entries[items]]
+        # The second set of axes may be a mirror image of the first.
+        frames = np.concatenate([bases.mT @ slopes[:, :, None], np.linalg.pinv(bases) @ others], 2)
+        signs, sizes = np.linalg.slogdet(self.covariances(sets, points, others))
+        u[items] = -np.linalg.slogdet(frames)[0] * signs * np.exp(sizes)
+        return u
+
+
+def _nonzero_columns(factors: Floats, held: int) -> Floats:
+    """Each covariance factor without the column of zeros that each held coordinate leaves."""
+    order = np.argsort(factors.any(axis=1), axis=1, kind="stable")
+    return np.take_along_axis(factors, order[:, None, held:], axis=2)
+
+
+def why_no_rstar(solution: Solution) -> str:
+    """The reason why the fit has no r*, or an empty string."""
+    if solution.density.is_penalised:
+        return "r* corrects the likelihood itself, so it takes no penalty. Use the profile."
+    if solution.density.restricted.any():
+        return "r* corrects the likelihood itself, as REML does in another way. Fit without reml."
+    if solution.status != Status.OK:
+        return (
+            "r* needs a smooth maximum inside the support, and the fit's status is "
+            f"{str(solution.status)!r}. Use the profile likelihood."
+        )
+    return ""
+
+
+def rstar_cost(density: Density) -> float:
+    """About how many refits one value of r* costs."""
+    responses = density.data.responses
+    shapes = zip(map(np.shape, responses), density.term_shapes, strict=False)
+    if density.is_marginal or any(own != term for own, term in shapes):
+        return 1 + simulated_draws(density.space.size) / _GRADIENTS_A_REFIT
+    return 1.5 if all(np.max(y, initial=0) <= 1 and y.dtype.kind != "f" for y in responses) else 6.0
+
+
+class Crossings(NamedTuple):
+    """For each entry and goal, the value at which r* reaches the goal."""
+
+    values: Floats  # NaN where the search failed
+    modified: Flags  # false where r* did not exist there, so that r served
+
+
+def rstar_crossings(
+    solution: Solution, roots: SignedRoots, entries: Indices, goals: Floats
+) -> Crossings:
+    """Goals of -z and z give an interval, and 0 the median-unbiased estimate.
+
+    `goals` is one row for all the entries, or a row for each. A side on which r* never gets there
+    ends at the edge of the support, or at infinity.
+    """
+    at_estimate = np.nan_to_num(roots.at(entries, solution.estimate[entries]).modified)
+    rises = (goals - at_estimate[:, None]).ravel()
+    each = goals.shape[-1]
+    entries, signs = np.repeat(entries, each), np.where(rises < 0, -1.0, 1.0)
+    origins, modified = np.repeat(at_estimate, each), np.ones(len(entries), bool)
+    shifts = origins.copy()
+
+    def risen(items: Indices, values: Floats, guesses: list[Floats]) -> tuple[Floats, Floats]:
+        items = moving[items]
+        found = roots.at(entries[items], values, starts=guesses[0])
+        # Where r* does not exist, its last distance from r keeps the search on its way.
+        modified[items] = known = np.isfinite(found.modified)
+        shifts[items[known]] = (found.modified - found.plain)[known]
+        return signs[items] * (found.plain + shifts[items] - origins[items]), found.points
+
+    values, moving = solution.estimate[entries], np.flatnonzero(np.abs(rises) > _LIMIT_TOLERANCE)
+    problems = entries[moving], signs[moving], np.abs(rises[moving])
+    values[moving], at_edge = root_crossings(solution, *problems, risen, _LIMIT_TOLERANCE)
+    modified[moving[at_edge]] = True
+    return Crossings(values.reshape(-1, each), modified.reshape(-1, each))
