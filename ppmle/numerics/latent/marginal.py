@@ -213,6 +213,11 @@ class MarginalObjective(Objective):
             self.programs.differentiable = False
             groups, slope, mode = self.integral.integrate(bound, newton, starts, None, near)
         value = np.where(weights > 0, weights * groups, 0.0).sum(axis=1)
+        if slope is not None and not self.programs.tried and np.isfinite(value).any():
+            self.programs.tried = True  # the first gradient has a say in the guards too
+            if np.isnan(slope[np.isfinite(value)]).any() and not self.programs.guarded:
+                self.programs.guarded = True
+                return self._integrate(bound, starts, weights, gradient)
         self.memory.concave &= mode.concave or not np.isfinite(value).all()
         slope = np.where(
             np.isfinite(value)[:, None], np.nan if slope is None else slope, np.nan * bound.points
@@ -287,14 +292,9 @@ def _room(points: Floats, basis: Floats) -> Floats:
 def _settle_guards(programs: Programs, bound: Bound, z: Floats) -> None:
     """Guard the derivatives, which costs time, only if they are NaN at the first finite value."""
     try:
-        entries, gradient, information = bound.expand(z)
+        bound.compile_aside(z)
     except NoDerivativeError as error:
         raise programs.integrand.no_derivative(error) from error
-    if not (finite := np.isfinite(entries).all(axis=1)).any():
-        return
-    derivatives = [gradient, information]
-    try:
-        derivatives += bound.pullback(z, np.ones(entries.shape), information)(gradient)
-    except NoDerivativeError:
-        programs.differentiable = False
-    programs.guarded = any(np.isnan(x[finite]).any() for x in derivatives)
+    entries, *derivatives = bound.expand(z)
+    if (finite := np.isfinite(entries).all(axis=1)).any():
+        programs.guarded = any(np.isnan(x[finite]).any() for x in derivatives)

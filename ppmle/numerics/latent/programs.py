@@ -1,6 +1,8 @@
 """The little that is compiled: an integrand's entries and derivatives, and their pullbacks."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -39,6 +41,8 @@ class Programs[T: Integrand]:
         self.integrand = integrand
         self.guarded: bool | None = None  # settled by the first finite value
         self.differentiable = True  # in the parameters
+        self.tried = False  # whether a gradient in them has been taken at a finite value
+        self.compiling: Future | None = None
         self._compiled: dict[Any, Compiled] = {}
         # Traced once, however many times the derivatives call it.
         self._entries = jax.jit(integrand.entries, static_argnums=3)  # noqa: TID251
@@ -104,6 +108,7 @@ class Bound:
     ) -> None:
         self._programs, self._compression = programs, structure.compression
         self.points, self._data, self._axes = points, data, axes
+        self._entries = structure.ties.shape[0]
         self._small = len(points) * structure.work < _FEW_NUMBERS
 
     def entries(self, z: Floats) -> Floats:
@@ -128,15 +133,38 @@ class Bound:
         passes = np.split(compressed, [self._compression.seeds.products.size * z.shape[1]], axis=1)
         return lambda gradient: self._run(True, z, entries, gradient, *passes)
 
+    def compile_aside(self, z: Floats) -> None:
+        """Start on both second-order programs, so that XLA works while Python goes on."""
+        seeds, entries = self._compression.seeds, self._entries
+        sizes = (
+            entries,
+            z.shape[1],
+            seeds.products.size * z.shape[1],
+            seeds.pairs.shape[1] * entries,
+        )
+        weights = [np.zeros((len(z), size)) for size in sizes]
+        forward, backward = (
+            self._programs.compiled(True, x, self._axes, self._small) for x in (False, True)
+        )
+        first = forward.compile_aside(*self._arguments(z))
+        with suppress(NoDerivativeError):  # the first gradient meets it again
+            self._programs.compiling = backward.compile_aside(*self._arguments(z, *weights))
+        first.result()
+
+    def _arguments(self, z: Floats, *weights: Floats) -> list[Any]:
+        one: Any = 0 if self._axes is None else slice(None)
+        last = [tuple(x[one] for x in weights)] if weights else []
+        return [self.points[one], z[one], self._compression.seeds, self._data, *last]
+
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
         function = self._programs.compiled(second_order, bool(weights), self._axes, self._small)
         seeds = self._compression.seeds
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
         )
-        one: Any = 0 if self._axes is None else slice(None)
-        last = [tuple(x[one] for x in weights)] if weights else []
-        results = function(self.points[one], z[one], seeds, self._data, *last)
+        if weights and self._programs.compiling is not None:
+            self._programs.compiling.result()  # or it would be traced again
+        results = function(*self._arguments(z, *weights))
         return [np.asarray(x).reshape(len(z), x.size // len(z)) for x in results]
 
 
