@@ -19,7 +19,7 @@ _LADDER = (3, 5, 7, 11, 15, 25, 51, 99)  # numbers of nodes for each effect
 _LEAST_CHECK = {1: 11, 2: 7, 3: 5}  # nodes of the check, by the number of effects in a group
 _USUAL_NODES = 25
 # Evaluations of single entries in one integral: hardly felt, and the most that nobody asked for.
-_CHEAP, _AFFORDABLE = 1e5, 2e7
+_CHEAP, _AFFORDABLE = 2e4, 2e7
 _DRAWN = 2e4  # entries in all the draws of one set, within limits
 _MOST_SHIFT = 0.25  # standard errors: a bias of this size costs a 95% interval under one point
 _MOST_ERROR = 1.0  # in the log-likelihood, which is what one parameter costs in AIC
