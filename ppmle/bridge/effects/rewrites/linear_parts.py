@@ -26,6 +26,11 @@ class Part(NamedTuple):
     def value(self) -> Variable:
         return product(self.factors, self.array)
 
+    def factors_along(self, axis: int) -> tuple[list[Variable], list[Variable]]:
+        """The factors that are the same all along an axis, and those that vary."""
+        same = [x for x in self.factors if not x.ndim or x.type.broadcastable[axis]]
+        return same, [x for x in self.factors if x not in same]
+
     def times(self, *factors: Variable) -> "Part":
         return Part(self.factors + factors, self.array)
 
