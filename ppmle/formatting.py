@@ -3,11 +3,14 @@
 import math
 import textwrap
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
+
+from ppmle.errors import ModelError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -180,3 +183,19 @@ def wrapped(sentences: Iterable[str], bullet: str = "") -> str:
 def printable(text: str) -> str:
     """Control characters in a label would move a terminal's cursor."""
     return "".join(repr(x)[1:-1] if unicodedata.category(x) == "Cc" else x for x in text)
+
+
+def listed(names: Iterable[str], *, most: int = 8) -> str:
+    """As in "a, b and c", cut short after `most` names."""
+    items = list(names)
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def unknown_name(argument: str, name: object, known: Sequence[str], kind: str) -> ModelError:
+    """The error for a name that the model does not have."""
+    close = get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    have = f"It has {listed(known, most=12)}." if known else "It has none."
+    return ModelError(f"{argument} names {name!r}, but the model has no such {kind}. {have}{hint}")

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.errors import DataError
-from ppmle.formatting import listing
-from ppmle.naming import listed
+from ppmle.formatting import listed, listing
 
 
 class MissingColumnError(DataError, KeyError, AttributeError):

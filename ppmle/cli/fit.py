@@ -162,10 +162,8 @@ def _print_tests(
     from ppmle.report.page.blocks import Omitted
     from ppmle.report.page.text import as_text
 
-    omissions, covariance_type = (
-        Omissions(),
-        CovarianceType.of(fit.solution.density, how.se, loaded.cluster),
-    )
+    omissions = Omissions()
+    covariance_type = CovarianceType.of(fit.solution.density, how.se, loaded.cluster)
     inquiry = Inquiry(fit, covariance_type, monte_carlo, omissions)
     tests = [test for hypothesis in asked.test or () for test in inquiry.tests(hypothesis)]
     tests += [inquiry.model_test(monte_carlo.count())] if how.check_model else []

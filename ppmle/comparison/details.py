@@ -15,6 +15,7 @@ from ppmle.arguments import muted
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
 from ppmle.errors import DataError, ModelError, NotApplicable
+from ppmle.formatting import listed
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
@@ -27,7 +28,6 @@ from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
-from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.progress import progress
 from ppmle.study.quick import quick_study

@@ -25,6 +25,7 @@ from ppmle.comparison.result import Comparison
 from ppmle.comparison.shrinkage import Asked, Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import ModelError, NotApplicable, SamplingWarning
+from ppmle.formatting import listed
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle, map_from, peak
 from ppmle.inference.hypotheses.null import Hypothesis
@@ -34,7 +35,6 @@ from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_nam
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.posterior.initialise import MOST_EXPLORED

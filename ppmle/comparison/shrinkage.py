@@ -170,7 +170,8 @@ class Shrinker:
             )
         whole = np.array_equal(asked.entries, self.labels.find(name))
         names = [name] if whole else [self.labels.entries[i] for i in asked.entries]
-        y, se, cov = shrinkage_input(fit, names, fit.cache.covariance(self.covariance_type))
+        covariance = fit.cache.covariance(self.covariance_type)
+        y, se, cov = shrinkage_input(fit.solution, names, covariance)
         known = None if self.truth is None else self.truth[asked.entries].reshape(y.shape)
         known = known if known is not None and np.isfinite(known).all() else None
         try:

@@ -12,13 +12,13 @@ from ppmle.arguments import settle_seed, stream
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.comparison.shrinkage import ShrunkArrays
+from ppmle.formatting import unknown_name
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
 from ppmle.inference.solution.laplace import Laplace
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.naming import unknown_name
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.posterior.diagnostics import MOST_R_HAT, convergence_table
 

@@ -9,9 +9,8 @@ import pandas as pd
 
 from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, WRONG_MODEL_P, Quote, Reason
 from ppmle.comparison.omissions import Part
-from ppmle.formatting import format_interval, format_level, format_p, format_percent
+from ppmle.formatting import format_interval, format_level, format_p, format_percent, listed
 from ppmle.inference.intervals.wald_rules import MOST_BEND
-from ppmle.naming import listed
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison

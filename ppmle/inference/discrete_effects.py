@@ -10,8 +10,8 @@ import xarray as xr
 from ppmle.bridge.discrete.conditional import conditional_probabilities
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import NotApplicable
+from ppmle.formatting import listed
 from ppmle.inference.solution.solve import Solution
-from ppmle.naming import listed
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -12,10 +12,10 @@ import xarray as xr
 from ppmle.bridge.effects.conditional import Conditional, Moments
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.errors import ModelError, NotApplicable
+from ppmle.formatting import listed, unknown_name
 from ppmle.inference.discrete_effects import DiscreteEffects, latent_probabilities
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed, unknown_name
 from ppmle.numerics.objective import Floats
 from ppmle.pickling import portable
 from ppmle.shrinkage.estimators.stein import james_stein

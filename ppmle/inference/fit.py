@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,30 +12,28 @@ import xarray as xr
 from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
 from ppmle.bridge.prepared import Prepared
 from ppmle.errors import ModelError, NotApplicable
+from ppmle.formatting import json_ready
 from ppmle.inference import summaries
+from ppmle.inference.discrete_effects import DiscreteEffects
+from ppmle.inference.effects import Effects, effects
 from ppmle.inference.hypotheses.classical import run_test
 from ppmle.inference.hypotheses.information_matrix import information_matrix_test
 from ppmle.inference.hypotheses.null import Hypothesis, NullHypothesis
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.clusters import Cluster, Clusters
 from ppmle.inference.information.covariance import Covariance, CovarianceType
-from ppmle.inference.intervals import profile as curves
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
-from ppmle.inference.intervals.profile import Profile, Region
-from ppmle.inference.intervals.restarts import profiling, restarting
+from ppmle.inference.intervals.profile import Profile, Region, curves, region
+from ppmle.inference.intervals.restarts import restarting
+from ppmle.inference.shrink import shrink
 from ppmle.inference.solution.derived import with_expressions
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
-from ppmle.inference.solution.neighbourhood import constant
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, constant
 from ppmle.inference.solution.status import Status
 from ppmle.pickling import portable
-
-if TYPE_CHECKING:
-    from ppmle.inference.discrete_effects import DiscreteEffects
-    from ppmle.inference.effects import Effects
-    from ppmle.shrinkage import Shrinkage
+from ppmle.shrinkage import Shrinkage
 
 
 @portable
@@ -97,10 +95,8 @@ class Fit:
     @property
     def ledger(self) -> tuple[str, ...]:
         """What was done with each prior, Potential and missing value of the model."""
-        names, values = (
-            entry_index(self.solution, self.solution.fixed.entries),
-            self.solution.fixed.values,
-        )
+        fixed = self.solution.fixed
+        names, values = entry_index(self.solution, fixed.entries), fixed.values
         held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
         exact = self.solution.density.kernel.differentiable
         route = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
@@ -113,10 +109,8 @@ class Fit:
         return whole.labels.dataset(whole.estimate.copy())
 
     @cached_property
-    def effects(self) -> "Effects | DiscreteEffects":
+    def effects(self) -> Effects | DiscreteEffects:
         """The random effects, and Deterministics of them, given the data and the estimates."""
-        from ppmle.inference.effects import effects
-
         return effects(self.solution)
 
     @cached_property
@@ -205,9 +199,13 @@ class Fit:
         -------
         DataFrame
         """
-        return summaries.covariance_table(
-            self, self._covariance(kind, cluster), name_list(var_names)
-        )
+        found, names = self._covariance(kind, cluster), name_list(var_names)
+        solution, free = self.cache.covering(names), self.solution.density.parameters
+        entries = find_entries(solution, names) if names else np.flatnonzero(free)
+        factor, index = found.factor(solution)[entries], entry_index(solution, entries)
+        table = pd.DataFrame(factor @ factor.T, index=index, columns=index)
+        table.attrs = found.attrs
+        return table
 
     def interval(
         self,
@@ -259,7 +257,8 @@ class Fit:
         [-0.515, -0.061]
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
-        request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
+        wanted, names = self._interval_type(method, kind, cluster), name_list(var_names)
+        request = summaries.IntervalRequest(method, ci_prob, monte_carlo, names, wanted, kind)
         return summaries.interval_dataset(self, request)
 
     def summary(
@@ -286,8 +285,9 @@ class Fit:
             Wald's limits come from the added `cr2_se` and `df`.
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
-        request = self._request(method, ci_prob, var_names, kind, cluster, monte_carlo)
-        return summaries.summary_table(self, request)
+        wanted, names = self._interval_type(method, kind, cluster), name_list(var_names)
+        request = summaries.IntervalRequest(method, ci_prob, monte_carlo, names, wanted, kind)
+        return summaries.summary_frame(self, request)
 
     def profile(
         self,
@@ -335,12 +335,9 @@ class Fit:
                 f"{entry_index(self.cache.covering(names), entries[:1])[0]!r}. "
                 "fit.profiles gives each its own."
             )
-        monte_carlo, count = MonteCarlo.of(reps, random_seed), points or 25
-        return profiling(
-            self,
-            names,
-            lambda f, solution: curves.region(f, solution, entries, ci_prob, monte_carlo, count),
-        )[1]
+        monte_carlo = MonteCarlo.of(reps, random_seed)
+        how = entries, ci_prob, monte_carlo, points or 25
+        return restarting(self, names, lambda fit, solution: region(fit, solution, *how))[1]
 
     def profiles(
         self,
@@ -367,11 +364,8 @@ class Fit:
         names, monte_carlo = name_list(var_names), MonteCarlo.of(reps, random_seed)
         entries = find_entries(self.cache.covering(names), names)
         entries = entries if names else entries[~constant(self.solution)]
-        return profiling(
-            self,
-            names,
-            lambda f, solution: curves.curves(f, solution, entries, ci_prob, monte_carlo, points),
-        )[1]
+        how = entries, ci_prob, monte_carlo, points
+        return restarting(self, names, lambda fit, solution: curves(fit, solution, *how))[1]
 
     def test(
         self,
@@ -419,11 +413,11 @@ class Fit:
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         wanted = self._covariance_type(kind, cluster)
 
-        def work(fit: Fit, raise_if_higher: bool) -> Test:
-            null = NullHypothesis.parse(fit.solution, hypothesis)
-            return run_test(null, method, wanted, simulate, monte_carlo, raise_if_higher)
+        def work(_: Fit, solution: Solution) -> Test:
+            null = NullHypothesis.parse(solution, hypothesis)
+            return run_test(null, method, wanted, simulate, monte_carlo)
 
-        fit, result = restarting(self, work)
+        fit, result = restarting(self, None, work)
         return result if fit is self else replace(result, fit=fit)
 
     def information_matrix_test(
@@ -509,12 +503,12 @@ class Fit:
     def shrink(
         self,
         name: VarNames,
-        method: str | Callable[..., "Shrinkage"] = "james_stein",
+        method: str | Callable[..., Shrinkage] = "james_stein",
         *,
         kind: str | None = None,
         cluster: Cluster = None,
         **tuning: Any,
-    ) -> "Shrinkage":
+    ) -> Shrinkage:
         """Shrink an array's estimates, given their covariance in this fit.
 
         Parameters
@@ -532,11 +526,8 @@ class Fit:
         -------
         Shrinkage
         """
-        from ppmle.inference.shrink import shrink
-
-        return shrink(
-            self, name_list(name, "name"), method, self._covariance(kind, cluster), tuning
-        )
+        names, found = name_list(name, "name"), self._covariance(kind, cluster)
+        return shrink(self.cache.covering(names), names, method, found, tuning)
 
     def laplace(
         self, *, draws: int = 1000, chains: int = 4, random_seed: Seed = None
@@ -578,7 +569,12 @@ class Fit:
         dict
             NaN is None, and infinities are "inf" and "-inf".
         """
-        return summaries.plain_values(self, ci_prob, cluster)
+        described = "method", "penalty", "reml", "status", "findings", "ledger"
+        heights = ("loglik", "penalised_loglik") if self.penalty else ("loglik",)
+        names = *described, "n_obs", "n_params", *heights, "aic", "bic"
+        values = {name: getattr(self, name) for name in names}
+        parameters = self.summary(ci_prob=ci_prob, cluster=cluster).to_dict("index")
+        return json_ready(values | {"ci_prob": ci_prob, "parameters": parameters})
 
     def __repr__(self) -> str:
         from ppmle.report.fit.text import fit_blocks
@@ -603,23 +599,12 @@ class Fit:
     def _covariance(self, kind: str | None, cluster: Cluster) -> Covariance:
         return self.cache.covariance(self._covariance_type(kind, cluster))
 
-    def _request(
-        self,
-        method: str,
-        ci_prob: float,
-        var_names: VarNames,
-        kind: str | None,
-        cluster: Cluster,
-        monte_carlo: MonteCarlo,
-    ) -> summaries.IntervalRequest:
+    def _interval_type(self, method: str, kind: str | None, cluster: Cluster) -> CovarianceType:
         if method == "rstar":
             self._require_mle("r*")
         if method == "bootstrap":  # where `kind` is the bootstrap's, which gives its own warnings
-            wanted = CovarianceType.of(self.solution.density, None, cluster)
-        else:
-            wanted = self._covariance_type(kind, cluster)
-        names = name_list(var_names)
-        return summaries.IntervalRequest(method, ci_prob, monte_carlo, names, wanted, kind)
+            return CovarianceType.of(self.solution.density, None, cluster)
+        return self._covariance_type(kind, cluster)
 
     def _require_mle(self, what: str) -> None:
         if self.method != "MLE":

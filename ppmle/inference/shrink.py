@@ -1,7 +1,7 @@
 """Hands a fit's estimates, with their covariance, to a shrinkage estimator."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,11 @@ import xarray as xr
 from ppmle import shrinkage
 from ppmle.arguments import check_choice
 from ppmle.errors import ModelError, NotApplicable
+from ppmle.formatting import listed
 from ppmle.inference.information.covariance import Covariance
 from ppmle.inference.solution.names import entry_index, find_entries
-from ppmle.naming import listed
+from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats
-
-if TYPE_CHECKING:
-    from ppmle.inference.fit import Fit
 
 METHODS = (
     "james_stein",
@@ -31,7 +29,7 @@ _ROUNDING = 1e-7  # a correlation, or a relative difference between errors, that
 
 
 def shrink(
-    fit: "Fit",
+    solution: Solution,
     names: list[str] | None,
     method: str | Callable[..., shrinkage.Shrinkage],
     covariance: Covariance,
@@ -42,18 +40,17 @@ def shrink(
     estimator = method if callable(method) else getattr(shrinkage, method)
     if names is None:
         raise ModelError("name is None. Name the array to shrink, or list its entries.")
-    y, se, cov = shrinkage_input(fit, names, covariance)
+    y, se, cov = shrinkage_input(solution, names, covariance)
     return estimator(y, se, **tuning) if cov is None else estimator(y, cov=cov, **tuning)
 
 
 def shrinkage_input(
-    fit: "Fit", names: list[str], covariance: Covariance
+    solution: Solution, names: list[str], covariance: Covariance
 ) -> tuple[xr.DataArray | pd.Series, Floats | np.float64 | None, Floats | None]:
     """The estimates, and either their standard errors or, if they are correlated, their covariance.
 
     One whole variable keeps its dims and coords. Any other choice is labelled by entry.
     """
-    solution = fit.cache.covering(names)
     labels, entries = solution.labels, find_entries(solution, names, "name")
     factor, index = covariance.factor(solution)[entries], entry_index(solution, entries)
     se = covariance.usable_errors(solution)[entries]

@@ -10,8 +10,6 @@ import xarray as xr
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
-from ppmle.formatting import json_ready
-from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
 from ppmle.inference.intervals.confidence_set import (
     profile_cutoffs,
@@ -19,7 +17,7 @@ from ppmle.inference.intervals.confidence_set import (
     rstar_intervals,
 )
 from ppmle.inference.intervals.in_support import limits_in_support
-from ppmle.inference.intervals.restarts import profiling
+from ppmle.inference.intervals.restarts import restarting
 from ppmle.inference.solution.derived import names_bulk, with_bulk
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
@@ -77,12 +75,12 @@ class _Answer:
 
 def interval_dataset(fit: "Fit", request: IntervalRequest) -> xr.Dataset:
     """Wald limits cost nothing, so by default they cover the bulky Deterministics too."""
-    answer = _answer(fit, request, everything=request.method == "wald", table=False)
+    answer = _answer(fit, request, table=False)
     return limits_dataset(answer.solution, answer.entries, answer.limits).assign_attrs(answer.attrs)
 
 
-def summary_table(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
-    answer = _answer(fit, request, everything=False, table=True)
+def summary_frame(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
+    answer = _answer(fit, request, table=True)
     solution, entries = answer.solution, answer.entries
     states = solution.state[entries]
     notes = np.array([state.note for state in State], object)[states]
@@ -110,41 +108,13 @@ def wald_in_support(fit: "Fit", summary: pd.DataFrame) -> Floats:
     return limits_in_support(solution, entries, summary[["lower", "upper"]].to_numpy(float))
 
 
-def covariance_table(fit: "Fit", found: Covariance, names: list[str] | None) -> pd.DataFrame:
-    solution = fit.cache.covering(names)
-    entries = (
-        find_entries(solution, names) if names else np.flatnonzero(fit.solution.density.parameters)
-    )
-    factor, index = found.factor(solution)[entries], entry_index(solution, entries)
-    table = pd.DataFrame(factor @ factor.T, index=index, columns=index)
-    table.attrs = found.attrs
-    return table
-
-
-def plain_values(fit: "Fit", ci_prob: float, cluster: Cluster) -> dict[str, Any]:
-    names = [
-        "method",
-        "penalty",
-        "reml",
-        "status",
-        "findings",
-        "ledger",
-        "n_obs",
-        "n_params",
-        "loglik",
-    ]
-    names += ["penalised_loglik"] if fit.penalty else []
-    values = {name: getattr(fit, name) for name in (*names, "aic", "bic")}
-    parameters = fit.summary(ci_prob=ci_prob, cluster=cluster).to_dict("index")
-    return json_ready(values | {"ci_prob": ci_prob, "parameters": parameters})
-
-
-def _answer(fit: "Fit", request: IntervalRequest, everything: bool, table: bool) -> _Answer:
+def _answer(fit: "Fit", request: IntervalRequest, *, table: bool) -> _Answer:
     check_choice("method", request.method, ("wald", "profile", "rstar", "bootstrap"))
     ci_prob, monte_carlo, names = request.ci_prob, request.monte_carlo, request.names
     critical_z(ci_prob)
     wanted = request.covariance_type
-    solution = fit.cache.whole if everything and names is None else fit.cache.covering(names)
+    everything = request.method == "wald" and names is None and not table
+    solution = fit.cache.whole if everything else fit.cache.covering(names)
     entries = find_entries(solution, names)
     attrs: dict[str, Any] = {"method": request.method, "ci_prob": ci_prob}
     if request.method == "wald":
@@ -175,7 +145,7 @@ def _answer(fit: "Fit", request: IntervalRequest, everything: bool, table: bool)
         cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
         return profile_intervals(solution, entries, cutoffs)
 
-    final, limits = profiling(fit, names, intervals)
+    final, limits = restarting(fit, names, intervals)
     solution = final.cache.covering(names)
     attrs |= {} if final is fit else {"fit": final}
     se, medians = final.cache.covariance().errors(solution)[entries], limits[:, 2:].T

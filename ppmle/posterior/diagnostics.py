@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.objective import Floats
 
 MOST_R_HAT = 1.01

@@ -15,10 +15,10 @@ import pandas as pd
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import MOST_PARAMETERS
 from ppmle.errors import ConvergenceError, NotApplicable, SamplingWarning
+from ppmle.formatting import listed
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import solve
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
 from ppmle.posterior.initialise import Initialisation

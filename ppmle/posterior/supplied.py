@@ -13,7 +13,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import unconstrain
 from ppmle.errors import DataError, ModelError
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.netcdf import open_tree
 from ppmle.numerics.objective import Floats, Objective
 from ppmle.posterior.diagnostics import Diagnostics

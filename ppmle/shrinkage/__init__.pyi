@@ -1,7 +1,7 @@
 # The public names, for type checkers and for the loader in __init__.py.
 
-from .bayes.estimator import EmpiricalBayes as EmpiricalBayes
 from .bayes.estimator import empirical_bayes as empirical_bayes
+from .bayes.posterior import EmpiricalBayes as EmpiricalBayes
 from .comparison import ShrinkageComparison as ShrinkageComparison
 from .comparison import compare as compare
 from .covariance_comparison import CovarianceComparison as CovarianceComparison

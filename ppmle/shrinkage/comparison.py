@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError, PpmleError
 from ppmle.formatting import format_estimate, format_number, format_percent, json_ready
-from ppmle.shrinkage.bayes.estimator import EmpiricalBayes, empirical_bayes
+from ppmle.shrinkage.bayes.estimator import empirical_bayes
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes
 from ppmle.shrinkage.estimators.stein import james_stein, ridge
 from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
 from ppmle.shrinkage.problem import Problem, read_problem

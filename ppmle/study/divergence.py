@@ -8,9 +8,9 @@ import pandas as pd
 
 from ppmle.arguments import check_count
 from ppmle.errors import ModelError
+from ppmle.formatting import listed
 from ppmle.inference.information.expected import expected_information, expected_loglik
 from ppmle.inference.solution.names import VarNames
-from ppmle.naming import listed
 from ppmle.numerics.restricted import choose_pivots
 from ppmle.study.setup.design import ModelData, row_count
 from ppmle.study.setup.inputs import ModelLike, StudiedModel

@@ -8,7 +8,7 @@ from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.resampling.cost import FEW_SECONDS
-from ppmle.inference.resampling.likelihood_ratio import Truth
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.status import Status
 from ppmle.study.result import Study
 from ppmle.study.run import simulate

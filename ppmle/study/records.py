@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from ppmle.bridge.model.labels import Labels
+from ppmle.formatting import listed
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Floats
 from ppmle.study.setup.asymptotics import NormalLimit
 from ppmle.study.setup.plan import STATUSES, Chunk, Outcome, Plan

@@ -11,8 +11,8 @@ from ppmle import shrinkage
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.simulation.responses import named_data
 from ppmle.errors import ModelError
+from ppmle.formatting import listed
 from ppmle.inference.shrink import are_correlated
-from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.study.setup.design import Sample
 

@@ -23,7 +23,7 @@ from ppmle.inference.information.covariance import CovarianceType, covariance
 from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.intervals.small_sample import LEAST_DOUBTFUL, law_at, rstar_misses
 from ppmle.inference.intervals.wald_check import SIDES, WaldRoots
-from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
+from ppmle.inference.resampling.refit import Truth, lr_at_truth
 from ppmle.inference.resampling.replicates import Replicates, simulated_batches
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution

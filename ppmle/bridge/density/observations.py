@@ -16,7 +16,7 @@ from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target, Term
 from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.model.graphs import Graphs, seen_entries
 from ppmle.errors import DataError, ModelError, NotApplicable
-from ppmle.naming import listed, unknown_name
+from ppmle.formatting import listed, unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)

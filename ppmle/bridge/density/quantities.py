@@ -112,11 +112,6 @@ class Quantities:
     def labels(self) -> Labels:
         return self.readout.labels
 
-    @property
-    def traced(self) -> Callable[[Any], jax.Array]:
-        """The entries at one point, for use inside other JAX functions."""
-        return lambda point: self.readout.function(point, self.leaves)
-
     def values(self, points: Floats) -> Floats:
         """The entries at each point, of shape (batch, entries)."""
         if not len(points):

@@ -19,7 +19,7 @@ from ppmle.bridge.graph.sparsity import TooDenseError, incidence
 from ppmle.bridge.model.families import finite_support, prior_name
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.errors import NotApplicable
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.objective import Flags, Indices
 
 MOST_EVALUATIONS = 5e7  # configurations times entries, in one value of the likelihood

@@ -21,7 +21,7 @@ from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import distribution_arrays
 from ppmle.bridge.model.roles import Roles
 from ppmle.errors import NotApplicable
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.objective import Floats
 
 _ADDITIVE = (

@@ -27,7 +27,7 @@ from ppmle.bridge.graph.sparsity import incidence
 from ppmle.bridge.graph.to_jax import translate
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.objective import Indices
 

@@ -19,7 +19,7 @@ from ppmle.bridge.effects.structure import Arrangement, arrange_effects
 from ppmle.bridge.effects.target import JointTarget, MarginalTarget
 from ppmle.bridge.graph.batching import chunk_width
 from ppmle.errors import DataError, ModelError, NotApplicable
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.latent.gauss_hermite import GaussHermite
 from ppmle.numerics.latent.laplace import Laplace, RestrictedLaplace

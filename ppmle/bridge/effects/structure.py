@@ -13,7 +13,7 @@ from ppmle.bridge.effects.integrand import JointIntegrand
 from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.graph.sparsity import TooDenseError
 from ppmle.errors import NotApplicable
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.latent.laplace import Groups
 from ppmle.numerics.latent.marginal import Workspaces
 from ppmle.numerics.latent.sparsity import Segments, TooLargeError, dense_variables

@@ -14,7 +14,7 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.errors import ModelError
-from ppmle.naming import listed, unknown_name
+from ppmle.formatting import listed, unknown_name
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import noncentred_effects
 from ppmle.bridge.model.traits import incidental_parameters
 from ppmle.errors import ModelError, NotApplicable
-from ppmle.naming import listed, unknown_name
+from ppmle.formatting import listed, unknown_name
 
 _POTENTIAL_ROLES = ("likelihood", "prior")
 

@@ -13,7 +13,7 @@ from ppmle.bridge.model.graphs import Graphs, plain
 from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.model.roles import parents
 from ppmle.errors import ModelError
-from ppmle.naming import listed, unknown_name
+from ppmle.formatting import listed, unknown_name
 
 _ENTRYWISE = (None, "log", "logodds", "interval", "log_exp_m1", "circular")
 

@@ -27,8 +27,7 @@ from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.estimates import estimates_at
-from ppmle.inference.solution.neighbourhood import interior_point
-from ppmle.inference.solution.solve import Solution, solve
+from ppmle.inference.solution.solve import Solution, interior_point, solve
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Floats, Objective
@@ -59,7 +58,6 @@ class _Problem:
     """A fit, and the same under a hypothesis."""
 
     null: NullHypothesis
-    raise_if_higher: bool
 
     @property
     def full(self) -> Solution:
@@ -79,7 +77,7 @@ class _Problem:
             raise _Impossible from None
         if restricted.maxima.unbounded[0]:
             raise NotApplicable(f"The likelihood is unbounded under {self.null.text}.")
-        if self.raise_if_higher and 2 * (restricted.value - self.full.value) > LR_NOISE:
+        if self.full.provisional and 2 * (restricted.value - self.full.value) > LR_NOISE:
             raise HigherMaximum(restricted.point)
         return restricted
 
@@ -115,7 +113,6 @@ def run_test(
     wanted: CovarianceType,
     simulate: bool | None,
     monte_carlo: MonteCarlo,
-    raise_if_higher: bool,
 ) -> Test:
     """The test, calibrated by a chi-square where one applies and by simulation elsewhere."""
     check_choice("method", method, tuple(_NAMES))
@@ -133,8 +130,8 @@ def run_test(
         )
     try:
         if method == "rstar":
-            return _rstar_test(_Problem(null, raise_if_higher), wanted, simulate)
-        return _calibrated(_Problem(null, raise_if_higher), method, wanted, simulate, monte_carlo)
+            return _rstar_test(_Problem(null), wanted, simulate)
+        return _calibrated(_Problem(null), method, wanted, simulate, monte_carlo)
     except _Impossible:
         note = "The data are impossible under the hypothesis."
         return asymptotic_test(_NAMES[method], null.text, np.inf, len(null.entries), (note,))

@@ -9,13 +9,12 @@ import numpy as np
 
 from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.errors import ModelError
+from ppmle.formatting import listed
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.constraints import Fixed, is_angle
 from ppmle.inference.solution.derived import Formula, covering, with_formula
 from ppmle.inference.solution.expressions import Expression
-from ppmle.inference.solution.neighbourhood import generic_point
-from ppmle.inference.solution.solve import Solution
-from ppmle.naming import listed
+from ppmle.inference.solution.solve import Solution, generic_point
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.restricted import choose_pivots
 

@@ -11,8 +11,7 @@ from ppmle.errors import ConvergenceError
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.resampling.refit import highest_maxima, refit, searches, worst_case
 from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
-from ppmle.inference.solution.neighbourhood import interior_point
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, interior_point
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.maxima import Maxima
 

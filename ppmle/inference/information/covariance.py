@@ -19,8 +19,7 @@ from ppmle.inference.information.scores import (
     unit_scores,
 )
 from ppmle.inference.solution.estimates import estimates_at
-from ppmle.inference.solution.neighbourhood import has_jump
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, has_jump
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.linalg import inverse_factor
 from ppmle.numerics.objective import Flags, Floats

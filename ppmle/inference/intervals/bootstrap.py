@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import NotApplicable
+from ppmle.formatting import listed
 from ppmle.inference.information.clusters import Clusters, cluster_totals
 from ppmle.inference.information.covariance import CovarianceType, covariance
 from ppmle.inference.information.scores import unit_scores
@@ -25,10 +26,8 @@ from ppmle.inference.resampling.replicates import (
 from ppmle.inference.resampling.units import Units
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, limits_dataset
-from ppmle.inference.solution.neighbourhood import at_jump, constant
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, at_jump, constant
 from ppmle.inference.solution.status import State, Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.pickling import portable
 

@@ -7,14 +7,12 @@ from scipy.stats import chi2
 
 from ppmle.arguments import DEFAULT_SEED, VERDICT_REPS, MonteCarlo, critical_z, warn
 from ppmle.errors import ModelError
+from ppmle.formatting import listed
 from ppmle.inference.intervals.limits import profile_limits
 from ppmle.inference.intervals.modified_root import SignedRoots, rstar_crossings
-from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
-from ppmle.inference.resampling.refit import worst_case
+from ppmle.inference.resampling.refit import Truth, lr_at_truth, worst_case
 from ppmle.inference.resampling.replicates import map_replicates, simulated_batches
-from ppmle.inference.solution.neighbourhood import at_jump
-from ppmle.inference.solution.solve import Solution
-from ppmle.naming import listed
+from ppmle.inference.solution.solve import Solution, at_jump
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.tolerances import LR_NOISE
 

@@ -8,8 +8,7 @@ import numpy as np
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
 from ppmle.inference.solution.constraints import is_angle, own_coordinates
-from ppmle.inference.solution.neighbourhood import constant, generic_point, interior_point
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, constant, generic_point, interior_point
 from ppmle.numerics.objective import Batch, Flags, Floats, Indices
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.tolerances import LR_NOISE
@@ -218,11 +217,8 @@ def _cross(
 ) -> Floats:
     """Secant steps on the signed root, which is nearly straight, kept inside a bracket."""
     count = len(sides)
-    limits, on, at_fit = (
-        np.full(count, np.nan),
-        np.arange(count),
-        np.tile(solution.point, (count, 1)),
-    )
+    limits, on = np.full(count, np.nan), np.arange(count)
+    at_fit = np.tile(solution.point, (count, 1))
     state = _Bracket(
         step=goal.copy(),
         low=np.zeros(count),

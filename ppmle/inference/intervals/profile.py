@@ -10,14 +10,12 @@ from scipy.stats import chi2
 
 from ppmle.arguments import MonteCarlo, check_count, critical_z
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_interval, format_level, format_number
+from ppmle.formatting import format_interval, format_level, format_number, listed
 from ppmle.inference.information.covariance import covariance
 from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
 from ppmle.inference.intervals.grids import profile_at, profile_grid, region_grid
 from ppmle.inference.intervals.modified_root import SignedRoots
-from ppmle.inference.solution.neighbourhood import constant
-from ppmle.inference.solution.solve import Solution
-from ppmle.naming import listed
+from ppmle.inference.solution.solve import Solution, constant
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.pickling import portable
 

@@ -17,21 +17,23 @@ if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
 
 
-def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", T]:
-    """`work(fit, raise_if_higher)`, begun again from any higher maximum that it comes upon."""
+def restarting[T](
+    fit: "Fit", names: list[str] | None, work: Callable[["Fit", Solution], T]
+) -> tuple["Fit", T]:
+    """`work` on the solution that covers `names`, begun again from any higher maximum it meets."""
     first = fit
     for _ in range(10):
         try:
-            result = work(fit, True)
+            result = work(fit, replace(fit.cache.covering(names), provisional=True))
             break
         except HigherMaximum as higher:
             better = _restarted(fit.solution, higher.point)
         if better is None:  # the way to a degenerate maximum, which does not displace the fit
-            result = work(fit, False)
+            result = work(fit, fit.cache.covering(names))
             break
         fit = replace(fit, solution=better)
     else:
-        result = work(fit, False)
+        result = work(fit, fit.cache.covering(names))
     if fit is not first:
         gain = fit.solution.value - first.solution.value
         warn(
@@ -40,15 +42,6 @@ def restarting[T](fit: "Fit", work: Callable[["Fit", bool], T]) -> tuple["Fit", 
             "is the result's `.fit`, or `.attrs['fit']`."
         )
     return fit, result
-
-
-def profiling[T](
-    fit: "Fit", names: list[str] | None, work: Callable[["Fit", Solution], T]
-) -> tuple["Fit", T]:
-    """`restarting`, for work on the solution that covers these names."""
-    return restarting(
-        fit, lambda f, wary: work(f, replace(f.cache.covering(names), provisional=wary))
-    )
 
 
 def _restarted(solution: Solution, point: Floats) -> Solution | None:

@@ -22,8 +22,7 @@ from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import simulate_data
 from ppmle.inference.information.covariance import regular_basis
-from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth
-from ppmle.inference.resampling.refit import worst_case
+from ppmle.inference.resampling.refit import Truth, lr_at_truth, worst_case
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats, Indices

@@ -12,7 +12,7 @@ from ppmle.inference.intervals.confidence_set import span_likely_values
 from ppmle.inference.intervals.modified_root import SignedRoots, rstar_crossings
 from ppmle.inference.intervals.root_bootstrap import REFITS, RootLaw, root_law
 from ppmle.inference.intervals.wald_check import SIDES
-from ppmle.inference.resampling.likelihood_ratio import Truth
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Batch, Flags, Floats, Indices
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.restricted import Restricted, choose_pivots
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ModelError
-from ppmle.naming import listed
+from ppmle.formatting import listed
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ppmle.formatting import format_number
+from ppmle.formatting import format_number, listed
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
-from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.numerics.tolerances import SAME_HEIGHT, SAME_PLACE
 

@@ -7,9 +7,8 @@ from importlib.metadata import version
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.comparison.interval_choice import Quote
 from ppmle.comparison.result import Comparison
-from ppmle.formatting import format_level
+from ppmle.formatting import format_level, listed
 from ppmle.inference.information.score_covariances import EMPIRICAL
-from ppmle.naming import listed
 from ppmle.report.comparison.references import cited_in
 from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Block, Bullets, Code, Paragraph

@@ -11,9 +11,8 @@ from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_level
+from ppmle.formatting import format_level, listed
 from ppmle.inference.intervals.profile import Profile
-from ppmle.naming import listed
 from ppmle.numerics.objective import Indices
 from ppmle.report.comparison.overlays import name_panel, row_panel
 from ppmle.report.drawing.panels import drawing

@@ -10,8 +10,7 @@ from ppmle.bridge.arviz_groups import model_text
 from ppmle.comparison.omissions import Part, Topic
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.verdict import MOST_PARETO_K
-from ppmle.formatting import format_number, format_percent
-from ppmle.naming import listed
+from ppmle.formatting import format_number, format_percent, listed
 from ppmle.progress import progress
 from ppmle.report.comparison import tables
 from ppmle.report.comparison.likelihood_section import tests_section

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Block, Callout, Paragraph, Table
 from ppmle.report.shrinkage import page as shrinkage_page

@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmle.formatting import format_frame, format_percent
+from ppmle.formatting import format_frame, format_percent, listed
 from ppmle.inference.effects import METHODS
-from ppmle.naming import listed
 from ppmle.report.drawing import theme
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.page.blocks import Block, Paragraph, Plot, Table

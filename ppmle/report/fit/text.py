@@ -1,19 +1,14 @@
 """A fit as a table for a terminal, and as one for a notebook."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from ppmle.formatting import format_frame, format_number
+from ppmle.formatting import format_frame, format_number, listed
+from ppmle.inference.fit import Fit
+from ppmle.inference.intervals.bootstrap import Bootstrap
 from ppmle.inference.summaries import wald_in_support
-from ppmle.naming import listed
 from ppmle.report.page.blocks import Bullets, Callout, Paragraph, Table
 from ppmle.report.page.text import TextBlock, as_text
-
-if TYPE_CHECKING:
-    from ppmle.inference.fit import Fit
-    from ppmle.inference.intervals.bootstrap import Bootstrap
 
 _MOST_ROWS = 40
 _ROUNDING = 1e-6  # of an interval's width
@@ -21,7 +16,7 @@ _GAP = "..."
 
 
 def fit_blocks(
-    fit: "Fit",
+    fit: Fit,
     summary: pd.DataFrame | None = None,
     interval: str | None = None,
     ci_prob: float = 0.95,
@@ -39,7 +34,7 @@ def fit_blocks(
     return blocks
 
 
-def _inside_support(fit: "Fit", table: pd.DataFrame) -> tuple[pd.DataFrame, list[TextBlock]]:
+def _inside_support(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, list[TextBlock]]:
     """The table with those of its shown limits replaced that need it, and a sentence on them."""
     rows, columns = _chosen(table), table.columns.get_indexer(pd.Index(["lower", "upper"]))
     wald, limits = (
@@ -56,7 +51,7 @@ def _inside_support(fit: "Fit", table: pd.DataFrame) -> tuple[pd.DataFrame, list
     return table, [Paragraph(said)]
 
 
-def bootstrap_text(drawn: "Bootstrap") -> str:
+def bootstrap_text(drawn: Bootstrap) -> str:
     """The replicates' statuses and their summary."""
     reps = len(drawn.values)
     counts = ", ".join(f"{count:,} {status}" for status, count in drawn.statuses.items())
@@ -67,7 +62,7 @@ def bootstrap_text(drawn: "Bootstrap") -> str:
     return as_text([Callout("", title=title), *table, *map(Paragraph, drawn.findings)])
 
 
-def _title(fit: "Fit") -> str:
+def _title(fit: Fit) -> str:
     name = "Maximum likelihood" if fit.method == "MLE" else "Posterior mode (MAP)"
     marginal = fit.method == "MAP" and fit.solution.density.is_marginal
     name = "Marginal posterior mode (MAP)" if marginal else name
@@ -75,7 +70,7 @@ def _title(fit: "Fit") -> str:
     return f"{name}{' with Firth penalty' if fit.penalty else ''}, status: {fit.status}"
 
 
-def _figures(fit: "Fit") -> str:
+def _figures(fit: Fit) -> str:
     parts = [] if np.isnan(fit.n_obs) else [f"n = {format_number(fit.n_obs)}"]
     parts.append(f"{fit.n_params:,} parameter{'' if fit.n_params == 1 else 's'}")
     figures = {

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from ppmle.formatting import listed
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, MUTED, colour, style
 from ppmle.report.page.blocks import Block, Callout, Page, Paragraph, Plot, Section, Table

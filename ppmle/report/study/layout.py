@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from ppmle.errors import ModelError
+from ppmle.formatting import unknown_name
 from ppmle.inference.solution.names import VarNames
-from ppmle.naming import unknown_name
 from ppmle.report.drawing.fonts import settle_text
 from ppmle.report.drawing.panels import PanelFigure, panel_grid
 from ppmle.report.drawing.theme import INK, style

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ppmle.errors import NotApplicable
+from ppmle.formatting import listed
 from ppmle.inference.solution.names import VarNames
-from ppmle.naming import listed
 from ppmle.report.drawing.theme import style
 from ppmle.report.page.blocks import (
     Block,

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_percent as percent
-from ppmle.naming import listed
+from ppmle.formatting import listed
 from ppmle.report.drawing.panels import finish
 from ppmle.report.drawing.theme import INK, MUTED, RULE, colour
 from ppmle.report.page.blocks import Plot

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import stats
 
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_number
+from ppmle.formatting import format_number, listed
 from ppmle.formatting import format_percent as percent
-from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, MUTED, RULE, colour
 from ppmle.report.page.blocks import Plot

@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_number
+from ppmle.formatting import format_number, listed
 from ppmle.formatting import format_percent as percent
-from ppmle.naming import listed
 from ppmle.report.drawing.panels import finish, panel_grid
 from ppmle.report.drawing.theme import INK, MUTED, colour, colours, marker
 from ppmle.report.page.blocks import Plot

@@ -1,132 +1,20 @@
 """Empirical Bayes: fit a prior to all the estimates, and report each one's posterior."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from ppmle.arguments import check_choice, critical_z
+from ppmle.arguments import check_choice
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.normal_prior import fit_normal
 from ppmle.shrinkage.bayes.npmle_prior import fit_npmle
 from ppmle.shrinkage.bayes.point_normal_prior import fit_point_normal
-from ppmle.shrinkage.bayes.posterior import Mixture
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes
 from ppmle.shrinkage.bayes.scale_mixture_prior import fit_scale_mixture
 from ppmle.shrinkage.estimators.target import read_target
 from ppmle.shrinkage.problem import Loss, check_loss, read_problem
-from ppmle.shrinkage.result import Shrinkage
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_PRIOR_NAMES = {
-    "normal": "normal",
-    "point_normal": "point-normal",
-    "scale_mixture": "scale-mixture",
-    "npmle": "non-parametric",
-}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class EmpiricalBayes(Shrinkage):
-    """A `Shrinkage` whose estimates are posterior means under a fitted prior.
-
-    `estimate` and `sd` take that prior as known. `interval` and `lfsr` allow for its having been
-    estimated, without which they would claim far too much when there are few entries. Where the
-    prior has a spike, they hold under both a sparse and a dense hyperprior.
-
-    Attributes
-    ----------
-    loglik : float
-        The marginal log-likelihood at the fitted prior, constants included.
-
-    References
-    ----------
-    Stephens, M. (2017). False discovery rates: a new deal. Biostatistics, 18.
-
-    Examples
-    --------
-    >>> from ppmle import shrinkage
-    >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
-    >>> result.sd.round(2)
-    array([0.84, 0.84, 0.84, 0.84, 0.84])
-    """
-
-    loglik: float
-    variance: np.ndarray
-    uncertainty: Callable[[], tuple[Mixture, ...]]
-
-    @cached_property
-    def _posteriors(self) -> tuple[Mixture, ...]:
-        return self.uncertainty()
-
-    @cached_property
-    def _false_sign_rate(self) -> np.ndarray:
-        return np.max([x.false_sign_rate() for x in self._posteriors], axis=0)
-
-    @property
-    def sd(self) -> Any:
-        """Posterior standard deviations under the fitted prior."""
-        return self._labelled(np.sqrt(self.variance))
-
-    @property
-    def lfsr(self) -> Any:
-        """Local false sign rates: the probability that the likelier sign is wrong, or mu is 0."""
-        return self._labelled(self._false_sign_rate)
-
-    def interval(self, *, ci_prob: float = 0.95) -> tuple[Any, Any]:
-        """Equal-tailed posterior intervals.
-
-        Parameters
-        ----------
-        ci_prob : float
-            The intervals' probability.
-
-        Returns
-        -------
-        tuple
-            The lower and the upper ends, each labelled like `y`.
-
-        Examples
-        --------
-        >>> from ppmle import shrinkage
-        >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
-        >>> lower, upper = result.interval(ci_prob=0.9)
-        """
-        lower, upper = self._bounds(ci_prob)
-        return self._labelled(lower), self._labelled(upper)
-
-    def summary(self, *, ci_prob: float = 0.95) -> "pd.DataFrame":
-        """Tabulate each entry's posterior.
-
-        Parameters
-        ----------
-        ci_prob : float
-            The intervals' probability.
-
-        Returns
-        -------
-        DataFrame
-
-        Examples
-        --------
-        >>> from ppmle import shrinkage
-        >>> result = shrinkage.empirical_bayes([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
-        >>> result.summary().columns.tolist()
-        ['y', 'se', 'estimate', 'sd', 'lower', 'upper', 'lfsr']
-        """
-        lower, upper = self._bounds(ci_prob)
-        sd, lfsr = np.sqrt(self.variance), self._false_sign_rate
-        return super().summary().assign(sd=sd, lower=lower, upper=upper, lfsr=lfsr)
-
-    def _bounds(self, ci_prob: float) -> tuple[np.ndarray, np.ndarray]:
-        critical_z(ci_prob)
-        tail = (1 - ci_prob) / 2
-        lower, upper = ([x.quantile(q) for x in self._posteriors] for q in (tail, 1 - tail))
-        return np.min(lower, axis=0), np.max(upper, axis=0)
+_PRIORS = ("normal", "point_normal", "scale_mixture", "npmle")
 
 
 def empirical_bayes(
@@ -180,7 +68,7 @@ def empirical_bayes(
     array([ 2.59, -0.24,  1.88,  3.3 ,  0.47])
     """
     check_loss(loss)
-    check_choice("prior", prior, tuple(_PRIOR_NAMES))
+    check_choice("prior", prior, _PRIORS)
     problem = read_problem(y, se, cov)
     unused, given = ("target", target) if prior == "npmle" else ("grid", grid)
     if given is not None:
@@ -190,23 +78,9 @@ def empirical_bayes(
             f"prior={prior!r} needs independent errors, and cov has correlations. Use "
             "prior='normal', or pass se to ignore them."
         )
+    if prior == "npmle":
+        return fit_npmle(problem, grid, loss)
     if prior == "normal":
-        fit = fit_normal(problem, read_target("mean" if target is None else target, problem), loss)
-    elif prior == "npmle":
-        fit = fit_npmle(problem, grid, loss)
-    else:
-        fit_about = fit_point_normal if prior == "point_normal" else fit_scale_mixture
-        fit = fit_about(problem, read_target(0 if target is None else target, problem), loss)
-    return EmpiricalBayes(
-        problem=problem,
-        values=fit.mean,
-        method=f"Empirical Bayes ({_PRIOR_NAMES[prior]} prior)",
-        loss=loss,
-        sure=fit.sure,
-        tuning=fit.tuning,
-        findings=fit.findings,
-        rule=fit.rule,
-        loglik=fit.loglik,
-        variance=fit.variance,
-        uncertainty=fit.uncertainty,
-    )
+        return fit_normal(problem, read_target("mean" if target is None else target, problem), loss)
+    fit_about = fit_point_normal if prior == "point_normal" else fit_scale_mixture
+    return fit_about(problem, read_target(0 if target is None else target, problem), loss)

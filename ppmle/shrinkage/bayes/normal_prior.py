@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes, Mixture, step_slope
 from ppmle.shrinkage.estimators.rules import linear_rule
 from ppmle.shrinkage.estimators.target import ShrinkageTarget
 from ppmle.shrinkage.problem import Loss, Noise, Problem
@@ -57,7 +57,7 @@ def best_variance(
     return float(max(peaks, key=lambda tau2: profile(tau2)[0]))
 
 
-def fit_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
+def fit_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> EmpiricalBayes:
     aim.require(2, "A normal prior")
     data = _rotate(problem, aim)
     residual = data.regress(0.0)[1]
@@ -78,8 +78,11 @@ def fit_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
     centre: Any = problem.y - data.back(residual)
     shared = aim.name != "a regression" and not aim.point.ndim
     centre = float(centre.mean() if len(gram) else aim.point) if shared else centre
-    return PriorFit(
-        mean=problem.y + data.back(step),
+    return EmpiricalBayes(
+        problem=problem,
+        method="Empirical Bayes (normal prior)",
+        loss=loss,
+        values=problem.y + data.back(step),
         variance=data.back_variance(variance),
         loglik=float(data.profile(tau2)[0]),
         sure=Noise(se, False).sure(step, step_slope(variance, se, cross, information), loss),

@@ -8,7 +8,7 @@ from scipy import special
 
 from ppmle.errors import DataError, ModelError
 from ppmle.shrinkage.bayes.mixture_weights import fit_weights
-from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes, Mixture, step_slope
 from ppmle.shrinkage.labels import as_floats
 from ppmle.shrinkage.problem import Loss, Problem
 
@@ -16,7 +16,7 @@ _POINTS_PER_SE = 8
 _MAX_CELLS = 400_000_000  # 3.2 GB of likelihoods
 
 
-def fit_npmle(problem: Problem, grid: Any, loss: Loss) -> PriorFit:
+def fit_npmle(problem: Problem, grid: Any, loss: Loss) -> EmpiricalBayes:
     y, se = problem.y, problem.noise.se
     if y.size < 2:
         raise DataError("The NPMLE needs at least 2 entries, and there is 1.")
@@ -36,8 +36,11 @@ def fit_npmle(problem: Problem, grid: Any, loss: Loss) -> PriorFit:
     moving = grid is None
     sensitivity = _sensitivity(y, se, *(merged if moving else (atoms, weights)), moving=moving)
     shared = problem.noise.equal
-    return PriorFit(
-        mean=mean,
+    return EmpiricalBayes(
+        problem=problem,
+        method="Empirical Bayes (non-parametric prior)",
+        loss=loss,
+        values=mean,
         variance=variance,
         loglik=float(special.logsumexp(_log_joint(y, se**2, atoms, weights), axis=0).sum()),
         sure=problem.noise.sure(mean - y, step_slope(variance, se, *sensitivity), loss),

@@ -7,12 +7,12 @@ from scipy import optimize, special
 
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.normal_prior import best_variance
-from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes, Mixture, step_slope
 from ppmle.shrinkage.estimators.target import ShrinkageTarget
 from ppmle.shrinkage.problem import Loss, Problem
 
 
-def fit_point_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
+def fit_point_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> EmpiricalBayes:
     if len(aim.basis):
         raise ModelError("The spike of prior='point_normal' is at a fixed point: use target=0.0.")
     aim.require(2, "A point-normal prior")
@@ -23,10 +23,13 @@ def fit_point_normal(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> Prio
     posterior = _posterior(problem.y, se, aim.point, share, tau2)
     mean, variance = posterior.mean(), posterior.variance()
     slope = step_slope(variance, se, *_sensitivity(r, se, share, tau2))
-    centre = problem.labels.wrap(aim.point) if aim.point.ndim else float(aim.point)
+    centre = problem.labels.wrap(aim.point)
     shared = problem.noise.equal and not aim.point.ndim
-    return PriorFit(
-        mean=mean,
+    return EmpiricalBayes(
+        problem=problem,
+        method="Empirical Bayes (point-normal prior)",
+        loss=loss,
+        values=mean,
         variance=variance,
         loglik=_loglik(r, se, share, tau2),
         sure=problem.noise.sure(mean - problem.y, slope, loss),

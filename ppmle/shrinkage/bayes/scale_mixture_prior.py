@@ -10,7 +10,7 @@ from scipy import special
 
 from ppmle.errors import ModelError
 from ppmle.shrinkage.bayes.mixture_weights import fit_weights
-from ppmle.shrinkage.bayes.posterior import Mixture, PriorFit, step_slope
+from ppmle.shrinkage.bayes.posterior import EmpiricalBayes, Mixture, step_slope
 from ppmle.shrinkage.estimators.target import ShrinkageTarget
 from ppmle.shrinkage.problem import Loss, Problem
 
@@ -20,7 +20,7 @@ _IMAGINED_NULLS = 9  # Stephens's default penalty
 _LEAST_LOG = -150  # of a likelihood beside an entry's best: subnormal numbers slow every product
 
 
-def fit_scale_mixture(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> PriorFit:
+def fit_scale_mixture(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> EmpiricalBayes:
     if len(aim.basis):
         raise ModelError("The mode of prior='scale_mixture' is a fixed point: use target=0.0.")
     aim.require(2, "A scale mixture")
@@ -34,13 +34,16 @@ def fit_scale_mixture(problem: Problem, aim: ShrinkageTarget, loss: Loss) -> Pri
     cross = share * (posterior.location - mean) / se**2
     log_joint = np.log(weights)[:, None] + _log_densities(y - point, se, sds)
     shared = problem.noise.equal and not point.ndim
-    return PriorFit(
-        mean=mean,
+    return EmpiricalBayes(
+        problem=problem,
+        method="Empirical Bayes (scale-mixture prior)",
+        loss=loss,
+        values=mean,
         variance=variance,
         loglik=float(special.logsumexp(log_joint, axis=0).sum()),
         sure=problem.noise.sure(mean - y, step_slope(variance, se, cross, share @ share.T), loss),
         tuning={
-            "centre": problem.labels.wrap(point) if point.ndim else float(point),
+            "centre": problem.labels.wrap(point),
             "null_share": float(weights[sds == 0].sum()),
             "sds": sds,
             "weights": weights,

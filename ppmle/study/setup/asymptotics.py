@@ -7,7 +7,7 @@ import numpy as np
 from ppmle.arguments import stream
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.expected import expected_information
-from ppmle.inference.resampling.likelihood_ratio import Truth
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import search_other_data
 from ppmle.numerics.linalg import inverse_factor

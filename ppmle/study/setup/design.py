@@ -15,9 +15,9 @@ from ppmle.bridge.simulation.responses import (
     with_responses,
 )
 from ppmle.errors import ModelError
+from ppmle.formatting import listed
 from ppmle.inference.resampling.cost import refit_cost
 from ppmle.inference.resampling.replicates import Replicates
-from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 
 

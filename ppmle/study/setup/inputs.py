@@ -15,7 +15,7 @@ from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import with_a_sound_integral
-from ppmle.inference.resampling.likelihood_ratio import Truth
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.model_file import ModelFile, load_model

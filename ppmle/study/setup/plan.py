@@ -12,8 +12,13 @@ from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.information.scores import score_products, square_root
 from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
-from ppmle.inference.resampling.likelihood_ratio import Truth, lr_at_truth, monotone_coordinates
-from ppmle.inference.resampling.refit import has_higher_maxima, searches
+from ppmle.inference.resampling.refit import (
+    Truth,
+    has_higher_maxima,
+    lr_at_truth,
+    monotone_coordinates,
+    searches,
+)
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.solve import Solution

@@ -8,11 +8,11 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import by_name
 from ppmle.errors import ModelError
-from ppmle.inference.resampling.likelihood_ratio import Truth
+from ppmle.formatting import listed
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.constraints import Fixed, constrain
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
-from ppmle.naming import listed
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.restricted import choose_pivots
 

@@ -5,9 +5,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppmle.formatting import format_percent as percent
+from ppmle.formatting import listed
 from ppmle.inference.intervals.wald_rules import MOST_COVERAGE_GAP, MOST_DISTANCE, MOST_IRREGULAR
 from ppmle.inference.solution.status import Status
-from ppmle.naming import listed
 
 
 def departures(summary: pd.DataFrame, interval: str = "wald") -> dict[int, str]:
