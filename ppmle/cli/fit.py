@@ -62,7 +62,16 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
         loaded = load(source, asked)
         with progress("Fitting", None, not running.quiet):
             fit = _fitted(loaded, how, asked)
-        fit, summary = _print_estimates(printed, fit, method, loaded, how, asked, monte_carlo)
+        summary = fit.summary(
+            method,
+            ci_prob=asked.ci_prob,
+            var_names=asked.var or None,
+            kind=asked.bootstrap if method == "bootstrap" else how.se,
+            cluster=loaded.cluster,
+            **monte_carlo.keywords,
+        )
+        fit = summary.attrs.get("fit", fit)  # profiling may have found a higher maximum
+        _print_estimates(printed, fit, summary, how, asked)
         _print_tests(printed, fit, loaded, how, asked, monte_carlo)
         printed.values["random_seed"] = seed
         if method == "bootstrap" or printed.values["tests"]:
@@ -109,33 +118,17 @@ def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
 
 
 def _print_estimates(
-    printed: Printed,
-    fit: "Fit",
-    method: str,
-    loaded: Loaded,
-    how: Fitting,
-    asked: Inference,
-    monte_carlo: "MonteCarlo",
-) -> tuple["Fit", "pd.DataFrame"]:
-    """Returns the fit, which profiling may have improved, and its table."""
+    printed: Printed, fit: "Fit", summary: "pd.DataFrame", how: Fitting, asked: Inference
+) -> None:
     from ppmle.report.fit.text import fit_blocks
     from ppmle.report.page.text import as_text
 
-    summary = fit.summary(
-        method,
-        ci_prob=asked.ci_prob,
-        var_names=asked.var or None,
-        kind=asked.bootstrap if method == "bootstrap" else how.se,
-        cluster=loaded.cluster,
-        **monte_carlo.keywords,
-    )
-    fit = summary.attrs.get("fit", fit)
+    method = summary.attrs["method"]
     name = {"rstar": "r*", "wald": how.interval and "Wald"}.get(method, method.capitalize())
     printed.passages.append(as_text(fit_blocks(fit, summary, name, asked.ci_prob)))
     if method == "bootstrap":
-        printed.passages.append(
-            f"From a {summary.attrs['kind']} bootstrap of {monte_carlo.count():,} replicates."
-        )
+        kind, reps = summary.attrs["kind"], summary.attrs["reps"]
+        printed.passages.append(f"From a {kind} bootstrap of {reps:,} replicates.")
     elif how.se or asked.cluster:
         printed.passages.append(f"Standard errors: {summary.attrs.get('information', how.se)}.")
         if asked.cluster:
@@ -144,7 +137,6 @@ def _print_estimates(
         "intervals": {k: x for k, x in summary.attrs.items() if k != "fit"},
         "parameters": summary.to_dict("index"),
     }
-    return fit, summary
 
 
 def _print_tests(

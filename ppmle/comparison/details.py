@@ -19,7 +19,7 @@ from ppmle.formatting import listed
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
-from ppmle.inference.information.covariance import KINDS, Covariance, CovarianceType
+from ppmle.inference.information.covariance import KINDS, CovarianceType, FitCovariance
 from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
@@ -30,8 +30,8 @@ from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
 from ppmle.progress import progress
-from ppmle.study.quick import quick_study
 from ppmle.study.result import Study
+from ppmle.study.run import quick_study
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
@@ -188,7 +188,7 @@ def _standard_errors(
     cheap = affordable_refits(fit.solution.density) > 100
     types = {kind: CovarianceType(kind) for kind in KINDS if kind != "expected" or cheap}
     types |= {} if wanted.clusters is None else {"clustered": wanted}
-    found: dict[str, Covariance | None] = {
+    found: dict[str, FitCovariance | None] = {
         name: omissions.attempt(Topic.STANDARD_ERRORS, name, partial(fit.cache.covariance, x))
         for name, x in types.items()
     }

@@ -21,7 +21,7 @@ from ppmle.inference.hypotheses.information_matrix import information_matrix_tes
 from ppmle.inference.hypotheses.null import Hypothesis, NullHypothesis
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.clusters import Cluster, Clusters
-from ppmle.inference.information.covariance import Covariance, CovarianceType
+from ppmle.inference.information.covariance import CovarianceType, FitCovariance
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.intervals.profile import Profile, Region, curves, region
 from ppmle.inference.intervals.restarts import restarting
@@ -135,11 +135,8 @@ class Fit:
     def n_params(self) -> int:
         """The number of free parameters, less those that are held or lie along a ridge."""
         maxima = self.solution.maxima
-        ridges = (
-            0
-            if maxima.recession.any() or maxima.unbounded[0]
-            else maxima.null_directions.any(axis=1).sum()
-        )
+        finite = not (maxima.recession.any() or maxima.unbounded[0])
+        ridges = maxima.null_directions.any(axis=1).sum() if finite else 0
         return int(self.solution.free.sum() - ridges)
 
     @property
@@ -596,7 +593,7 @@ class Fit:
             warn(sentence)
         return wanted
 
-    def _covariance(self, kind: str | None, cluster: Cluster) -> Covariance:
+    def _covariance(self, kind: str | None, cluster: Cluster) -> FitCovariance:
         return self.cache.covariance(self._covariance_type(kind, cluster))
 
     def _interval_type(self, method: str, kind: str | None, cluster: Cluster) -> CovarianceType:

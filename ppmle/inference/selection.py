@@ -16,11 +16,11 @@ from ppmle.inference.hypotheses.simulated import simulated_lr_test
 from ppmle.inference.resampling.refit import has_higher_maxima, refit
 from ppmle.inference.resampling.replicates import (
     Replicates,
+    likelihood_positions,
     map_replicates,
     simulated_batches,
     why_no_sampler,
 )
-from ppmle.inference.resampling.units import likelihood_positions
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.tolerances import LR_NOISE
 
@@ -252,15 +252,14 @@ def _difference(a: Fit, b: Fit) -> str | None:
         return "their observed values differ"
     if any(x.dtype.kind != theirs[i].dtype.kind for x, i in zip(ours, order, strict=True)):
         return "one gives the values probabilities and the other densities"
-    weights = [
-        [
-            w.ravel()
-            for i in likelihood_positions(d)
-            if (w := d.data.weights[i]) is not None and (w != 1).any()
-        ]
-        for d in (a.solution.density, b.solution.density)
-    ]
-    return "their weights differ" if _matching(*weights) is None else None
+    return "their weights differ" if _matching(_weights(a), _weights(b)) is None else None
+
+
+def _weights(fit: Fit) -> list[np.ndarray]:
+    """Those of the likelihood's terms, where they are not all one."""
+    density = fit.solution.density
+    weights = (density.data.weights[i] for i in likelihood_positions(density))
+    return [w.ravel() for w in weights if w is not None and (w != 1).any()]
 
 
 def _not_nested(evidence: str) -> NotApplicable:

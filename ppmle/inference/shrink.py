@@ -11,7 +11,7 @@ from ppmle import shrinkage
 from ppmle.arguments import check_choice
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.formatting import listed
-from ppmle.inference.information.covariance import Covariance
+from ppmle.inference.information.covariance import FitCovariance
 from ppmle.inference.solution.names import entry_index, find_entries
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats
@@ -32,7 +32,7 @@ def shrink(
     solution: Solution,
     names: list[str] | None,
     method: str | Callable[..., shrinkage.Shrinkage],
-    covariance: Covariance,
+    covariance: FitCovariance,
     tuning: Mapping[str, Any],
 ) -> shrinkage.Shrinkage:
     if not callable(method):
@@ -45,7 +45,7 @@ def shrink(
 
 
 def shrinkage_input(
-    solution: Solution, names: list[str], covariance: Covariance
+    solution: Solution, names: list[str], covariance: FitCovariance
 ) -> tuple[xr.DataArray | pd.Series, Floats | np.float64 | None, Floats | None]:
     """The estimates, and either their standard errors or, if they are correlated, their covariance.
 

@@ -10,7 +10,12 @@ import xarray as xr
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
-from ppmle.inference.information.covariance import OBSERVED, Covariance, CovarianceType, covariance
+from ppmle.inference.information.covariance import (
+    OBSERVED,
+    CovarianceType,
+    FitCovariance,
+    fit_covariance,
+)
 from ppmle.inference.intervals.confidence_set import (
     profile_cutoffs,
     profile_intervals,
@@ -33,12 +38,12 @@ class FitCache:
 
     def __init__(self, solution: Solution) -> None:
         self._solution = solution
-        self._covariances: dict[CovarianceType, Covariance] = {}
+        self._covariances: dict[CovarianceType, FitCovariance] = {}
 
-    def covariance(self, wanted: CovarianceType = OBSERVED) -> Covariance:
+    def covariance(self, wanted: CovarianceType = OBSERVED) -> FitCovariance:
         """On the unconstrained scale."""
         if wanted not in self._covariances:
-            self._covariances[wanted] = covariance(self._solution, wanted)
+            self._covariances[wanted] = fit_covariance(self._solution, wanted)
         return self._covariances[wanted]
 
     def covering(self, names: list[str] | None) -> Solution:

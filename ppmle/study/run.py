@@ -7,18 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import CHECK_REPS, Seed, check_count, settle_seed, stream, warn
+from ppmle.arguments import CHECK_REPS, MonteCarlo, Seed, check_count, settle_seed, stream, warn
+from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
-from ppmle.errors import ModelError
+from ppmle.errors import ModelError, NotApplicable
+from ppmle.inference.fit import Fit
+from ppmle.inference.resampling.cost import FEW_SECONDS
+from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.names import VarNames
+from ppmle.inference.solution.status import Status
 from ppmle.progress import progress
 from ppmle.study.dispatch import Workers, check_executor, dispatch
 from ppmle.study.records import ReplicateRecords
 from ppmle.study.result import Study
 from ppmle.study.rivals import apply_rivals, settle_rivals
 from ppmle.study.setup.asymptotics import NormalLimit, information_limit, pseudo_truth
-from ppmle.study.setup.design import Design
+from ppmle.study.setup.design import Design, ModelData
 from ppmle.study.setup.inputs import ModelLike, Sizes, StudiedModel
 from ppmle.study.setup.plan import (
     Chunk,
@@ -28,6 +33,11 @@ from ppmle.study.setup.plan import (
     largest_batch,
     multistart_designs,
 )
+
+# For `quick_study`.
+_MOST_REPS = VECTORISED_FROM - 1  # so that the fit's own compiled functions serve
+_LEAST_REPS = 100
+_MOST_TESTS = 6
 
 
 def simulate(
@@ -202,3 +212,41 @@ def _described(drawing: StudiedModel, values: np.ndarray) -> str:
     free = np.flatnonzero(density.parameters)
     at = density.quantities.labels.equations(free, values[free], digits=4)
     return f"{repr(drawing.title) if drawing.title else 'another model'}, at {at}"
+
+
+def quick_study(
+    fit: Fit, monte_carlo: MonteCarlo, rivals: Mapping[str, Any] | None = None
+) -> Study:
+    """A study small enough to be part of every report, at the fit's own n and estimates.
+
+    `monte_carlo.reps` can make it smaller, but no larger.
+    """
+    if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
+        raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
+    source, solution = ModelData(fit.prepared, fit.solution.density), fit.solution
+    design = Design(n=source.size, fitted=source, drawn=source, point=solution.point)
+    refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
+    if refits >= _LEAST_REPS and solution.search.other_maxima:
+        truth = Truth.of(solution)
+        if multistart_designs([design], truth, solution.fixed, asked, solution):
+            refits = 0
+    size = fit.solution.density.quantities.labels.size
+    # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
+    most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
+    space = fit.solution.density.space
+    tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
+    for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
+        reps = min(most, asked, refits // (1 + min(tests, _MOST_TESTS)))
+        if reps >= _LEAST_REPS:
+            return simulate(
+                fit,
+                reps=reps,
+                rivals=rivals,
+                lr_tests=min(tests, _MOST_TESTS),
+                random_seed=monte_carlo.seed,
+                progressbar=False,
+            )
+    raise NotApplicable(
+        f"Refitting this model {_LEAST_REPS} times would take more than a few seconds. "
+        "ppmle.simulate, or the command ppmle simulate, runs the study."
+    )

@@ -19,7 +19,7 @@ import ppmle
 from ppmle.arguments import critical_z, stream
 from ppmle.bridge.simulation.responses import with_responses
 from ppmle.inference.information.clusters import Clusters
-from ppmle.inference.information.covariance import CovarianceType, covariance
+from ppmle.inference.information.covariance import CovarianceType, fit_covariance
 from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.intervals.small_sample import LEAST_DOUBTFUL, law_at, rstar_misses
 from ppmle.inference.intervals.wald_check import SIDES, WaldRoots
@@ -73,7 +73,7 @@ def judged_with_clusters(batch, truth, groups):
     maxima, estimates, _ = lr_at_truth(batch, truth, fixed, np.empty((0, 1), int))
     wanted, errors = CovarianceType("sandwich", Clusters(groups)), truth.values - estimates.estimate
     solutions = (solution_of(batch, maxima, item) for item in range(batch.count))
-    reach = np.array([covariance(x, wanted).half_widths(x, 0.95) for x in solutions])
+    reach = np.array([fit_covariance(x, wanted).half_widths(x, 0.95) for x in solutions])
     return errors / estimates.se, Z * errors / reach, np.zeros(errors.shape, bool)
 
 

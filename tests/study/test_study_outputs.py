@@ -18,7 +18,7 @@ from ppmle.report.study.page import short_study_blocks
 from ppmle.report.study.shapes import simultaneous_band
 from ppmle.study import curves as theory
 from ppmle.study.curves import EDGES, posterior_closeness
-from ppmle.study.quick import quick_study
+from ppmle.study.run import quick_study
 from ppmle.study.summaries.tables import Cell
 
 LABEL = "<b>$x_1</b>"

@@ -142,12 +142,9 @@ class Graphs:
     def _strategies(self) -> dict[Variable, Any]:
         """Where it has no support point, PyMC draws from the prior, and warns unless asked to."""
         declared = self.model.rvs_to_initial_values
-        return {
-            rv: "prior"
-            if declared.get(rv) is None and not _has_support_point(rv)
-            else declared.get(rv)
-            for rv in self.model.free_RVs
-        }
+        unset = (rv for rv in self.model.free_RVs if declared.get(rv) is None)
+        drawn = {rv: "prior" for rv in unset if not _has_support_point(rv)}
+        return {rv: declared.get(rv) for rv in self.model.free_RVs} | drawn
 
     def _initial_graph(self, initvals: Mapping[Variable, Any]) -> list[Variable]:
         expressions = make_initial_point_expression(

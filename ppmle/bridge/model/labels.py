@@ -49,9 +49,7 @@ class Labels:
     def slices(self) -> dict[str, slice]:
         """Each variable's place in the flat vector."""
         ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes.values())]).tolist()
-        return dict(
-            zip(self.shapes, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
-        )
+        return dict(zip(self.shapes, map(slice, ends, ends[1:]), strict=True))
 
     @property
     def size(self) -> int:

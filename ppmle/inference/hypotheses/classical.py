@@ -14,8 +14,8 @@ from ppmle.inference.hypotheses.simulated import simulated_lr_test, simulated_te
 from ppmle.inference.information.bias_reduction import BiasReduced
 from ppmle.inference.information.covariance import (
     CovarianceType,
-    covariance,
-    information,
+    fit_covariance,
+    information_at,
     inverse_root,
     regular_basis,
     score_variance,
@@ -221,7 +221,7 @@ def _ratio(problem: _Problem, wanted: CovarianceType) -> _Statistic:
 
 def _wald(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     full, null = problem.full, problem.null
-    found = covariance(full, wanted)
+    found = fit_covariance(full, wanted)
     factor, df = found.factor(full)[null.entries], None
     if not np.isfinite(factor).all():
         raise NotApplicable(
@@ -263,7 +263,7 @@ def _score(problem: _Problem, wanted: CovarianceType) -> _Statistic:
     exact = wanted.kind == "observed" or find_blocks(density, point) is not None
     default = "expected" if exact else "observed"
     kind = wanted.kind or default
-    found = information(density, point, basis, default if kind == "sandwich" else kind)
+    found = information_at(density, point, basis, default if kind == "sandwich" else kind)
     inverse = inverse_root(found)
     # One Newton step from the restricted maximum, as a change in the restricted quantities.
     factor = density.quantities.slopes(point[None])[1][0, null.entries] @ basis @ inverse

@@ -8,8 +8,7 @@ from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.hypotheses.simulated import simulated_test
 from ppmle.inference.information.scores import score_products
 from ppmle.inference.resampling.refit import refit
-from ppmle.inference.resampling.replicates import Replicates
-from ppmle.inference.resampling.units import Units
+from ppmle.inference.resampling.replicates import Replicates, Units
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats

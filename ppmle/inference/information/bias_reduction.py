@@ -24,8 +24,7 @@ from ppmle.inference.information.clusters import Clusters, cluster_totals
 from ppmle.inference.information.expected import ResponseRule, find_blocks, node_moments
 from ppmle.inference.information.scores import by_any_route
 from ppmle.inference.resampling.cost import affordable_refits
-from ppmle.inference.resampling.replicates import simulated_batches
-from ppmle.inference.resampling.units import Units
+from ppmle.inference.resampling.replicates import Units, simulated_batches
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
 

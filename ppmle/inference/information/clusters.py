@@ -11,7 +11,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.observations import per_observation
 from ppmle.errors import DataError, ModelError
 from ppmle.formatting import listed, unknown_name
-from ppmle.inference.resampling.units import Units
+from ppmle.inference.resampling.replicates import Units
 from ppmle.numerics.objective import Floats, Indices
 
 # With fewer, the clustered sandwich is known to run low.

@@ -66,7 +66,7 @@ class Information:
 
 
 @dataclass(frozen=True)
-class Covariance:
+class FitCovariance:
     """`cov_factor @ cov_factor.T` on the unconstrained scale."""
 
     cov_factor: Floats
@@ -127,11 +127,11 @@ class Covariance:
         return {"information": self.description, "relative_mcse": self.relative_error}
 
 
-def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covariance:
+def fit_covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> FitCovariance:
     """Along the directions in which the maximum is regular."""
     density, point, kind = solution.density, solution.point, wanted.kind or "observed"
     if kind == "observed" and not density.is_penalised:
-        return Covariance(solution.cov_factor, "observed information")
+        return FitCovariance(solution.cov_factor, "observed information")
     basis = regular_basis(solution)
     # A kink has no curvature, but the score still has a variance.
     kinked = kind in ("expected", "opg") and solution.status == Status.NONREGULAR
@@ -141,10 +141,10 @@ def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covaria
         basis = held.objective.tangent(point[None], np.diag(scales)[None])[0][:, solution.free]
     if not basis.shape[1] or solution.maxima.unbounded[0]:
         nothing = np.full((point.size, 1), np.nan if basis.size else 0.0)
-        return Covariance(nothing, "no information", clusters=wanted.clusters)
+        return FitCovariance(nothing, "no information", clusters=wanted.clusters)
     if kind == "sandwich":
         return _sandwich(solution, basis, wanted.clusters)
-    found = information(density, point, basis, kind)
+    found = information_at(density, point, basis, kind)
     inverse = inverse_root(found)
     error = 0.0
     if found.error is not None:
@@ -152,16 +152,16 @@ def covariance(solution: Solution, wanted: CovarianceType = OBSERVED) -> Covaria
         errors = np.sqrt(np.diagonal(shares @ found.error**2 @ shares) / np.diagonal(shares) / 2)
         error = float(errors.max())
     description = found.description + (f" (error of an SE: {error:.1%})" if error > 5e-4 else "")
-    return Covariance(basis @ inverse, description, error, kinked)
+    return FitCovariance(basis @ inverse, description, error, kinked)
 
 
-def _sandwich(solution: Solution, basis: Floats, clusters: Clusters | None) -> Covariance:
+def _sandwich(solution: Solution, basis: Floats, clusters: Clusters | None) -> FitCovariance:
     density, point, bread = solution.density, solution.point, basis
     meat = score_variance(density, point, basis, clusters)
     if density.is_penalised:
-        bread = basis @ np.linalg.inv(information(density, point, basis, "observed").matrix)
+        bread = basis @ np.linalg.inv(information_at(density, point, basis, "observed").matrix)
     factor = bread @ square_root(meat.matrix)
-    return Covariance(
+    return FitCovariance(
         factor, meat.description, clusters=clusters, reduced=meat.reduced, bread=bread
     )
 
@@ -171,7 +171,7 @@ def regular_basis(solution: Solution) -> Floats:
     return solution.cov_factor[:, solution.cov_factor.any(axis=0)]
 
 
-def information(density: Density, point: Floats, basis: Floats, kind: str) -> Information:
+def information_at(density: Density, point: Floats, basis: Floats, kind: str) -> Information:
     """The likelihood's observed, expected or outer-product information at any point."""
     if kind == "opg":
         Units.of(density, "The outer product of scores")

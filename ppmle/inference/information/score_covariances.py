@@ -24,8 +24,12 @@ from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import ResponseRule, find_blocks
 from ppmle.inference.information.scores import by_any_route, directional
-from ppmle.inference.resampling.replicates import Replicates, simulated_batches, why_no_sampler
-from ppmle.inference.resampling.units import Units
+from ppmle.inference.resampling.replicates import (
+    Replicates,
+    Units,
+    simulated_batches,
+    why_no_sampler,
+)
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule

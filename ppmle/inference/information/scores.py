@@ -12,8 +12,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
-from ppmle.inference.resampling.replicates import Replicates
-from ppmle.inference.resampling.units import Units
+from ppmle.inference.resampling.replicates import Replicates, Units
 from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.differences import STENCIL, central_slope
 from ppmle.numerics.objective import Floats, Indices

@@ -13,17 +13,17 @@ from ppmle.arguments import MonteCarlo, check_choice, critical_z, warn
 from ppmle.errors import NotApplicable
 from ppmle.formatting import listed
 from ppmle.inference.information.clusters import Clusters, cluster_totals
-from ppmle.inference.information.covariance import CovarianceType, covariance
+from ppmle.inference.information.covariance import CovarianceType, fit_covariance
 from ppmle.inference.information.scores import unit_scores
 from ppmle.inference.resampling.refit import refit, replicate_estimates
 from ppmle.inference.resampling.replicates import (
     Replicates,
+    Units,
     map_replicates,
     resampled_batches,
     simulated_batches,
     why_no_sampler,
 )
-from ppmle.inference.resampling.units import Units
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution, at_jump, constant
@@ -227,7 +227,7 @@ class Bootstrap:
         """Every resample that has such an estimate has the same cluster's errors in it."""
         if self.clusters is None:
             return np.zeros(self.solution.labels.size, bool)
-        sandwich = covariance(self.solution, CovarianceType("sandwich", self.clusters))
+        sandwich = fit_covariance(self.solution, CovarianceType("sandwich", self.clusters))
         return sandwich.rests_on_one_cluster(self.solution)
 
     def moments(self) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from scipy.stats import chi2
 from ppmle.arguments import MonteCarlo, check_count, critical_z
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_interval, format_level, format_number, listed
-from ppmle.inference.information.covariance import covariance
+from ppmle.inference.information.covariance import fit_covariance
 from ppmle.inference.intervals.confidence_set import profile_cutoffs, profile_intervals
 from ppmle.inference.intervals.grids import profile_at, profile_grid, region_grid
 from ppmle.inference.intervals.modified_root import SignedRoots
@@ -200,7 +200,7 @@ def curves(
     grid = profile_grid(solution, entries, points, reach)
     held = np.repeat(entries, points)[:, None]
     drops = profile_at(solution, held, grid.reshape(-1, 1))[0].reshape(grid.shape)
-    names, se = solution.labels.entries, covariance(solution).errors(solution)
+    names, se = solution.labels.entries, fit_covariance(solution).errors(solution)
     return {
         names[entry]: Profile(
             fit=fit,
@@ -235,7 +235,7 @@ def region(
     drops = profile_at(solution, np.tile(entries, (len(values), 1)), values)[0]
     names = solution.labels.entries
     first, second = solution.estimate[entries]
-    factor = covariance(solution).factor(solution)[entries]
+    factor = fit_covariance(solution).factor(solution)[entries]
     return Region(
         fit=fit,
         names=(names[entries[0]], names[entries[1]]),

@@ -18,11 +18,10 @@ from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
 from ppmle.inference.solution.estimates import Estimates, estimates_at
 from ppmle.inference.solution.solve import Solution, interior_point, search_other_data
-from ppmle.numerics.objective import Floats, Indices, Objective, apply
+from ppmle.numerics.objective import Floats, Indices, Objective, Pooled, apply
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.multistart import Search
-from ppmle.numerics.pooled import Pooled
 from ppmle.numerics.tolerances import LR_NOISE
 
 # Squared Newton decrements at which a search takes its last step.

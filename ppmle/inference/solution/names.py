@@ -43,9 +43,5 @@ def limits_dataset(solution: Solution, entries: Indices, limits: Floats) -> xr.D
     everything = np.full((2, labels.size), np.nan)
     everything[:, entries] = limits.T
     dataset = labels.dataset(everything, ["ci_bound"]).assign_coords(ci_bound=["lower", "upper"])
-    owners = [
-        name
-        for name, s in labels.slices.items()
-        if ((entries >= s.start) & (entries < s.stop)).any()
-    ]
+    owners = list(dict.fromkeys(labels.owners[entry] for entry in np.sort(entries)))
     return dataset[owners].transpose(..., "ci_bound")

@@ -11,9 +11,8 @@ from ppmle.inference.resampling.refit import Truth
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import search_other_data
 from ppmle.numerics.linalg import inverse_factor
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, Pooled
 from ppmle.numerics.optimise.local import maximise
-from ppmle.numerics.pooled import Pooled
 from ppmle.study.setup.design import Design
 from ppmle.study.setup.plan import largest_batch
 
