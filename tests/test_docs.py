@@ -35,3 +35,9 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_architecture_page_names_real_paths():
+    paths = re.findall(r"`([\w./]+(?:/|\.pyi?))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 50
+    assert not [x for x in paths if not (ROOT / "ppmle" / x).exists() and not (ROOT / x).exists()]
