@@ -29,6 +29,7 @@ LR_NOISE = 1e-3
 FAR_OUT = 4.0  # on a log or logit scale, a factor of 50: nearer in, nothing is at a limit yet
 POWER_LAW_FROM = 50.0  # no logarithm is this large, so such a coordinate grows by factors
 COLLAPSED = 1e14  # standard errors in a coordinate's size: its peak is 50 floats wide
+LEAST_RUN = 1e-3  # a coordinate that moves less between two far points is not running
 HELD_FAST = 1e4  # one over a standard error: a collapsing scale does this to what it governs
 
 # Curvatures, in coordinates where a regular maximum's is one.
@@ -39,6 +40,7 @@ LIKE_CURVATURE = 0.15  # the most that a probe may change it. On a run it change
 LIKE_SLOPE = 0.4  # the same, for the slope that the curvature foretells
 LIKE_PARABOLA = 0.3  # the share by which the falls on both sides may miss the parabola's
 FAR_FROM_A_PARABOLA = 3.0  # the log of a fall over the parabola's: a factor of 20
+KINK = 1e-4  # a jump in the slope, times the coordinate's scale, beyond what curvature explains
 
 # Moves, in standard errors.
 SAME_PLACE = 0.1  # two maxima that are this close in every coordinate are one
@@ -53,4 +55,7 @@ CANCELS_ON_RIDGE = 1e-6  # of a quantity's terms: what is left of them if it is 
 CANCELS_ON_RUN = 1e-4  # the same along a run, which is straight only in the limit
 NEARLY_CANCELS = 1e-2  # the same, short of the limit
 SAME_SE = 1e-3  # a standard error that changes more along a ridge is withheld
+STEADY_SE = 1e-2  # the same, between two far points of an unbounded run
+NEGLIGIBLE = 1e-2  # of the fastest speed on a run, or of the way come: less is taken for none
+AT_REST = 1e-12  # of a quantity: a last step this small along a run is rounding
 RECOVERED = 0.1  # of the fall in a profile: if a kink's coordinates win this back, the SE is wrong

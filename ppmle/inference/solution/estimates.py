@@ -90,7 +90,7 @@ def _held_by_others(quantities: Quantities, maxima: Maxima, moves: Flags) -> Fla
     depends on the gap then stands for it.
     """
     speeds = maxima.recession * np.sign(maxima.point)
-    running = (speeds > 1e-2 * speeds.max(axis=1, keepdims=True)) & (speeds > 0)
+    running = (speeds > tol.NEGLIGIBLE * speeds.max(axis=1, keepdims=True)) & (speeds > 0)
     running &= np.abs(maxima.point) > tol.FAR_OUT
     parameters = np.isin(quantities.labels.owners, list(quantities.readout.space.labels.shapes))
     # Taken nearer in, since far out a slope rounds to zero.
@@ -114,14 +114,13 @@ def _limits(quantities: Quantities, maxima: Maxima, here: Floats) -> Floats:
             for k in (1, 2, 4)
         )
         last, ratio = farther - far, (farther - far) / (far - near)
-        still = np.isinf(farther) | (np.abs(last) <= 1e-12 * np.abs(farther))
+        still = np.isinf(farther) | (np.abs(last) <= tol.AT_REST * np.abs(farther))
         converges = np.abs(ratio) < tol.UNDIMINISHED
         # A last step that is tiny beside the way come is rounding, whatever its ratio.
-        endless = (ratio > 0) & ~converges & (np.abs(last) > 1e-2 * np.abs(near - here))
+        endless = (ratio > 0) & ~converges & (np.abs(last) > tol.NEGLIGIBLE * np.abs(near - here))
         summed = farther + np.where(converges, last * ratio / (1 - ratio), 0.0 * near)
-        summed = np.where(
-            np.abs(summed) < 1e-2 * np.fmax(np.abs(farther), np.abs(here)), 0.0, summed
-        )
+        vanishes = np.abs(summed) < tol.NEGLIGIBLE * np.fmax(np.abs(farther), np.abs(here))
+        summed = np.where(vanishes, 0.0, summed)
         guess = np.where(still, farther, np.where(endless, last * np.inf, summed))
         limit = np.where(np.isnan(limit), guess, limit)
         if not np.isnan(limit).any():

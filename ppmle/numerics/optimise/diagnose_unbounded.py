@@ -46,14 +46,14 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     if not _is_steady(earlier, later)[0]:
         return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
-    running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > 1e-3)
+    running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > tol.LEAST_RUN)
     if len(regular) < 3 or (free & ~identified & stiff).any():
         running &= stride != 0  # the rest have no one maximum, so their moves mean nothing
         maxima.null_directions[0] = np.diag(free & ~running)
     was, se = second.se[0], last.se[0]
     maxima.point, maxima.value, maxima.cov_factor = last.point, last.value, last.cov_factor
     maxima.recession[0] = 10 * move * running
-    maxima.nonregular_se[0] = running | (np.abs(se - was) > 1e-2 * was)
+    maxima.nonregular_se[0] = running | (np.abs(se - was) > tol.STEADY_SE * was)
     maxima.found[0] = maxima.unbounded[0] = True
     return maxima
 

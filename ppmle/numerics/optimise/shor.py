@@ -92,7 +92,7 @@ def broken_coordinates(objective: Objective, points: Floats, scales: Floats) -> 
     turn = np.diagonal((slope_ahead - slope_behind).reshape(batch, size, size), 0, 1, 2)
     smooth_turn = 100 * np.diagonal(hair, 0, 1, 2) / scales
     continuous = np.abs(ahead - behind).reshape(batch, size) < tol.REAL_CHANGE
-    broken = ~(continuous & (np.abs(turn) * scales < 1e-4 + smooth_turn)) & (scales > 0)
+    broken = ~(continuous & (np.abs(turn) * scales < tol.KINK + smooth_turn)) & (scales > 0)
     blind = ~np.isfinite(ahead) & ~slope_ahead.any(1) | ~np.isfinite(behind) & ~slope_behind.any(1)
     undefined = np.isnan(ahead + behind).reshape(batch, size).any(axis=1)
     broken &= undefined[:, None] | ~_level_until_undefined(objective, points)
