@@ -34,6 +34,7 @@ _LEAST_REPS = 199  # with the data, the fewest that can give a p-value under WRO
 _LEAST_EXCESS, _CHANCE_EXCESS = 0.12, 5.0
 _VALUES_AN_ENTRY = 6  # of r*, for the two Wald limits and the median-unbiased estimate
 _VALUES_AN_INTERVAL = 10
+_LEAST_VALUES = 20  # that the budget must allow
 _LEAST_PROFILED, _MOST_PROFILED, _LEAST_QUOTED = 6, 400, 8  # entries, whatever the budget
 _MOST_SIMULATED = 4  # entries
 _LEAST_REFITS = 100  # of a tail's bootstrap
@@ -134,14 +135,12 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
 
 
 def _signed_roots(inquiry: Inquiry, budget: int) -> SignedRoots:
-    """With r*, unless there is none, or it is slow and either simulated or nearly r."""
+    """Where the model's own covariances would be slow, r* has the data's, or r stands in for it."""
     solution, density = inquiry.fit.solution, inquiry.fit.solution.density
-    cheap = budget >= _LEAST_PROFILED * _VALUES_AN_ENTRY * rstar_cost(density)
-    needed = (
-        not density.is_marginal and solution.point.size**2 > _SLIGHT_BIAS**2 * inquiry.fit.n_obs
-    )
-    wanted = (cheap or needed) and inquiry.covariance_type.clusters is None
-    found = if_applicable(partial(SignedRoots.of, solution)) if wanted else None
+    slow = budget < _LEAST_VALUES * rstar_cost(density)
+    needed = not slow or solution.point.size**2 > _SLIGHT_BIAS**2 * inquiry.fit.n_obs
+    wanted = needed and inquiry.covariance_type.clusters is None
+    found = if_applicable(partial(SignedRoots.of, solution, empirical=slow)) if wanted else None
     return found or SignedRoots.of(solution, modified=False)
 
 

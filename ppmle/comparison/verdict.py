@@ -55,11 +55,12 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     table = table[table["reason"] != Reason.CONSTANT]
     test = comparison.model_test
     rejected = test is not None and test.p_value <= WRONG_MODEL_P
+    sound, on_model = _is_sound(table) and not rejected, tuple(_on_model(comparison, table))
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
-        sound=_is_sound(table) and not rejected,
-        likelihood=(*_on_model(comparison, table), *_on_intervals(comparison, table)),
+        sound=sound,
+        likelihood=(*on_model, *_on_intervals(comparison, table, sound and not on_model)),
         posterior=posterior,
     )
 
@@ -125,11 +126,16 @@ def _on_clusters(table: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
-    """What holds comes first, then why the rest does not, and what to quote for it."""
+def _on_intervals(comparison: "Comparison", table: pd.DataFrame, named: bool) -> Iterator[str]:
+    """What holds comes first, then why the rest does not, and what to quote for it.
+
+    `named` says that the sentence before has just named the entries that hold, and no others.
+    """
     ci_prob, level = comparison.ci_prob, format_level(comparison.ci_prob)
     if table["approved"].all():
         yield f"Quote the estimates with standard errors, or {level} Wald intervals."
+    elif named:
+        yield f"Quote those with standard errors, or {level} Wald intervals."
     elif len(approved := table[table["approved"]]):
         yield f"Quote standard errors or {level} Wald intervals for {_names(approved)}."
     causes = {
@@ -151,7 +157,7 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str
         if len(rows := table[table["quote"] == quote]):
             if quote == Quote.BOOTSTRAP:
                 yield from _on_tails(
-                    rows, RSTAR_MISSES, "In simulation, r*'s for {} missed", ci_prob
+                    rows, RSTAR_MISSES, "In simulation, the r* limits for {} missed", ci_prob
                 )
             yield _quoting(rows, KIND_NAMES[quote], ci_prob)
 

@@ -88,6 +88,14 @@ def test_fit_reads_a_users_file_and_prints_json(run, tmp_path):
     )
 
 
+def test_fit_gives_rstar_intervals_and_tests(run):
+    found = json.loads(run("fit challenger --interval rstar --test slope --json")[1])
+    slope = found["parameters"]["slope"]
+    assert (slope["lower"], slope["upper"]) == pytest.approx((-0.4690, -0.0467), abs=5e-4)
+    assert slope["estimate"] < slope["median_unbiased"] < slope["upper"]
+    assert found["tests"][-1]["name"] == "r* test"
+
+
 def test_fit_profiles_and_compares_models(run, tmp_path):
     (tmp_path / "null.py").write_text(
         "import pymc as pm\nprint('chatter')\n"

@@ -76,3 +76,21 @@ def test_the_methods_paragraph_cites_what_was_used(tmp_path):
     used = ["Skovgaard 1996", "DiCiccio, Martin and Stern 2001", "White 1982", "Horowitz 1994"]
     assert all(key in page and SOURCES[key][:40] in page for key in used)
     assert "Firth" not in page and "McCaffrey" not in page
+
+
+def test_awkward_functions_of_a_small_logit_get_limits_in_their_ranges():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(30, 3))
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=3)
+        pm.Deterministic("ratio", b[0] / b[1])
+        pm.Deterministic("square", b[2] ** 2)
+        pm.Bernoulli("y", logit_p=x @ b, observed=x[:, 0] + rng.logistic(size=30) > 0)
+    keywords = {"posterior": False, "progressbar": False, "reps": 100}
+    comparison = ppmle.compare(model, **keywords)
+    limits = comparison.intervals()[["lower", "upper"]]
+    assert limits.loc["b[1]"].prod() < 0
+    assert limits.loc["ratio"].tolist() == [-np.inf, np.inf]
+    assert_allclose(
+        limits.loc["square"], comparison.mle.interval("rstar")["b"][2, ::-1] ** 2, rtol=5e-3
+    )

@@ -41,10 +41,6 @@ def test_clusters_carry_the_factor_of_stata():
     reference = glm(cov_type="cluster", cov_kwds={"groups": GROUPS, "use_correction": False})
     labels = [f"firm {g}" for g in GROUPS]
     assert_allclose(poisson().cov(cluster=labels), reference.cov_params() * 7 / 6, rtol=1e-6)
-    limits = poisson().interval(cluster=labels)["beta"]  # by Student's t on 6 degrees of freedom
-    assert_allclose(
-        limits.diff("ci_bound")[:, 0], 2 * 2.446912 * reference.bse * (7 / 6) ** 0.5, 1e-5
-    )
 
 
 def test_weights_are_repeated_rows():
@@ -55,6 +51,8 @@ def test_weights_are_repeated_rows():
     for kind in ("observed", "expected", "opg", "sandwich"):
         assert_allclose(weighted.cov(kind), repeated.cov(kind), rtol=1e-7)
     assert_allclose(weighted.cov(cluster=GROUPS), repeated.cov(cluster=GROUPS[rows]), rtol=1e-7)
+    limits = weighted.interval(cluster=GROUPS), repeated.interval(cluster=GROUPS[rows])
+    assert_allclose(limits[0]["beta"], limits[1]["beta"], rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:Data in y contains missing")

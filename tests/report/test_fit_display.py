@@ -98,4 +98,8 @@ def test_printed_limits_stay_in_the_support():
     np.testing.assert_allclose(limits.loc["mu"], z, rtol=1e-5)
     assert limits.filter(like="p[", axis=0).stack().between(0, 1, "neither").all()
     assert "unconstrained scale" in repr(fit)
+    derived = fit.derive({"square": "(mu - 0.1)**2", "ratio": "rate / (mu + 1)"})
+    shown = next(block.frame for block in fit_blocks(derived) if isinstance(block, Table))
+    assert 0 <= shown.loc["square", "lower"] < 1e-3
+    assert shown.loc["ratio"].equals(derived.summary().drop(columns="note").loc["ratio"])
     assert fit.interval("wald")["rate"][0] < 0

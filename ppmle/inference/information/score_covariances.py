@@ -64,12 +64,19 @@ class ScoreCovariances(ABC):
         return result
 
 
-def score_covariances(density: Density, point: Floats, basis: Floats) -> ScoreCovariances:
-    """For the data at hand, by the best route that the model allows. Scores are along `basis`."""
-    if (blocks := find_blocks(density, point)) is not None:
-        return _Summed(density.kernel, _parts(density.data, blocks), point, basis)
-    if not (reason := why_no_sampler(density, point)):
-        return _Simulated.of(density, point, basis)
+def score_covariances(
+    density: Density, point: Floats, basis: Floats, *, empirical: bool = False
+) -> ScoreCovariances:
+    """For the data at hand, with scores along `basis`, by the best route that the model allows.
+
+    `empirical` asks for the cheapest, which suits a large sample.
+    """
+    reason = "It would be slow."
+    if not empirical:
+        if (blocks := find_blocks(density, point)) is not None:
+            return _Summed(density.kernel, _parts(density.data, blocks), point, basis)
+        if not (reason := why_no_sampler(density, point)):
+            return _Simulated.of(density, point, basis)
     if density.is_marginal or density.observations.dependence:
         raise NotApplicable(f"r* needs means over the data that the model could give. {reason}")
     return _Empirical(density, point, basis)

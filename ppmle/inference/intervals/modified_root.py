@@ -5,13 +5,13 @@ r is standard normal with an error of order n^(-1/2), and r* with one of order 1
 rise with the value that is held, so a lower limit is where they are negative.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ppmle.bridge.density.density import Density
-from ppmle.errors import NotApplicable
+from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.covariance import regular_basis
 from ppmle.inference.information.score_covariances import (
     ReplicateCovariances,
@@ -19,7 +19,7 @@ from ppmle.inference.information.score_covariances import (
     score_covariances,
     simulated_draws,
 )
-from ppmle.inference.intervals.limits import HigherMaximum, root_crossings
+from ppmle.inference.intervals.limits import HigherMaximum, profile_limits, root_crossings
 from ppmle.inference.resampling.refit import ESTIMATE_TOLERANCE
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
@@ -37,6 +37,7 @@ _NEAR = 0.05
 _LONGEST_GUESS = 6  # standard errors: further out, a straight line is no guide to a maximum
 _GRADIENTS_A_REFIT = 40
 _LIMIT_TOLERANCE = 1e-4  # in the root
+_STALLED = 0.1  # a search whose last root is further than this from its goal has not crossed it
 
 
 class Roots(NamedTuple):
@@ -63,15 +64,20 @@ class SignedRoots:
     estimates: Estimates
     covariances: ScoreCovariances | None  # without them, there is only r
     provisional: bool = False  # as in `Solution`
+    _at_estimate: dict[int, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, solution: Solution, *, modified: bool = True) -> "SignedRoots":
-        """Of the data that were fitted."""
+    def of(
+        cls, solution: Solution, *, modified: bool = True, empirical: bool = False
+    ) -> "SignedRoots":
+        """Of the data that were fitted. `empirical` is as for `score_covariances`."""
         density, covariances = solution.density, None
         if modified:
             if reason := why_no_rstar(solution):
                 raise NotApplicable(reason)
-            covariances = score_covariances(density, solution.point, regular_basis(solution))
+            covariances = score_covariances(
+                density, solution.point, regular_basis(solution), empirical=empirical
+            )
         return cls(
             density=density,
             fixed=solution.fixed,
@@ -138,6 +144,13 @@ class SignedRoots:
         shifts[near] = below + (above - below) * (1 + distance[near] / _NEAR) / 2
         return Roots(plain[:count], (plain + shifts)[:count], tops.point[:count])
 
+    def at_estimate(self, entries: Indices) -> Floats:
+        """r* at the first data set's estimates, where r is zero."""
+        if (new := np.setdiff1d(entries, list(self._at_estimate))).size and self.covariances:
+            found = self.at(new, self.estimates.estimate[0, new]).modified
+            self._at_estimate.update(zip(new.tolist(), found, strict=True))
+        return np.array([self._at_estimate.get(entry, np.nan) for entry in entries.tolist()])
+
     def _guesses(self, sets: Indices, entries: Indices, values: Floats) -> Floats:
         """Where each restricted maximum would be if the log-likelihood were quadratic."""
         factor, se = self.maxima.cov_factor[sets], self.estimates.se[sets, entries]
@@ -164,7 +177,10 @@ class SignedRoots:
     def _search(self, sets: Indices, entries: Indices, values: Floats, starts: Floats) -> Maxima:
         se, both = self.maxima.se[sets[0]], self.fixed.beside(entries[:, None], values[:, None])
         scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
-        held = constrain(self.density, self.objective.take(sets), starts, *both, scales=scales)
+        try:
+            held = constrain(self.density, self.objective.take(sets), starts, *both, scales=scales)
+        except ModelError:  # a quantity is stationary at its start. At the estimate, none is
+            return Maxima.unfound(starts)
         tops = Maxima.unfound(held.starts)
         if (items := np.flatnonzero(held.reached)).size:
             warm = self.maxima.regular[sets].all() and not self.fixed.entries.size
@@ -243,12 +259,13 @@ def rstar_crossings(
     `goals` is one row for all the entries, or a row for each. A side on which r* never gets there
     ends at the edge of the support, or at infinity.
     """
-    at_estimate = np.nan_to_num(roots.at(entries, solution.estimate[entries]).modified)
+    known = np.isfinite(at_estimate := roots.at_estimate(entries))
+    at_estimate = np.where(known, at_estimate, 0.0)
     rises = (goals - at_estimate[:, None]).ravel()
     each = goals.shape[-1]
     entries, signs = np.repeat(entries, each), np.where(rises < 0, -1.0, 1.0)
-    origins, modified = np.repeat(at_estimate, each), np.ones(len(entries), bool)
-    shifts = origins.copy()
+    origins, modified = np.repeat(at_estimate, each), np.repeat(known, each)
+    shifts, reached = origins.copy(), np.abs(rises)
 
     def risen(items: Indices, values: Floats, guesses: list[Floats]) -> tuple[Floats, Floats]:
         items = moving[items]
@@ -256,10 +273,21 @@ def rstar_crossings(
         # Where r* does not exist, its last distance from r keeps the search on its way.
         modified[items] = known = np.isfinite(found.modified)
         shifts[items[known]] = (found.modified - found.plain)[known]
-        return signs[items] * (found.plain + shifts[items] - origins[items]), found.points
+        reached[items] = signs[items] * (found.plain + shifts[items] - origins[items])
+        return reached[items], found.points
 
     values, moving = solution.estimate[entries], np.flatnonzero(np.abs(rises) > _LIMIT_TOLERANCE)
     problems = entries[moving], signs[moving], np.abs(rises[moving])
     values[moving], at_edge = root_crossings(solution, *problems, risen, _LIMIT_TOLERANCE)
     modified[moving[at_edge]] = True
+    stalled = np.setdiff1d(
+        np.flatnonzero(~(np.abs(reached - np.abs(rises)) < _STALLED)), moving[at_edge]
+    )
+    if stalled.size:
+        # That is an end of the quantity's range or a failed search. The profile's tells them apart.
+        targets = (rises + origins - shifts)[stalled]
+        ends = profile_limits(solution, entries[stalled], targets**2)
+        ends = np.where(targets < 0, ends[:, 0], ends[:, 1])
+        same = np.abs(ends - values[stalled]) < _LIMIT_TOLERANCE * solution.se[entries[stalled]]
+        values[stalled], modified[stalled] = ends, same | np.isinf(ends)
     return Crossings(values.reshape(-1, each), modified.reshape(-1, each))

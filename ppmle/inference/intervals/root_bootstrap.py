@@ -21,6 +21,7 @@ from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import simulate_data
+from ppmle.errors import NotApplicable
 from ppmle.inference.information.covariance import regular_basis
 from ppmle.inference.resampling.refit import Truth, lr_at_truth, worst_case
 from ppmle.inference.resampling.replicates import Replicates
@@ -29,6 +30,7 @@ from ppmle.numerics.objective import Floats, Indices
 
 REFITS = VECTORISED_FROM  # for each tail, unless the user gives `reps`
 _PILOTS = 48  # further refits, which show how to guess r
+_LEAST_FITTED = 0.9  # of the pilots. With fewer, failed refits would fill the tail
 _MOST_DRAWS, _MOST_VALUES = 2**15, 2**22
 _INTEGRATION = 4  # times fewer are drawn where each gradient integrates random effects out
 _EVEN_SHARE = 0.15  # of the strata are spread over all the data sets, in case the guess is poor
@@ -89,7 +91,9 @@ def root_law(
         return worst_case(np.copysign(np.sqrt(lr[:, 0]), side * errors))
 
     scores = _efficient_scores(solution, entry, truth, batch)
-    guesses, spread = _guessed_roots(scores, roots(np.arange(_PILOTS)))
+    if np.isfinite(pilots := roots(np.arange(_PILOTS))).mean() < _LEAST_FITTED:
+        raise NotApplicable("Too many of the simulated data sets could not be fitted.")
+    guesses, spread = _guessed_roots(scores, pilots)
     edges = _strata(draws, refits, tail, spread)
     chosen = np.argsort(guesses, kind="stable")[rng.integers(edges[:-1], edges[1:])]
     return RootLaw(roots(chosen), np.diff(edges) / draws, draws)

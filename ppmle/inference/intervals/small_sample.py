@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import norm
 
-from ppmle.errors import NotApplicable
+from ppmle.errors import ModelError
 from ppmle.inference.intervals.confidence_set import span_likely_values
 from ppmle.inference.intervals.modified_root import SignedRoots, rstar_crossings
 from ppmle.inference.intervals.root_bootstrap import REFITS, RootLaw, root_law
@@ -40,7 +40,8 @@ def small_sample_limits(
     """At most `simulated` entries, those whose r* corrects most, are checked by the bootstrap."""
     count = len(entries)
     limits, exists = rstar_crossings(solution, roots, entries, SIDES * z)
-    there = roots.at(np.repeat(entries, 2), np.nan_to_num(limits.ravel()))
+    held = np.where(np.isfinite(limits), limits, solution.estimate[entries, None])
+    there = roots.at(np.repeat(entries, 2), held.ravel())
     plain, points = there.plain.reshape(-1, 2), there.points.reshape(count, 2, -1)
     modified = (exists & ~np.isnan(limits)).all(axis=1)
     # A limit at the end of the support cannot miss.
@@ -52,8 +53,9 @@ def small_sample_limits(
         limits, modified, np.zeros(count, bool), np.full((count, 2), np.nan), np.zeros(count, int)
     )
     critical = np.tile(SIDES * z, (count, 1))
-    with suppress(NotApplicable):  # a model that cannot draw data keeps r*
-        for row in np.argsort(-doubt, kind="stable")[: min(simulated, sum(doubt > LEAST_DOUBTFUL))]:
+    for row in np.argsort(-doubt, kind="stable")[: min(simulated, sum(doubt > LEAST_DOUBTFUL))]:
+        # Where data cannot be drawn or refitted, or the entry cannot be held in them, r* stays.
+        with suppress(ModelError):
             laws = {
                 k: law_at(
                     solution, entries[row], points[row, k], exists[row, k], SIDES[k], z, refits

@@ -57,7 +57,7 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
     )
     axes.plot(profile.values, profile.signed_root, color=colour("profile"), label="Profile")
     if np.isfinite(profile.rstar).any():
-        axes.plot(profile.values, profile.rstar, "-.", color=colour("r*"), label="r*")
+        axes.plot(profile.values, profile.rstar, "-.", color=colour("rstar"), label="r*")
     if profile.se > 0:
         ends = np.array([-1.5 * z, 1.5 * z])
         axes.plot(

@@ -21,7 +21,7 @@ _METHODS = {
     "laplace": ("#009E73", "^"),
     "posterior": ("#D55E00", "s"),
     "profile": ("#332288", "v"),
-    "r*": ("#EE8866", "d"),
+    "rstar": ("#EE8866", "d"),
     "wald": ("#56B4E9", "<"),
     "sandwich": ("#882255", ">"),
     "bootstrap": ("#999933", "p"),

@@ -29,7 +29,7 @@ def _draw_profile(axes: Axes, profile: Profile) -> None:
         wald = -(profile.wald_root**2) / 2
         axes.plot(x, wald, "--", color=colour("wald"), label="Wald's parabola")
     if np.isfinite(profile.rstar).any():
-        axes.plot(x, -(profile.rstar**2) / 2, "-.", color=colour("r*"), label="Modified (r*)")
+        axes.plot(x, -(profile.rstar**2) / 2, "-.", color=colour("rstar"), label="Modified (r*)")
     if np.isfinite(level):
         axes.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
         ends = np.clip(profile.interval, x[0], x[-1])
