@@ -167,7 +167,7 @@ class Prepared:
         if not roles.random:
             return whole
         kind = f"marginal {'flat ' * flat}posterior"
-        joint = self._density(kind, lambda: PosteriorTarget(whole.target, roles, flat=flat))
+        joint = self._density(kind, lambda: PosteriorTarget(whole.target, roles))
         density, self._integrals[kind] = marginal_posterior(
             joint, whole, self._integrals.get(kind), self.quadrature or nodes
         )

@@ -21,6 +21,9 @@ class Comparing:
     prior: Annotated[Literal["declared", "flat"], Option(help="The posterior's.")] = "declared"
     posterior: Annotated[Path | None, Option(help="A .nc file of draws to use.")] = None
     sample: Annotated[bool, Option(help="Sample the posterior.")] = True
+    approximate: Annotated[
+        bool, Option("--approximate", help="Approximate the posterior, with no MCMC.")
+    ] = False
     draws: Annotated[int, Option(min=1, help="Draws in each chain.")] = 1000
     chains: Annotated[int, Option(min=1, help="Chains to run.")] = 4
     tune: Annotated[int | None, Option(min=0, help="Warm-up draws in each chain.")] = None
@@ -39,9 +42,11 @@ def run(
     asked: Inference,
     running: Running,
 ) -> None:
-    """Compare the MLE, the MAP, Laplace and the posterior, on one HTML page."""
+    """Compare the MLE, the MAP, the posterior and its approximations, on one HTML page."""
     if how.shrink and how.no_shrink:
         raise ModelError("Give either --shrink or --no-shrink, not both.")
+    if how.approximate and (how.posterior or not how.sample):
+        raise ModelError("--approximate takes neither --posterior nor --no-sample.")
     default = f"{Path(source.model).stem}-report.html"
     paths = destinations(exports, default, [source.data, how.posterior])
     with printing(running.json) as printed:
@@ -68,7 +73,9 @@ def _compared(
     comparison = compare(
         loaded.prepared,
         prior=how.prior,
-        posterior=how.posterior or (None if how.sample else False),
+        posterior="approximate"
+        if how.approximate
+        else how.posterior or (None if how.sample else False),
         draws=how.draws,
         chains=how.chains,
         tune=how.tune,

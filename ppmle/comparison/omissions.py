@@ -7,19 +7,35 @@ from enum import Enum, StrEnum, auto
 from ppmle.errors import ConvergenceError, NotApplicable
 
 
+class Rung(StrEnum):
+    """The four accounts of the uncertainty, from the roughest, by the one name that each has."""
+
+    NORMAL = "MLE's normal approximation"
+    GAUSSIAN = "Gaussian at the mode"
+    NESTED = "nested approximation"
+    POSTERIOR = "posterior"
+
+    @property
+    def label(self) -> str:
+        """As a legend or a heading has it."""
+        return self[0].upper() + self[1:]
+
+
 class Part(StrEnum):
     """The methods that are lined up, as `Comparison.omitted` names them."""
 
     MLE = "MLE"
     MAP = "MAP"
-    LAPLACE = "Laplace approximation"
-    POSTERIOR = "posterior"
+    LAPLACE = Rung.GAUSSIAN
+    NESTED = Rung.NESTED
+    POSTERIOR = Rung.POSTERIOR
 
 
 class Topic(Enum):
     """What an omission is about, which decides where a page mentions it."""
 
     ESTIMATES = auto()
+    LADDER = auto()
     PROFILES = auto()
     TESTS = auto()
     STANDARD_ERRORS = auto()

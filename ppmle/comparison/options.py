@@ -54,6 +54,11 @@ class Options:
             )
 
     @property
+    def approximates(self) -> bool:
+        """Whether the nested approximation is to stand in for the posterior."""
+        return isinstance(self.posterior, str) and self.posterior == "approximate"
+
+    @property
     def hypotheses(self) -> list[Hypothesis]:
         one = isinstance(self.tests, str | Mapping) or callable(self.tests)
         return [self.tests] if one else list(self.tests or ())  # type: ignore[arg-type,list-item]

@@ -1,4 +1,4 @@
-"""The MLE, the MAP, their Laplace approximations and the posterior, side by side."""
+"""The MLE, the MAP, the posterior and its approximations, side by side."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ from ppmle.comparison import storage
 from ppmle.comparison.details import MOST_PROFILED, Details, ModelSource, gather_details, profiles
 from ppmle.comparison.extras import Extras, tabulate_tests
 from ppmle.comparison.interval_choice import WALD_MISSES, Advice
-from ppmle.comparison.omissions import Omissions
+from ppmle.comparison.ladder import ladder_table
+from ppmle.comparison.omissions import Omissions, Rung
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import Verdict, reach_verdict
 from ppmle.files import check_writable
@@ -24,11 +25,12 @@ from ppmle.formatting import json_ready
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import CovarianceType
-from ppmle.inference.solution.laplace import Importance, Laplace, laplace_tree
+from ppmle.inference.solution.laplace import Importance, Laplace, draws_dataset, laplace_tree
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
 from ppmle.pickling import portable
+from ppmle.posterior.approximations.nested import Approximation
 from ppmle.posterior.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ SAVED_SUFFIXES = (".html", ".nc")
 @portable
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison:
-    """The MLE, the MAP, their Laplace approximations and the posterior. `compare` makes one.
+    """The MLE, the MAP, the posterior and its approximations. `compare` makes one.
 
     Printing it, and reading its tables, fits nothing more. The first `save` or `to_datatree` runs
     the further checks that a page shows, such as profiles and a short study, and keeps them.
@@ -78,6 +80,7 @@ class Comparison:
     diagnostics: Diagnostics | None
     advice: Advice | None
     importance: Importance | None
+    sampling_evaluations: float  # of the density; NaN unless ppmle's own sampler ran
     extras: Extras
     omissions: Omissions
     prior: str  # "declared" or "flat"
@@ -119,8 +122,19 @@ class Comparison:
 
     @property
     def laplace(self) -> Laplace | None:
-        """The Laplace approximation of the posterior."""
+        """The Gaussian at the posterior's mode."""
         return self.lineup.laplace
+
+    @property
+    def nested(self) -> Approximation | None:
+        """The nested approximation, with its checks and the log marginal likelihood."""
+        return self.lineup.nested
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Whatever casts doubt on the draws in `posterior`."""
+        source = self.nested if self.lineup.top == Rung.NESTED else self.diagnostics
+        return source.findings if source else ()
 
     @property
     def shrinkage(self) -> Mapping[str, "ShrinkageComparison"]:
@@ -154,7 +168,7 @@ class Comparison:
 
     @property
     def pareto_k(self) -> float:
-        """Of the Laplace approximation as a proposal for the posterior. Above 0.7 is poor."""
+        """Of the Gaussian at the mode as a proposal for the posterior. Above 0.7 is poor."""
         return np.nan if self.importance is None else self.importance.pareto_k
 
     def summary(self) -> pd.DataFrame:
@@ -178,7 +192,7 @@ class Comparison:
         return self.advice.table.set_axis(self.lineup.index[self.lineup.fitted_rows])
 
     def normality(self) -> pd.DataFrame:
-        """The profile's departure from the Wald line, and the posterior's from the Laplace.
+        """The profile's departure from the Wald line, and the posterior's from the Gaussian.
 
         Returns
         -------
@@ -189,6 +203,22 @@ class Comparison:
         if self.advice is not None:
             table.iloc[self.lineup.fitted_rows] = self.advice.table[names].to_numpy()
         return table.assign(**self.lineup.distances[["distance", "distance_by_chance"]])
+
+    def ladder(self) -> pd.DataFrame:
+        """Each approximation's `distance` from the posterior, and its cost in `evaluations`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return self._ladder.copy()
+
+    @cached_property
+    def _ladder(self) -> pd.DataFrame:
+        trusted = not (self.diagnostics.failed if self.diagnostics else self.findings)
+        return ladder_table(
+            self.lineup, self.importance, self.sampling_evaluations, trusted=trusted
+        )
 
     def gaps(self) -> pd.DataFrame:
         """Posterior mean minus MLE, in standard errors: `prior_pull` + `skew`, +- `mc_error`.
@@ -233,7 +263,7 @@ class Comparison:
         -------
         dict of DataFrame
         """
-        names = ("summary", "intervals", "normality", "gaps", "tests", "risks", "losses")
+        names = ("summary", "intervals", "normality", "ladder", "gaps", "tests", "risks", "losses")
         return {name: getattr(self, name)() for name in names}
 
     def draws(self, *, points: bool = False) -> dict[str, xr.DataTree]:
@@ -255,12 +285,17 @@ class Comparison:
             for name, x in normals.items()
             if x is not None
         }
-        trees |= {} if self.posterior is None else {"posterior": self.posterior}
         shape, lineup = (sizes["chain"], sizes["draw"]), self.lineup
+        if self.nested is not None and lineup.top == Rung.POSTERIOR:
+            density = self.nested.density
+            drawn = np.resize(self.nested.points, (*shape, density.space.size))
+            dataset = draws_dataset(density, drawn, bulk=False, around=lineup.angles)
+            trees["nested"] = xr.DataTree.from_dict({"posterior": dataset})
+        trees |= {} if self.posterior is None else {"posterior": self.posterior}
         return trees | lineup.shrunk.draws(lineup.labels, shape, self.random_seed, points=points)
 
     def plot_densities(self, var_names: VarNames = None) -> "Figure":
-        """The posterior over the Laplace curves, with the MLE and the MAP.
+        """The posterior over its approximations, with the MLE and the MAP.
 
         Parameters
         ----------
@@ -302,7 +337,7 @@ class Comparison:
         return self._figure("pairs", var_names)
 
     def plot_qq(self, var_names: VarNames = None) -> "Figure":
-        """Quantiles of the draws against those of the Laplace approximation.
+        """Quantiles of the draws against those of the Gaussian at the mode.
 
         Parameters
         ----------
@@ -384,6 +419,7 @@ class Comparison:
             "map": self.map and to_dict(self.map),
             "shrinkage": {k: x.to_dict(entries=False) for k, x in self.shrinkage.items()},
             "covariances": {k: x.summary().to_dict("index") for k, x in self.covariances.items()},
+            "nested": self.nested and self.nested.checks,
             "sampling": self.diagnostics
             and {k: x for k, x in vars(self.diagnostics).items() if k != "table"},
             **{

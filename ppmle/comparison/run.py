@@ -14,17 +14,16 @@ from ppmle.arguments import MonteCarlo, Seed, muted, settle_seed, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import latent_labels
 from ppmle.comparison.extras import Extras, Inquiry
 from ppmle.comparison.interval_choice import advise
-from ppmle.comparison.omissions import Omissions, Part, Topic, if_applicable
+from ppmle.comparison.omissions import Omissions, Part, Rung, Topic, if_applicable
 from ppmle.comparison.options import GivenPosterior, Options, Others, Shrink, changed_keywords
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.shrinkage import Asked, Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
-from ppmle.errors import ModelError, NotApplicable, SamplingWarning
+from ppmle.errors import ModelError, SamplingWarning
 from ppmle.formatting import listed
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle, map_from, peak
@@ -35,7 +34,9 @@ from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_nam
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.objective import Floats, Indices, counting
+from ppmle.posterior.approximations.nested import Approximation, nested, no_gaussian
+from ppmle.posterior.approximations.run import approximate_tree, refuse_improper, warn_if_poor
 from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.posterior.initialise import MOST_EXPLORED
 from ppmle.posterior.run import SamplerSettings, make_sampler, posterior_tree
@@ -44,6 +45,7 @@ from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
 
 _IMPORTANCE_WORK = 2e8  # terms of the density, over all the importance draws
+_NESTED_VALUES = 1e7  # in the draws of the nested approximation, beside those of a sampler
 _INTEGRAL_WORK = 1000  # terms that cost as much as each number in an integral over random effects
 
 
@@ -79,8 +81,9 @@ def compare(
     ----------
     model : pm.Model or Prepared, optional
         By default, that of the enclosing `with` block.
-    posterior : DataTree, Dataset, path or False, optional
-        Draws that you already have, or False for none. By default they are sampled.
+    posterior : DataTree, Dataset, path, "approximate" or False, optional
+        Draws that you already have, those of `approximate`, or False for none. By default they are
+        sampled.
     prior, draws, chains, tune, target_accept
         As for `sample`.
     var_names : str or list of str, optional
@@ -122,7 +125,7 @@ def compare(
     FitWarning
         If the MLE's status is not "ok", or the clusters are few.
     SamplingWarning
-        If the diagnostics cast doubt on the draws.
+        If the diagnostics, or the checks of an approximate posterior, cast doubt on the draws.
 
     Examples
     --------
@@ -161,6 +164,8 @@ def compare(
         warn(" ".join(clusters.cautions))
     if comparison.diagnostics is not None and comparison.diagnostics.findings:
         warnings.warn(" ".join(comparison.diagnostics.findings), SamplingWarning, stacklevel=2)
+    if options.approximates and comparison.nested is not None:
+        warn_if_poor(comparison.nested)
     return comparison
 
 
@@ -188,13 +193,19 @@ class _Run:
             mle = self._attempt(Part.MLE, fit)
         inquiry, extras = self._extras(mle)
         with progress("Checking the intervals", None, self.monte_carlo.progressbar):
-            lineup = self._lineup(inquiry, sampler, entries, asked, truth)
+            lineup, centre = self._lineup(inquiry, sampler, entries, asked, truth)
             advice = advise(inquiry, lineup.fitted_entries, options.ci_prob) if inquiry else None
+        with progress("Approximating the posterior", None, self.monte_carlo.progressbar):
             importance = _importance(lineup.laplace) if lineup.laplace else None
-        tree, diagnostics = given or self._sampled(sampler, _angles(lineup.mle, lineup.map))
-        if tree is not None and diagnostics is not None:
+            lineup = replace(lineup, nested=self._nested(centre))
+        with counting() as tally:
+            tree, diagnostics = given or self._drawn(sampler, lineup)
+        if tree is not None:
             lineup = replace(
-                lineup, posterior=tree["posterior"].to_dataset(), modes=diagnostics.modes
+                lineup,
+                posterior=tree["posterior"].to_dataset(),
+                modes=diagnostics.modes if diagnostics else 1,
+                top=Rung.NESTED if options.approximates else Rung.POSTERIOR,
             )
         elif lineup.mle is None and lineup.map is None:
             raise ModelError(self.omissions.reasons[Part.MLE])
@@ -206,6 +217,7 @@ class _Run:
             diagnostics=diagnostics,
             advice=advice,
             importance=importance,
+            sampling_evaluations=tally.count if sampler else np.nan,
             extras=extras,
             omissions=self.omissions,
             prior=options.prior,
@@ -239,31 +251,34 @@ class _Run:
         entries: Indices,
         asked: Mapping[str, Asked] | None,
         truth: Floats | None,
-    ) -> Lineup:
-        """Every method but the posterior."""
+    ) -> tuple[Lineup, Solution | None]:
+        """The methods that maximise, and the posterior's unconstrained mode."""
         mle, wanted = (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
         shrinker = Shrinker(self.labels, truth, self.options.ci_prob, wanted, self.omissions)
         shrunk, density = shrinker.shrink(mle, asked, entries), self._marginal(mle)
+        marginal = density is not None and density.is_marginal
+        start = density.start(self.settings.initvals) if density and marginal else self.start
         # With effects, the mode that the sampler has found is the joint one.
-        known = (
-            sampler.initialisation.mode if sampler and density and not density.is_marginal else None
-        )
-        mode = self._map(density, mle, known)
-        angles = _angles(mle, mode)
+        known = sampler.initialisation.mode if sampler and density and not marginal else None
+        mode = self._map(density, start, mle, known)
+        angles = next((fit.solution.angles for fit in (mle, mode) if fit), {})
         if mode is not None and angles:
             mode = replace(mode, solution=mode.solution.turned_towards(angles))
-        return Lineup(
+        centre = self._centre(density, start, mode, known)
+        centre = centre and centre.turned_towards(angles)
+        lineup = Lineup(
             labels=self.labels,
             entries=entries,
             mle=mle,
             covariance_type=wanted,
             map=mode,
-            laplace=self._laplace(density, mode, known, angles),
+            laplace=self._laplace(centre),
             shrunk=shrunk,
             truth=truth,
             ci_prob=self.options.ci_prob,
             seed=self.monte_carlo.seed,
         )
+        return lineup, centre
 
     def _note_withheld(self, lineup: Lineup) -> None:
         if names := listed(lineup.index[lineup.between_modes], most=4):
@@ -274,7 +289,7 @@ class _Run:
             self.omissions.note(Topic.ESTIMATES, f"posterior summary of {names}", reason)
         if lineup.mle and lineup.mle.status == Status.OK and lineup.mle_laplace is None:
             reason = "Some estimates have no clustered standard error."
-            self.omissions.note(Topic.ESTIMATES, "normal approximation at the MLE", reason)
+            self.omissions.note(Topic.ESTIMATES, Rung.NORMAL, reason)
 
     def _extras(self, mle: Fit | None) -> tuple[Inquiry | None, Extras]:
         """Where one of them comes upon a higher maximum, that becomes the MLE of every table."""
@@ -302,44 +317,56 @@ class _Run:
             return if_applicable(build) or self.density
         return self._attempt(Part.MAP, build)
 
-    def _map(self, density: Density | None, mle: Fit | None, known: Solution | None) -> Fit | None:
-        if density is None:
+    def _map(
+        self, density: Density | None, start: Floats | None, mle: Fit | None, known: Solution | None
+    ) -> Fit | None:
+        if density is None or start is None:
             return None
         if self.options.prior == "flat":
             return mle
         # Where the sampler's search met only one mode, that search need not be repeated.
-        start = density.start(self.settings.initvals)
         if known and not known.search.other_maxima and start.size <= MOST_EXPLORED:
             search = partial(map_from, self.prepared, density, known.point, explore=False)
         else:
             search = partial(map_from, self.prepared, density, start)
         return self._attempt(Part.MAP, search)
 
-    def _laplace(
-        self, density: Density | None, mode: Fit | None, known: Solution | None, angles: Angles
-    ) -> Laplace | None:
+    def _centre(
+        self,
+        density: Density | None,
+        start: Floats | None,
+        mode: Fit | None,
+        known: Solution | None,
+    ) -> Solution | None:
         improper = self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons
-        if mode is None or density is None or improper:
+        if mode is None or density is None or start is None or improper:
             return None
+        start = mode.solution.point if mode.status == Status.OK else start
+        search = partial(peak, self.prepared, density.with_jacobian(), start)
+        return known or self._attempt(Part.LAPLACE, search)
 
-        def approximation() -> Laplace:
-            regular, start = mode.status == Status.OK, density.start(self.settings.initvals)
-            centre = known or peak(
-                self.prepared, density.with_jacobian(), mode.solution.point if regular else start
-            )
-            if centre.status != Status.OK:
-                raise NotApplicable(
-                    "No normal approximation exists, because the posterior has no smooth, single "
-                    f"peak to centre one on: its mode has status {centre.status!r}."
-                )
-            return Laplace(
-                centre.turned_towards(angles), settle_seed(self.monte_carlo.stream("Laplace"))
-            )
+    def _laplace(self, centre: Solution | None) -> Laplace | None:
+        if centre is not None and centre.status == Status.OK:
+            return Laplace(centre, settle_seed(self.monte_carlo.stream("Laplace")))
+        if centre is not None:
+            self.omissions.note(Topic.ESTIMATES, Part.LAPLACE, no_gaussian(centre))
+        return None
 
-        return self._attempt(Part.LAPLACE, approximation)
+    def _nested(self, centre: Solution | None) -> Approximation | None:
+        """It is a kind of posterior, so it goes where the posterior is switched off."""
+        if centre is None or self.options.posterior is False:
+            return None
+        count = int(np.clip(_NESTED_VALUES // self.labels.size, 1000, 4000))
+        count = self.settings.draws * self.settings.chains if self.options.approximates else count
+        work = partial(nested, centre, count, self.monte_carlo.stream("nested"))
+        return self.omissions.attempt(Topic.LADDER, Part.NESTED, work)
 
     def _given_posterior(self) -> tuple[xr.DataTree, Diagnostics] | None:
-        if self.options.posterior is None or self.options.posterior is False:
+        if (
+            self.options.posterior is None
+            or self.options.posterior is False
+            or self.options.approximates
+        ):
             return None
         return given_posterior(
             self.options.posterior, self.prepared.model, self.labels, self.density
@@ -347,29 +374,36 @@ class _Run:
 
     def _sampler(self) -> Sampler | None:
         start = self.start  # which checks `initvals`, even if nothing is sampled
+        if self.options.approximates and self.options.prior == "flat" and self.density is not None:
+            check = partial(refuse_improper, self.prepared, self.density, self.settings.initvals)
+            self._attempt(Part.POSTERIOR, check)
         if self.options.posterior is not None:
             return None
         return self._attempt(
             Part.POSTERIOR, partial(make_sampler, self.prepared, self.options.prior, start)
         )
 
-    def _sampled(
-        self, sampler: Sampler | None, angles: Angles
+    def _drawn(
+        self, sampler: Sampler | None, lineup: Lineup
     ) -> tuple[xr.DataTree | None, Diagnostics | None]:
         if self.options.posterior is False:
             self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, "Sampling was switched off.")
         if Part.POSTERIOR in self.omissions.reasons:
             return None, None
         # The stream of `sample`, so that one seed gives the same draws from either verb.
-        draw = partial(
-            posterior_tree, self.prepared, sampler, self.settings, self.monte_carlo.stream(), angles
+        same = self.settings, self.monte_carlo.stream(), lineup.angles
+        if not self.options.approximates:
+            draw = partial(posterior_tree, self.prepared, sampler, *same)
+            return self._attempt(Part.POSTERIOR, draw) or (None, None)
+        if lineup.nested is not None:
+            draws = partial(approximate_tree, lineup.nested, *same)
+            return self._attempt(Part.POSTERIOR, draws), None
+        reasons = self.omissions.reasons
+        why = next(
+            reasons[x] for x in (Part.NESTED, Part.LAPLACE, Part.MAP, Part.MLE) if x in reasons
         )
-        return self._attempt(Part.POSTERIOR, draw) or (None, None)
-
-
-def _angles(mle: Fit | None, mode: Fit | None) -> Angles:
-    """Where every method is to centre each angle, so that all lie on one side of the cut at pi."""
-    return next((fit.solution.angles for fit in (mle, mode) if fit), {})
+        self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, f"It cannot be approximated. {why}")
+        return None, None
 
 
 def _importance(laplace: Laplace) -> Importance:

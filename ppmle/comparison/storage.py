@@ -26,7 +26,7 @@ FORMAT = Format("comparison", 2)
 # What the groups of ppmle's own are called, apart from the tables.
 _ARRAYS = (
     *("laplace", "mle_laplace", "mle", "mle_se", "map", "map_se", "shrinkage", "covariances"),
-    *("study_replicates", "study_estimates"),
+    *("nested", "study_replicates", "study_estimates"),
 )
 
 
@@ -77,6 +77,15 @@ class SavedComparison:
     def normality(self) -> pd.DataFrame:
         return self.table("normality")
 
+    def ladder(self) -> pd.DataFrame:
+        """As `Comparison.ladder`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return self.table("ladder")
+
     def gaps(self) -> pd.DataFrame:
         return self.table("gaps")
 
@@ -113,6 +122,7 @@ def as_tree(comparison: "Comparison") -> xr.DataTree:
         prior=comparison.prior,
         random_seed=comparison.random_seed,
         n_clusters=0 if clusters is None else clusters.count,
+        posterior_method="" if comparison.posterior is None else str(comparison.lineup.top),
         pareto_k=comparison.pareto_k,
         laplace_efficiency=np.nan if importance is None else importance.efficiency,
         rstar_covariances=advice.covariances if advice else "",
@@ -127,6 +137,9 @@ def _arrays(comparison: "Comparison") -> dict[str, xr.Dataset]:
     for group, method in (("laplace", "Laplace"), ("mle_laplace", "MLE")):
         if method in draws:
             groups[group] = draws[method]["posterior"].to_dataset()
+    if comparison.nested is not None:  # whose draws may be the posterior's own
+        own = draws["nested"]["posterior"].to_dataset() if "nested" in draws else xr.Dataset()
+        groups["nested"] = own.assign_attrs(comparison.nested.checks)
     fits = ("mle", comparison.mle, comparison.covariance_type), ("map", comparison.map, OBSERVED)
     for name, fit, covariance_type in fits:
         if fit is not None:

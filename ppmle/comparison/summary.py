@@ -10,7 +10,8 @@ from scipy.special import ndtr
 
 from ppmle.arguments import settle_seed, stream
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.space import within_half_a_turn
+from ppmle.bridge.model.space import Angles, within_half_a_turn
+from ppmle.comparison.omissions import Rung
 from ppmle.comparison.shrinkage import ShrunkArrays
 from ppmle.formatting import unknown_name
 from ppmle.inference.fit import Fit
@@ -20,6 +21,7 @@ from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.posterior.approximations.nested import Approximation
 from ppmle.posterior.diagnostics import MOST_R_HAT, convergence_table
 
 _QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
@@ -51,7 +53,9 @@ class Lineup:
     mle: Fit | None
     covariance_type: CovarianceType  # of the MLE's standard errors, wherever they appear
     map: Fit | None
-    laplace: Laplace | None  # of the posterior
+    laplace: Laplace | None  # the Gaussian at the posterior's mode
+    nested: Approximation | None = None
+    top: Rung = Rung.POSTERIOR  # what the draws in `posterior` are of
     posterior: xr.Dataset | None = None
     modes: int = 1  # of the posterior, as far as they were found
     shrunk: ShrunkArrays
@@ -99,11 +103,25 @@ class Lineup:
         for name, place in self.labels.slices.items():
             if name in self.posterior:
                 values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
-        if fit := self.mle or self.map:  # draws that were supplied lie between -pi and pi
-            for name, centre in fit.solution.angles.items():
-                place = self.labels.slices[name]
-                values[:, :, place] = within_half_a_turn(values[:, :, place], centre)
+        for name, centre in self.angles.items():  # draws that were supplied lie between -pi and pi
+            place = self.labels.slices[name]
+            values[:, :, place] = within_half_a_turn(values[:, :, place], centre)
         return values[:, :, self.entries]
+
+    @property
+    def angles(self) -> Angles:
+        """Where every method centres each angle, so that all lie on one side of the cut at pi."""
+        return next((fit.solution.angles for fit in (self.mle, self.map) if fit), {})
+
+    @cached_property
+    def nested_draws(self) -> Floats | None:
+        """Of shape (draws, rows)."""
+        if self.top == Rung.NESTED and self.draws is not None:
+            return self.draws.reshape(-1, len(self.index))
+        if (nested := self.nested) is None:
+            return None
+        points = nested.density.space.wrap(nested.points, self.angles)
+        return nested.density.quantities.values(points)[:, self.entries]
 
     @cached_property
     def mle_laplace(self) -> Laplace | None:
@@ -124,18 +142,25 @@ class Lineup:
         """The approximation that the draws are held against. They know nothing of clusters."""
         return self.laplace or (self.mle_laplace if self.covariance_type.is_observed else None)
 
+    @property
+    def reference_rung(self) -> Rung:
+        return Rung.GAUSSIAN if self.laplace else Rung.NORMAL
+
     @cached_property
     def summary(self) -> pd.DataFrame:
         columns = self._points()
         normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
         pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
         columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
+        columns |= self._moments("nested", self.nested_draws)
         more = self.shrunk.columns(self.labels.size)
         more |= {} if self.truth is None else {"truth": self.truth}
         columns |= {name: values[self.entries] for name, values in more.items()}
         table = pd.DataFrame(columns, self.index)
         convergence = np.full((len(table), 3), np.nan)
-        if self._all_draws is not None:
+        if self.top == Rung.NESTED and self.nested is not None:  # which has no chains to compare
+            convergence[table["posterior_sd"] > 0, 1:] = self.nested.effective_draws
+        elif self._all_draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
             convergence[rows] = convergence_table(self._all_draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = convergence
@@ -184,10 +209,14 @@ class Lineup:
 
     @cached_property
     def distances(self) -> pd.DataFrame:
-        """The largest gap between the draws' distribution function and the Laplace one."""
+        """Those of the `reference`."""
+        return self.distances_of(self.reference_rung)
+
+    def distances_of(self, rung: Rung) -> pd.DataFrame:
+        """The largest gap between the draws' distribution function and an approximation's."""
         values = np.full((len(self.index), 2), np.nan)
-        for row in range(len(values)):
-            if (samples := self._samples(row)) is not None:
+        for row in np.flatnonzero(self._sizes > 0).tolist():
+            if (samples := self._samples(row, rung)) is not None:
                 drawn, normal, size = samples
                 steps = np.arange(len(drawn) + 1) / len(drawn)
                 below = np.searchsorted(normal, drawn) / len(normal)
@@ -197,7 +226,7 @@ class Lineup:
 
     def quantiles(self, row: int) -> Quantiles | None:
         """The band follows the effective sample size, and so allows for autocorrelation."""
-        if (samples := self._samples(row)) is None:
+        if (samples := self._samples(row, self.reference_rung)) is None:
             return None
         drawn, normal, size = samples
         reach = _BAND * np.sqrt(_QQ_LEVELS * (1 - _QQ_LEVELS) / size)
@@ -268,25 +297,33 @@ class Lineup:
         repeated = (drawn.duplicated() & drawn.notna().any(axis=1)).to_numpy()
         return order[~(constant | repeated)[order]]
 
-    def _samples(self, row: int) -> tuple[Floats, Floats, float] | None:
-        """Sorted draws of both kinds, and their joint effective size."""
-        if self.draws is None or self.reference is None:
+    def _samples(self, row: int, rung: Rung) -> tuple[Floats, Floats, float] | None:
+        """Sorted draws of the posterior and of an approximation, and their joint effective size."""
+        if self.draws is None or rung not in self._approximations:
             return None
-        entry, size = self._reference_positions[row], self._sizes[row]
-        if entry < 0 or not size > 0 or self.between_modes[row]:
+        (values, columns, effective), size = self._approximations[rung], self._sizes[row]
+        if columns[row] < 0 or not size > 0 or self.between_modes[row]:
             return None
-        drawn = np.sort(self.draws[:, :, row].ravel())
-        normal = np.sort(self.reference.values[:, entry])
-        return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / len(normal))
+        drawn, normal = np.sort(self.draws[:, :, row].ravel()), np.sort(values[:, columns[row]])
+        return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / effective)
 
     @cached_property
     def _sizes(self) -> Floats:
         return self.summary[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy()
 
     @cached_property
-    def _reference_positions(self) -> Indices:
-        assert self.reference is not None
-        return self.positions(self.reference.solution)
+    def _approximations(self) -> dict[Rung, tuple[Floats, Indices, float]]:
+        """Each one's draws, the column of each row among them, and their effective number."""
+        normal = self.mle_laplace if self.covariance_type.is_observed else None
+        found = {
+            rung: (x.values, self.positions(x.solution), float(len(x.values)))
+            for rung, x in ((Rung.NORMAL, normal), (Rung.GAUSSIAN, self.laplace))
+            if x is not None
+        }
+        if self.top == Rung.POSTERIOR and self.nested and self.nested_draws is not None:
+            rows = np.arange(len(self.index))
+            found[Rung.NESTED] = self.nested_draws, rows, self.nested.effective_draws
+        return found
 
     def _points(self) -> dict[str, Floats]:
         mle, se, reach = self._wald(self.mle, self.covariance_type)

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, WRONG_MODEL_P, Quote, Reason
-from ppmle.comparison.omissions import Part
+from ppmle.comparison.ladder import ladder_sentences
+from ppmle.comparison.omissions import Part, Rung
 from ppmle.formatting import format_interval, format_level, format_p, format_percent, listed
 from ppmle.inference.intervals.wald_rules import MOST_BEND
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
 
-MOST_PARETO_K = 0.7
-MOST_DISTANCE = 0.05
 NOTABLE_GAP = 0.25  # standard errors
 _MOST_QUOTED = 3
 KIND_NAMES = {
@@ -181,41 +180,20 @@ def _on_posterior(comparison: "Comparison") -> Iterator[str]:
     if diagnostics is not None and diagnostics.failed:
         yield f"The posterior draws cannot be trusted. {' '.join(diagnostics.findings)}"
         return
-    bayesian = diagnostics is not None or comparison.laplace is not None
+    lineup, nested = comparison.lineup, comparison.nested
+    if lineup.top == Rung.NESTED and nested is not None:
+        if nested.findings:
+            yield f"The {Rung.NESTED} cannot be trusted, so sample instead."
+            yield from nested.findings
+            return
+        yield f"The {Rung.NESTED} stands in for the posterior, and passes its own checks."
+    bayesian = comparison.posterior is not None or comparison.laplace is not None
     if bayesian and comparison.covariance_type.clusters is not None:
         yield "The posterior follows the model, so its intervals do not allow for the clusters."
-    if sentence := laplace_sentence(comparison):
+    yield from ladder_sentences(lineup, comparison.importance, comparison.ladder())
+    if sentence := gap_sentence(comparison.gaps()):
         yield sentence
-    if diagnostics is not None:
-        if sentence := gap_sentence(comparison.gaps()):
-            yield sentence
-        yield from diagnostics.findings
-
-
-def laplace_sentence(comparison: "Comparison") -> str:
-    """Whether the Laplace approximation can stand in for the posterior."""
-    table, importance = comparison.lineup.distances.dropna(), comparison.importance
-    far = table[table["distance"] > np.maximum(MOST_DISTANCE, table["distance_by_chance"] + 0.02)]
-    far = far.sort_values("distance", ascending=False)
-    evidence = []
-    if len(table):
-        evidence.append(f"probabilities differ by up to {table['distance'].max():.3f}")
-    if importance is not None and np.isfinite(importance.pareto_k):
-        evidence.append(f"Pareto k {importance.pareto_k:.2f}")
-    detail = f" ({', '.join(evidence)})" if evidence else ""
-    whose = "The" if comparison.laplace is not None else "The MLE's"
-    if len(far):
-        return (
-            f"{whose} Laplace approximation misses the posterior of {_names(far)}{detail}, so use "
-            "the draws for Bayesian intervals."
-        )
-    # The shape of the weights' tail says little while the weights are nearly equal.
-    if importance and importance.efficiency < (0.8 if importance.pareto_k > MOST_PARETO_K else 0.2):
-        each = "fits each parameter's posterior but misses" if len(table) else "misses"
-        return f"The Laplace approximation {each} the joint posterior{detail}."
-    if len(table) or importance:
-        return f"{whose} Laplace approximation is close to the posterior{detail}."
-    return ""
+    yield from diagnostics.findings if diagnostics else ()
 
 
 def gap_sentence(gaps: pd.DataFrame) -> str:

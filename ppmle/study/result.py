@@ -348,7 +348,7 @@ class Study:
         return self._plot("information", var_names)
 
     def plot_posterior(self, *, var_names: VarNames = None) -> "Figure":
-        """The posterior under the declared priors closing on the Laplace approximation.
+        """The posterior under the declared priors closing on the MLE's normal approximation.
 
         Parameters
         ----------

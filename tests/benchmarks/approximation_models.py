@@ -1,4 +1,4 @@
-"""The models on which `approximate` is measured. They were fixed before it was first run."""
+"""The models on which `approximate` is measured. All but `HARD` were fixed before it first ran."""
 
 import numpy as np
 import pymc as pm
@@ -147,6 +147,57 @@ def large_field(rng):
     pm.Poisson("y", pm.math.exp(eta), observed=rng.poisson(np.exp(1 + 0.7 * true)))
 
 
+def sparse_crossed(rng):
+    person, item = np.arange(200).repeat(2), rng.integers(15, size=400)
+    true = -0.5 + rng.normal(0, 2, 200)[person] + rng.normal(0, 1, 15)[item]
+    eta = pm.Normal("a", 0, 3)
+    for name, index, count in (("person", person, 200), ("item", item, 15)):
+        eta += pm.HalfNormal(f"sd_{name}", 2) * pm.Normal(name, shape=count)[index]
+    pm.Bernoulli("y", logit_p=eta, observed=rng.random(true.size) < expit(true))
+
+
+def binary_slopes(rng):
+    group, x = np.arange(150).repeat(5), rng.normal(size=750)
+    true = rng.normal([0, 1], [1.5, 1], (150, 2))
+    u = pm.Normal("beta", 0, 3, shape=2) + pm.HalfNormal("sd", 2, shape=2) * pm.Normal(
+        "z", shape=(150, 2)
+    )
+    y = rng.random(750) < expit(true[group, 0] + true[group, 1] * x)
+    pm.Bernoulli("y", logit_p=u[group, 0] + u[group, 1] * x, observed=y)
+
+
+def rare_disease(rng):
+    true, eta = _field(rng, 14)
+    eta += pm.HalfNormal("sigma") * pm.Normal("noise", shape=196)
+    y = rng.poisson(np.exp(-1.5 + true + rng.normal(0, 0.8, 196)))
+    pm.Poisson("y", pm.math.exp(eta), observed=y)
+
+
+def horseshoe(rng):
+    x = rng.normal(size=(40, 10))
+    scales = pm.HalfCauchy("tau", 0.3) * pm.HalfCauchy("local", 1, shape=10)
+    beta = pm.Deterministic("beta", scales * pm.Normal("z", shape=10))
+    pm.Normal("y", x @ beta, pm.HalfNormal("sigma"), observed=x[:, 0] + rng.normal(size=40))
+
+
+def outlying_groups(rng):
+    true = np.r_[rng.normal(0, 0.5, 18), 4, -5]
+    u = pm.StudentT("u", nu=2, mu=pm.Normal("mu", 0, 5), sigma=pm.Gamma("tau", 3, 5), shape=20)
+    pm.Normal("y", u, 1, observed=true + rng.normal(size=20))
+
+
+def gamma_frailty(rng):
+    shape, group = pm.Gamma("shape", 2, 1), np.arange(40).repeat(2)
+    rate = pm.LogNormal("rate", 0, 2) * pm.Gamma("frailty", shape, shape, shape=40)[group]
+    pm.Poisson("y", rate, observed=rng.poisson(rng.gamma(0.7, 1 / 0.7, 40)[group]))
+
+
+def wide_logistic(rng):
+    x = rng.normal(size=(120, 40))
+    y = rng.random(120) < expit(x @ rng.normal(0, 0.4, 40))
+    pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", 0, 2, shape=40), observed=y)
+
+
 PLAIN = (
     *(challenger, small_logistic, negative_binomial, gamma_shape, robust_regression),
     *(censored_weibull, mixture),
@@ -156,7 +207,12 @@ HIERARCHICAL = (
     *(random_walk, disease_map, latent_gp, stochastic_volatility),
 )
 LARGE = many_groups, long_walk, large_field  # 1,000 effects or more
-MODELS = {declare.__name__: declare for declare in PLAIN + HIERARCHICAL + LARGE}
+# Written after the method, to strain it and to try its warnings.
+HARD = (
+    *(sparse_crossed, binary_slopes, rare_disease, horseshoe, outlying_groups, gamma_frailty),
+    wide_logistic,
+)
+MODELS = {declare.__name__: declare for declare in PLAIN + HIERARCHICAL + LARGE + HARD}
 
 
 def build(name):

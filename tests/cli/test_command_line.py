@@ -65,6 +65,16 @@ def test_report_writes_the_page_the_data_and_the_parts(run, tmp_path):
     assert {path.suffix for path in (tmp_path / "parts").iterdir()} == {".md", ".svg"}
 
 
+def test_a_hierarchy_is_reported_and_its_mode_found_without_sampling(run, tmp_path):
+    code, out, _ = run("report eight_schools --approximate --reps 0 --seed 1 --json -o all.nc")
+    printed = json.loads(out)
+    assert code == 0 and printed["sampling"] is None and printed["nested"]["findings"] == ""
+    assert printed["ladder"][-1]["method"] == "nested approximation"
+    assert run("fit eight_schools --map --marginal")[1].startswith("Marginal posterior mode")
+    for line in ("report eight_schools --approximate --no-sample", "fit eight_schools --marginal"):
+        assert run(line)[0] != 0
+
+
 def test_fit_reads_a_users_file_and_prints_json(run, tmp_path):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(

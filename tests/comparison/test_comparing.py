@@ -44,7 +44,7 @@ def test_a_gaussian_posterior_has_all_its_gap_in_the_pull():
     np.testing.assert_allclose(normality[["wald_miss_lower", "wald_miss_upper"]], 0.025, rtol=1e-5)
     assert normality["distance"].max() < 0.04
     assert comparison.pareto_k == -np.inf
-    assert "Laplace approximation is close" in comparison.verdict
+    assert "good enough is the Gaussian at the mode" in comparison.verdict
 
 
 def test_the_q_q_band_allows_for_autocorrelation():
@@ -104,7 +104,7 @@ def test_the_uniforms_bound_gets_its_exact_interval():
     assert comparison.verdict.startswith("No normal approximation exists for beta.")
     assert not beta["approved"]
     assert beta["upper"] == pytest.approx(x.max() / 0.05 ** (1 / len(x)), rel=0.02)
-    assert "No normal approximation" in comparison.omitted["Laplace approximation"]
+    assert "No normal approximation" in comparison.omitted["Gaussian at the mode"]
 
 
 def test_overdispersed_counts_are_sent_to_the_sandwich():

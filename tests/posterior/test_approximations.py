@@ -94,6 +94,24 @@ def test_binary_pairs_for_which_laplaces_method_is_poor():
         approximate(model, method="gaussian", draws=300)
 
 
+def test_two_effects_in_a_group_are_integrated_on_a_lattice():
+    """Only their sum reaches the data, so the exact answer needs one dimension."""
+    y = np.repeat([0, 1, 5], [5, 2, 1])
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.Gamma("tau", 4, 4), shape=(8, 2))
+        pm.Poisson("y", pm.math.exp(pm.Deterministic("total", u.sum(axis=1))), observed=y)
+    tau, z = np.arange(0.01, 5, 0.02), np.arange(-7, 7, 0.02)
+    totals = np.sqrt(2) * tau[:, None] * z
+    joint = stats.poisson.pmf(y[:, None, None], np.exp(totals)) * stats.norm.pdf(z) * 0.02
+    mass = joint.sum(2).prod(0) * stats.gamma.pdf(tau, 4, scale=1 / 4) * 0.02
+    _, draws, checks = approximate(model, draws=500)
+    assert checks["effects"] == "quadrature"
+    assert distance(draws["tau"], tau, mass) < 0.015
+    assert checks["log_marginal_likelihood"] == pytest.approx(np.log(mass.sum()), abs=0.01)
+    exact = mass @ ((joint[0] * (totals < -2)).sum(1) / joint[0].sum(1)) / mass.sum()
+    assert (draws["total"].values[..., :5] < -2).mean() == pytest.approx(exact, abs=0.015)
+
+
 def test_a_field_of_sparse_counts_by_weights_and_by_the_skew_correction(monkeypatch):
     """The reference draws very many fields from the prior, and weighs them by the likelihood."""
     y, W = np.array([0, 0, 1, 4]), np.eye(4, k=1, dtype=int) + np.eye(4, k=-1, dtype=int)

@@ -25,7 +25,7 @@ def lines(axes):
 def test_the_overlay_has_the_exact_laplace_curves():
     row = challenger().summary().loc["slope"]
     drawn = lines(challenger().plot_densities("slope").axes[0])
-    x, y = drawn["MLE (Laplace)"]
+    x, y = drawn["MLE's normal approximation"]
     np.testing.assert_allclose(y, stats.norm.pdf(x, -0.23216, 0.10824), atol=2e-3)
     x, y = drawn["Posterior"]
     assert np.trapezoid(x * y, x) == pytest.approx(row["posterior_mean"], abs=0.01)

@@ -45,7 +45,9 @@ class Target:
         cautions: Sequence[str] = (),
         *,
         interpreted: bool = False,
+        flat: bool = False,
     ) -> None:
+        self.is_flat = flat  # whether it is a posterior under flat priors
         self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs, self._interpreted = space.graphs, interpreted
@@ -69,7 +71,9 @@ class Target:
     @cached_property
     def interpreted(self) -> "Target":
         """The same terms with none of ppmle's shortcuts, for PyTensor itself to evaluate."""
-        return Target(self.space, self.terms, self.ledger, self.cautions, interpreted=True)
+        return Target(
+            self.space, self.terms, self.ledger, self.cautions, interpreted=True, flat=self.is_flat
+        )
 
     @cached_property
     def lookups(self) -> list[Variable]:
@@ -130,7 +134,7 @@ def posterior_target(graphs: Graphs, potentials: Mapping[str, str], flat: Roles 
     terms += supports(graphs, flat) if flat else []
     terms.append(Term("Jacobian", "jacobian", graphs.log_jacobian(variables)))
     if flat:
-        return Target(Space(graphs, variables), terms, flat.ledger)
+        return Target(Space(graphs, variables), terms, flat.ledger, flat=True)
     ledger = ["The priors are as declared."]
     ledger += [f"{rv.name} is discrete, and is summed out exactly." for rv in graphs.latents]
     ledger += [f"Nothing observed depends on {rv.name}, so it is left out." for rv in detached]

@@ -23,8 +23,8 @@ _FEW_NUMBERS = 2000  # in one evaluation; in a model so small, a group sd can ha
 class PosteriorTarget(JointTarget):
     """The `whole` posterior, with the effects in the coordinates in which they are integrated."""
 
-    def __init__(self, whole: Target, roles: Roles, *, flat: bool) -> None:
-        graphs, variables = whole.graphs, whole.space.variables
+    def __init__(self, whole: Target, roles: Roles) -> None:
+        graphs, variables, flat = whole.graphs, whole.space.variables, whole.is_flat
         parameters = tuple(rv for rv in variables if rv not in roles.random)
         effects = [rv.name for rv in roles.random]
         priors = [term for term in whole.terms if term.kind == "prior" and term.name not in effects]

@@ -112,6 +112,26 @@ class Laplace:
 
     def curve(self, entry: int) -> tuple[Floats, Floats] | None:
         """The exact marginal density, if the entry is monotone in one linear combination."""
+        if (traced := self._trace(entry)) is None:
+            return None
+        x, slope = traced[1], np.gradient(traced[1], _STEPS, edge_order=2)
+        return x, np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) / slope
+
+    def ellipse(self, entries: tuple[int, int], mass: float) -> Floats | None:
+        """The outline that holds exactly so much mass, if each entry has an exact curve.
+
+        It is an ellipse on the unconstrained scale, which a bounded entry's transform bends.
+        """
+        first, second = map(self._trace, entries)
+        if first is None or second is None:
+            return None
+        turn, radius = np.linspace(0, 2 * np.pi, 121), np.sqrt(-2 * np.log1p(-mass))
+        lag = np.arccos(np.clip(first[0] @ second[0], -1, 1))
+        pairs = (turn, first[1]), (turn - lag, second[1])
+        return np.column_stack([np.interp(radius * np.cos(a), _STEPS, x) for a, x in pairs])
+
+    def _trace(self, entry: int) -> tuple[Floats, Floats] | None:
+        """The direction, in standard units, in which an entry grows, and its values along it."""
         solution, quantities = self.solution, self.solution.quantities
         direction = solution.slopes[entry] @ solution.cov_factor
         if not (se := np.linalg.norm(direction)) > 0:
@@ -123,7 +143,7 @@ class Laplace:
         slope = np.gradient(x, _STEPS, edge_order=2)
         if not (np.diff(x) > 0).all() or (mismatch > 0.01 * np.interp(index, _STEPS, slope)).any():
             return None
-        return x, np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) / slope
+        return direction, x
 
     def importance(self, count: int) -> Importance:
         """From the ratios of the maximised density to this one, at `count` draws."""

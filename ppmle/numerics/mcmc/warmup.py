@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppmle.numerics.mcmc.kernels import BLOCK, BlockRequest
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, count_evaluations
 
 type Records = dict[str, np.ndarray]  # each of shape (chain, draw, ...)
 
@@ -78,6 +78,7 @@ class Chains:
         records["u"] = records["u"] + self._whitened(self.positions)[:, None]
         self.positions, self.step_sizes = records["position"][:, -1].copy(), np.array(steps)
         self.advanced(count)
+        count_evaluations(int(records["n_steps"].sum()))
         return records
 
     def _whitened(self, positions: Floats) -> Floats:

@@ -5,8 +5,10 @@ exact, it is corrected by weights against the joint density itself or, where the
 effects for weights to work, by the next terms of Laplace's expansion.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +19,20 @@ from ppmle.numerics.latent.laplace import Laplace
 from ppmle.numerics.latent.mode import Mode
 from ppmle.numerics.latent.programs import Bound
 from ppmle.numerics.latent.second_order import SecondOrder
+from ppmle.numerics.latent.sparsity import places_within
+from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.approximations.proposal import REACH, SkewT
 
-# A lattice along one effect, in its sds: stretched at the ends, it reaches beyond 8.
-_LATTICE_POINTS, _SPACING, _STRETCH = 12, 0.8, 2.5
+# By the number of effects in a part: the points along each, and their spacing in sds.
+_LATTICES = {1: (12, 0.8), 2: (8, 1.1)}
+_STRETCH = 2.5  # sds, beyond which the spacing grows, so that a lattice reaches 7 or 8
 _PAIRS = 16  # of antithetic draws, for an integral by weights
 _DRAWN = 5e4  # entries in all the draws that estimate the second-order term, within limits
 _STEP = 0.01  # of a draw, for third derivatives by differences
 _FARTHEST = 3.0  # standard units, beyond which the expansion's correction is held level
-_RESTARTS, _SCATTER = 6, 2.0  # of the search for the effects' mode, in their prior's sds
+_SCATTERS = np.geomspace(1, 8, 6)  # of further starts for the effects' mode, in their prior's sds
+_RIVAL = -4.0  # the log of a second mode's relative height, from which it has some mass
 
 
 class Located(NamedTuple):
@@ -87,18 +93,19 @@ class GaussianEffects:
 
     def has_other_modes(self) -> bool:
         """Whether searches from scattered starts end elsewhere, at a height that matters."""
-        starts = self._start + _SCATTER * self._rng.standard_normal((_RESTARTS, self._start.size))
-        points, sums = np.tile(self._centre, (_RESTARTS, 1)), self._structure.entries.sum
+        noise = self._rng.standard_normal((count := len(_SCATTERS), self._start.size))
+        starts = self._start + _SCATTERS[:, None] * noise
+        points, sums = np.tile(self._centre, (count, 1)), self._structure.entries.sum
         first = next(self._locate(self._centre[None])).mode
-        for first_row in range(0, _RESTARTS, self._width):
-            rows = np.minimum(first_row + np.arange(self._width), _RESTARTS - 1)
+        for first_row in range(0, count, self._width):
+            rows = np.minimum(first_row + np.arange(self._width), count - 1)
             mode = self._newton.find_mode(self._objective.bind(points[rows]).expand, starts[rows])
             moved = (mode.z - first.z) * self._structure.integrated
             scaled = moved**2 * np.abs(
                 first.expansion.information[:, self._structure.pattern.diagonal]
             )
             rise = sums(mode.expansion.entries) - sums(first.expansion.entries)
-            if (mode.found & (self._structure.variables.sum(scaled) > 1) & (rise > -4)).any():
+            if (mode.found & (self._structure.variables.sum(scaled) > 1) & (rise > _RIVAL)).any():
                 return True
         return False
 
@@ -178,20 +185,30 @@ class WeightedEffects(GaussianEffects):
 
 
 class LatticeEffects(WeightedEffects):
-    """For effects that are independent given the parameters: the trapezoid rule along each.
+    """For effects that are independent in ones or twos: the trapezoid rule over each part.
 
     A random shift of each lattice makes the draws continuous, and costs the integral nothing.
     """
 
     name = "quadrature"
 
+    @staticmethod
+    def serves(structure: Structure) -> bool:
+        return structure.widest in _LATTICES and not structure.auxiliaries
+
     def _candidates(self, mode: Mode) -> Iterator[tuple[Floats, Floats]]:
+        (count, spacing), widest = _LATTICES[self._structure.widest], self._structure.widest
+        shifts = self._rng.random(mode.z.shape) - count / 2
         sd = mode.expansion.information[:, self._structure.pattern.diagonal] ** -0.5
-        shifts = self._rng.random(mode.z.shape) - _LATTICE_POINTS / 2
-        for k in range(_LATTICE_POINTS):
-            angles = (k + shifts) * _SPACING / _STRETCH
-            widths = _LATTICE_POINTS * _SPACING * np.cosh(angles) / np.sqrt(2 * np.pi)
-            yield sd * _STRETCH * np.sinh(angles), np.log(widths)
+        for index in itertools.product(range(count), repeat=widest):
+            angles = (np.take(index, self._places) + shifts) * (spacing / _STRETCH)
+            standard = _STRETCH * np.sinh(angles)
+            offset = sd * standard if widest == 1 else self._newton.factor.draw(standard)
+            yield offset, np.log(np.cosh(angles) * (count * spacing / np.sqrt(2 * np.pi)))
+
+    @cached_property
+    def _places(self) -> Indices:
+        return places_within(self._structure.variables.labels)
 
 
 class SkewedEffects(GaussianEffects):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppmle.bridge.arviz_groups import has_improper_prior
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.posterior import MarginalPosterior
 from ppmle.bridge.model.space import within_half_a_turn
@@ -171,6 +172,8 @@ class _Problem:
         log_integral, error = found.log_integral
         if isinstance(self.effects, SkewedEffects):  # half the last term of an expansion
             error = float(np.hypot(error, self.effects.level / 2))
+        if self.whole.target.is_flat or has_improper_prior(self.whole):
+            log_integral = error = np.nan  # its constant is arbitrary
         return Approximation(
             method=method,
             density=self.whole,
@@ -209,14 +212,12 @@ class _Problem:
         self.effects = GaussianEffects(*same)
         if self.effects.is_exact():
             return
-        weighted = (LatticeEffects if structure.widest == 1 else WeightedEffects)(*same)
+        on_lattice = LatticeEffects.serves(structure)
+        if on_lattice:  # whose cost grows with the width of a part
+            self.planned = max(self.planned // structure.widest, _LEAST_POINTS)
+        self.effects = weighted = (LatticeEffects if on_lattice else WeightedEffects)(*same)
         weighted.draws_each = min(-(-2 * self.wanted // self.planned), _MOST_DRAWS_EACH)
-        self.effects = weighted
-        if (
-            structure.widest > 1
-            and density.programs.differentiable
-            and not self._is_quiet(weighted)
-        ):
+        if not on_lattice and density.programs.differentiable and not self._is_quiet(weighted):
             # The third derivatives are compiled already for narrow batches, which are slower.
             self.width, self.planned = narrow, min(self.planned, _LEAST_WEIGHTED)
             self.effects = SkewedEffects(density, point, narrow, self.rng)

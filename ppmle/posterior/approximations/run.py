@@ -101,7 +101,7 @@ def approximate(
             refuse_improper(prepared, prepared.posterior(flat=True), initvals)
         centre = peak(prepared, density, density.start(initvals), refine=method == "gaussian")
         found = _METHODS[method](centre, draws * chains, rng)
-        tree = approximate_tree(found, settings, rng, flat=flat)
+        tree = approximate_tree(found, settings, rng)
     warn_if_poor(found)
     return tree
 
@@ -124,8 +124,6 @@ def approximate_tree(
     found: Approximation,
     settings: SamplerSettings,
     rng: np.random.Generator,
-    *,
-    flat: bool,
     around: Angles | None = None,
 ) -> xr.DataTree:
     """The draws with all their groups, and the checks among the `attrs` of `sample_stats`."""
@@ -136,11 +134,8 @@ def approximate_tree(
         "sampler": found.method,
     }
     groups = {"sample_stats": xr.Dataset()}
-    if not flat and settings.keeps(density.space.size):
+    if not density.target.is_flat and settings.keeps(density.space.size):
         groups["log_prior"] = arviz_groups.pointwise_log_prior(density, points)
     tree = drawn_tree(density, points, settings, rng, around, attributes, groups)
-    checks = found.checks
-    if flat or arviz_groups.has_improper_prior(density):  # which leaves its constant arbitrary
-        checks |= {"log_marginal_likelihood": np.nan, "log_marginal_likelihood_error": np.nan}
-    tree["sample_stats"].attrs |= checks
+    tree["sample_stats"].attrs |= found.checks
     return tree

@@ -6,9 +6,11 @@ from importlib.metadata import version
 
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.comparison.interval_choice import Quote
+from ppmle.comparison.omissions import Rung
 from ppmle.comparison.result import Comparison
 from ppmle.formatting import format_level, listed
 from ppmle.inference.information.score_covariances import EMPIRICAL
+from ppmle.posterior.approximations.effects import GaussianEffects
 from ppmle.report.comparison.references import cited_in
 from ppmle.report.comparison.subject import Report
 from ppmle.report.page.blocks import Block, Bullets, Code, Paragraph
@@ -145,11 +147,23 @@ def _shrinkage(comparison: Comparison) -> Iterator[str]:
 def _posterior(comparison: Comparison) -> Iterator[str]:
     if comparison.laplace is not None:
         yield (
-            "The posterior's Laplace approximation is the Gaussian at its unconstrained mode "
-            "(Tierney and Kadane 1986)."
+            f"The {Rung.GAUSSIAN} is Laplace's approximation of the posterior (Tierney and Kadane "
+            "1986), on the unconstrained scale."
         )
     if comparison.importance is not None:
         yield "It was checked by Pareto-smoothed importance sampling (Vehtari et al. 2024)."
+    if (nested := comparison.nested) is not None:
+        priors = "the declared" if comparison.prior == "declared" else "flat"
+        yield (
+            f"The {Rung.NESTED} integrates over the parameters, under {priors} priors, by adaptive "
+            "importance sampling (Cornuet et al. 2012) on Sobol' points."
+        )
+        if nested.effects:
+            how = "" if nested.effects == GaussianEffects.name else f" with {nested.effects}"
+            yield (
+                "At each point, the random effects were integrated out and drawn by Laplace's "
+                f"method{how} (Rue, Martino and Chopin 2009)."
+            )
     if comparison.posterior is None or (diagnostics := comparison.diagnostics) is None:
         return
     size = (

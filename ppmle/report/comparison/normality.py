@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from ppmle.arguments import critical_z
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
-from ppmle.comparison.verdict import MOST_DISTANCE, gap_sentence
+from ppmle.comparison.verdict import gap_sentence
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level, listed
 from ppmle.inference.intervals.profile import Profile
 from ppmle.numerics.objective import Indices
+from ppmle.posterior.approximations.checks import MOST_DISTANCE
 from ppmle.report.comparison.overlays import name_panel, row_panel
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.drawing.theme import INK, MUTED, colour, marker
@@ -70,22 +71,22 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
 
 
 def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
-    """Quantiles of the draws against the Laplace approximation's."""
+    """Quantiles of the draws against those of a normal approximation."""
     found = {lineup.index[row]: x for row in rows if (x := lineup.quantiles(row)) is not None}
     if not found:
         lacking = "are no posterior draws" if lineup.draws is None else "is no approximation"
         raise NotApplicable(
             f"They set the draws against a normal approximation, and there {lacking}."
         )
-    whose = "Laplace" if lineup.laplace else "MLE"
+    whose, top = lineup.reference_rung, lineup.top
     with drawing(len(found)) as (figure, panels):
         for axes, (name, x) in zip(panels, found.items(), strict=True):
             shade: dict[str, Any] = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
             axes.fill_between(x.laplace, x.lower, x.upper, label="95% band for chance", **shade)
             axes.plot(x.laplace, x.laplace, "--", color=colour(whose), linewidth=1)
-            dots: dict[str, Any] = {"color": colour("posterior"), "markersize": 3}
-            axes.plot(x.laplace, x.posterior, marker("posterior"), label="Posterior", **dots)
-            axes.set(xlabel=f"{whose} quantile", ylabel="Posterior quantile")
+            dots: dict[str, Any] = {"color": colour(top), "markersize": 3}
+            axes.plot(x.laplace, x.posterior, marker(top), label=top.label, **dots)
+            axes.set(xlabel=whose.label, ylabel=top.label)
             name_panel(axes, name)
     outside = [name for name, x in found.items() if not x.within]
     caption = "The draws stay inside the band, so they cannot be told from the approximation."
@@ -96,7 +97,7 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
             f"The draws of {listed(outside, most=3)} leave the band that chance allows around the "
             f"approximation, {but}: probabilities differ by up to {gap:.3f}."
         )
-    return Plot(figure, title="Posterior draws against the Laplace approximation", caption=caption)
+    return Plot(figure, title=f"Quantiles of the {top} against the {whose}", caption=caption)
 
 
 def gap_bars(lineup: Lineup, rows: Indices) -> Plot:

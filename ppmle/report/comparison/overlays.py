@@ -10,6 +10,7 @@ from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ppmle.comparison.omissions import Rung
 from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level, shortened
@@ -35,15 +36,18 @@ def name_panel(axes: Axes, name: str) -> None:
 
 
 def densities(lineup: Lineup, rows: Indices) -> Plot:
-    """ArviZ's density of the draws, under each Laplace approximation's own curve."""
+    """ArviZ's density of the draws, under each approximation's, which is exact where it can be."""
     table = lineup.summary
     rows = rows[(table[["mle_se", "laplace_sd", "posterior_sd"]].to_numpy()[rows] > 0).any(axis=1)]
     if not rows.size or (lineup.draws is None and not _normals(lineup)):
-        raise NotApplicable("There is neither a posterior nor a Laplace approximation to draw.")
+        raise NotApplicable("There is neither a posterior nor an approximation to draw.")
     with drawing(len(rows)) as (figure, panels):
         for axes, row in zip(panels, rows, strict=True):
             if lineup.draws is not None and table["posterior_sd"].iloc[row] > 0:
-                _draw_posterior(axes, lineup.draws[:, :, row])
+                _draw_posterior(axes, lineup.draws[:, :, row], lineup.top)
+            if (nested := _nested(lineup)) is not None and table["nested_sd"].iloc[row] > 0:
+                (line,) = axes.plot(*_smoothed(nested[:, row]), "-.", label=Rung.NESTED.label)
+                line.set(color=colour(Rung.NESTED), linewidth=1.2)
             for label, dashes, normal in _normals(lineup):
                 if (curve := _marginal(lineup, normal, row)) is not None:
                     axes.plot(*curve, dashes, color=colour(label), label=label)
@@ -62,10 +66,10 @@ def _mark_points(axes: Axes, row: pd.Series) -> None:
             dot.set(markersize=_MARKER_SIZES[label], clip_on=False, zorder=5)
 
 
-def _draw_posterior(axes: Axes, draws: Floats) -> None:
+def _draw_posterior(axes: Axes, draws: Floats, rung: Rung) -> None:
     curve = _smoothed(draws)
-    axes.plot(*curve, color=colour("posterior"), label="Posterior")
-    axes.fill_between(*curve, color=colour("posterior"), alpha=0.12, linewidth=0)
+    axes.plot(*curve, color=colour(rung), label=rung.label)
+    axes.fill_between(*curve, color=colour(rung), alpha=0.12, linewidth=0)
 
 
 def _smoothed(values: Floats) -> tuple[Floats, Floats]:
@@ -73,11 +77,16 @@ def _smoothed(values: Floats) -> tuple[Floats, Floats]:
     return array_stats.kde(values.ravel(), bw="silverman", grid_len=512)[:2]
 
 
+def _nested(lineup: Lineup) -> Floats | None:
+    """Its draws, unless they are shown already in the posterior's place."""
+    return lineup.nested_draws if lineup.top == Rung.POSTERIOR else None
+
+
 def _normals(lineup: Lineup) -> list[tuple[str, str, Laplace]]:
-    kind = "clustered" if lineup.covariance_type.clusters else "Laplace"
+    kind = " (clustered)" if lineup.covariance_type.clusters else ""
     normals = [
-        ("Laplace (of the posterior)", "--", lineup.laplace),
-        (f"MLE ({kind})", ":", lineup.mle_laplace),
+        (Rung.GAUSSIAN.label, "--", lineup.laplace),
+        (Rung.NORMAL.label + kind, ":", lineup.mle_laplace),
     ]
     return [(label, dashes, normal) for label, dashes, normal in normals if normal is not None]
 
@@ -100,13 +109,13 @@ def _view(row: pd.Series) -> tuple[float, float]:
 def _spreads(table: pd.DataFrame) -> str:
     whose, spread, centres = "posterior", table["posterior_sd"], table["posterior_mean"]
     if spread.isna().all():
-        whose = "posterior's Laplace approximation"
+        whose = Rung.GAUSSIAN
         spread, centres = table["laplace_sd"], table["laplace_mean"]
     ratios = (spread / table["mle_se"].where(table["mle_se"] > 0)).dropna()
     if ratios.empty and spread.notna().any():
         return f"The MLE has no standard error here, so only the {whose} shows the uncertainty."
     if ratios.empty:
-        return "With no posterior, only the normal approximation at the MLE is drawn."
+        return f"With no posterior, only the {Rung.NORMAL} is drawn."
     shifts = ((centres - table["mle"]).abs() / table["mle_se"].where(table["mle_se"] > 0)).dropna()
     worst = int((np.abs(np.log(ratios.to_numpy())) + shifts.to_numpy()).argmax())
     name = ratios.index[worst]
@@ -130,9 +139,14 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
     methods = {
         "MLE": ("mle", "mle_lower", "mle_upper"),
         "MAP": ("map", "map", "map"),
-        "Laplace": ("laplace_mean", "laplace_lower", "laplace_upper"),
-        "Posterior": ("posterior_mean", "posterior_lower", "posterior_upper"),
     }
+    # Where the nested approximation stands in for the posterior, its label is the same key.
+    for rung, name in (
+        (Rung.GAUSSIAN, "laplace"),
+        (Rung.NESTED, "nested"),
+        (lineup.top, "posterior"),
+    ):
+        methods[rung.label] = f"{name}_mean", f"{name}_lower", f"{name}_upper"
     for label, column in _OTHERS.items():
         if column in table:
             limits = (f"{column}_lower", f"{column}_upper")
@@ -173,14 +187,14 @@ def _shifts(
     names: pd.Index, standard: dict[str, Floats], regular: np.ndarray, ci_prob: float
 ) -> str:
     level = format_level(ci_prob)
-    other = next((x for x in ("Posterior", "Laplace") if x in standard), None)
+    other = next((x for x in reversed(Rung) if x.label in standard), None)
     in_sds = " Rows with no standard error are in posterior sds from the posterior mean."
     rest = "" if regular.all() else in_sds
     if not regular.any() or other is None:
         return f"Lines are {level} intervals, and only one method has any here."
-    gaps = np.nan_to_num(np.abs(standard[other][1:] - standard["MLE"][1:])).max(axis=0)
+    gaps = np.nan_to_num(np.abs(standard[other.label][1:] - standard["MLE"][1:])).max(axis=0)
     return (
-        f"The {level} limits of the {other.replace('P', 'p')} and of Wald differ by at most "
+        f"The {level} limits of the {other} and of Wald differ by at most "
         f"{gaps.max():.2f} standard errors, for {names[int(gaps.argmax())]}.{rest}"
     )
 
@@ -189,7 +203,7 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
     """Contours that hold half and nine tenths of the mass, for the most dependent pairs."""
     clouds = {}
     if lineup.draws is not None:
-        clouds["Posterior", "-"] = lineup.draws[:, :, rows].reshape(-1, len(rows))
+        clouds[lineup.top.label, "-"] = lineup.draws[:, :, rows].reshape(-1, len(rows))
     for label, dashes, normal in _normals(lineup)[:1]:
         clouds[label, dashes] = lineup.spread(normal.solution, normal.values)[:, rows]
     chosen = _dependent_pairs(next(iter(clouds.values()))) if clouds else []
@@ -199,7 +213,8 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
     size = (3.8, 3.1) if len(chosen) == 1 else (2.9, 2.6)
     with drawing(len(chosen), size=size) as (figure, panels):
         for axes, (i, j, _) in zip(panels, chosen, strict=True):
-            _draw_pair(axes, table.iloc[[i, j]], {k: x[:, [i, j]] for k, x in clouds.items()})
+            own = {k: x[:, [i, j]] for k, x in clouds.items()}
+            _draw_pair(axes, table.iloc[[i, j]], own, _ellipses(lineup, rows[[i, j]]))
     i, j, correlation = chosen[0]
     caption = (
         f"Contours hold 50% and 90% of the mass; the strongest correlation here is "
@@ -209,7 +224,23 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
     return Plot(figure, title="Pairs of parameters", caption=caption)
 
 
-def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Floats]) -> None:
+def _ellipses(lineup: Lineup, rows: Indices) -> dict[str, list[Floats]]:
+    """By label, the exact contours of a normal approximation that has them for these two rows."""
+    found = {}
+    for label, _, normal in _normals(lineup):
+        first, second = lineup.positions(normal.solution)[rows]
+        if min(first, second) >= 0:
+            outlines = [normal.ellipse((first, second), mass) for mass in _MASSES]
+            found[label] = [x for x in outlines if x is not None]
+    return found
+
+
+def _draw_pair(
+    axes: Axes,
+    table: pd.DataFrame,
+    clouds: dict[tuple[str, str], Floats],
+    exact: dict[str, list[Floats]],
+) -> None:
     """A ridge too thin to see is sheared flat, by taking its line out of the second parameter."""
     first = next(iter(clouds.values()))
     across, up = (shortened(name, _LABEL_LETTERS) for name in table.index)
@@ -223,7 +254,10 @@ def _draw_pair(axes: Axes, table: pd.DataFrame, clouds: dict[tuple[str, str], Fl
         return (points - centre) @ shear + centre
 
     for (label, dashes), cloud in clouds.items():
-        _contours(axes, place(cloud), label, dashes)
+        for outline in exact.get(label, ()):
+            axes.plot(*place(outline).T, dashes, color=colour(label), linewidth=1.4, label=label)
+        if not exact.get(label):
+            _contours(axes, place(cloud), label, dashes)
     for method, size in (("MLE", 7), ("MAP", 4)):
         if np.isfinite(at := place(table[method.lower()].to_numpy())).all():
             axes.plot(*at, marker(method), color=colour(method), label=method, markersize=size)

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from ppmle.bridge.arviz_groups import model_text
-from ppmle.comparison.omissions import Part, Topic
+from ppmle.comparison.omissions import Part, Rung, Topic
 from ppmle.comparison.result import Comparison
-from ppmle.comparison.verdict import MOST_PARETO_K
-from ppmle.formatting import format_number, format_percent, listed
+from ppmle.formatting import format_number, listed
 from ppmle.progress import progress
 from ppmle.report.comparison import tables
+from ppmle.report.comparison.ladder_section import ladder_section
 from ppmle.report.comparison.likelihood_section import tests_section
 from ppmle.report.comparison.methods_section import methods_section
 from ppmle.report.comparison.normality import signed_roots
@@ -43,7 +43,7 @@ def verdict_section(report: Report) -> Iterator[Block]:
     comparison, verdict = report.comparison, report.comparison.judgement
     tone: Literal["good", "warning"] = "good" if verdict.sound else "warning"
     yield Callout(" ".join(verdict.likelihood), title=verdict.headline, tone=tone)
-    if verdict.posterior and comparison.diagnostics is not None and comparison.diagnostics.findings:
+    if verdict.posterior and comparison.findings:
         yield Callout(" ".join(verdict.posterior), title="The posterior", tone="warning")
     elif verdict.posterior:
         yield Paragraph(" ".join(verdict.posterior))
@@ -120,14 +120,6 @@ def normality_section(report: Report) -> Iterator[Block]:
     rows = np.union1d(report.rows(MOST_BARS), comparison.least_normal(MOST_PANELS))
     if len((table := tables.normality_table(comparison, rows)).frame):
         yield table
-    if (importance := comparison.importance) is not None:
-        k = f"a Pareto k of {importance.pareto_k:.2f} (above {MOST_PARETO_K} is poor)"
-        yield Paragraph(
-            f"Jointly, as a proposal for the posterior, the Laplace approximation has {k}, and "
-            f"{format_percent(importance.efficiency, decimals=0)} of its draws are effective."
-            if np.isfinite(importance.pareto_k) or importance.pareto_k > 0
-            else "Jointly, the Laplace approximation is exactly the posterior."
-        )
 
 
 def gap_section(report: Report) -> list[Block]:
@@ -167,6 +159,7 @@ SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "Estimates": estimates_section,
     "The methods overlaid": overlays_section,
     "Is it normal?": normality_section,
+    "Which approximation is enough?": ladder_section,
     "Why the posterior differs": gap_section,
     "Tests and other standard errors": tests_section,
     "Group effects": effects_section,
@@ -192,8 +185,8 @@ def comparison_page(report: Report) -> Page:
 
 
 def _subtitle(comparison: Comparison) -> str:
-    laplace = comparison.laplace or comparison.lineup.mle_laplace
-    held = comparison.mle, comparison.map, laplace, comparison.posterior
+    sampled = comparison.posterior if comparison.lineup.top == Rung.POSTERIOR else None
+    held = comparison.mle, comparison.map, comparison.laplace, comparison.nested, sampled
     parts = listed(f"the {x}" for x, part in zip(Part, held, strict=True) if part is not None)
     if (source := comparison.source) is None:
         return f"This page shows {parts}."

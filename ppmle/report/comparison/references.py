@@ -5,6 +5,8 @@ SOURCES = {
     "signed log likelihood ratio. Biometrika 73, 307-322.",
     "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with "
     "multi-stage samples. Survey Methodology 28, 169-181.",
+    "Cornuet et al. 2012": "Adaptive multiple importance sampling. Scandinavian Journal of "
+    "Statistics 39, 798-812.",
     "DiCiccio, Martin and Stern 2001": "Simple and accurate one-sided inference from signed roots "
     "of likelihood ratios. Canadian Journal of Statistics 29, 67-76.",
     "Donoho and Johnstone 1994": "Ideal spatial adaptation by wavelet shrinkage. Biometrika 81, "
@@ -40,6 +42,9 @@ SOURCES = {
     "36, 672-683.",
     "Rao 1948": "Large sample tests of statistical hypotheses concerning several parameters. "
     "Proceedings of the Cambridge Philosophical Society 44, 50-57.",
+    "Rue, Martino and Chopin 2009": "Approximate Bayesian inference for latent Gaussian models by "
+    "using integrated nested Laplace approximations. Journal of the Royal Statistical Society B "
+    "71, 319-392.",
     "Severini 1999": "An empirical adjustment to the likelihood ratio statistic. Biometrika 86, "
     "235-247.",
     "Skovgaard 1996": "An explicit large-deviation approximation to one-parameter tests. "

@@ -17,7 +17,7 @@ _FITTED = (
     "Here the errors are the fit's own, so the risks are exact only as far as its normal "
     "approximation is."
 )
-_OTHERS = {"map": "MAP", "laplace_mean": "Laplace mean", "posterior_mean": "Posterior mean"}
+_OTHERS = {"map": "MAP", "laplace_mean": "Gaussian at the mode", "posterior_mean": "Posterior mean"}
 
 
 def shrinkage_section(report: Report) -> Iterator[Block]:
@@ -61,7 +61,7 @@ def loss_table(comparison: Comparison) -> Table | None:
     frame = comparison.losses().drop(index=scored, errors="ignore").dropna(how="all", axis=1)
     if frame.empty:
         return None
-    names = {"mle": "MLE", "laplace": "Laplace mean", "posterior": "Posterior mean"}
+    names = {"mle": "MLE", "laplace": "Gaussian at the mode", "posterior": "Posterior mean"}
     shown = frame.map(loss_text).rename(columns=_OTHERS | names | LABELS)
     note = "Squared error against the true values, summed over each variable's entries."
     return Table(frame, title="Realised loss", note=note, shown=shown)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ppmle.comparison.extras import tabulate_tests
 from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, Quote
+from ppmle.comparison.omissions import Rung
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import KIND_NAMES
@@ -41,8 +42,8 @@ def estimates_table(comparison: Comparison, rows: Indices, title: str = "Estimat
         "mle": "MLE",
         "mle_se": "SE",
         "map": "MAP",
-        "laplace_mean": "Laplace mean",
-        "laplace_sd": "Laplace sd",
+        "laplace_mean": "Gaussian mean",
+        "laplace_sd": "Gaussian sd",
         "posterior_mean": "Posterior mean",
         "posterior_sd": "Posterior sd",
         "james_stein": "James-Stein",
@@ -58,8 +59,9 @@ def estimates_table(comparison: Comparison, rows: Indices, title: str = "Estimat
         shown.insert(sum(not x.startswith(_LAST) for x in present), f"Posterior {level}", interval)
     notes = {
         "mle_se": f"SE is from {errors_source(comparison)}.",
-        "laplace_mean": "Laplace is the Gaussian at the posterior's unconstrained mode.",
-        "posterior_mean": "The posterior's interval is equal-tailed.",
+        "laplace_mean": f"The {Rung.GAUSSIAN} is on the unconstrained scale, and mapped back.",
+        "posterior_mean": "The posterior's interval is equal-tailed."
+        + f" Its figures are the {Rung.NESTED}'s." * (comparison.lineup.top == Rung.NESTED),
     }
     note = " ".join(text for name, text in notes.items() if name in present)
     return Table(frame, title=title, note=note, shown=shown)
@@ -130,7 +132,8 @@ def normality_table(comparison: Comparison, rows: Indices) -> Table:
         "distance": (
             "Distance",
             lambda x: _fixed(x, 3),
-            "the largest gap between the draws' distribution function and the Laplace one",
+            f"the largest gap between the distribution functions of the {comparison.lineup.top} "
+            f"and of the {comparison.lineup.reference_rung}",
         ),
         "distance_by_chance": (
             "Chance distance",

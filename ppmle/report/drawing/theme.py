@@ -19,6 +19,7 @@ _METHODS = {
     "mle": ("#0072B2", "o"),
     "map": ("#E69F00", "D"),
     "laplace": ("#009E73", "^"),
+    "nested approximation": ("#332288", "v"),
     "posterior": ("#D55E00", "s"),
     "profile": ("#332288", "v"),
     "rstar": ("#EE8866", "d"),
@@ -36,7 +37,13 @@ _METHODS = {
     "non linear ledoit wolf": ("#117733", "v"),
     "truth": ("#000000", "x"),
 }
-_SYNONYMS = {"known answer": "truth", "likelihood ratio": "profile", "lr": "profile"}
+_SYNONYMS = {
+    "mle s normal approximation": "mle",
+    "gaussian at the mode": "laplace",
+    "known answer": "truth",
+    "likelihood ratio": "profile",
+    "lr": "profile",
+}
 _OTHERS = ("#AA4499", "#44AA99", "#777777", "#CCBB44", "#117733", "#EE8866", "#6699CC")
 
 _RC: dict[str, Any] = {

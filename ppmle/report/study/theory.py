@@ -88,14 +88,14 @@ def posterior(study: Study, columns: Sequence[int]) -> Plot:
     cells = [cell for column in columns for cell in across_n(study, column)]
     found = [(cell, x) for cell in cells if (x := theory.posterior_closeness(plan, cell))]
     if not found:
-        raise NotApplicable("These data sets have no Laplace approximation near their posterior.")
+        raise NotApplicable("These data sets have no normal approximation near their posterior.")
     figure, panels = size_panels(len(found), study.replicates.sizes["n"])
     middles, grid = (EDGES[1:] + EDGES[:-1]) / 2, np.linspace(EDGES[0], EDGES[-1], 100)
     for axes, (cell, closeness) in zip(panels, found, strict=True):
         heights = closeness.masses / np.diff(EDGES)
         axes.plot(middles, heights, color=colour("posterior"), label="posterior")
-        label = "Laplace approximation at the MLE"
-        axes.plot(grid, stats.norm.pdf(grid), "--", color=colour("Laplace"), label=label)
+        label = "MLE's normal approximation"
+        axes.plot(grid, stats.norm.pdf(grid), "--", color=colour(label), label=label)
         axes.set(title=f"{cell.name}, n = {cell.n:,}", xlabel="SEs from the MLE", ylabel="density")
     name = found[0][0].name
     own = {cell.n: x.distance for cell, x in found if cell.name == name}
