@@ -37,10 +37,8 @@ def fit_blocks(
 def _inside_support(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, list[TextBlock]]:
     """The table with those of its shown limits replaced that need it, and a sentence on them."""
     rows, columns = _chosen(table), table.columns.get_indexer(pd.Index(["lower", "upper"]))
-    wald, limits = (
-        table.to_numpy()[rows][:, columns].astype(float),
-        wald_in_support(fit, table.iloc[rows]),
-    )
+    wald = table.to_numpy()[rows][:, columns].astype(float)
+    limits = wald_in_support(fit, table.iloc[rows])
     moved = (np.abs(limits - wald) > _ROUNDING * np.diff(wald)).any(axis=1)
     if not moved.any():
         return table, []
