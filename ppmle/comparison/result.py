@@ -281,7 +281,7 @@ class Comparison:
         sizes = self.lineup.posterior.sizes if self.lineup.posterior else {"draw": 1000, "chain": 4}
         normals = {"MLE": self.lineup.mle_laplace, "Laplace": self.laplace}
         trees = {
-            name: laplace_tree(x.solution, sizes["draw"], sizes["chain"], x.seed, bulk=False)
+            name: laplace_tree(x.solution, sizes["draw"], sizes["chain"], x.seed, keep_large=False)
             for name, x in normals.items()
             if x is not None
         }
@@ -289,7 +289,7 @@ class Comparison:
         if self.nested is not None and lineup.top == Rung.POSTERIOR:
             density = self.nested.density
             drawn = np.resize(self.nested.points, (*shape, density.space.size))
-            dataset = draws_dataset(density, drawn, bulk=False, around=lineup.angles)
+            dataset = draws_dataset(density, drawn, keep_large=False, around=lineup.angles)
             trees["nested"] = xr.DataTree.from_dict({"posterior": dataset})
         trees |= {} if self.posterior is None else {"posterior": self.posterior}
         return trees | lineup.shrunk.draws(lineup.labels, shape, self.random_seed, points=points)

@@ -124,7 +124,7 @@ def read_shrink(shrink: Shrink, labels: Labels) -> dict[str, Asked] | None:
 
 def read_truth(truth: object, labels: Labels, model: pm.Model) -> Floats | None:
     """A value for each of the labels' entries, NaN where none is given."""
-    # A model file's TRUTH may hold bulky Deterministics too.
+    # A model file's TRUTH may hold large Deterministics too.
     values = labels.flatten(truth, "truth", skip=model.named_vars)
     return values if np.isfinite(values).any() else None
 

@@ -23,7 +23,7 @@ from ppmle.inference.intervals.confidence_set import (
 )
 from ppmle.inference.intervals.in_support import limits_in_support
 from ppmle.inference.intervals.restarts import restarting
-from ppmle.inference.solution.derived import names_bulk, with_bulk
+from ppmle.inference.solution.derived import names_large_quantity, with_large_quantities
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
@@ -48,12 +48,13 @@ class FitCache:
 
     def covering(self, names: list[str] | None) -> Solution:
         """The solution, with its per-observation Deterministics if these names need them."""
-        return self.whole if names and names_bulk(self._solution, names) else self._solution
+        needed = names and names_large_quantity(self._solution, names)
+        return self.whole if needed else self._solution
 
     @cached_property
     def whole(self) -> Solution:
         """The solution, with every Deterministic."""
-        return with_bulk(self._solution)
+        return with_large_quantities(self._solution)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class _Answer:
 
 
 def interval_dataset(fit: "Fit", request: IntervalRequest) -> xr.Dataset:
-    """Wald limits cost nothing, so by default they cover the bulky Deterministics too."""
+    """Wald limits cost nothing, so by default they cover the large Deterministics too."""
     answer = _answer(fit, request, table=False)
     return limits_dataset(answer.solution, answer.entries, answer.limits).assign_attrs(answer.attrs)
 

@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import expit
 
-# On both sides of the 16 entries that are built into code, of a bulky Deterministic's 400, and of
+# On both sides of the 16 entries that are built into code, of a large Deterministic's 400, and of
 # the chunks and two subsamples that model_checks.py brings down to 64, about 300 and 2,500 rows.
 SIZES = {6: 1, 12: 2, 15: 1, 18: 2, 30: 4, 60: 4, 66: 3, 150: 2, 420: 3, 2700: 0.4}
 ODD_NAMES = ["p(k, n)", "int", "double", "β", "a b", "lambda", "x[0]", "1st", "y_observed", "a.b"]

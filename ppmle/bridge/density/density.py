@@ -49,7 +49,7 @@ class Density:
 
     @cached_property
     def quantities(self) -> Quantities:
-        """The free variables and all Deterministics but the bulky ones."""
+        """The free variables and all Deterministics but the large ones."""
         readout = self.target.readouts[0]
         return self.extended_quantities or Quantities(readout, readout.program.load(self.shared))
 
@@ -59,7 +59,7 @@ class Density:
         return np.isin(self.quantities.labels.owners, list(self.space.labels.shapes))
 
     @cached_property
-    def bulk(self) -> Quantities:
+    def large_quantities(self) -> Quantities:
         """Deterministics with an entry for each row, or with very many."""
         readout = self.target.readouts[1]
         return Quantities(readout, readout.program.load(self.shared))

@@ -163,20 +163,20 @@ def declared_expressions(space: Space) -> dict[str, Variable]:
 
 
 def readouts(space: Space, *, interpreted: bool = False) -> tuple[Readout, Readout]:
-    """The variables with their small Deterministics, and the Deterministics that are bulky."""
+    """The variables with their small Deterministics, and the Deterministics that are large."""
     graphs, expressions = space.graphs, declared_expressions(space)
     values = graphs.at_start(list(expressions.values()))
     shapes = {name: x.shape for name, x in zip(expressions, values, strict=True)}
     largest = max(int(np.prod(shapes[rv.name])) for rv in space.variables)
-    bulky = {
+    large = {
         name
         for name, shape in shapes.items()
         if np.prod(shape) > max(_MOST_ENTRIES, 3 * largest)
         or (graphs.rows in shape and (graphs.rows or 0) > max(2 * largest, 3))
     }
     build = partial(Readout, space, shapes=shapes, interpreted=interpreted)
-    small = {k: v for k, v in expressions.items() if k not in bulky}
-    return build(small), build({k: v for k, v in expressions.items() if k in bulky})
+    small = {k: v for k, v in expressions.items() if k not in large}
+    return build(small), build({k: v for k, v in expressions.items() if k in large})
 
 
 def _is_random(variable: Variable) -> bool:

@@ -65,7 +65,7 @@ class Target:
 
     @cached_property
     def readouts(self) -> tuple[Readout, Readout]:
-        """The variables with their small Deterministics, and the bulky Deterministics."""
+        """The variables with their small Deterministics, and the large Deterministics."""
         return readouts(self.space, interpreted=self.program.interpreted)
 
     @cached_property

@@ -69,12 +69,12 @@ class _Computed(Quantities):
         return values, np.hstack([slopes, changes.transpose(0, 2, 1)])
 
 
-def with_bulk(solution: Solution) -> Solution:
-    """The solution, with its bulky Deterministics among its quantities."""
-    own, bulk = solution.quantities, solution.density.bulk
-    if set(bulk.labels.shapes) <= set(own.labels.shapes):
+def with_large_quantities(solution: Solution) -> Solution:
+    """The solution, with its large Deterministics among its quantities."""
+    own, large = solution.quantities, solution.density.large_quantities
+    if set(large.labels.shapes) <= set(own.labels.shapes):
         return solution
-    return _reporting(solution, _Joined(own.readout, own.leaves, own, bulk))
+    return _reporting(solution, _Joined(own.readout, own.leaves, own, large))
 
 
 def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> Solution:
@@ -107,7 +107,8 @@ def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solu
     for name, text in expressions.items():
         solution = covering(solution, [text])
         labels = solution.labels
-        if name in {*labels.shapes, *labels.coords, *solution.density.bulk.labels.shapes}:
+        large = solution.density.large_quantities.labels
+        if name in {*labels.shapes, *labels.coords, *large.shapes}:
             raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
         part = Expression(str(text), labels, f"{name} =")
         if part.size != 1 or part.is_equation:
@@ -118,14 +119,14 @@ def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solu
 
 def covering(solution: Solution, texts: Sequence[Any]) -> Solution:
     """The solution, with its per-observation Deterministics if any of the texts might name one."""
-    return with_bulk(solution) if names_bulk(solution, texts) else solution
+    return with_large_quantities(solution) if names_large_quantity(solution, texts) else solution
 
 
-def names_bulk(solution: Solution, texts: Sequence[Any]) -> bool:
+def names_large_quantity(solution: Solution, texts: Sequence[Any]) -> bool:
     """Whether any of the texts might name a Deterministic with an entry for each row."""
-    bulky = solution.density.bulk.labels.shapes
+    large = solution.density.large_quantities.labels.shapes
     words = {word for text in texts for word in (str(text).partition("[")[0], *_words(str(text)))}
-    return not words.isdisjoint(bulky)
+    return not words.isdisjoint(large)
 
 
 def _words(text: str) -> list[str]:

@@ -18,7 +18,7 @@ from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 
 MOST_PARETO_K = 0.7
-_MOST_BULK = 25_000_000  # values: 200 MB
+_MOST_VALUES = 25_000_000  # of large Deterministics, over all draws: 200 MB
 _STEPS = np.linspace(-4.5, 4.5, 361)  # standard deviations, at which a marginal density is traced
 
 
@@ -28,7 +28,7 @@ def posterior_mode(density: Density, start: Floats) -> Solution:
 
 
 def laplace_tree(
-    solution: Solution, draws: int, chains: int, random_seed: Seed, *, bulk: bool = True
+    solution: Solution, draws: int, chains: int, random_seed: Seed, *, keep_large: bool = True
 ) -> xr.DataTree:
     """Draws mapped back to the declared scale, as an ArviZ posterior."""
     shape = check_count("chains", chains), check_count("draws", draws)
@@ -38,7 +38,7 @@ def laplace_tree(
     noise = stream(random_seed).standard_normal((shape[0] * shape[1], solution.point.size))
     points = solution.restricted(solution.point + noise @ solution.cov_factor.T).starts
     dataset = draws_dataset(
-        solution.density, points.reshape(*shape, -1), bulk=bulk, around=solution.angles
+        solution.density, points.reshape(*shape, -1), keep_large=keep_large, around=solution.angles
     )
     return xr.DataTree.from_dict({"posterior": dataset})
 
@@ -56,7 +56,7 @@ def check_draw_names(labels: Labels) -> None:
 
 
 def draws_dataset(
-    density: Density, points: Floats, *, bulk: bool = True, around: Angles | None = None
+    density: Density, points: Floats, *, keep_large: bool = True, around: Angles | None = None
 ) -> xr.Dataset:
     """Declared variables at unconstrained points of shape (chain, draw, coordinates).
 
@@ -65,8 +65,8 @@ def draws_dataset(
     check_draw_names(density.quantities.labels)
     (chains, draws, size), points = points.shape, density.space.wrap(points, around)
     parts = [density.quantities]
-    if bulk and 0 < density.bulk.labels.size * chains * draws <= _MOST_BULK:
-        parts.append(density.bulk)
+    if keep_large and 0 < density.large_quantities.labels.size * chains * draws <= _MOST_VALUES:
+        parts.append(density.large_quantities)
     datasets = [
         part.labels.dataset(
             part.values(points.reshape(-1, size)).reshape(chains, draws, -1), ("chain", "draw")
