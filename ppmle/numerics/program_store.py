@@ -53,12 +53,20 @@ def obtain(
             code = build()
             if path is not None:
                 _write(path, code)
-        with _lock:
-            _in_memory[key] = code
-            _building.pop(key, None)
-            while len(_in_memory) > MOST_IN_MEMORY:
-                _in_memory.popitem(last=False)
+        _keep(key, code)
         return code
+
+
+def _keep(key: str, code: jax.stages.Compiled) -> None:
+    """When the store is full, its older quarter goes."""
+    with _lock:
+        _in_memory[key] = code
+        _building.pop(key, None)
+        full = len(_in_memory) > MOST_IN_MEMORY
+        while full and len(_in_memory) > 0.75 * MOST_IN_MEMORY:
+            _in_memory.popitem(last=False)
+    if full:
+        jax.clear_caches()  # JAX holds on to the last 2,048 programs that it has compiled
 
 
 @cache

@@ -189,7 +189,9 @@ def check(seed):
                 made.model.logp()
             return ["PyMC has no density"]
         judge = Judge(made, density)
-        point = density.start() + 0.15 * rng.standard_normal(density.space.size)
+        move = 0.15 * rng.standard_normal(density.space.size)
+        while not np.isfinite(judge.total(judge.entries(point := density.start() + move))):
+            move /= 2  # a link has saturated
         check_density(judge, density, point)
         check_rows(made, judge, density, point, rng)
         notes = ["in chunks"] * density.is_chunked + check_simulation(density, point, rng)

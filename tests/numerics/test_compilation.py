@@ -1,9 +1,11 @@
+import gc
 import os
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.backend import get_backend
 
 from ppmle import ModelError, runtime
 from ppmle.numerics import program_store
@@ -55,6 +57,19 @@ def test_code_is_read_from_disk_and_a_damaged_entry_is_mended(folder, recwarn, m
     monkeypatch.delattr(jax.stages.Lowered, "compile")
     assert run() == pytest.approx(np.sin(1))
     assert not recwarn.list
+
+
+def test_compiled_code_is_really_freed(folder, monkeypatch):
+    """Each program holds memory maps, and a process that runs out of them crashes."""
+    monkeypatch.setattr(program_store, "MOST_IN_MEMORY", 4)
+    gc.collect()
+    before, kept = len(get_backend().live_executables()), []
+    for k in range(30):
+        kept.append(Compiled(lambda x, k=k: x + k))
+        assert kept[-1](1.0) == k + 1
+    gc.collect()
+    assert len(get_backend().live_executables()) <= before + 5
+    assert kept[0](2.0) == 2
 
 
 def test_the_cache_keeps_its_latest_entries_within_its_limit(folder, monkeypatch):
