@@ -211,12 +211,14 @@ class Prepared:
             responses = tuple(np.asarray(x) for x in evaluate(observations, shared))
             check_responses(self._graphs, responses)
             if (known := self._targets.get(kind)) is not None:
-                leaves = known.target.program.load(shared)
-            if known is None or not known.target.serves(leaves):
+                covariates = known.target.program.load(shared)
+            if known is None or not known.target.serves(covariates):
                 target = build()
-                leaves = target.program.load(shared)
-                known = self._targets[kind] = _trace(target, Data(responses, leaves, ()), shared)
-            density = self._weighted(known, Data(responses, leaves, ()), shared)
+                covariates = target.program.load(shared)
+                known = self._targets[kind] = _trace(
+                    target, Data(responses, covariates, ()), shared
+                )
+            density = self._weighted(known, Data(responses, covariates, ()), shared)
             check_indices(density)
         check_predictors(density)
         if known.untraceable is None:

@@ -27,7 +27,7 @@ class Recentring(NamedTuple):
     on: Any
     precision: Any
     location: Any
-    leaves: tuple[Any, ...]
+    covariates: tuple[Any, ...]
 
 
 class Funnels:
@@ -73,7 +73,9 @@ class Funnels:
             precision = -((points - middle) * pull).mean(axis=axes) / points.var(axis=axes)
             felt = np.isfinite(precision) & (precision * points.var(axis=axes) > 1e-6)
             location = np.where(felt, middle + pull.mean(axis=axes) / precision, 0.0)
-        learnt = Recentring(np.array(True), np.where(felt, precision, 0.0), location, off.leaves)
+        learnt = Recentring(
+            np.array(True), np.where(felt, precision, 0.0), location, off.covariates
+        )
         mean, sd = _conditional(loc, scale, learnt.precision, location)
         effect = np.isin(self._space.labels.owners, self.names)
         return learnt, np.where(effect, (points - mean) / sd, points)
@@ -90,7 +92,9 @@ class Funnels:
             outputs, where = self._program.outputs[2 * index : 2 * index + 2], labels.slices[name]
             loc, scale = (
                 jnp.broadcast_to(x, labels.shapes[name]).ravel()
-                for x in self._program(self._space.split(point), recentring.leaves, outputs=outputs)
+                for x in self._program(
+                    self._space.split(point), recentring.covariates, outputs=outputs
+                )
             )
             mean, sd = _conditional(
                 loc, scale, recentring.precision[where], recentring.location[where]

@@ -99,8 +99,8 @@ class Fit:
         names, values = entry_index(self.solution, fixed.entries), fixed.values
         held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
         exact = self.solution.density.kernel.differentiable
-        route = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
-        return (*self.solution.density.ledger, *route, *held)
+        method = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
+        return (*self.solution.density.ledger, *method, *held)
 
     @property
     def estimate(self) -> xr.Dataset:

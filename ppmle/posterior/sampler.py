@@ -74,7 +74,7 @@ class Sampler:
         self.density, self.start = verified(density.with_jacobian(), start), start
         self._funnels = Funnels(self.density)
         self._context = on_device(self.density.data), self._funnels.off(self.density)
-        self._gradients = self._try("nuts", guarded=False) is not None
+        self._gradients = self._try("nuts", nan_safe=False) is not None
 
     @cached_property
     def initialisation(self) -> Initialisation:
@@ -126,8 +126,8 @@ class Sampler:
         """NUTS where the density has gradients and no boundary nearby; else slice sampling."""
         smooth = self._gradients and not self.initialisation.near_boundary
         choices = [("nuts", False), ("nuts", True)] * smooth + [("slice", False)]
-        for method, guarded in choices:
-            if (block := self._try(method, guarded=guarded)) is None:
+        for method, nan_safe in choices:
+            if (block := self._try(method, nan_safe=nan_safe)) is None:
                 continue
             chains = Chains(
                 block=block.result(),
@@ -157,15 +157,15 @@ class Sampler:
         chains.context, chains.positions = (data, recentring), positions[:, -1]
         chains.cov_factor = np.diag(scales) if cov_factor.ndim == 2 else scales
 
-    def _try(self, method: str, *, guarded: bool) -> Future | None:
+    def _try(self, method: str, *, nan_safe: bool) -> Future | None:
         """The compiled block, or None if it needs a derivative that JAX lacks."""
         size, kernel = self.density.space.size, self.density.kernel
         shape = (size, size) if is_dense(self.density) else (size,)
-        leaves, structure = jax.tree.flatten(self._context)
-        key = method, guarded, shape, structure, tuple((x.shape, x.dtype) for x in leaves)
+        arrays, structure = jax.tree.flatten(self._context)
+        key = method, nan_safe, shape, structure, tuple((x.shape, x.dtype) for x in arrays)
         blocks = kernel.derived.setdefault("sampler", {})
         if key not in blocks:
-            log_density = partial(self._log_density, guarded=guarded)
+            log_density = partial(self._log_density, nan_safe=nan_safe)
             try:
                 blocks[key] = compile_block(method, log_density, self._context, shape)
             except NoDerivativeError:
@@ -174,6 +174,6 @@ class Sampler:
                 return None
         return blocks[key]
 
-    def _log_density(self, position: jax.Array, context: Any, guarded: bool) -> jax.Array:
+    def _log_density(self, position: jax.Array, context: Any, nan_safe: bool) -> jax.Array:
         point, log_jacobian = self._funnels.place(position, context[1])
-        return self.density.kernel.total(point, context[0], guarded) + log_jacobian
+        return self.density.kernel.total(point, context[0], nan_safe) + log_jacobian

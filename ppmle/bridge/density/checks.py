@@ -83,8 +83,12 @@ def check_predictors(density: Density) -> None:
     Infinite limits are fine: those of censoring and truncation, and any in a user's own density.
     So are a placeholder that is replaced before it is used, and the log of an exposure of zero.
     """
-    sources = zip(density.target.program.sources, density.data.leaves, strict=True)
-    suspects = [s for s, leaf in sources if leaf.dtype.kind == "f" and not np.isfinite(leaf.sum())]
+    sources = zip(density.target.program.sources, density.data.covariates, strict=True)
+    suspects = [
+        s
+        for s, covariate in sources
+        if covariate.dtype.kind == "f" and not np.isfinite(covariate.sum())
+    ]
     for term in density.target.terms if suspects else ():
         filled = _filled(density, term, suspects)
         complete = [x for x, values in filled.items() if np.isfinite(values).all()]

@@ -1,4 +1,4 @@
-"""Large data cut into pieces of one shape, which fit in the cache and share one compilation."""
+"""Large data cut into chunks of one shape, which fit in the cache and share one compilation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,18 +14,18 @@ CHUNK_ROWS = 8192
 def cut(
     data: Data, row_axes: Data, row_terms: Sequence[int], rows: int, parameters: int
 ) -> list[Data]:
-    """Pieces whose densities add up to that of `data`.
+    """Chunks whose densities add up to that of `data`.
 
     `row_terms` gives each term's number of axes if it runs over the rows, and else zero. The last
-    piece overlaps the one before, and gives the repeated rows no weight.
+    chunk overlaps the one before, and gives the repeated rows no weight.
     """
-    length = CHUNK_ROWS >> min(parameters // 150, 2)  # wide pieces would overflow the cache
+    length = CHUNK_ROWS >> min(parameters // 150, 2)  # wide chunks would overflow the cache
     firsts = range(0, rows, length)
     whole = Data(*(tuple(map(_placed, *pair)) for pair in zip(data, row_axes, strict=True)))
-    pieces, every = [], np.ones(length)
+    chunks, every = [], np.ones(length)
     for first in firsts:
         begin = min(first, rows - length)
-        responses, leaves, weights = (
+        responses, covariates, weights = (
             tuple(
                 _rows_of(x, axis, slice(begin, begin + length))
                 for x, axis in zip(*pair, strict=True)
@@ -39,12 +39,12 @@ def cut(
         )
         weights = tuple(s if w is None else s * w for s, w in zip(shares, weights, strict=True))
         # Left as views: a second copy of large data costs more than a fit's few passes save.
-        pieces.append(Data(responses, leaves, weights))
-    return pieces
+        chunks.append(Data(responses, covariates, weights))
+    return chunks
 
 
 def _placed(array: Any, axis: int | None) -> Any:
-    """What every piece shares is handed to JAX once."""
+    """What every chunk shares is handed to JAX once."""
     return on_device(array) if axis is None and array is not None else array
 
 

@@ -78,7 +78,7 @@ class Density:
 
     def __getstate__(self) -> dict[str, Any]:
         """Chunks are views of the data, which a pickle would copy."""
-        return {name: value for name, value in vars(self).items() if name != "_pieces"}
+        return {name: value for name, value in vars(self).items() if name != "_chunks"}
 
     def bindings(self, point: Floats) -> dict[Variable, Any]:
         """Values for all the inputs of the terms' own graphs."""
@@ -97,7 +97,7 @@ class Density:
         return Density(
             target=target,
             kernel=target.kernel,
-            data=self.data._replace(leaves=target.program.load(self.shared)),
+            data=self.data._replace(covariates=target.program.load(self.shared)),
             shared=self.shared,
             term_shapes=self.term_shapes,
             ledger=(*self.ledger, f"{why}, so PyTensor itself evaluates it, which is slower."),
@@ -106,7 +106,7 @@ class Density:
 
     def objective(self) -> Objective:
         """The density of the data at hand, for any number of points."""
-        return CompiledObjective(self.kernel, self._pieces)
+        return CompiledObjective(self.kernel, self._chunks)
 
     def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
@@ -153,12 +153,12 @@ class Density:
             weight if by_row else count / self.rows * (1.0 if weight is None else weight)
             for weight, by_row in zip(data.weights, self.row_structure.terms, strict=True)
         ]
-        pieces = self._cut(data._replace(weights=tuple(shares)), count)
-        return CompiledObjective(self.kernel, pieces)
+        sample = data._replace(weights=tuple(shares))
+        return CompiledObjective(self.kernel, self._cut(sample, count))
 
-    def in_pieces(self) -> list[Data]:
-        """The data, or where they are large, pieces whose weighted sums add up to theirs."""
-        return self._pieces if self.is_chunked else [self.data]
+    def in_chunks(self) -> list[Data]:
+        """The data, or where they are large, chunks whose weighted sums add up to theirs."""
+        return self._chunks if self.is_chunked else [self.data]
 
     def unintegrated(self, point: Floats) -> "tuple[Density, Floats]":
         """The density whose terms are the user's own rows, and the matching point."""
@@ -204,7 +204,7 @@ class Density:
 
         return Data(
             responses=tuple(map(leading, self.data.responses)),
-            leaves=tuple(self.target.program.row_axes),
+            covariates=tuple(self.target.program.row_axes),
             weights=tuple(map(leading, self.data.weights)),
         )
 
@@ -222,7 +222,7 @@ class Density:
         return chunks.cut(data, self.row_axes, axes, rows, self.space.size)
 
     @cached_property
-    def _pieces(self) -> list[Data]:
+    def _chunks(self) -> list[Data]:
         if self.is_chunked and self.rows:
             return self._cut(self.data, self.rows)
         return [on_device(self.data)]

@@ -20,7 +20,7 @@ class Data(NamedTuple):
     """Everything but the parameters that a log-density is a function of."""
 
     responses: tuple[Any, ...]  # one for each observed variable
-    leaves: tuple[Any, ...]  # predictors and other constants
+    covariates: tuple[Any, ...]  # predictors and other constants
     weights: tuple[Any, ...]  # one for each term, broadcasting against it, or None
 
 
@@ -30,7 +30,7 @@ def weighted_sum(term: Any, weight: Any, arrays: Any = jnp) -> Any:
 
 
 class Kernel:
-    """Compiles what is asked of `terms(point, data, guarded)`, a list of elementwise terms."""
+    """Compiles what is asked of `terms(point, data, nan_safe)`, a list of elementwise terms."""
 
     def __init__(
         self,
@@ -46,31 +46,31 @@ class Kernel:
         """What is compiled stays behind."""
         return vars(self) | {"_compiled": {}, "derived": {}}
 
-    def total(self, point: Any, data: Data, guarded: bool = False) -> jax.Array:
+    def total(self, point: Any, data: Data, nan_safe: bool = False) -> jax.Array:
         """The weighted sum of all terms."""
-        terms = zip(self.terms(point, data, guarded), data.weights, strict=True)
+        terms = zip(self.terms(point, data, nan_safe), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
 
-    def compiled(self, kind: str, guarded: bool) -> Mapped:
+    def compiled(self, kind: str, nan_safe: bool) -> Mapped:
         """The "value", "value_and_grad" or "derivatives" of the total, for a batch of points."""
-        if (kind, guarded) not in self._compiled:
+        if (kind, nan_safe) not in self._compiled:
             functions: dict[str, Callable[..., jax.Array]] = {
                 "value": self.total,
                 "value_and_grad": self._value_and_grad,
                 "derivatives": self._derivatives,
             }
-            self._compiled[kind, guarded] = Mapped(partial(functions[kind], guarded=guarded))
-        return self._compiled[kind, guarded]
+            self._compiled[kind, nan_safe] = Mapped(partial(functions[kind], nan_safe=nan_safe))
+        return self._compiled[kind, nan_safe]
 
-    def _value_and_grad(self, point: jax.Array, data: Data, guarded: bool) -> jax.Array:
-        value, gradient = jax.value_and_grad(self.total)(point, data, guarded)
+    def _value_and_grad(self, point: jax.Array, data: Data, nan_safe: bool) -> jax.Array:
+        value, gradient = jax.value_and_grad(self.total)(point, data, nan_safe)
         back = -jax.grad(lambda x: jnp.asarray(self._violation(x, data), float))(point)
         return jnp.concatenate([value[None], gradient, back])
 
     def _derivatives(
-        self, point: jax.Array, basis: jax.Array, data: Data, guarded: bool
+        self, point: jax.Array, basis: jax.Array, data: Data, nan_safe: bool
     ) -> jax.Array:
-        both = jax.value_and_grad(lambda x: self.total(x, data, guarded))
+        both = jax.value_and_grad(lambda x: self.total(x, data, nan_safe))
         along = jax.vmap(lambda d: jax.jvp(both, (point,), (d,)), 1, (None, 0))
         (value, gradient), (_, second) = along(basis)
         return jnp.concatenate([value[None], (jnp.vstack([gradient, second]) @ basis).ravel()])
@@ -91,27 +91,27 @@ def cached_on_kernel[**P, T](
 
 
 @dataclass
-class _Route:
+class _Differentiation:
     """Shared by an objective and all that is taken from it."""
 
-    guarded: bool = False
+    nan_safe: bool = False
     rescues: int = 0
 
 
 @dataclass(frozen=True)
 class CompiledObjective(Objective):
-    """The sum of a kernel over `pieces` of data, with exact derivatives wherever they exist.
+    """The sum of a kernel over `chunks` of data, with exact derivatives wherever they exist.
 
     A derivative that comes out NaN at a finite value is taken by differences. If that keeps
     happening, the kernel is compiled again with guards against infinite intermediate values.
     """
 
     kernel: Kernel
-    pieces: Sequence[Data]
+    chunks: Sequence[Data]
     batched: Data | None = None  # true for each array whose first axis runs over the problems
     items: Indices | None = None
     width: int = 1
-    route: _Route = field(default_factory=_Route)
+    differentiation: _Differentiation = field(default_factory=_Differentiation)
 
     def take(self, items: Indices) -> "CompiledObjective":
         return self if self.items is None else replace(self, items=self.items[items])
@@ -149,10 +149,10 @@ class CompiledObjective(Objective):
             except NoDerivativeError:
                 self.kernel.differentiable = False
             else:
-                if _spoiled(packed[:, :length]).size and not self.route.guarded:
-                    self.route.rescues += len(points[0]) ** 2
-                    if self.route.rescues > 150 or self.width > 1:
-                        self.route.guarded = True
+                if _spoiled(packed[:, :length]).size and not self.differentiation.nan_safe:
+                    self.differentiation.rescues += len(points[0]) ** 2
+                    if self.differentiation.rescues > 150 or self.width > 1:
+                        self.differentiation.nan_safe = True
                         packed = self._run(kind, points, *rest)
                 return packed
         return np.column_stack([self.value(points), np.full((len(points), length - 1), np.nan)])
@@ -160,11 +160,11 @@ class CompiledObjective(Objective):
     def _run(self, kind: str, *arguments: Floats) -> Floats:
         columns = arguments[1].shape[2] if kind == "derivatives" else 0
         count_evaluations(len(arguments[0]) * (1 + columns))
-        function = self.kernel.compiled(kind, self.route.guarded and kind != "value")
+        function = self.kernel.compiled(kind, self.differentiation.nan_safe and kind != "value")
         run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
-        # The first piece goes alone, because it may have to compile.
-        first = run(self.pieces[0])
-        rest = chunk_threads().map(run, self.pieces[1:]) if len(self.pieces) > 1 else ()
+        # The first chunk goes alone, because it may have to compile.
+        first = run(self.chunks[0])
+        rest = chunk_threads().map(run, self.chunks[1:]) if len(self.chunks) > 1 else ()
         return sum(rest, first)
 
 

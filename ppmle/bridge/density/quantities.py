@@ -81,21 +81,23 @@ class Readout:
         self.slopes = Mapped(self._slopes)
         self._constants: Constants | None = None
 
-    def constants(self, leaves: Any) -> Constants:
+    def constants(self, covariates: Any) -> Constants:
         """The entries that only rounding moves, found on the first data that ask."""
         if self._constants is None and not all(map(self.space.is_entrywise, self.labels.shapes)):
-            self._constants = _find_constants(lambda x: self.values([x], leaves), self.space.size)
+            self._constants = _find_constants(
+                lambda x: self.values([x], covariates), self.space.size
+            )
         self._constants = self._constants or Constants()
         return self._constants
 
-    def function(self, point: Any, leaves: Any) -> jax.Array:
+    def function(self, point: Any, covariates: Any) -> jax.Array:
         """All entries, as a function that JAX can trace."""
-        outputs = self.program(self.space.split(point), leaves, guarded=True)
+        outputs = self.program(self.space.split(point), covariates, nan_safe=True)
         return jnp.concatenate([jnp.ravel(x).astype(float) for x in outputs] or [jnp.empty(0)])
 
-    def _slopes(self, point: jax.Array, basis: jax.Array, leaves: Any) -> jax.Array:
+    def _slopes(self, point: jax.Array, basis: jax.Array, covariates: Any) -> jax.Array:
         def along(direction: jax.Array) -> Any:
-            return jax.jvp(lambda x: self.function(x, leaves), (point,), (direction,))
+            return jax.jvp(lambda x: self.function(x, covariates), (point,), (direction,))
 
         values, slopes = jax.vmap(along, 1, (None, 1))(basis)
         return jnp.column_stack([values, slopes])
@@ -106,7 +108,7 @@ class Quantities:
     """A readout on one state of the model's data."""
 
     readout: Readout
-    leaves: tuple[np.ndarray, ...]
+    covariates: tuple[np.ndarray, ...]
 
     @property
     def labels(self) -> Labels:
@@ -117,8 +119,8 @@ class Quantities:
         if not len(points):
             return np.empty((0, self.labels.size))
         width = chunk_width(len(points), self.labels.size)
-        values = self.readout.values([points], self.leaves, width=width)
-        constants = self.readout.constants(self.leaves)
+        values = self.readout.values([points], self.covariates, width=width)
+        constants = self.readout.constants(self.covariates)
         return np.where(constants.match(values), constants.value, values)
 
     def slopes(self, points: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:
@@ -131,11 +133,11 @@ class Quantities:
         if width == 1 and batch >= 8 and cost <= 1024:  # the calls cost far more than the work
             width = 32
         try:
-            packed = self.readout.slopes([points, basis], self.leaves, width=width)
+            packed = self.readout.slopes([points, basis], self.covariates, width=width)
         except NoDerivativeError:
             columns = [differenced_slopes(self.values, points, x) for x in basis.transpose(2, 0, 1)]
             return self.values(points), np.stack(columns, axis=2)
-        constants = self.readout.constants(self.leaves)
+        constants = self.readout.constants(self.covariates)
         if (still := constants.match(packed[:, :, 0])).any():
             packed[still] = 0.0
             packed[:, :, 0] += np.where(still, constants.value, 0.0)

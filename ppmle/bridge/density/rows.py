@@ -29,8 +29,8 @@ class Rows:
 def find_rows(target: Target, data: Data, shapes: Sequence[tuple[int, ...]]) -> Rows:
     """`shapes` are those of the terms."""
     program, count = target.program, target.graphs.rows or 0
-    variables = [*program.inputs[len(target.space.inputs) :], *program.leaves]
-    arrays = dict(zip(variables, map(np.shape, data.responses + data.leaves), strict=True))
+    variables = [*program.inputs[len(target.space.inputs) :], *program.covariates]
+    arrays = dict(zip(variables, map(np.shape, data.responses + data.covariates), strict=True))
 
     def read(outputs: Sequence[Variable], length: int) -> RowDependence:
         axes = {v: shape.index(length) for v, shape in arrays.items() if length in shape}

@@ -84,9 +84,9 @@ class Target:
         by_data = (node for node in steps if live.isdisjoint(index_arguments(node, node.inputs)))
         return [output for node in by_data for output in node.outputs if output in live]
 
-    def serves(self, leaves: Sequence[np.ndarray]) -> bool:
+    def serves(self, covariates: Sequence[np.ndarray]) -> bool:
         """Whether this still describes the model, now that its data have these values."""
-        same_shapes = [leaf.shape for leaf in leaves] == self.program.shapes
+        same_shapes = [covariate.shape for covariate in covariates] == self.program.shapes
         return same_shapes and self.is_current()
 
     def is_current(self) -> bool:
@@ -96,15 +96,15 @@ class Target:
         general = "interpreted" not in built or self.interpreted.is_current()
         return general and all(part.program.is_current() for part in parts)
 
-    def evaluate_terms(self, point: Any, data: Data, guarded: bool = False) -> list[Any]:
+    def evaluate_terms(self, point: Any, data: Data, nan_safe: bool = False) -> list[Any]:
         """Each term's entries, in NumPy or, given a traced point, in JAX."""
         inputs = [*self.space.split(point), *data.responses]
-        return self.program(inputs, data.leaves, guarded=guarded)
+        return self.program(inputs, data.covariates, nan_safe=nan_safe)
 
     def _violation(self, point: Any, data: Data) -> Any:
         inputs = [*self.space.split(point), *data.responses]
         violations = [violation(term) for term in self.program.outputs]
-        return sum(self.program(inputs, data.leaves, outputs=violations))
+        return sum(self.program(inputs, data.covariates, outputs=violations))
 
 
 def likelihood_target(graphs: Graphs, roles: Roles) -> Target:

@@ -116,9 +116,9 @@ def _quantities_agree(density: Density, point: Floats) -> bool:
     if not density.target.graphs.model.deterministics:
         return True
     readout = density.target.readouts[0]
-    leaves = readout.program.load(density.shared)
-    ours = readout.labels.split(readout.values([point[None]], leaves)[0])
-    theirs = readout.program(density.space.split(point), leaves)
+    covariates = readout.program.load(density.shared)
+    ours = readout.labels.split(readout.values([point[None]], covariates)[0])
+    theirs = readout.program(density.space.split(point), covariates)
     with np.errstate(all="ignore"):
         return not any(
             (np.abs(a - b) > _QUANTITY_TOLERANCE * np.abs(np.float64(b)).max(initial=1e-3)).any()

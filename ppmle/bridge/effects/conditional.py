@@ -116,7 +116,7 @@ class Conditional:
             modes = [objective.mode(x, centre[0]) for x in points]
             joint = np.hstack([points, [(x.z + x.step)[0, :size] for x in modes]])
             ahead, behind = (
-                _end_to_end(readout.program(self._target.space.split(x), self._data.leaves))
+                _end_to_end(readout.program(self._target.space.split(x), self._data.covariates))
                 for x in joint
             )
             with np.errstate(invalid="ignore"):

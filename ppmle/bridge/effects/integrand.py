@@ -94,13 +94,13 @@ class LatentGraphs:
         given = dict(example.inputs)
         tracked = {x: given.pop(x, None) for x in self.latents}
         tracked |= {x: np.ones(self._shapes[x]) for x in more}
-        leaves = {x: given.pop(x) for x in self._program.leaves}
-        return incidence(graphs, tracked, given, leaves)
+        covariates = {x: given.pop(x) for x in self._program.covariates}
+        return incidence(graphs, tracked, given, covariates)
 
     def _data(self, data: Data) -> Values:
         inputs, count = self._program.inputs, len(data.responses)
-        variables = [*inputs[len(inputs) - count :], *self._program.leaves]
-        return dict(zip(variables, [*data.responses, *data.leaves], strict=True))
+        variables = [*inputs[len(inputs) - count :], *self._program.covariates]
+        return dict(zip(variables, [*data.responses, *data.covariates], strict=True))
 
     def _split(self, vector: Any, variables: Sequence[Variable]) -> Values:
         ends = np.cumsum([0, *(math.prod(self._shapes[x]) for x in variables)]).tolist()
@@ -126,16 +126,16 @@ class JointIntegrand:
         self.graphs = LatentGraphs(joint.target.program, joint.space, effects, coefficients)
         example = self.graphs.example(joint.start(), joint.data)
         terms = products_as_sums(joint.target.program.outputs, example)
-        self._pieces = [(k, x) for k, term in enumerate(terms) for x in summands(term, example)]
+        self._chunks = [(k, x) for k, term in enumerate(terms) for x in summands(term, example)]
         firsts = np.cumsum([0, *map(math.prod, joint.term_shapes)])
-        counts = [(k, x.type.shape[-1] or example.shape(x)[-1]) for k, x in self._pieces]
+        counts = [(k, x.type.shape[-1] or example.shape(x)[-1]) for k, x in self._chunks]
         self.sources = np.concatenate([np.arange(*firsts[k : k + 2]).repeat(n) for k, n in counts])
-        self.graphs.lift([x for _, x in self._pieces], example)
+        self.graphs.lift([x for _, x in self._chunks], example)
         self._multipliers = [self.graphs.stand_in(x) for x in self.graphs.lifted]
         self._constraints = [
-            piece
+            chunk
             for x, multiplier in zip(self.graphs.lifted, self._multipliers, strict=True)
-            for piece in (
+            for chunk in (
                 pt.expand_dims(multiplier, summed_axes(x)) * x.owner.inputs[0],
                 -multiplier * x,
             )
@@ -144,7 +144,7 @@ class JointIntegrand:
 
     def ties(self, joint: Density) -> list[sparse.csr_array]:
         """For each array of entries, which variables each varies with, on these data."""
-        graphs = [x for _, x in self._pieces] + self._constraints
+        graphs = [x for _, x in self._chunks] + self._constraints
         example = self.graphs.example(joint.start(), joint.data)
         return self.graphs.ties(graphs, example, self.graphs.lifted + self._multipliers)
 
@@ -155,11 +155,11 @@ class JointIntegrand:
             "functions, or use ppmle.sample."
         )
 
-    def entries(self, point: jax.Array, z: jax.Array, data: Data, guarded: bool) -> jax.Array:
+    def entries(self, point: jax.Array, z: jax.Array, data: Data, nan_safe: bool) -> jax.Array:
         given = self.graphs.bind(point, z, data, self.graphs.lifted + self._multipliers)
-        return self._weighted(given, data, guarded, self._constraints)
+        return self._weighted(given, data, nan_safe, self._constraints)
 
-    def complete(self, point: jax.Array, z: jax.Array, data: Data, guarded: bool) -> jax.Array:
+    def complete(self, point: jax.Array, z: jax.Array, data: Data, nan_safe: bool) -> jax.Array:
         """A multiplier is the slope of the density in its sum."""
         graphs = self.graphs
         if not graphs.lifted:
@@ -168,8 +168,8 @@ class JointIntegrand:
         def total(nudges: jax.Array) -> tuple[jax.Array, jax.Array]:
             given = graphs.bind(point, jnp.append(z[: graphs.size], nudges), data, graphs.lifted)
             for x, definition in zip(graphs.lifted, graphs.definitions, strict=True):
-                given[x] = given[x] + run([definition], given, guarded)[0]
-            return self._weighted(given, data, guarded).sum(), flat(
+                given[x] = given[x] + run([definition], given, nan_safe)[0]
+            return self._weighted(given, data, nan_safe).sum(), flat(
                 [given[x] for x in graphs.lifted]
             )
 
@@ -177,19 +177,19 @@ class JointIntegrand:
         return jnp.concatenate([z[: graphs.size], sums, multipliers])
 
     def _weighted(
-        self, given: Values, data: Data, guarded: bool, more: Sequence[Variable] = ()
+        self, given: Values, data: Data, nan_safe: bool, more: Sequence[Variable] = ()
     ) -> jax.Array:
-        values = run([*(x for _, x in self._pieces), *more], given, guarded)
-        for position, (term, _) in enumerate(self._pieces):
+        values = run([*(x for _, x in self._chunks), *more], given, nan_safe)
+        for position, (term, _) in enumerate(self._chunks):
             if (weight := data.weights[term]) is not None:
                 weight = weight[..., None]
                 values[position] = weight * jnp.where(weight > 0, values[position], 0.0)
         return flat(values)
 
 
-def run(graphs: Sequence[Variable], given: Values, guarded: bool) -> list[Any]:
+def run(graphs: Sequence[Variable], given: Values, nan_safe: bool) -> list[Any]:
     """The values of graphs, under JAX's tracing."""
-    return evaluate(graphs, given, traced=partial(translate, guarded=guarded))
+    return evaluate(graphs, given, traced=partial(translate, nan_safe=nan_safe))
 
 
 def flat(arrays: Sequence[Any]) -> jax.Array:

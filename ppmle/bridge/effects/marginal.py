@@ -249,7 +249,9 @@ def marginal_density(
         )
     else:
         marginal, programs = known.target, known.programs
-    if known is not None and all(map(np.array_equal, known.joint.data.leaves, joint.data.leaves)):
+    if known is not None and all(
+        map(np.array_equal, known.joint.data.covariates, joint.data.covariates)
+    ):
         arrangement = known.arrangement
     else:
         arrangement = arrange_effects(target, joint, programs.integrand)

@@ -27,11 +27,11 @@ _MOST_BUILT_IN = 16  # entries of a constant that is compiled into the code
 
 
 class Program:
-    """Whatever depends on no input is computed once, outside, and passed in as a leaf.
+    """Whatever depends on no input is computed once, outside, and passed in as a covariate.
 
     That keeps data out of the compiled code, lets `pm.set_data` take effect without compiling
-    again, and gives a derived predictor such as `x - x.mean()` rows of its own. A leaf's axis of
-    length `rows` may have any length when the program runs.
+    again, and gives a derived predictor such as `x - x.mean()` rows of its own. An axis of length
+    `rows` may have any length when the program runs.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Program:
         self.sources: list[Variable] = []
         self.shapes: list[tuple[int, ...]] = []
         self.row_axes: list[int | None] = []
-        self.leaves: list[Variable] = []
+        self.covariates: list[Variable] = []
         self.inputs = [variable.type() for variable in inputs]
         self.interpreted = interpreted
         self._copies: dict[Variable, np.ndarray] = {}
@@ -64,7 +64,7 @@ class Program:
             axis = value.shape.index(rows) if rows in value.shape and rows != 1 else None
             origins = list(graph_inputs([source]))
             varies = any(_may_vary(v, numbers) for v in origins)
-            # Beside a response with gaps, a predictor is longer than the rows. Leaves are checked.
+            # Beside a response with gaps, a predictor is longer than the rows, and is checked.
             longer = rows is not None and value.ndim and max(value.shape) > rows > 1
             predictor = axis is not None or (longer and not np.isfinite(value).all())
             small = not varies and value.size <= _MOST_BUILT_IN and not predictor
@@ -82,13 +82,13 @@ class Program:
             self.sources.append(source)
             self.shapes.append(value.shape)
             self.row_axes.append(axis)
-            self.leaves.append(replacements[source])
+            self.covariates.append(replacements[source])
         rebuilt = clone_replace(list(outputs), replacements, rebuild_strict=False)
         stable = rewrite_pregrad(rebuilt) if rebuilt else []
         self.outputs = [undefined_where_vast(output) for output in stable]
 
     def load(self, shared: Mapping[Variable, Any] | None = None) -> tuple[np.ndarray, ...]:
-        """The leaves, from these values of the data or else their current ones."""
+        """The covariates, from these values of the data or else their current ones."""
         values = map(np.asarray, evaluate(self.sources, {**self._copies, **(shared or {})}))
         return tuple(x.astype(float, copy=False) if x.dtype.kind == "f" else x for x in values)
 
@@ -100,19 +100,19 @@ class Program:
     def __call__(
         self,
         inputs: Sequence[Any],
-        leaves: Sequence[Any],
+        covariates: Sequence[Any],
         *,
-        guarded: bool = False,
+        nan_safe: bool = False,
         outputs: Sequence[Variable] | None = None,
     ) -> list[Any]:
         """Evaluate on NumPy or traced values. `outputs` may be built from the program's own."""
         wanted = self.outputs if outputs is None else outputs
 
         def run(values: Sequence[Any]) -> list[Any]:
-            given = dict(zip(self.inputs + self.leaves, values, strict=True))
-            return evaluate(wanted, given, traced=partial(translate, guarded=guarded))
+            given = dict(zip(self.inputs + self.covariates, values, strict=True))
+            return evaluate(wanted, given, traced=partial(translate, nan_safe=nan_safe))
 
-        values = [*inputs, *leaves]
+        values = [*inputs, *covariates]
         if self.interpreted and any(isinstance(x, jax.Array) for x in values):
             return call_back(run, values, wanted)
         return run(values)

@@ -64,7 +64,7 @@ def _with_exact_powers(term: Variable) -> Variable:
             # The bound is a constant that has been broadcast to the shape of the data.
             spread = [u for u in ancestors([b]) if isinstance(scalar_op(u), scalar.Second)]
             b = graph_replace(b, {u: u.owner.inputs[1] for u in spread}, strict=False)
-            fixed = all(isinstance(leaf, Constant) for leaf in graph_inputs([b]))
+            fixed = all(isinstance(covariate, Constant) for covariate in graph_inputs([b]))
             if fixed and (evaluate([b])[0] == 1).all():
                 powers[v] = pt.second(v.owner.inputs[1], pt.exp(a * pt.log(x)))
     return graph_replace(term, powers) if powers else term

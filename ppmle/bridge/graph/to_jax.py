@@ -41,8 +41,8 @@ UNTRACEABLE = (IndexError, NotImplementedError, TypeError, ValueError)
 _LINEAR = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Switch, scalar.Second, scalar.Identity)
 
 
-def translate(node: Apply, inputs: list[Any], *, guarded: bool = False) -> list[Any]:
-    """The node's outputs. `guarded` keeps infinite values from making derivatives NaN."""
+def translate(node: Apply, inputs: list[Any], *, nan_safe: bool = False) -> list[Any]:
+    """The node's outputs. `nan_safe` keeps infinite values from making derivatives NaN."""
     op = node.op
     if isinstance(op, CheckAndRaise):
         holds = jnp.all(jnp.array([jnp.all(condition) for condition in inputs[1:]]))
@@ -56,18 +56,18 @@ def translate(node: Apply, inputs: list[Any], *, guarded: bool = False) -> list[
         mask = mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim))
         return [jnp.where(mask, new if op.set_instead_of_inc else array + new, array)]
     try:
-        results = _from_table(node, inputs, guarded)
+        results = _from_table(node, inputs, nan_safe)
     except NotImplementedError:
         return call_back(partial(_perform_typed, node), inputs, node.outputs)
     return list(results) if len(node.outputs) > 1 else [results]
 
 
-def _from_table(node: Apply, inputs: list[Any], guarded: bool) -> Any:
+def _from_table(node: Apply, inputs: list[Any], nan_safe: bool) -> Any:
     op = node.op
     if isinstance(op, Elemwise):
-        return _elementwise(node, inputs, guarded)
+        return _elementwise(node, inputs, nan_safe)
     if isinstance(op, Scan):
-        return jax_funcify.dispatch(Scan)(_Loop(op, guarded), node)(*inputs)
+        return jax_funcify.dispatch(Scan)(_Loop(op, nan_safe), node)(*inputs)
     if isinstance(op, UnravelIndex) or (isinstance(op, Solve) and op.assume_a == "banded"):
         raise NotImplementedError  # PyTensor's table would warn, and ignore an argument
     # JAX arrays can be indexed by traced values and updated; NumPy's cannot.
@@ -91,8 +91,8 @@ class _Loop:
     The table's own translation of a body would skip its checks, and warn of each.
     """
 
-    def __init__(self, op: Scan, guarded: bool) -> None:
-        self.op, self.guarded, self.fgraph = op, guarded, self
+    def __init__(self, op: Scan, nan_safe: bool) -> None:
+        self.op, self.nan_safe, self.fgraph = op, nan_safe, self
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.op, name)
@@ -102,13 +102,13 @@ class _Loop:
 def _loop_body(loop: _Loop, **_: Any) -> Callable[..., list[Any]]:
     def body(*inputs: Any) -> list[Any]:
         given = dict(zip(loop.op.inner_inputs, inputs, strict=True))
-        traced = partial(translate, guarded=loop.guarded)
+        traced = partial(translate, nan_safe=loop.nan_safe)
         return evaluate(loop.op.inner_outputs, given, traced=traced)
 
     return body
 
 
-def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
+def _elementwise(node: Apply, inputs: list[Any], nan_safe: bool) -> Any:
     op, dtype = node.op.scalar_op, node.outputs[0].dtype
     if any(v.dtype.startswith("complex") for v in [*node.inputs, *node.outputs]):
         return _complex(node, inputs)
@@ -120,7 +120,7 @@ def _elementwise(node: Apply, inputs: list[Any], guarded: bool) -> Any:
         first = int(isinstance(op, scalar.Switch))
         inputs = inputs[:first] + [x if x.dtype == wide else x.astype(wide) for x in inputs[first:]]
     function = _scalar_function(node, inputs)
-    if not guarded or not dtype.startswith("float") or isinstance(op, _LINEAR):
+    if not nan_safe or not dtype.startswith("float") or isinstance(op, _LINEAR):
         return function(*inputs)
 
     # Both passes of differentiation multiply by the local slope, so both ends are cut off.

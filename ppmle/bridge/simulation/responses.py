@@ -36,10 +36,10 @@ def with_responses(
     """Batched responses beside the predictors of these rows, as `simulate_data` returns them."""
     data = density.data if rows is None else density.take_rows(rows)
     by_set = rows is not None and rows.ndim == 2
-    leaves = tuple(by_set and axis is not None for axis in density.row_axes.leaves)
+    covariates = tuple(by_set and axis is not None for axis in density.row_axes.covariates)
     unweighted = (None,) * len(data.weights)
-    batched = Data((True,) * len(responses), leaves, unweighted)
-    return Data(responses, data.leaves, unweighted), batched
+    batched = Data((True,) * len(responses), covariates, unweighted)
+    return Data(responses, data.covariates, unweighted), batched
 
 
 def named_data(
@@ -86,7 +86,7 @@ def unit_rows(density: Density) -> Indices | None:
 
 def has_predictors(density: Density) -> bool:
     """Whether anything but the responses differs from one row to the next."""
-    return any(axis is not None for axis in density.row_axes.leaves)
+    return any(axis is not None for axis in density.row_axes.covariates)
 
 
 def draw_responses(

@@ -22,7 +22,7 @@ from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.clusters import Clusters, cluster_totals
 from ppmle.inference.information.expected import ResponseRule, find_blocks, node_moments
-from ppmle.inference.information.scores import by_any_route
+from ppmle.inference.information.scores import by_any_method
 from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.resampling.replicates import Units, simulated_batches
 from ppmle.numerics.compilation import Compiled, on_device
@@ -183,15 +183,15 @@ class BiasReduced:
         data, weights = on_device(block.data), block.weights()
         nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 
-        def run(route: str, _: Indices) -> Floats:
-            function = _compiled_node(kernel, block.position, route)
+        def run(method: str, _: Indices) -> Floats:
+            function = _compiled_node(kernel, block.position, method)
             pairs = zip(nodes, block.rule.widths, strict=True)
             found = [function(data, *pair, self.point, self.basis) for pair in pairs]
             return np.vstack(
                 [np.sqrt(weights * mass)[:, None] * np.asarray(x) for mass, x in found]
             )[None]
 
-        return by_any_route(kernel, run, 1)[0]
+        return by_any_method(kernel, run, 1)[0]
 
     def _simulated_rows(self, density: MarginalDensity) -> Floats:
         parts, rng = [], stream(DEFAULT_SEED, "clusters' information")
@@ -203,5 +203,5 @@ class BiasReduced:
 
 
 @cached_on_kernel
-def _compiled_node(kernel: Kernel, position: int, route: str) -> Compiled:
-    return Compiled(partial(node_moments, kernel, position, route))
+def _compiled_node(kernel: Kernel, position: int, method: str) -> Compiled:
+    return Compiled(partial(node_moments, kernel, position, method))

@@ -16,7 +16,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.simulation.endogenous import limited_by_outcome
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.scores import by_any_route, directional
+from ppmle.inference.information.scores import by_any_method, directional
 from ppmle.inference.resampling.replicates import (
     Replicates,
     map_replicates,
@@ -66,7 +66,7 @@ def expected_information(
     if not _has_plain_numbers(density):
         return _simulated_information(density, point, basis)
     total, exact = np.zeros((basis.shape[1],) * 2), True
-    for data in density.in_pieces():
+    for data in density.in_chunks():
         if (blocks := _all_blocks(density.kernel, point, data)) is None:
             return _simulated_information(density, point, basis)
         exact &= _method(blocks) == "exact"
@@ -161,9 +161,9 @@ def _with_response(data: Data, position: int, values: Array | np.ndarray) -> Dat
 
 
 def _term(
-    kernel: Kernel, position: int, data: Data, values: Array, x: Array, guarded: bool
+    kernel: Kernel, position: int, data: Data, values: Array, x: Array, nan_safe: bool
 ) -> Array:
-    return jnp.ravel(kernel.terms(x, _with_response(data, position, values), guarded)[position])
+    return jnp.ravel(kernel.terms(x, _with_response(data, position, values), nan_safe)[position])
 
 
 def log_densities(
@@ -178,13 +178,13 @@ def log_densities(
 
 @cached_on_kernel
 def _compiled_term(kernel: Kernel, position: int) -> Compiled:
-    return Compiled(partial(_term, kernel, position, guarded=False))
+    return Compiled(partial(_term, kernel, position, nan_safe=False))
 
 
 def node_moments(
     kernel: Kernel,
     position: int,
-    route: str,
+    method: str,
     data: Data,
     values: Array,
     widths: Array,
@@ -193,7 +193,7 @@ def node_moments(
 ) -> tuple[Array, Array]:
     """At one node of a rule, each observation's probability and its score along `basis`."""
     term = partial(_term, kernel, position, data, values)
-    logp, scores = directional(term, point, basis, route)
+    logp, scores = directional(term, point, basis, method)
     counted = (widths > 0) & jnp.isfinite(logp)
     mass = jnp.where(counted, widths * jnp.exp(jnp.where(counted, logp, 0.0)), 0.0)
     # Far in a tail a score can overflow, where it no longer matters.
@@ -202,9 +202,9 @@ def node_moments(
 
 
 @cached_on_kernel
-def _compiled_moments(kernel: Kernel, position: int, route: str) -> Compiled:
+def _compiled_moments(kernel: Kernel, position: int, method: str) -> Compiled:
     def moments(data: Data, values: Array, widths: Array, point: Array, basis: Array) -> Array:
-        mass, scores = node_moments(kernel, position, route, data, values, widths[0], point, basis)
+        mass, scores = node_moments(kernel, position, method, data, values, widths[0], point, basis)
         weighted = scores * (mass * widths[1])[:, None]
         scores = jnp.column_stack([jnp.ones(len(scores)), scores])
         return weighted.T @ scores
@@ -218,13 +218,13 @@ def _block_information(
     data, weights = on_device(block.data), block.weights()
     nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 
-    def run(route: str, _: Indices) -> Floats:
-        function = _compiled_moments(density.kernel, block.position, route)
+    def run(method: str, _: Indices) -> Floats:
+        function = _compiled_moments(density.kernel, block.position, method)
         pairs = zip(nodes, block.rule.widths, strict=True)
         parts = (function(data, y, (w, weights), point, basis) for y, w in pairs if w.any())
         return sum(map(np.asarray, parts), np.zeros((1, 1)))[None]
 
-    moments = by_any_route(density.kernel, run, 1)[0]
+    moments = by_any_method(density.kernel, run, 1)[0]
     spread = np.sqrt(np.diagonal(moments[:, 1:]) * weights.sum())
     _check_mean_score(density, np.abs(moments[:, 0]) > _BIASED_SCORE * spread, basis)
     return moments[:, 1:]

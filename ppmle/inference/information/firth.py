@@ -130,10 +130,10 @@ class Penalised(Density):
             return None
         rules = tuple(_padded(x, density.data.responses[x.position].dtype) for x in blocks)
         weights = tuple(block.weights() for block in blocks)
-        leaves = (weights, rules, density.data, density.quantities.leaves, self.basis)
+        covariates = (weights, rules, density.data, density.quantities.covariates, self.basis)
         parameters = tuple(np.flatnonzero(density.parameters).tolist())
         kernel = _penalty_kernel(density.kernel, density.quantities.readout, parameters)
-        return CompiledObjective(kernel, [on_device(Data((), leaves, (None,)))])
+        return CompiledObjective(kernel, [on_device(Data((), covariates, (None,)))])
 
     @cached_property
     def _anchored(self) -> CompiledObjective:
@@ -189,9 +189,9 @@ class _WithPenalty(Objective):
         penalty = self.latest[0]
         if self.items is None:
             return penalty
-        data, item = penalty.pieces[0], self.items[problem]
+        data, item = penalty.chunks[0], self.items[problem]
         weights = tuple(np.ravel(w[item]) for w in self.weights[: len(self.density.data.responses)])
-        return replace(penalty, pieces=[data._replace(leaves=(weights, *data.leaves[1:]))])
+        return replace(penalty, chunks=[data._replace(covariates=(weights, *data.covariates[1:]))])
 
 
 def _padded(block: ResponseRule, dtype: np.dtype) -> tuple[np.ndarray, Floats]:
@@ -202,17 +202,17 @@ def _padded(block: ResponseRule, dtype: np.dtype) -> tuple[np.ndarray, Floats]:
 
 @cached_on_kernel
 def _penalty_kernel(kernel: Kernel, readout: Readout, parameters: tuple[int, ...]) -> Kernel:
-    def terms(point: jax.Array, packed: Data, guarded: bool) -> list[jax.Array]:
-        weights, rules, data, leaves, basis = packed.leaves
-        route = "guarded" if guarded else "plain"
+    def terms(point: jax.Array, packed: Data, nan_safe: bool) -> list[jax.Array]:
+        weights, rules, data, covariates, basis = packed.covariates
+        method = "nan_safe" if nan_safe else "plain"
         matrix, missing = jnp.zeros(()), jnp.zeros(())
         for position, (weight, (nodes, widths)) in enumerate(zip(weights, rules, strict=True)):
             mass, scores = jax.vmap(
-                lambda y, w, j=position: node_moments(kernel, j, route, data, y, w, point, basis)
+                lambda y, w, j=position: node_moments(kernel, j, method, data, y, w, point, basis)
             )(nodes, widths)
             matrix += jnp.einsum("kn,kni,knj->ij", mass * weight, scores, scores)
             missing = jnp.maximum(missing, jnp.abs(mass.sum(axis=0) - 1).max())
-        declared = jax.jacfwd(readout.function)(point, leaves)[np.array(parameters)]
+        declared = jax.jacfwd(readout.function)(point, covariates)[np.array(parameters)]
         penalty = _half_log_determinant(matrix) - _half_log_determinant(declared.T @ declared)
         penalty -= jnp.linalg.slogdet(basis)[1]
         return [jnp.where(missing < _MISSING_MASS, penalty, jnp.inf)]

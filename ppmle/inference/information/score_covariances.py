@@ -23,7 +23,7 @@ from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import ResponseRule, find_blocks
-from ppmle.inference.information.scores import by_any_route, directional
+from ppmle.inference.information.scores import by_any_method, directional
 from ppmle.inference.resampling.replicates import (
     Replicates,
     Units,
@@ -135,19 +135,19 @@ class _Summed(ScoreCovariances):
         self._parts = [_Part.of(block, feeders, point.size) for block, feeders in blocks]
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
-        def one(route: str, item: int) -> Floats:
+        def one(method: str, item: int) -> Floats:
             where = self._point, self._basis, others[item], directions[item]
             calls = [
-                _compiled_nodes(self._kernel, x.position, x.feeders, route)(x.data, *call, *where)
+                _compiled_nodes(self._kernel, x.position, x.feeders, method)(x.data, *call, *where)
                 for x in self._parts
                 for call in x.calls
             ]
             return np.sum([np.asarray(call) for call in calls], axis=0)
 
-        def run(route: str, items: Indices) -> Floats:
-            return np.array([one(route, item) for item in items])
+        def run(method: str, items: Indices) -> Floats:
+            return np.array([one(method, item) for item in items])
 
-        return _unless_impossible(by_any_route(self._kernel, run, len(sets)))
+        return _unless_impossible(by_any_method(self._kernel, run, len(sets)))
 
 
 def _unless_impossible(packed: Floats) -> Floats:
@@ -166,35 +166,35 @@ def _cross_products(mass: Any, whole: Any, scores: Any, drops: Any, other_scores
 
 
 def _term(
-    kernel: Kernel, position: int, data: Data, values: Any, point: Any, guarded: bool
+    kernel: Kernel, position: int, data: Data, values: Any, point: Any, nan_safe: bool
 ) -> list[jax.Array]:
     """Every term, flat, with these values of one observed variable."""
     responses = list(data.responses)
     responses[position] = values.reshape(responses[position].shape)
-    terms = kernel.terms(point, data._replace(responses=tuple(responses)), guarded)
+    terms = kernel.terms(point, data._replace(responses=tuple(responses)), nan_safe)
     return [jnp.ravel(term) for term in terms]
 
 
 @cached_on_kernel
 def _compiled_nodes(
-    kernel: Kernel, position: int, feeders: tuple[int, ...], route: str
+    kernel: Kernel, position: int, feeders: tuple[int, ...], method: str
 ) -> Compiled:
     def products(
         data: Data, nodes: Any, widths: Any, point: Any, basis: Any, other: Any, directions: Any
     ) -> jax.Array:
-        def terms(positions: tuple[int, ...], x: Any, guarded: bool) -> jax.Array:
+        def terms(positions: tuple[int, ...], x: Any, nan_safe: bool) -> jax.Array:
             def at(values: Any) -> Any:
-                each = _term(kernel, position, data, values, x, guarded)
+                each = _term(kernel, position, data, values, x, nan_safe)
                 return sum(each[j] for j in positions)
 
             return jax.vmap(at)(nodes).ravel()
 
         own = partial(terms, (position,))
-        logp, scores = directional(own, point, basis, route)
+        logp, scores = directional(own, point, basis, method)
         whole = scores
         if feeders:  # their scores vary with this term's mean, given their values
-            whole = scores + directional(partial(terms, feeders), point, basis, route)[1]
-        other_logp, other_scores = directional(own, other, directions, route)
+            whole = scores + directional(partial(terms, feeders), point, basis, method)[1]
+        other_logp, other_scores = directional(own, other, directions, method)
         mass = jnp.where(jnp.isfinite(logp), widths.ravel() * jnp.exp(logp), 0.0)
         return _cross_products(mass, whole, scores, logp - other_logp, other_scores)
 
@@ -247,23 +247,23 @@ class _Empirical(ScoreCovariances):
         density, units = self._density, Units.of(self._density, "r*")
         fixed = on_device(density.data), units.weights(density), self._point, self._basis
 
-        def run(route: str, items: Indices) -> Floats:
-            function = _compiled_units(density.kernel, units, route)
+        def run(method: str, items: Indices) -> Floats:
+            function = _compiled_units(density.kernel, units, method)
             return np.array([function(*fixed, others[i], directions[i]) for i in items])
 
-        return _unless_impossible(by_any_route(density.kernel, run, len(sets)))
+        return _unless_impossible(by_any_method(density.kernel, run, len(sets)))
 
 
 @cached_on_kernel
-def _compiled_units(kernel: Kernel, units: Units, route: str) -> Compiled:
+def _compiled_units(kernel: Kernel, units: Units, method: str) -> Compiled:
     def products(
         data: Data, weights: Any, point: Any, basis: Any, other: Any, directions: Any
     ) -> jax.Array:
-        def terms(x: Any, guarded: bool) -> jax.Array:
-            return units.gather(kernel.terms(x, data, guarded))
+        def terms(x: Any, nan_safe: bool) -> jax.Array:
+            return units.gather(kernel.terms(x, data, nan_safe))
 
-        logp, scores = directional(terms, point, basis, route)
-        other_logp, other_scores = directional(terms, other, directions, route)
+        logp, scores = directional(terms, point, basis, method)
+        other_logp, other_scores = directional(terms, other, directions, method)
         return _cross_products(weights, scores, scores, logp - other_logp, other_scores)
 
     return Compiled(products)

@@ -18,16 +18,16 @@ from ppmle.numerics.differences import STENCIL, central_slope
 from ppmle.numerics.objective import Floats, Indices
 
 # How derivatives are taken, from the quickest to the one that always works.
-ROUTES = ("plain", "guarded", "differences")
+METHODS = ("plain", "nan_safe", "differences")
 _STEP = 1e-3  # for differences, along directions of about one standard error
 
 
 def directional(
-    function: Callable[[Any, bool], Any], point: Any, basis: Any, route: str
+    function: Callable[[Any, bool], Any], point: Any, basis: Any, method: str
 ) -> tuple[Any, Any]:
-    """`function(point, guarded)`, and along a new last axis its slope along each column."""
-    if route != "differences":
-        inner = lambda x: function(x, route == "guarded")  # noqa: E731
+    """`function(point, nan_safe)`, and along a new last axis its slope along each column."""
+    if method != "differences":
+        inner = lambda x: function(x, method == "nan_safe")  # noqa: E731
         return jax.vmap(lambda d: jax.jvp(inner, (point,), (d,)), 1, (None, -1))(basis)
 
     def slope(direction: Any) -> Any:
@@ -40,14 +40,14 @@ def directional(
     return function(point, False), jnp.moveaxis(jax.lax.map(slope, basis.T), 0, -1)
 
 
-def by_any_route(kernel: Kernel, run: Callable[[str, Any], Floats], count: int) -> Floats:
-    """`run(route, items)` for `count` problems, by a slower route for those that come out NaN."""
+def by_any_method(kernel: Kernel, run: Callable[[str, Any], Floats], count: int) -> Floats:
+    """`run(method, items)` for `count` problems, by a slower method for those that come out NaN."""
     result, items = None, np.arange(count)
-    for route in ROUTES if kernel.differentiable else ROUTES[-1:]:
+    for method in METHODS if kernel.differentiable else METHODS[-1:]:
         try:
-            part = run(route, items)
+            part = run(method, items)
         except NoDerivativeError:
-            if route == ROUTES[-1]:
+            if method == METHODS[-1]:
                 raise
             continue
         if result is None:
@@ -67,11 +67,11 @@ def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
     if isinstance(density, MarginalDensity):
         return density.group_scores(point[None], basis[None])[0][0]
 
-    def run(route: str, _: Indices) -> Floats:
-        function = _compiled(density.kernel, units, route, False)
+    def run(method: str, _: Indices) -> Floats:
+        function = _compiled(density.kernel, units, method, False)
         return function([point[None], basis[None]], density.data)
 
-    return by_any_route(density.kernel, run, 1)[0]
+    return by_any_method(density.kernel, run, 1)[0]
 
 
 def score_products(
@@ -94,22 +94,22 @@ def score_products(
         entries //= len(data.responses[0]) if any(batched.responses) else 1
         data = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
     width = chunk_width(count, max(entries, density.rows or 1) * size)
-    # A search that failed must not send the batch down the slower routes.
+    # A search that failed must not send the batch down the slower methods.
     usable = np.flatnonzero(np.isfinite(points).all(axis=1) & np.isfinite(bases).all(axis=(1, 2)))
 
-    def run(route: str, items: Indices) -> Floats:
+    def run(method: str, items: Indices) -> Floats:
         items = usable[items]
-        return _compiled(density.kernel, units, route, True)(
+        return _compiled(density.kernel, units, method, True)(
             [points[items], bases[items]],
             data,
-            width=width if route == "plain" or len(items) > width else 1,
+            width=width if method == "plain" or len(items) > width else 1,
             items=None if batched is None else items,
             batched=batched,
         )
 
     products = np.full((count, bases.shape[2], bases.shape[2]), np.nan)
     if usable.size:
-        products[usable] = by_any_route(density.kernel, run, usable.size)
+        products[usable] = by_any_method(density.kernel, run, usable.size)
     return products
 
 
@@ -121,21 +121,21 @@ def square_root(matrices: Floats) -> Floats:
 
 
 @cached_on_kernel
-def _compiled(kernel: Kernel, units: Units, route: str, squared: bool) -> Mapped:
-    return Mapped(partial(_scores, kernel, units, route, squared))
+def _compiled(kernel: Kernel, units: Units, method: str, squared: bool) -> Mapped:
+    return Mapped(partial(_scores, kernel, units, method, squared))
 
 
 def _scores(
-    kernel: Kernel, units: Units, route: str, squared: bool, point: Any, basis: Any, data: Data
+    kernel: Kernel, units: Units, method: str, squared: bool, point: Any, basis: Any, data: Data
 ) -> jax.Array:
     shapes: list[tuple[int, ...]] = []
 
-    def entries(x: Any, guarded: bool) -> Any:
-        terms = kernel.terms(x, data, guarded)
+    def entries(x: Any, nan_safe: bool) -> Any:
+        terms = kernel.terms(x, data, nan_safe)
         shapes[:] = map(jnp.shape, terms)
         return units.gather(terms)
 
-    scores = directional(entries, point, basis, route)[1]
+    scores = directional(entries, point, basis, method)[1]
     weights = units.spread(data.weights, shapes, jnp)[:, None]
     scores = jnp.where(weights > 0, scores, 0.0)
     return scores.T @ (weights * scores) if squared else scores

@@ -95,7 +95,7 @@ def resampled_batches(
             density,
             count,
             data._replace(weights=tuple(parts.get(i, w) for i, w in enumerate(data.weights))),
-            Data((False,) * len(data.responses), (False,) * len(data.leaves), flags),
+            Data((False,) * len(data.responses), (False,) * len(data.covariates), flags),
         )
 
 

@@ -74,14 +74,14 @@ def with_large_quantities(solution: Solution) -> Solution:
     own, large = solution.quantities, solution.density.large_quantities
     if set(large.labels.shapes) <= set(own.labels.shapes):
         return solution
-    return _reporting(solution, _Joined(own.readout, own.leaves, own, large))
+    return _reporting(solution, _Joined(own.readout, own.covariates, own, large))
 
 
 def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> Solution:
     """The solution, with a scalar quantity for each name, after those that it has."""
     own, point = solution.quantities, solution.maxima.point
     exact, differenced = (
-        _Computed(own.readout, own.leaves, own, formula, tuple(names), analytic)
+        _Computed(own.readout, own.covariates, own, formula, tuple(names), analytic)
         for analytic in (True, False)
     )
     try:

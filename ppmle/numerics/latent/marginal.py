@@ -151,7 +151,7 @@ class MarginalObjective(Objective):
         """The latent variables' mode at one point, in each row of a batch."""
         bound = self.bind(np.tile(point, (self.width, 1)))
         starts = np.tile(self.integral.cold_start if start is None else start, (self.width, 1))
-        if self.programs.guarded is None:
+        if self.programs.nan_safe is None:
             _settle_guards(self.programs, bound, starts)
         newton = self.workspaces.solver(self.integral.structure, self.width)
         return newton.find_mode(bound.expand, starts, near=start is not None)
@@ -203,7 +203,7 @@ class MarginalObjective(Objective):
     def _integrate(
         self, bound: Bound, starts: Floats, weights: Floats, gradient: bool, near: bool = False
     ) -> Evaluations:
-        if self.programs.guarded is None:
+        if self.programs.nan_safe is None:
             _settle_guards(self.programs, bound, starts)
         newton = self.workspaces.solver(self.integral.structure, self.width)
         wanted = weights if gradient and self.programs.differentiable else None
@@ -215,8 +215,8 @@ class MarginalObjective(Objective):
         value = np.where(weights > 0, weights * groups, 0.0).sum(axis=1)
         if slope is not None and not self.programs.tried and np.isfinite(value).any():
             self.programs.tried = True  # the first gradient has a say in the guards too
-            if np.isnan(slope[np.isfinite(value)]).any() and not self.programs.guarded:
-                self.programs.guarded = True
+            if np.isnan(slope[np.isfinite(value)]).any() and not self.programs.nan_safe:
+                self.programs.nan_safe = True
                 return self._integrate(bound, starts, weights, gradient)
         self.memory.concave &= mode.concave or not np.isfinite(value).all()
         slope = np.where(
@@ -297,4 +297,4 @@ def _settle_guards(programs: Programs, bound: Bound, z: Floats) -> None:
         raise programs.integrand.no_derivative(error) from error
     entries, *derivatives = bound.expand(z)
     if (finite := np.isfinite(entries).all(axis=1)).any():
-        programs.guarded = any(np.isnan(x[finite]).any() for x in derivatives)
+        programs.nan_safe = any(np.isnan(x[finite]).any() for x in derivatives)

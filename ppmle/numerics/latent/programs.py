@@ -22,15 +22,15 @@ _FEW_NUMBERS = 5000  # in a whole batch: the call then costs more than the arith
 
 
 class Integrand(Protocol):
-    """Traced by JAX. `guarded` keeps infinite intermediate values out of the derivatives."""
+    """Traced by JAX. `nan_safe` keeps infinite intermediate values out of the derivatives."""
 
     def no_derivative(self, error: NoDerivativeError) -> Exception:
         """What to raise if the entries have no derivatives in the latent variables."""
 
-    def entries(self, point: jax.Array, z: jax.Array, data: Any, guarded: bool) -> jax.Array:
+    def entries(self, point: jax.Array, z: jax.Array, data: Any, nan_safe: bool) -> jax.Array:
         """The summands of the log-density, given the parameters and the latent variables."""
 
-    def complete(self, point: jax.Array, z: jax.Array, data: Any, guarded: bool) -> jax.Array:
+    def complete(self, point: jax.Array, z: jax.Array, data: Any, nan_safe: bool) -> jax.Array:
         """`z` with its auxiliary variables and their multipliers set from the others."""
 
 
@@ -39,7 +39,7 @@ class Programs[T: Integrand]:
 
     def __init__(self, integrand: T) -> None:
         self.integrand = integrand
-        self.guarded: bool | None = None  # settled by the first finite value
+        self.nan_safe: bool | None = None  # settled by the first finite value
         self.differentiable = True  # in the parameters
         self.tried = False  # whether a gradient in them has been taken at a finite value
         self.compiling: Future | None = None
@@ -49,14 +49,14 @@ class Programs[T: Integrand]:
         self._expansion = jax.jit(self._expanded, static_argnums=0)  # noqa: TID251
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Programs, (self.integrand,), {"guarded": self.guarded}
+        return Programs, (self.integrand,), {"nan_safe": self.nan_safe}
 
     def compiled(self, second_order: bool, backward: bool, axes: Any, small: bool) -> Compiled:
         """`axes` is None for one problem, or else the batch axis of each array of the data."""
-        key = second_order, backward, axes, small, bool(self.guarded)
+        key = second_order, backward, axes, small, bool(self.nan_safe)
         if key not in self._compiled:
             function = partial(
-                self._expansion if second_order else self._values, bool(self.guarded)
+                self._expansion if second_order else self._values, bool(self.nan_safe)
             )
             function = partial(_pullback, function) if backward else function
             if axes is not None:
@@ -64,16 +64,16 @@ class Programs[T: Integrand]:
             self._compiled[key] = Compiled(function, optimised=not small)
         return self._compiled[key]
 
-    def _values(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
-        z = self.integrand.complete(point, z, data, guarded)
-        return (self._entries(point, z, data, guarded),)
+    def _values(self, nan_safe: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+        z = self.integrand.complete(point, z, data, nan_safe)
+        return (self._entries(point, z, data, nan_safe),)
 
-    def _expanded(self, guarded: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+    def _expanded(self, nan_safe: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
         """The entries, the gradient of their sum, and its compressed Hessian."""
-        z = self.integrand.complete(point, z, data, guarded)
+        z = self.integrand.complete(point, z, data, nan_safe)
 
         def entries(z: jax.Array) -> jax.Array:
-            return self._entries(point, z, data, guarded)
+            return self._entries(point, z, data, nan_safe)
 
         def first_order(z: jax.Array) -> tuple[jax.Array, jax.Array]:
             values, back = jax.vjp(entries, z)

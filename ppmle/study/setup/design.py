@@ -101,7 +101,7 @@ class Design:
         data, axes = self.density.data, self.density.row_axes
         arrays = list(data.responses)
         if self._rows_vary:
-            pairs = zip(data.leaves, axes.leaves, strict=True)
+            pairs = zip(data.covariates, axes.covariates, strict=True)
             arrays += [x for x, axis in pairs if axis is not None]
         return max(1, sum(np.size(x) for x in arrays) * self.n // row_count(self.density))
 

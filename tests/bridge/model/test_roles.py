@@ -202,7 +202,7 @@ SMOOTH = {
     "censored": lambda mu: pm.Censored(
         "y", pm.Normal.dist(mu, 1), lower=0, upper=None, observed=np.maximum(y, 0)
     ),
-    "guarded": lambda mu: pm.Bernoulli(
+    "nan_safe": lambda mu: pm.Bernoulli(
         "y", pt.clip(pt.sigmoid(mu), 1e-9, 1 - 1e-9), observed=passed
     ),
     "softplus_by_hand": lambda mu: pm.Potential(

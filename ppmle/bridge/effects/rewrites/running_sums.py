@@ -81,11 +81,11 @@ class _RunningSum:
                 return self.of(left, axis) @ right
         if not isinstance(op, Join):
             return None
-        pieces, end = [self.of(x, axis) for x in inputs], (slice(None),) * axis + (slice(-1, None),)
+        chunks, end = [self.of(x, axis) for x in inputs], (slice(None),) * axis + (slice(-1, None),)
         if op.axis % array.ndim == axis:
-            for k in range(1, len(pieces)):
-                pieces[k] += pt.specify_broadcastable(pieces[k - 1][end], axis)
-        return pt.concatenate(pieces, op.axis)
+            for k in range(1, len(chunks)):
+                chunks[k] += pt.specify_broadcastable(chunks[k - 1][end], axis)
+        return pt.concatenate(chunks, op.axis)
 
     def _is_view(self, part: Part, axis: int) -> bool:
         """Whether a part is some entries of a latent variable, times factors that can be undone."""

@@ -78,10 +78,10 @@ def summands(term: Variable, example: Example) -> list[Variable]:
     """Arrays with one more axis than the term, whose sums along it add up to the term."""
     kept: set[Variable] = set()
     while True:
-        pieces, undone = _Splitter(example, kept).split(term)
+        chunks, undone = _Splitter(example, kept).split(term)
         # A sum that is needed whole elsewhere in the term gains nothing by being undone.
-        if not (needed := undone.intersection(example.live_ancestors(pieces))):
-            return pieces
+        if not (needed := undone.intersection(example.live_ancestors(chunks))):
+            return chunks
         kept |= needed
 
 
@@ -110,7 +110,7 @@ class _Splitter:
         self._hides_sum = cache(self._hides)
 
     def split(self, term: Variable) -> tuple[list[Variable], set[Variable]]:
-        return self._pieces(term), self._undone
+        return self._chunks(term), self._undone
 
     def _hides(self, x: Variable) -> bool:
         if x.owner is None or x in self._kept or not self._example.is_live(x):
@@ -132,21 +132,21 @@ class _Splitter:
         )
         return passes and self._hides_sum(inputs[0])
 
-    def _pieces(self, x: Variable) -> list[Variable]:
+    def _chunks(self, x: Variable) -> list[Variable]:
         if not self._hides_sum(x):
             return [x[..., None]]
         op, inputs, shape = x.owner.op, x.owner.inputs, self._example.shape(x)
         if isinstance(op, Sum):
             self._undone.add(x)
             if inputs[0].owner and isinstance(inputs[0].owner.op, MakeVector):
-                return [piece for part in inputs[0].owner.inputs for piece in self._pieces(part)]
+                return [chunk for part in inputs[0].owner.inputs for chunk in self._chunks(part)]
             axes = summed_axes(x)
             order = [a for a in range(inputs[0].ndim + 1) if a not in axes] + list(axes)
-            return [p.transpose(order).reshape((*shape, -1)) for p in self._pieces(inputs[0])]
+            return [p.transpose(order).reshape((*shape, -1)) for p in self._chunks(inputs[0])]
         if hasattr(op, "scalar_op"):
-            pieces = self._elementwise(op.scalar_op, inputs)
-            return [self._spread(piece, shape) for piece in pieces]
-        first, *rest = self._pieces(inputs[0])
+            chunks = self._elementwise(op.scalar_op, inputs)
+            return [self._spread(chunk, shape) for chunk in chunks]
+        first, *rest = self._chunks(inputs[0])
         if isinstance(op, CheckAndRaise):
             return [op(first, *inputs[1:]), *rest]
         if isinstance(op, DimShuffle):
@@ -156,23 +156,23 @@ class _Splitter:
     def _elementwise(self, kind: object, inputs: list[Variable]) -> list[Variable]:
         if isinstance(kind, scalar.Switch):
             condition = inputs[0][..., None]
-            when_true = [pt.switch(condition, p, 0.0) for p in self._pieces(inputs[1])]
-            return when_true + [pt.switch(condition, 0.0, p) for p in self._pieces(inputs[2])]
+            when_true = [pt.switch(condition, p, 0.0) for p in self._chunks(inputs[1])]
+            return when_true + [pt.switch(condition, 0.0, p) for p in self._chunks(inputs[2])]
         if isinstance(kind, scalar.TrueDiv):
-            return [p / inputs[1][..., None] for p in self._pieces(inputs[0])]
+            return [p / inputs[1][..., None] for p in self._chunks(inputs[0])]
         if isinstance(kind, scalar.Mul):
             (total,) = filter(self._hides_sum, inputs)
             factors = [x[..., None] for x in inputs if x is not total]
-            return [pt.mul(p, *factors) for p in self._pieces(total)]
+            return [pt.mul(p, *factors) for p in self._chunks(total)]
         negated = inputs[-1:] if isinstance(kind, scalar.Sub | scalar.Neg) else []
         added = inputs[: len(inputs) - len(negated)]
-        return [p for x in added for p in self._pieces(x)] + [
-            -p for x in negated for p in self._pieces(x)
+        return [p for x in added for p in self._chunks(x)] + [
+            -p for x in negated for p in self._chunks(x)
         ]
 
-    def _spread(self, piece: Variable, shape: tuple[int, ...]) -> Variable:
-        own = self._example.shape(piece)
-        return piece if own[:-1] == shape else pt.broadcast_to(piece, (*shape, own[-1]))
+    def _spread(self, chunk: Variable, shape: tuple[int, ...]) -> Variable:
+        own = self._example.shape(chunk)
+        return chunk if own[:-1] == shape else pt.broadcast_to(chunk, (*shape, own[-1]))
 
 
 def _length(total: Variable, example: Example) -> int:
