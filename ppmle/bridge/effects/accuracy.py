@@ -25,6 +25,8 @@ _MOST_SHIFT = 0.25  # standard errors: a bias of this size costs a 95% interval 
 _MOST_ERROR = 1.0  # in the log-likelihood, which is what one parameter costs in AIC
 _SETTLED = 0.02  # in the log-likelihood, over all groups: too little to move an estimate
 _LEAST_STIFFNESS = 1e-3  # a coordinate's size over its standard error, below which it has none
+_STARTS, _SCATTER = 8, 2.0  # of the search for other modes, and their sd in the effects' units
+_APART = 4.0  # conditional sds between two modes, within which quadrature sees both
 _STEP = 1e-3  # standard errors, for the finer integral's gradient
 
 
@@ -49,6 +51,14 @@ def integration_shortfall(
     at_fit = objective.evaluate(point[None])
     if not np.isfinite(at_fit.value[0]) or _is_quadratic(objective, point, at_fit.z[0]):
         return None
+    if (missed := _missed_modes(objective, point, at_fit.z[0])) > _MOST_ERROR:
+        return Shortfall(
+            "The random effects have several modes given the data, and the integral covers only "
+            f"one. Others would raise the log-likelihood by {format_number(missed, digits=2)} or "
+            "more, and may move the estimates. Write the effects so that signs or classes cannot "
+            "be swapped, or compare with the posterior, from ppmle.sample.",
+            None,
+        )
     integral = objective.integral
     nodes = integral.nodes if isinstance(integral, GaussHermite) else 1
     check, rules = _finer(integral, nodes)
@@ -89,6 +99,28 @@ def _is_quadratic(objective: MarginalObjective, point: Floats, mode: Floats) -> 
         for z in (mode, mode + np.cos(np.arange(mode.size)))
     )
     return bool(np.allclose(here, away, rtol=1e-12, atol=0))
+
+
+@np.errstate(all="ignore")
+def _missed_modes(objective: MarginalObjective, point: Floats, mode: Floats) -> float:
+    """What each part's best other mode would add, from the mirror image and scattered starts."""
+    if objective.costly and objective.memory.concave:
+        return 0.0
+    integral, width = objective.integral, objective.width
+    structure, bound = integral.structure, objective.bind(np.tile(point, (width, 1)))
+    newton = objective.workspaces.solver(structure, width)
+    scattered = _SCATTER * np.random.default_rng(0).standard_normal((_STARTS - 2, mode.size))
+    starts = np.vstack([mode, 2 * integral.origin - mode, integral.origin + scattered])
+    stiffness = bound.expand(np.tile(mode, (width, 1))).information[0, structure.pattern.diagonal]
+    masses, ends = [], []
+    for first in range(0, _STARTS, width):
+        found = newton.find_mode(bound.expand, starts[(first + np.arange(width)) % _STARTS])
+        mass = structure.entries.sum(found.expansion.entries) + integral.log_volumes(newton)
+        masses.append(np.where(found.found, mass, -np.inf))
+        ends.append(found.z)
+    apart = (np.vstack(ends) - mode) ** 2 * stiffness * structure.integrated > _APART**2
+    others = np.where(structure.variables.sum(apart) > 0, np.vstack(masses), -np.inf).max(axis=0)
+    return float(np.nansum(np.logaddexp(0, others - masses[0][0])))
 
 
 def _finer(integral: Laplace, nodes: int) -> tuple[str, list[Laplace]]:

@@ -321,3 +321,14 @@ def test_a_vast_scale_gives_no_false_height():
         )
     values = ppmle.prepare(model).likelihood().objective().value(np.arange(5.0, 700, 23)[:, None])
     assert not (values > 40 * np.log(0.5)).any()  # which is the exact likelihood at any scale
+
+
+def test_effects_with_two_modes_are_warned_of():
+    """Each group's effect could have either sign, so the integral misses half of its mass."""
+    y = np.linspace(1, 2, GROUPS)[g] ** 2 + 0.3 * NOISE
+    with pm.Model() as model:
+        pm.Normal(
+            "y", pm.Normal("u", 0, pm.HalfNormal("tau"), shape=GROUPS)[g] ** 2, 0.3, observed=y
+        )
+    with pytest.warns(ppmle.FitWarning, match=f"several modes.* by {GROUPS * np.log(2):.1f} "):
+        ppmle.fit_mle(model)
