@@ -53,7 +53,8 @@ class Clusters:
         """A sentence, if the clusters are few."""
         said = (
             f"There are only {self.count} clusters. With so few, clustered standard errors tend to "
-            "be too small. Wald intervals and tests correct for that (CR2), so read those."
+            "be too small. Wald intervals and tests correct for that (CR2), but not for the "
+            "bias of a scale parameter, whose upper limit may be much too low."
         )
         return (said,) if self.count < FEW_CLUSTERS else ()
 
