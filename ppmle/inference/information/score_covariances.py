@@ -19,7 +19,7 @@ import numpy as np
 from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
-from ppmle.bridge.graph.batching import Mapped, chunk_width
+from ppmle.bridge.graph.batching import VECTORISED_FROM, Mapped, chunk_width
 from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import ResponseRule, find_blocks
@@ -302,7 +302,7 @@ class ReplicateCovariances(ScoreCovariances):
             def logp(nodes: np.ndarray, f: Mapped = function, like: Any = responses) -> Floats:
                 items, each = np.tile(group, len(nodes)), like[0].size
                 arguments = nodes.reshape(-1, each).astype(like.dtype), self.points[items]
-                width = chunk_width(np.iinfo(int).max, 8 * each)
+                width = chunk_width(VECTORISED_FROM, 8 * each)  # one width, however few the nodes
                 found = f(arguments, batch.data, width=width, items=items, batched=batch.batched)
                 return found.reshape(nodes.shape)
 

@@ -92,7 +92,7 @@ def shrunken_table(found: ShrinkageComparison, most: int, title: str = "Estimate
         note += "The interval is that of empirical Bayes, whose prior is normal."
     if "scale_mixture_lfsr" in frame:
         shown["scale_mixture_lfsr"] = list(map(format_percent, frame["scale_mixture_lfsr"]))
-        note += " False sign is adaptive shrinkage's chance that its sign is wrong."
+        note += " False sign is the chance that the true value is zero, or has the other sign."
     shown = shown.rename(columns=lambda key: names.get(key) or found.label(key))
     return Table(frame, title=title, note=note.strip(), shown=shown)
 
