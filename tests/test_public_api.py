@@ -63,9 +63,7 @@ def test_the_released_import_paths_still_work():
 
 
 @pytest.mark.parametrize("name", CALLABLES)
-def test_help_gives_the_parameters_the_result_and_an_example(name, request):
-    if name.endswith(".Fit.summary"):
-        request.applymarker(pytest.mark.xfail(reason="it only refers to `interval`", strict=True))
+def test_help_gives_the_parameters_the_result_and_an_example(name):
     documented = CALLABLES[name]
     found = sections(documented)
     is_method = "." in documented.__qualname__  # its class's example makes the object to call it on

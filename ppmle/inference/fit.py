@@ -272,7 +272,10 @@ class Fit:
     ) -> pd.DataFrame:
         """A row for each entry: its estimate, standard error and limits.
 
-        It takes the arguments of `interval`.
+        Parameters
+        ----------
+        method, ci_prob, var_names, kind, cluster, reps, random_seed, progressbar
+            As for `interval`.
 
         Returns
         -------
