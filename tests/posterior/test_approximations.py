@@ -144,6 +144,27 @@ def test_several_modes_are_weighed_and_warned_of():
     assert distance(draws["x"], x, stats.norm.pdf(x, 0.5, 2) * stats.norm.pdf(4, x**2, 0.5)) < 0.015
 
 
+def test_a_second_mode_at_a_kink_is_not_missed():
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("x", 0.5, 3) ** 2, 0.3, observed=4.0)
+    x = np.linspace(-4, 4, 4001)
+    mass = stats.norm.pdf(x, 0.5, 3) * stats.laplace.pdf(4, x**2, 0.3)
+    assert distance(approximate(model)[1]["x"], x, mass) < 0.03
+
+
+def test_weights_count_as_repeated_rows_beside_effects():
+    y, group, times = np.array([1.0, 2, 5, 4, 0, 1]), np.arange(3).repeat(2), [1, 3, 2, 1, 1, 2]
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("tau", 3), shape=3)
+        pm.Normal("y", u[group], 1, observed=y)
+    _, draws, checks = approximate(ppmle.prepare(model, weights=times), draws=250)
+    tau, same = np.arange(0.025, 15, 0.05), np.equal.outer(*[group.repeat(times)] * 2)
+    laws = (stats.multivariate_normal(cov=np.eye(10) + x**2 * same) for x in tau)
+    mass = np.array([law.pdf(y.repeat(times)) for law in laws]) * stats.halfnorm.pdf(tau, 0, 3)
+    assert distance(draws["tau"], tau, mass) < 0.015
+    assert checks["log_marginal_likelihood"] == pytest.approx(np.log(0.05 * mass.sum()), abs=0.02)
+
+
 def test_effects_with_two_modes_are_warned_of():
     with pm.Model() as model:
         u = pm.Normal("u", 0.3, pm.HalfNormal("tau", 2), shape=6)

@@ -16,6 +16,7 @@ _MOST_ERROR = 0.03  # estimated, which leaves room for the estimate's own error
 _LEAST_EFFECTIVE = 100  # points, below which that estimate means nothing
 _UNEVEN = 0.5  # a share of effective points; above it no weight is large, whatever their tail
 _MOST_FAILED = 0.02  # a share of the points; fewer are those far out in the t's tails
+_RIVAL_HEIGHT, _RIVAL_DISTANCE = -5.0, 4.0  # in log-density, and in standard units
 # Posterior sds. What an expansion leaves out is a fraction of its last term, and an error of an
 # eighth of an sd is one of MOST_DISTANCE.
 _MOST_CORRECTION = 0.4
@@ -24,7 +25,7 @@ _MOST_CORRECTION = 0.4
 def of_weights(found: Weighted) -> list[str]:
     """Whether the points cover the posterior of the parameters."""
     count = len(found.points)
-    if found.pareto_k > MOST_PARETO_K and found.effective < _UNEVEN * count:
+    if found.pareto_k > MOST_PARETO_K and found.efficiency < _UNEVEN:
         return [
             "The posterior has a tail or a ridge that the approximation does not reach: Pareto k "
             f"is {found.pareto_k:.2f}, and above {MOST_PARETO_K} is poor."
@@ -41,13 +42,19 @@ def of_weights(found: Weighted) -> list[str]:
     return []
 
 
-def of_modes(modes: int, failed: float) -> list[str]:
+def of_modes(centre: Solution, fits: list[SkewT], failed: float) -> list[str]:
     """`failed` is the share of the points at which the effects had no mode."""
-    found = []
-    if modes > 1:
+    found, modes = [], len(fits)
+    # A peak at a kink or a bound has no curvature from which to tell its mass.
+    if modes > 1 or any(
+        not (rival.regular[0] and centre.maxima.regular[0])
+        and rival.value[0] > centre.value + _RIVAL_HEIGHT
+        and np.abs(fits[0].standard(rival.point)).max() > _RIVAL_DISTANCE
+        for rival in centre.search.other_maxima
+    ):
         found.append(
-            f"The posterior has several modes. The approximation weighs {modes} that the search "
-            "found, and misses any others. Order or bound the parameters to single one out."
+            f"The posterior has several modes. The approximation is built on {modes} of them, and "
+            "may miss others. Order or bound the parameters to single one out."
         )
     if failed > _MOST_FAILED:
         found.append(

@@ -31,6 +31,12 @@ class Weighted:
     points: Floats
     log_ratios: Floats
     first_half: Flags  # of its own round; each half is a balanced set of Sobol' points
+    fits: int  # that shared each round
+
+    @property
+    def efficiency(self) -> float:
+        """The effective points, as a share of those that one fit drew."""
+        return self.effective * self.fits / len(self.points)
 
     @cached_property
     def _smoothed(self) -> tuple[Floats, float]:
@@ -105,10 +111,10 @@ def integrate(
         points, values = np.vstack([points, fresh]), np.r_[values, log_density(fresh)]
         halves = np.r_[halves, np.tile(np.arange(each) < each // 2, len(fits))]
         parts = [np.log(n / len(points)) + fit.log_density(points) for fit, n in used.items()]
-        found = Weighted(points, values - logsumexp(parts, axis=0), halves)
+        found = Weighted(points, values - logsumexp(parts, axis=0), halves, len(fits))
         if not np.isfinite(values).any() or _is_enough(found, planned, wanted):
             return found
-        if found.effective < _GOOD_EFFICIENCY * len(points) / len(fits):
+        if found.efficiency < _GOOD_EFFICIENCY:
             fits = _refitted(fits, found)
         each = engines[0].num_generated  # doubling keeps Sobol' points balanced
 

@@ -32,6 +32,7 @@ _PLAIN_WORK, _NESTED_WORK = 1e8, 1.5e6
 _LEAST_POINTS, _MOST_POINTS = 256, 2**14
 _BATCH = 2**16  # numbers, up to which points share a call, since calls cost more than their work
 _MOST_MODES = 8
+_LOOKOUTS = (4.0, 16.0, 64.0)  # times as wide as the fit
 _LEAST_WEIGHTED = 1024  # planned points, among which the noise of weighted integrals averages out
 _MOST_NOISE = 0.25  # the variance of the log of one such integral
 _MOST_DRAWS_EACH = 32
@@ -141,8 +142,11 @@ class _Problem:
         return density.whole if isinstance(density, MarginalPosterior) else density
 
     def weighted(self) -> Weighted:
+        # The search does not report lower peaks at kinks, so wider fits look out for their mass.
+        widths = () if self.centre.maxima.regular[0] else _LOOKOUTS
+        fits = self.fits + [replace(self.fits[0], axes=x * self.fits[0].axes) for x in widths]
         found = integrate(
-            self._log_density, self.fits, planned=self.planned, wanted=self.wanted, rng=self.rng
+            self._log_density, fits, planned=self.planned, wanted=self.wanted, rng=self.rng
         )
         if not np.isfinite(found.log_ratios).any():
             raise NotApplicable(
@@ -161,7 +165,7 @@ class _Problem:
         return self.rng.permutation(repeated)
 
     def findings(self) -> list[str]:
-        found = checks.of_modes(len(self.fits), self.failures / self.count)
+        found = checks.of_modes(self.centre, self.fits, self.failures / self.count)
         if self.effects is not None and type(self.effects) is not GaussianEffects:
             found += checks.of_effects(self.effects, self.centre, self.fits[0])
         return found
@@ -216,7 +220,8 @@ class _Problem:
         if on_lattice:  # whose cost grows with the width of a part
             self.planned = max(self.planned // structure.widest, _LEAST_POINTS)
         self.effects = weighted = (LatticeEffects if on_lattice else WeightedEffects)(*same)
-        weighted.draws_each = min(-(-2 * self.wanted // self.planned), _MOST_DRAWS_EACH)
+        expected = max(self.planned, _LEAST_WEIGHTED)  # points, since a small plan is overrun
+        weighted.draws_each = min(math.ceil(2 * self.wanted / expected), _MOST_DRAWS_EACH)
         if not on_lattice and density.programs.differentiable and not self._is_quiet(weighted):
             # The third derivatives are compiled already for narrow batches, which are slower.
             self.width, self.planned = narrow, min(self.planned, _LEAST_WEIGHTED)
