@@ -19,6 +19,9 @@ _FAST = 1e-2  # the ratio of successive decrements that counts as falling fast
 _FAST_ENOUGH = 5e-2  # the same, for going on with an old factor
 _STEADY = 1e-3  # relative change of the Hessian's diagonal in the last step
 _SHORTEST = 1e-12  # share of a Newton step, below which a line search has failed
+_LONGEST = 16  # multiple of a Newton step
+_FAR = 100  # the squared decrement above which a step may be lengthened
+_CRAWLING = 0.6  # gain over squared decrement: a half on a parabola, 1 - 1/e on an exponential
 _LEAST_DAMPING, _MOST_DAMPING = 1e-2, 1e12  # relative to the diagonal
 _COSTLY = 200  # operations of a factorisation for each entry, from which an old factor is reused
 
@@ -181,8 +184,13 @@ class _State:
                 np.where(spread(better), trial, self.z),
                 np.where(better, value, self.value),
             )
+        # Down an exponential, Newton's steps are all of one length and gain more than they promise.
+        crawling = (self.decrement > _FAR) & (value - self.value > _CRAWLING * self.decrement)
+        longer = np.where(
+            crawling & (self.length >= 1), 2 * self.length, np.minimum(4 * self.length, 1)
+        )
         self.z, self.value, self.expansion = trial, value, new
-        self.length = np.where(better, np.minimum(4 * self.length, 1), self.length / 4)
+        self.length = np.where(better, np.minimum(longer, _LONGEST), self.length / 4)
         # A quadratic that is not concave has no mode.
         self.failed |= (self.length < _SHORTEST) | (self.quadratic & (self.damping > 0))
         eased = np.where(self.damping > _LEAST_DAMPING**2, self.damping / 16, 0.0)
