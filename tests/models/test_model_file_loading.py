@@ -23,7 +23,7 @@ def test_listing_imports_nothing_heavy():
         "print(len(found), found['normal'], {'pymc', 'pandas', 'numpy'} & set(sys.modules))"
     )
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert shown.strip() == "12 The mean and spread of a normal sample set()"
+    assert shown.strip() == "14 The mean and spread of a normal sample set()"
 
 
 def test_a_users_file_with_a_neighbour_and_loose_column_names(tmp_path):

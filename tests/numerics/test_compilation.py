@@ -54,7 +54,7 @@ def test_code_is_read_from_disk_and_a_damaged_entry_is_mended(folder, recwarn, m
     (entry,) = folder.iterdir()
     entry.write_bytes(entry.read_bytes()[:100])
     assert run() == pytest.approx(np.sin(1))
-    monkeypatch.delattr(jax.stages.Lowered, "compile")
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("compiled again"))
     assert run() == pytest.approx(np.sin(1))
     assert not recwarn.list
 

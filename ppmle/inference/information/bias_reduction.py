@@ -34,6 +34,7 @@ _MOST_HIDDEN = 0.8
 _WHOLE = 1 - 1e-7  # a share above this is all of a direction, as for a cluster's own intercept
 _MOST_SCORES = 2e5  # rows times parameters. With more, the scores' own products are precise enough
 _LEAST_REFITS = 50  # affordable, for the groups' information to be simulated
+_MOST_SIMULATED = 8000  # data sets, which give each group's information to under 2%
 _MOST_WORK, _MOST_VALUES = 1e9, 4e6  # for the degrees of freedom of many quantities; in one array
 
 
@@ -195,7 +196,8 @@ class BiasReduced:
 
     def _simulated_rows(self, density: MarginalDensity) -> Floats:
         parts, rng = [], stream(DEFAULT_SEED, "clusters' information")
-        for batch in simulated_batches(density, self.point, VECTORISED_FROM, rng):
+        reps = min(max(affordable_refits(density), VECTORISED_FROM), _MOST_SIMULATED)
+        for batch in simulated_batches(density, self.point, reps, rng):
             points = np.tile(self.point, (batch.count, 1))
             bases = np.tile(self.basis, (batch.count, 1, 1))
             parts += list(density.group_scores(points, bases, batch.data, batch.batched)[0])
