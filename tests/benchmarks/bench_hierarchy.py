@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from harness import Row, duration, fresh, peak_megabytes, show
 
-HERE = Path(__file__)
+PEERS = Path(__file__).parent / "peers" / "bench_hierarchy"
 FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -150,7 +150,7 @@ def kalman(data):
 @cache
 def tmb_library():
     if not (library := os.environ.get("TMB_LIBRARY")):
-        source = shutil.copy(HERE.with_suffix(".cpp"), FOLDER.name)
+        source = shutil.copy(PEERS.with_suffix(".cpp"), FOLDER.name)
         subprocess.run(
             ["Rscript", "-e", f"TMB::compile('{source}')"], check=True, capture_output=True
         )
@@ -163,7 +163,7 @@ def theirs(peer, data, model):
         return fresh(kalman, data)
     data.to_csv(path := Path(FOLDER.name, "data.csv"), index=False)
     environment = os.environ | ({"TMB_LIBRARY": tmb_library()} if peer == "TMB" else {})
-    command = ["Rscript", HERE.with_suffix(".R"), peer, path, model]
+    command = ["Rscript", PEERS.with_suffix(".R"), peer, path, model]
     run = subprocess.run(command, check=True, capture_output=True, text=True, env=environment)
     return Timing(*map(float, run.stdout.split()))
 

@@ -79,7 +79,7 @@ def mixsqp(**columns: np.ndarray) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in columns.items():
             values.tofile(Path(folder) / name)
-        command = ["Rscript", str(Path(__file__).with_suffix(".R")), folder]
+        command = ["Rscript", str(Path(__file__).parent / "peers" / "bench_shrinkage.R"), folder]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     took, loglik, _ = output.split()[-3:]
     return float(took), float(loglik)
