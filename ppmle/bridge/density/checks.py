@@ -15,7 +15,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import Term
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.indexing import READS
+from ppmle.bridge.graph.indexing import READS, UPDATES
 from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.graph.support import elementwise_conditions
 from ppmle.bridge.model.families import prior_name
@@ -121,7 +121,7 @@ def _is_log_offset(array: Variable, term: Variable) -> bool:
         op = scalar_op(node.outputs[0])
         if (
             isinstance(op, scalar.Add | scalar.Cast)
-            or isinstance(node.op, DimShuffle | READS)
+            or isinstance(node.op, DimShuffle | READS | UPDATES)
             or (isinstance(op, scalar.Sub) and node.inputs[1] not in sums)
         ):
             sums.update(node.outputs)
