@@ -7,28 +7,24 @@ from typing import Any
 
 import numpy as np
 from pytensor import scalar
-from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Repeat
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.basic import MvNormalRV
-from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.nodes import is_float
+from ppmle.bridge.graph.sparsity import UNCHANGING
 from ppmle.bridge.model.labels import Labels
 
-_REARRANGING = (
-    *(Alloc, DimShuffle, IncSubtensor, Join, Repeat, Reshape),
-    *(CheckAndRaise, SpecifyShape, TypeCastingOp),
-)
+_REARRANGING = (Alloc, DimShuffle, IncSubtensor, Join, Repeat, Reshape, *UNCHANGING)
 _SCALING = (scalar.Mul, scalar.TrueDiv, scalar.Pow)
 _SINGLED_OUT = "the model picks out some of them by position, so each may play a part of its own"
 _WEIGHTED = "each multiplies a predictor of its own, so they may be in different units"

@@ -19,14 +19,13 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Min
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import downstream
+from ppmle.bridge.graph.nodes import COMPARISONS, downstream, scalar_op
 from ppmle.numerics.objective import Floats
 
 _REACH = 8.0 ** np.arange(8)  # distances along a line, in the effects' own units
 _STEPS = (1e-4, 1e-5)  # a kink's fall in slope is the same over both, and a curve's is not
 _LEAST_FALL = 1e-4  # in log-density for a unit of the effects; less cannot hold a mode
 _TRIALS = 3  # entries tried for each branch
-_COMPARISONS = (scalar.LT, scalar.LE, scalar.GT, scalar.GE)
 
 type Line = Callable[[Variable, float], Any]
 
@@ -56,10 +55,10 @@ def _branches(term: Variable, effects: set[Variable]) -> Iterator[tuple[Variable
         if variable not in live or variable.owner is None:
             continue
         op, inputs = variable.owner.op, variable.owner.inputs
-        kind = getattr(op, "scalar_op", None)
+        kind = scalar_op(variable)
         if isinstance(op, Max | Min):
             yield variable, pt.argmax(inputs[0] if isinstance(op, Max) else -inputs[0], op.axis)
-        elif isinstance(kind, (*_COMPARISONS, scalar.Sign)):
+        elif isinstance(kind, (*COMPARISONS, scalar.Sign)):
             yield variable, variable
         elif isinstance(kind, scalar.Abs):
             yield variable, inputs[0] > 0
@@ -72,7 +71,7 @@ def _inputs_but_supports(variable: Variable) -> list[Variable]:
     node = variable.owner
     if node is None or isinstance(node.op, CheckAndRaise):
         return [] if node is None else node.inputs[:1]
-    switch = isinstance(getattr(node.op, "scalar_op", None), scalar.Switch)
+    switch = isinstance(scalar_op(variable), scalar.Switch)
     return node.inputs[1:] if switch and any(map(_is_infinite, node.inputs[1:])) else node.inputs
 
 

@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pytensor import scalar
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
+
+COMPARISONS = (scalar.LT, scalar.LE, scalar.GT, scalar.GE)
 
 
 def is_float(variable: Variable) -> bool:

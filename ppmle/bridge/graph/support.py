@@ -13,9 +13,11 @@ from pytensor import scalar
 from pytensor.graph.basic import Constant, Variable
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Any, Sum
 from pytensor.tensor.shape import SpecifyShape
+
+from ppmle.bridge.graph.nodes import COMPARISONS, scalar_op
 
 _ZERO = pt.constant(0.0, dtype="float64")
 
@@ -32,7 +34,7 @@ def violation(term: Variable) -> Variable:
             return _total([beyond(inputs[0]), *(_shortfall(c, True) for c in inputs[1:])])
         if isinstance(op, Sum | SpecifyShape | DimShuffle):
             return _summed(beyond(inputs[0]))
-        kind = op.scalar_op if isinstance(op, Elemwise) else None
+        kind = scalar_op(value)
         if isinstance(kind, scalar.Add | scalar.Mul | scalar.Cast) or isinstance(op, MakeVector):
             return _total([beyond(x) for x in inputs])
         if isinstance(kind, scalar.Sub):
@@ -64,8 +66,8 @@ def _shortfall(condition: Variable, wanted: bool) -> Variable:
     if condition.owner is None:
         return _ZERO
     op, inputs = condition.owner.op, condition.owner.inputs
-    kind = op.scalar_op if isinstance(op, Elemwise) else None
-    if isinstance(kind, scalar.LT | scalar.LE | scalar.GT | scalar.GE):
+    kind = scalar_op(condition)
+    if isinstance(kind, COMPARISONS):
         low, high = inputs if isinstance(kind, scalar.LT | scalar.LE) == wanted else inputs[::-1]
         return pt.switch(low > high, pt.cast(low, "float64") - high, 0.0)
     if isinstance(kind, scalar.Invert):

@@ -11,13 +11,12 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import downstream, is_float, users_in
+from ppmle.bridge.graph.nodes import COMPARISONS, downstream, is_float, scalar_op, users_in
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model.graphs import Graphs
 
 # With fewer distinct values, an array may be a pattern of fixed coefficients and not data.
 _LEAST_DISTINCT = 8
-_COMPARISONS = (scalar.LT, scalar.LE, scalar.GT, scalar.GE)
 
 
 class Filling(NamedTuple):
@@ -59,14 +58,14 @@ def filled_from(data: Sequence[Variable], graph: Variable) -> list[Variable]:
 
 
 def _sources(fill: Apply) -> list[Variable]:
-    return fill.inputs[1:] if isinstance(_scalar_op(fill), scalar.Switch) else fill.inputs
+    return fill.inputs[1:] if isinstance(scalar_op(fill.outputs[0]), scalar.Switch) else fill.inputs
 
 
 def _is_fill(node: Apply) -> bool:
     """Whether each entry of the result is taken whole from one of several arrays."""
     if isinstance(node.op, IncSubtensor | AdvancedIncSubtensor):
         return bool(node.op.set_instead_of_inc)
-    return isinstance(node.op, Join) or isinstance(_scalar_op(node), scalar.Switch)
+    return isinstance(node.op, Join) or isinstance(scalar_op(node.outputs[0]), scalar.Switch)
 
 
 def _first_uses(
@@ -95,10 +94,6 @@ def _data_in(node: Apply, live: set[Variable], variables: set[Variable]) -> Iter
 
 def _is_scored(node: Apply, operand: Variable, live: set[Variable]) -> bool:
     """A density takes its location off a value, or checks its support. A predictor gets neither."""
-    op = _scalar_op(node)
+    op = scalar_op(node.outputs[0])
     centred = isinstance(op, scalar.Sub) and node.inputs[0] is operand and node.inputs[1] in live
-    return centred or isinstance(op, _COMPARISONS)
-
-
-def _scalar_op(node: Apply) -> object:
-    return getattr(node.op, "scalar_op", None)
+    return centred or isinstance(op, COMPARISONS)

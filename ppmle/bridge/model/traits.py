@@ -17,6 +17,7 @@ from pytensor.tensor.elemwise import Elemwise
 from scipy import sparse
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.graph.sparsity import TooDenseError, incidence, unsummed
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
@@ -67,7 +68,7 @@ def _is_choice(graphs: Graphs, term: Variable) -> bool:
     if term in graphs.responses:
         return families.is_bounded_count(term)
     inside = toposort([term], blockers=graphs.model.basic_RVs)
-    return any(isinstance(getattr(node.op, "scalar_op", None), _LINKS) for node in inside)
+    return any(isinstance(scalar_op(node.outputs[0]), _LINKS) for node in inside)
 
 
 def _has_loadings(graphs: Graphs, rv: Variable, roots: list[Variable]) -> bool:
