@@ -10,7 +10,8 @@ from ppmle.report.page.blocks import Block, Callout, Paragraph, Table
 from ppmle.report.shrinkage import page as shrinkage_page
 from ppmle.report.shrinkage.figures import lines
 from ppmle.report.shrinkage.tables import MOST_SHOWN, risk_table, shrunken_table
-from ppmle.shrinkage.comparison import LABELS, loss_text
+from ppmle.shrinkage.comparison import LABELS
+from ppmle.shrinkage.verdict import loss_text
 
 _MOST_ARRAYS = 3
 _FITTED = (

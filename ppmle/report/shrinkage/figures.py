@@ -8,10 +8,11 @@ from ppmle.formatting import format_number, shortened
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.drawing.theme import INK, MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
-from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text, movement
+from ppmle.shrinkage.comparison import ShrinkageComparison
 from ppmle.shrinkage.estimators.rules import soft_rule
 from ppmle.shrinkage.estimators.sure_shrink import sure_path, universal_threshold
 from ppmle.shrinkage.result import Shrinkage
+from ppmle.shrinkage.verdict import loss_text, movement
 
 _MOST_NAMED, _MOST_DRAWN, _LABEL_LETTERS = 30, 150, 22
 _KNOTS = 300

@@ -15,9 +15,10 @@ from ppmle.formatting import (
 )
 from ppmle.report.page.blocks import Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock, as_text
-from ppmle.shrinkage.comparison import ShrinkageComparison, loss_text
+from ppmle.shrinkage.comparison import ShrinkageComparison
 from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
 from ppmle.shrinkage.result import Shrinkage
+from ppmle.shrinkage.verdict import loss_text
 
 MOST_SHOWN = 30
 _SHORT = {
