@@ -14,7 +14,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
 
 from ppmle.bridge.effects.rewrites.standardised import Standardised
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import is_float
+from ppmle.bridge.graph.nodes import is_float, scalar_op
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 from ppmle.bridge.model import families
 from ppmle.bridge.model.graphs import Graphs
@@ -152,7 +152,7 @@ def _affine_in(
     affine, touched, barred = set(inputs), set(inputs), set(apart)
     for node in nodes:
         smooth = [x for x in node.outputs if is_float(x)]
-        op = getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
+        op = scalar_op(node.outputs[0]) or getattr(node.op, "core_op", node.op)
         own = [x for x in node.inputs if x in touched]
         factors = [x for x in node.inputs if x not in touched]
         scaled = isinstance(op, scalar.Mul | Dot) or (

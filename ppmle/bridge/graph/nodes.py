@@ -17,7 +17,10 @@ def is_float(variable: Variable) -> bool:
 
 
 def scalar_op(variable: Variable) -> object:
-    """The elementwise operation that made the variable, if one did."""
+    """The elementwise operation that made the variable, if one did.
+
+    Reductions have a `scalar_op` too, so that attribute alone would take `x.prod()` for a scaling.
+    """
     op = variable.owner and variable.owner.op
     return op.scalar_op if isinstance(op, Elemwise) else None
 

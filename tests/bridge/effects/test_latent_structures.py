@@ -146,3 +146,16 @@ def test_the_quick_route_keeps_the_digits_of_an_ill_conditioned_design(monkeypat
     pm.set_data({"year": year}, model=model)
     raw = ppmle.fit_mle(prepared).summary()
     assert_allclose(raw[["estimate", "se"]][1:], centred[["estimate", "se"]][1:], rtol=3e-4)
+
+
+def test_a_product_of_sums_is_not_split_like_a_sum():
+    def fit(product):
+        with pm.Model() as model:
+            u = pm.Normal("u", 0, pm.HalfNormal("sd"), shape=20)
+            pm.Normal("y", u[np.arange(60) % 20], 1, observed=np.tile(NOISE[:20], 3))
+            pm.Potential("tie", -product((u**2 / 20).reshape((2, 10)).sum(axis=1)))
+        return ppmle.fit_mle(ppmle.prepare(model, potentials={"tie": "likelihood"}))
+
+    reduced, written_out = fit(pt.prod), fit(lambda sums: sums[0] * sums[1])
+    assert reduced.loglik == pytest.approx(written_out.loglik, abs=1e-8)
+    assert_allclose(reduced.estimate["sd"], written_out.estimate["sd"], rtol=1e-5)

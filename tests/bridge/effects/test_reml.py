@@ -70,6 +70,10 @@ MEANS = {
     "curve": (lambda: pm.Normal("a") * pm.math.exp(pm.Normal("k") * x) + effect(), "a"),
     "loading": (lambda: pm.Normal("a") + (1 + pm.Normal("l") * x) * effect(), "a"),
     "inside_a_link": (lambda: pm.math.exp(pm.Normal("a") + pm.Normal("b") * x + effect()), "a b"),
+    "product_of_entries": (
+        lambda: pm.Normal("a") + pm.Normal("b", 1, shape=2).prod() * x + effect(),
+        "a",
+    ),
 }
 
 

@@ -12,6 +12,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
 from ppmle.bridge.effects.rewrites.summands import Example
+from ppmle.bridge.graph.nodes import scalar_op
 
 _MINUS_ONE = pt.constant(-1.0, dtype="float64")
 
@@ -40,7 +41,7 @@ def linear_parts(x: Variable, example: Example) -> list[Part]:
     if x.owner is None or not example.is_live(x) or latent_of(x, example) is not None:
         return [Part((), x)]
     op, inputs = x.owner.op, x.owner.inputs
-    kind, live = getattr(op, "scalar_op", None), [y for y in inputs if example.is_live(y)]
+    kind, live = scalar_op(x), [y for y in inputs if example.is_live(y)]
     if isinstance(op, SpecifyShape | TypeCastingOp) or isinstance(kind, scalar.Identity):
         return linear_parts(inputs[0], example)
     if isinstance(op, Subtensor):

@@ -20,7 +20,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Sum
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import is_float
+from ppmle.bridge.graph.nodes import is_float, scalar_op
 from ppmle.bridge.graph.sparsity import REARRANGING, UNCHANGING
 
 _LEAST_UNDONE = 9  # summands; fewer tie few variables together anyway
@@ -116,7 +116,7 @@ class _Splitter:
         if x.owner is None or x in self._kept or not self._example.is_live(x):
             return False
         op, inputs = x.owner.op, x.owner.inputs
-        kind = getattr(op, "scalar_op", None)
+        kind = scalar_op(x)
         if isinstance(op, Sum):
             stack = inputs[0].owner and isinstance(inputs[0].owner.op, MakeVector)
             inner = inputs[0].owner.inputs if stack else inputs
@@ -143,8 +143,8 @@ class _Splitter:
             axes = summed_axes(x)
             order = [a for a in range(inputs[0].ndim + 1) if a not in axes] + list(axes)
             return [p.transpose(order).reshape((*shape, -1)) for p in self._chunks(inputs[0])]
-        if hasattr(op, "scalar_op"):
-            chunks = self._elementwise(op.scalar_op, inputs)
+        if kind := scalar_op(x):
+            chunks = self._elementwise(kind, inputs)
             return [self._spread(chunk, shape) for chunk in chunks]
         first, *rest = self._chunks(inputs[0])
         if isinstance(op, CheckAndRaise):
