@@ -14,6 +14,7 @@ from ppmle.formatting import format_cell
 from ppmle.report import exports
 from ppmle.report.drawing import svg
 from ppmle.report.page.blocks import Block, Omitted, Page, Plot, Table
+from ppmle.report.page.slider import Slider
 
 MAX_BYTES = 3_000_000
 MAX_TABLE_ROWS = 400
@@ -23,7 +24,7 @@ _FRAME_BYTES = 100_000  # kept for the style sheet, headings and notes of omissi
 def render_html(page: Page) -> str:
     """The page as HTML. To stay under `MAX_BYTES`, the largest blocks give way to a note."""
     blocks = [block for section in page.sections for block in section.blocks]
-    numbers = {Table: count(1), Plot: count(1)}
+    numbers = {Table: count(1), Plot: (figures := count(1)), Slider: figures}
     drawn = [
         _render_block(block, next(numbers[type(block)]) if type(block) in numbers else 0)
         for block in blocks
@@ -67,6 +68,10 @@ def save_parts(
 
 def _render_block(block: Block, number: int) -> Markup:
     macros: Any = _templates().get_template("blocks.html").module
+    if isinstance(block, Slider):
+        with block.every_step(key := f"figure-{number}"):
+            controls = _templates().get_template("slider.html").render(block=block, key=key)
+            return macros.plot(block, number, svg.draw(block.figure, key=key), Markup(controls))
     if isinstance(block, Plot):
         return macros.plot(block, number, svg.draw(block.figure, key=f"figure-{number}"))
     if isinstance(block, Table):
