@@ -131,12 +131,16 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame, named: bool) ->
     `named` says that the sentence before has just named the entries that hold, and no others.
     """
     ci_prob, level = comparison.ci_prob, format_level(comparison.ci_prob)
-    if table["approved"].all():
-        yield f"Quote the estimates with standard errors, or {level} Wald intervals."
+    approved = table[table["approved"]]
+    one = len(approved) == 1
+    errors = "its standard error" if one else "standard errors"
+    intervals = f"its {level} Wald interval" if one else f"{level} Wald intervals"
+    if len(approved) == len(table):
+        yield f"Quote the estimate{'s' * (not one)} with {errors}, or {intervals}."
     elif named:
-        yield f"Quote those with standard errors, or {level} Wald intervals."
-    elif len(approved := table[table["approved"]]):
-        yield f"Quote standard errors or {level} Wald intervals for {_names(approved)}."
+        yield f"Quote {'it' if one else 'those'} with {errors}, or {intervals}."
+    elif len(approved):
+        yield f"Quote {_names(approved)} with {errors}, or {intervals}."
     causes = {
         Reason.SKEWED: "The likelihood is skewed in {}, as is usual for a scale or any other "
         "bounded parameter.",

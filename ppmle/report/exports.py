@@ -21,6 +21,7 @@ FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 _NUMBER = r"[-+]?(?:[\d,]*\.?\d+(?:e[-+]?\d+)?%?|inf)"
 _NUMERIC_CELL = re.compile(rf"[<>]?{_NUMBER}|\[{_NUMBER}, .*\]|{MISSING}|")
+_THOUSANDS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?%?")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # or \\ takes them as options
@@ -83,6 +84,11 @@ def to_csv(frame: pd.DataFrame, *, separator: str = ",") -> str:
     rows = [header, *([*label, *row] for label, row in zip(labels, values, strict=True))]
     guarded = pd.DataFrame([[_inert(cell) for cell in row] for row in rows], dtype=object)
     return guarded.to_csv(sep=separator, header=False, index=False, lineterminator="\n")
+
+
+def without_separators(cells: pd.DataFrame) -> pd.DataFrame:
+    """Text cells with no commas between thousands, which many spreadsheets take for decimals."""
+    return cells.map(lambda cell: cell.replace(",", "") if _THOUSANDS.fullmatch(cell) else cell)
 
 
 def to_markdown(frame: pd.DataFrame) -> str:

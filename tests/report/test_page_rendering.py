@@ -14,13 +14,18 @@ def test_the_page_in_a_browser(tmp_path):
         assert "<script>alert(1)</script>" in seen.text
         assert tab.locator("tbody th").all_inner_texts() == LABELS
         assert set(LABELS) <= set(tab.locator("svg text").all_text_contents())
-        assert tab.locator("nav a").all_inner_texts() == ["Verdict", "Estimates", "Reproduce"]
+        assert tab.locator("nav a").all_inner_texts() == [
+            "Verdict",
+            "Estimates",
+            "Reproduce",
+            "Terms",
+        ]
         assert tab.locator(tab.locator("nav a").last.get_attribute("href")).count() == 1
         # At a phone's width, each panel takes the whole of it.
         assert all(panel.bounding_box()["width"] > 300 for panel in tab.locator("svg").all())
         tab.get_by_role("button", name="Spreadsheet").click()
-        tab.get_by_role("button", name="Copied").wait_for()
-        assert "\nslope\t-0.232163\t" in tab.evaluate("navigator.clipboard.readText()")
+        tab.get_by_text("Copied").wait_for()
+        assert "\nslope\t-0.232\t0.108\t" in tab.evaluate("navigator.clipboard.readText()")
 
         faulty = tmp_path / "faulty.html"
         faulty.write_text('<img src="gone.png"><p style="width:2000px">a<script>oops()</script>')

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
 
@@ -17,6 +18,7 @@ from ppmle.report.drawing.theme import style
 # Margins of a panel, in inches: room for a title, tick labels and axis labels.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 0.68, 0.16, 0.34, 0.54
 _LETTER_WIDTH = 0.075
+_LEAST_AXES = 1.54  # inches across
 _LEGEND_ROW = 0.24
 
 
@@ -81,7 +83,7 @@ def arrange(
     rows = math.ceil(count / columns)
     width, height = size or {1: (4.6, 2.9), 2: (3.6, 2.6)}.get(columns, (2.8, 2.2))
     left = max([_LEFT, *(0.2 + _LETTER_WIDTH * cell_len(str(label)) for label in row_labels)])
-    width = max(width, left + 1.7)
+    width = max(width, left + _LEAST_AXES + _RIGHT)
     figure.set_size_inches(columns * width, rows * height)
     figure.cells = tuple(
         (index % columns * width, index // columns * height, width, height)
@@ -106,6 +108,38 @@ def arrange(
     return figure
 
 
+@contextmanager
+def narrowed(figure: PanelFigure, inches: float) -> Iterator[None]:
+    """While inside, each panel's cell is this wide, or as near as its margins allow."""
+    cells, width = figure.cells, figure.get_figwidth()
+    before = [axes.get_position(original=True).bounds for axes in figure.axes]
+    titles = [(x, x.get_text(), x.get_fontsize(), x.get_position()) for _, x in _titles(figure)]
+    spare = min(across * width for _, _, across, _ in before) - _LEAST_AXES
+    cut = max(min(cells[0][2] - inches, spare), 0.0)
+    try:
+        # Each cell gives up its right-hand part, so nothing else moves.
+        figure.cells = tuple((x, y, across - cut, down) for x, y, across, down in cells)
+        for axes, (x, y, across, up) in zip(figure.axes, before, strict=True):
+            axes.set_position((x, y, across - cut / width, up))
+        _fit_titles(figure)
+        yield
+    finally:
+        figure.cells = cells
+        for axes, bounds in zip(figure.axes, before, strict=True):
+            axes.set_position(bounds)
+        for text, words, size, place in titles:
+            text.set(text=words, fontsize=size, position=place)
+
+
+def _titles(figure: PanelFigure) -> list[tuple[Axes, Text]]:
+    return [
+        (axes, child)
+        for axes in figure.axes
+        for child in axes.get_children()
+        if isinstance(child, Text) and child.get_text() == axes.get_title("left") != ""
+    ]
+
+
 def finish[F: Figure](figure: F) -> F:
     """Ready a figure, ArviZ's too, to be handed to a user. Call it inside `style()`.
 
@@ -125,13 +159,13 @@ def finish[F: Figure](figure: F) -> F:
 
 def _fit_titles(figure: PanelFigure) -> None:
     """Set a title that would run out of its panel on two smaller lines."""
-    for axes in figure.axes:
-        title = axes.get_title("left")
+    for axes, text in _titles(figure):
+        title = text.get_text()
         room = (axes.get_position().width * figure.get_figwidth() + _RIGHT) / _LETTER_WIDTH
-        if title and cell_len(title) > 0.85 * room and "\n" not in title:
+        if cell_len(title) > 0.85 * room and "\n" not in title:
             width = max(1, int(room * len(title) / cell_len(title)))
             lines = textwrap.wrap(title, width, max_lines=2, placeholder="…")
-            axes.set_title("\n".join(lines), loc="left", fontsize=8, pad=2)
+            text.set(text="\n".join(lines), fontsize=8.5, y=0.98)
 
 
 def _add_legend(figure: PanelFigure) -> None:

@@ -1,10 +1,10 @@
-"""Turn a figure into inline SVG for a page, in one draw."""
+"""Turn a figure into inline SVG for a page."""
 
 import io
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
 import matplotlib
@@ -19,10 +19,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ppmle.report.drawing.fonts import settle_text
-from ppmle.report.drawing.panels import PanelFigure
+from ppmle.report.drawing.panels import PanelFigure, narrowed
 from ppmle.report.drawing.theme import MUTED, style
 
 _POINTS_PER_INCH = 72
+_PHONE_INCHES = 3.65  # the widest panel whose lettering is 11 px on a screen of 375 px
 _MOST_MARKS = 600  # beyond this, an artist is smaller and quicker as an embedded image
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _MARKER_GLYPHS = dict(zip("oDd^sv<>pPhx|*", "●◆◆▲■▼◀▶⬟✚⬢✕❙★", strict=True))
@@ -41,6 +42,7 @@ class Drawing:
     panels: tuple[Markup, ...]
     panel_inches: float
     legend: tuple[LegendEntry, ...]
+    narrow: "Drawing | None" = None  # the same for a phone, where these panels are too wide
 
 
 def draw(figure: Figure, *, key: str) -> Drawing:
@@ -48,22 +50,30 @@ def draw(figure: Figure, *, key: str) -> Drawing:
 
     `key` keeps the ids of one page's figures apart.
     """
-    cells = figure.cells if isinstance(figure, PanelFigure) else ()
     # A colour bar, a twin axis or a figure title belongs to no one cell.
-    if not cells or len(cells) != len(figure.axes) or figure.texts:
+    if not isinstance(figure, PanelFigure) or len(figure.cells) != len(figure.axes) or figure.texts:
         root = _render(figure, key)
         _, _, width, height = map(float, root.attrib["viewBox"].split())
         whole = _inline(list(root), (0, 0, width, height))
         return Drawing(panels=(whole,), panel_inches=width / _POINTS_PER_INCH, legend=())
+    wide = _draw_panels(figure, key)
+    if wide.panel_inches <= _PHONE_INCHES:
+        return wide
+    with narrowed(figure, _PHONE_INCHES):
+        return replace(wide, narrow=_draw_panels(figure, key, "narrow"))
+
+
+def _draw_panels(figure: PanelFigure, key: str, layout: str = "panel") -> Drawing:
+    cells = figure.cells
     with ExitStack() as changes:
         for index, axes in enumerate(figure.axes):
-            changes.enter_context(_changed(axes, "gid", f"{key}-panel-{index}"))
+            changes.enter_context(_changed(axes, "gid", f"{key}-{layout}-{index}"))
         for legend in figure.legends:
             changes.enter_context(_changed(legend, "visible", False))
-        root = _render(figure, key)
+        root = _render(figure, key, layout)
     panels, shared = [], root.findall("defs")
     for index, cell in enumerate(cells):
-        if groups := root.findall(f".//g[@id='{key}-panel-{index}']"):
+        if groups := root.findall(f".//g[@id='{key}-{layout}-{index}']"):
             panels.append(_inline(shared + groups, tuple(_POINTS_PER_INCH * x for x in cell)))
             shared = []
     entries = tuple(entry for legend in figure.legends for entry in _entries(legend))
@@ -88,8 +98,8 @@ def _marks(artist: Artist) -> int:
     return 0
 
 
-def _render(figure: Figure, key: str) -> ElementTree.Element:
-    with style(), matplotlib.rc_context({"svg.hashsalt": key}), ExitStack() as changes:
+def _render(figure: Figure, key: str, layout: str = "") -> ElementTree.Element:
+    with style(), matplotlib.rc_context({"svg.hashsalt": key + layout}), ExitStack() as changes:
         settle_text(figure)
         for axes in figure.axes:
             for artist in (*axes.collections, *axes.lines):

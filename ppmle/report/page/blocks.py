@@ -1,8 +1,11 @@
-"""What a page holds. All text is literal: nothing in it is read as markup."""
+"""What a page holds. Text is literal, except for `code` in descriptions and in reasons."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
+
+from ppmle.formatting import MISSING, format_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -11,7 +14,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """With `code_spans`, what stands between backticks is set as code."""
+
     text: str
+    code_spans: bool = field(default=False, kw_only=True)
+
+
+def described(description: str) -> list[Paragraph]:
+    """A docstring, such as a model file's, as paragraphs."""
+    passages = (" ".join(passage.split()) for passage in description.split("\n\n"))
+    return [Paragraph(passage, code_spans=True) for passage in passages if passage]
 
 
 @dataclass(frozen=True)
@@ -37,12 +49,30 @@ class Facts:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`frame` holds the numbers; `shown`, from `format_frame`, may set their digits."""
+    """`frame` holds the numbers; `shown`, from `format_frame`, may choose and round them.
+
+    `missing` says why a cell is "n/a", and is printed only if one is.
+    """
 
     frame: "pd.DataFrame"
     title: str = field(kw_only=True)
     note: str = field(default="", kw_only=True)
     shown: "pd.DataFrame | None" = field(default=None, kw_only=True)
+    missing: str = field(default="", kw_only=True)
+
+    @cached_property
+    def cells(self) -> "pd.DataFrame":
+        """The text that a reader gets in every format: on the page, copied or exported."""
+        return format_frame(self.frame if self.shown is None else self.shown)
+
+    @property
+    def has_missing(self) -> bool:
+        return bool((self.cells == MISSING).to_numpy().any())
+
+    @property
+    def footnote(self) -> str:
+        why = f"{MISSING}: {self.missing}" if self.missing and self.has_missing else ""
+        return " ".join(filter(None, [self.note, why]))
 
 
 @dataclass(frozen=True)
@@ -72,10 +102,17 @@ type Block = Paragraph | Callout | Bullets | Facts | Table | Plot | Omitted | Co
 
 @dataclass(frozen=True)
 class Section:
-    """A heading in the contents list. A section with no blocks is left out."""
+    """A heading in the contents list. A section with no blocks is left out.
+
+    A `folded` one shows only its title and `about` until it is opened or printed. With `beside`,
+    the blocks before the first figure stand beside it on a wide screen.
+    """
 
     title: str
     blocks: Sequence[Block]
+    folded: bool = field(default=False, kw_only=True)
+    about: str = field(default="", kw_only=True)
+    beside: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -84,3 +121,8 @@ class Page:
     sections: Sequence[Section]
     subtitle: str = field(default="", kw_only=True)
     footer: str = field(default="", kw_only=True)
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Those of every section, in order."""
+        return [block for section in self.sections for block in section.blocks]

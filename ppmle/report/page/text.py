@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from ppmle.formatting import aligned, wrapped
-from ppmle.report.exports import TextTable, text_table
+from ppmle.report.exports import text_table
 from ppmle.report.page.blocks import Bullets, Callout, Omitted, Paragraph, Table
 
 type TextBlock = Bullets | Callout | Omitted | Paragraph | Table
@@ -31,9 +31,9 @@ def _text(block: TextBlock) -> str:
         return wrapped(block.items, "- ")
     if not isinstance(block, Table):
         return wrapped([" ".join(filter(None, _passage(block)))])
-    cells = _cells(block)
+    cells = text_table(block.cells)
     lines = aligned([cells.header, *cells.rows], [not numeric for numeric in cells.numeric])
-    return "\n".join(filter(None, [wrapped([block.title]), lines, wrapped([block.note])]))
+    return "\n".join(filter(None, [wrapped([block.title]), lines, wrapped([block.footnote])]))
 
 
 def _html(block: TextBlock) -> str:
@@ -41,14 +41,14 @@ def _html(block: TextBlock) -> str:
         return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in block.items)}</ul>"
     if not isinstance(block, Table):
         return _paragraph(*_passage(block))
-    cells = _cells(block)
+    cells = text_table(block.cells)
     head = _row(cells.header, cells.numeric, "th")
     body = "".join(_row(row, cells.numeric, "td") for row in cells.rows)
     table = (
         '<table style="font-variant-numeric:tabular-nums">'
         f"<thead>{head}</thead><tbody>{body}</tbody></table>"
     )
-    return _paragraph(block.title, "") + table + _paragraph("", block.note)
+    return _paragraph(block.title, "") + table + _paragraph("", block.footnote)
 
 
 def _passage(block: Callout | Omitted | Paragraph) -> tuple[str, str]:
@@ -61,10 +61,6 @@ def _passage(block: Callout | Omitted | Paragraph) -> tuple[str, str]:
 def _paragraph(heading: str, text: str) -> str:
     lead = f"<strong>{escape(heading)}</strong> " if heading else ""
     return f"<p>{lead}{escape(text)}</p>" if heading or text else ""
-
-
-def _cells(table: Table) -> TextTable:
-    return text_table(table.frame if table.shown is None else table.shown)
 
 
 def _row(cells: Sequence[str], numeric: Sequence[bool], tag: str) -> str:
