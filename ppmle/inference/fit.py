@@ -11,6 +11,7 @@ import xarray as xr
 
 from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
 from ppmle.bridge.prepared import Prepared
+from ppmle.bridge.simulation.censoring import censoring_ledger
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.formatting import json_ready
 from ppmle.inference import summaries
@@ -100,7 +101,8 @@ class Fit:
         held = (f"{name} is held at {x:g}." for name, x in zip(names, values, strict=True))
         exact = self.solution.density.kernel.differentiable
         method = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
-        return (*self.solution.density.ledger, *method, *held)
+        density = self.solution.density
+        return (*density.ledger, *censoring_ledger(density), *method, *held)
 
     @property
     def estimate(self) -> xr.Dataset:

@@ -1,7 +1,6 @@
 """Comparisons between fits to the same data: likelihood ratios and information criteria."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from ppmle.arguments import DEFAULT_SEED, MonteCarlo, Seed, check_choice, stream
 from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.bridge.simulation.censoring import with_limits
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test, asymptotic_test
@@ -198,7 +198,8 @@ def _as_seen_by(fit: Fit, batch: Replicates) -> Replicates:
         batch.data.responses[i].reshape(batch.count, *like.shape[1:]).astype(like.dtype)
         for i, like in zip(order, own.data.responses, strict=True)
     )
-    return replace(own, count=batch.count, data=own.data._replace(responses=responses))
+    data = with_limits(own.density, own.data._replace(responses=responses), own.batched)
+    return Replicates(own.density, batch.count, *data)
 
 
 def _matching(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> list[int] | None:

@@ -75,20 +75,6 @@ def test_a_boundary_gives_no_bootstrap_interval():
         assert no_successes().interval("bootstrap", reps=40)["p"].isnull().all()
 
 
-def test_limits_made_from_the_outcome_are_resampled_and_never_simulated():
-    times, event = np.abs(SAMPLE), np.arange(40) % 3 > 0
-
-    def declare():
-        latent, upper = pm.Exponential.dist(pm.HalfNormal("rate")), np.where(event, np.inf, times)
-        pm.Censored("time", latent, lower=None, upper=upper, observed=times)
-
-    fit = fitted(declare)
-    assert fit.bootstrap(reps=5).kind == "case"
-    for call in (lambda: fit.se("expected"), lambda: fit.bootstrap("parametric")):
-        with pytest.raises(ppmle.ModelError, match="finite only where it was censored"):
-            call()
-
-
 def test_separated_replicates_are_kept_and_counted():
     with pytest.warns(ppmle.FitWarning, match="infinite estimate"):
         drawn = shuttle().bootstrap(reps=300, random_seed=1)

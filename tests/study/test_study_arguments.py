@@ -153,10 +153,5 @@ def test_models_that_cannot_be_studied_as_asked():
         pm.Bernoulli("y", logit_p=pm.Normal("b") * X, observed=X > 0)
     with pytest.raises(ppmle.ModelError, match="cannot stand in for the true values"):
         simulate(separated)
-    with pm.Model() as survival:
-        time, latent = 2 + X, pm.Exponential.dist(pm.HalfNormal("rate"))
-        pm.Censored("t", latent, None, np.where(X < 0.5, np.inf, time), observed=time)
-    with pytest.raises(ppmle.ModelError, match="finite only where it was censored"):
-        simulate(survival, truth={"rate": 1})
     with pytest.raises(ppmle.ModelError, match="fractions for x"):
         simulate("bernoulli", data_from="beta")

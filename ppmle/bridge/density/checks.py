@@ -103,13 +103,24 @@ def check_predictors(density: Density) -> None:
             if _is_log_offset(origin, term.graph):
                 values = np.where(np.isneginf(values), 0.0, values)
             values = np.atleast_1d(np.squeeze(values))  # PyMC may have added axes to broadcast
-            may_be_infinite = limits is None or origin in limits
+            may_be_infinite = (
+                limits is None or origin in limits or _is_folded(density, limits, values)
+            )
             if place := _first(np.isnan(values) if may_be_infinite else ~np.isfinite(values)):
                 what = f"The predictor {origin.name}" if origin.name else "A predictor"
                 raise DataError(
                     f"{what} of {term.name} has the value {values[place]} in {_row(place)}. "
                     "Correct it or remove that row."
                 )
+
+
+def _is_folded(density: Density, limits: list[Variable], values: np.ndarray) -> bool:
+    """Whether the values are what PyMC has made of limits such as `switch(event, inf, time)`."""
+    finite = np.isfinite(values)
+    return any(
+        values.size == 1 or (x.shape == values.shape and np.array_equal(x[finite], values[finite]))
+        for x in density.values_of(limits)
+    )
 
 
 def _is_log_offset(array: Variable, term: Variable) -> bool:

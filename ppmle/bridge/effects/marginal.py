@@ -113,10 +113,11 @@ class MarginalDensity(Density):
 
     def replicates(self, count: int, data: Data, batched: Data) -> MarginalObjective:
         single, (own, flags, _) = self.objective(), self._problems
-        responses = tuple(
-            x if b else on_device(x) for x, b in zip(data.responses, batched.responses, strict=True)
+        responses, covariates = jax.tree.map(
+            lambda x, b: x if b else on_device(x), data[:2], batched[:2]
         )
-        own, flags = own._replace(responses=responses), flags._replace(responses=batched.responses)
+        own = own._replace(responses=responses, covariates=covariates)
+        flags = batched._replace(weights=flags.weights)
         width = max(single.width, chunk_width(count, int(self.size)))
         problems = Problems(own, flags, self._group_weights(data))
         return replace(single, problems=problems, items=np.arange(count), width=width)

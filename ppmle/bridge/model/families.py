@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
@@ -26,6 +27,14 @@ class LocationScale(NamedTuple):
 
     standard: type[pm.Distribution]  # takes the other parameters, and is centred on zero
     transform: str | None = None  # on whose scale a variable belongs to the family
+
+
+class Censoring(NamedTuple):
+    """Values of `base` beyond a limit are recorded as that limit."""
+
+    base: Variable
+    lower: Variable
+    upper: Variable
 
 
 class RandomWalk(NamedTuple):
@@ -108,6 +117,11 @@ def is_bounded_count(rv: Variable) -> bool:
 def is_mixture(rv: Variable) -> bool:
     """Whether it is a finite mixture, zero-inflated ones included."""
     return isinstance(rv.owner.op, MixtureRV)
+
+
+def censoring(rv: Variable) -> Censoring | None:
+    """Its parts, if it is censored."""
+    return Censoring(*rv.owner.inputs) if isinstance(rv.owner.op, CensoredRV) else None
 
 
 def finite_support(rv: Variable) -> list[Variable] | None:

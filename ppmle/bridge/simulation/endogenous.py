@@ -13,6 +13,7 @@ from scipy.special import bdtrc, gammaln
 
 from ppmle.bridge.density.checks import limit_arrays
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.simulation.censoring import made_from_outcome, outcome_limits, unseen_limits
 from ppmle.errors import NotApplicable
 
 _CHANCE = 1e-8  # that an unrelated column would match one lag as well, by accident
@@ -24,11 +25,13 @@ _LEAST_SHARE = 0.6  # of rows that repeat the lag exactly; the first of each uni
 
 def refuse_endogenous_data(density: Density) -> None:
     """Raise where new responses beside the old predictors would not be data from the model."""
-    if name := limited_by_outcome(density):
+    drawable = [unseen.name for unseen in unseen_limits(density)]
+    if names := [name for name in limited_by_outcome(density) if name not in drawable]:
         raise NotApplicable(
-            f"The censoring limits of {name} are finite only where it was censored, so the model "
-            "does not say when the others would have been, and new data cannot be drawn from it. "
-            "Give every row its limit, or use the observed information or the case bootstrap."
+            f"The censoring limits of {names[0]} are known only where it was censored. The others "
+            "can be drawn for a continuous pm.Censored that has such limits on one side, and not "
+            "for this model. Give every row its limit, or use the observed information or the "
+            "case bootstrap."
         )
     if name := lagged_response(density):
         raise NotApplicable(
@@ -39,24 +42,21 @@ def refuse_endogenous_data(density: Density) -> None:
         )
 
 
-def limited_by_outcome(density: Density) -> str | None:
-    """An observed variable with limits such as `where(event, inf, time)`, if there is one.
+def limited_by_outcome(density: Density) -> list[str]:
+    """The observed variables with limits such as `where(event, inf, time)`.
 
     They give the right likelihood, but they are made from the outcome and are not a design.
     """
-    graphs = density.target.graphs
-    for rv, y in zip(graphs.responses, density.data.responses, strict=True):
-        candidates = limit_arrays(density, rv)
-        for limits in _values(density, rv) if candidates is None else density.values_of(candidates):
-            if np.size(limits) != y.size or y.size < 2 or limits.dtype.kind != "f":
-                continue
-            others = limits.ravel()[limits.ravel() != y.ravel()]
-            far = others.size and not y.min() - np.ptp(y) <= others[0] <= y.max() + np.ptp(y)
-            if far and others.size < y.size and (others == others[0]).all():
-                return rv.name
-    return None
+    names = []
+    for position, rv in enumerate(density.target.graphs.responses):
+        candidates, y = limit_arrays(density, rv), density.data.responses[position]
+        arrays = _values(density, rv) if candidates is None else density.values_of(candidates)
+        if outcome_limits(density, position) or any(made_from_outcome(x, y) for x in arrays):
+            names.append(rv.name)
+    return names
 
 
+@np.errstate(invalid="ignore")  # limits may be infinite
 def lagged_response(density: Density) -> str | None:
     """An observed variable whose earlier values, or a function of them, are among the data."""
     graphs = density.target.graphs

@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.model.families import censoring
 from ppmle.bridge.model.graphs import plain
 from ppmle.errors import NotApplicable
 
@@ -25,14 +26,20 @@ class ForwardSampler:
     """The model's observed variables given its `parameters`.
 
     Any other free variable that they depend on, such as a random effect, is drawn afresh for each
-    data set.
+    data set. The variables in `uncensored` are drawn as if their limit on one side were infinite:
+    each comes with 1 for the upper one, or -1 for the lower.
     """
 
-    def __init__(self, model: pm.Model, parameters: Sequence[Variable]) -> None:
+    def __init__(
+        self,
+        model: pm.Model,
+        parameters: Sequence[Variable],
+        uncensored: Sequence[tuple[str, int]] = (),
+    ) -> None:
         self._observed, self._parameters = list(model.observed_RVs), list(parameters)
         self._slots = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.basic_RVs}
         self._steps = [
-            _Step(drawn, self._slots, self._parameters)
+            _Step(drawn, self._slots, self._parameters, dict(uncensored).get(drawn[0].name))
             for node in toposort(self._observed, blockers=self._parameters)
             if (drawn := [rv for rv in node.outputs if rv in self._slots])
         ]
@@ -53,9 +60,16 @@ class _Step:
     """The variables of one node, as a function of plain arrays that stand for their parents."""
 
     def __init__(
-        self, rvs: list[Variable], slots: Mapping[Variable, Variable], parameters: list[Variable]
+        self,
+        rvs: list[Variable],
+        slots: Mapping[Variable, Variable],
+        parameters: list[Variable],
+        open_side: int | None,
     ) -> None:
         self.name, self.slots = rvs[0].name, [slots[rv] for rv in rvs]
+        if open_side and (parts := censoring(rvs[0])):
+            limits = (parts.lower, None) if open_side > 0 else (None, parts.upper)
+            rvs = [pm.Censored.rv_op(parts.base, *limits)]
         parents = [v for v in ancestors(rvs[0].owner.inputs, blockers=list(slots)) if v in slots]
         replacements = {rv: rv.type.filter_variable(slots[rv]) for rv in parents}
         self.graphs = [plain(graph) for graph in clone_replace(rvs, replacements)]

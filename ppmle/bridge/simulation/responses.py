@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
+from ppmle.bridge.simulation.censoring import censoring_data, unseen_limits, with_limits
 from ppmle.bridge.simulation.forward import ForwardSampler
 from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats, Indices
@@ -39,7 +40,7 @@ def with_responses(
     covariates = tuple(by_set and axis is not None for axis in density.row_axes.covariates)
     unweighted = (None,) * len(data.weights)
     batched = Data((True,) * len(responses), covariates, unweighted)
-    return Data(responses, data.covariates, unweighted), batched
+    return with_limits(density, Data(responses, data.covariates, unweighted), batched)
 
 
 def named_data(
@@ -57,7 +58,7 @@ def named_data(
         if observation.name in named:
             named[observation.name] = response
         named[rv.name] = named[rv.name.removesuffix("_observed")] = response
-    return named
+    return named | censoring_data(density, list(responses))
 
 
 def unit_rows(density: Density) -> Indices | None:
@@ -126,8 +127,10 @@ def _whole_sets(
                 f"The Potential {term.name} is part of the likelihood and has no sampler, so data "
                 "cannot be simulated. Write it as an observed distribution, such as pm.Censored."
             )
+    unseen = unseen_limits(density)
+    sides = tuple((limits.name, limits.sign) for limits in unseen)
     with _DRAWING:
-        sampler = _sampler(target.kernel, target.graphs.whole.model, space.variables)
+        sampler = _sampler(target.kernel, target.graphs.whole.model, space.variables, sides)
     labels = density.quantities.labels
     declared = labels.split(density.quantities.values(point[None])[0])
     values = [declared[rv.name] for rv in space.variables]
@@ -135,6 +138,8 @@ def _whole_sets(
     def draw(count: int) -> list[np.ndarray]:
         with _DRAWING:
             draws = sampler.draw(density.shared, values, count, rng)
+        for limits in unseen:
+            draws[limits.position] = limits.censor(draws[limits.position], rng)
         for rv, x in zip(target.graphs.responses, draws, strict=True):
             if not np.isfinite(x).all():
                 raise NotApplicable(
@@ -148,8 +153,10 @@ def _whole_sets(
 
 
 @cached_on_kernel
-def _sampler(_: Kernel, model: pm.Model, parameters: tuple[Variable, ...]) -> ForwardSampler:
-    return ForwardSampler(model, parameters)
+def _sampler(
+    _: Kernel, model: pm.Model, parameters: tuple[Variable, ...], sides: tuple[tuple[str, int], ...]
+) -> ForwardSampler:
+    return ForwardSampler(model, parameters, sides)
 
 
 def _draw_rows(

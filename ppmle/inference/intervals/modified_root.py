@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.simulation.censoring import unseen_limits
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.covariance import regular_basis
 from ppmle.inference.information.score_covariances import (
@@ -239,7 +240,7 @@ def rstar_cost(density: Density) -> float:
     """About how many refits one value of r* costs."""
     responses = density.data.responses
     shapes = zip(map(np.shape, responses), density.term_shapes, strict=False)
-    if density.is_marginal or any(own != term for own, term in shapes):
+    if density.is_marginal or any(own != term for own, term in shapes) or unseen_limits(density):
         return 1 + simulated_draws(density.space.size) / _GRADIENTS_A_REFIT
     return 1.5 if all(np.max(y, initial=0) <= 1 and y.dtype.kind != "f" for y in responses) else 6.0
 

@@ -8,6 +8,7 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.prepared import Prepared
+from ppmle.bridge.simulation.censoring import unseen_limits
 from ppmle.bridge.simulation.responses import (
     draw_responses,
     has_predictors,
@@ -155,6 +156,15 @@ class Design:
             raise ModelError(
                 f"data_from has no observed variable {listed(missing)}: it has {listed(given)}. "
                 "Give the two models' observed variables the same names."
+            )
+        ours, theirs = (
+            [np.unique(x.recorded[x.censored]).tolist() for x in unseen_limits(model.density)]
+            for model in (self.fitted, self.drawn)
+        )
+        if ours and ours != theirs:
+            raise ModelError(
+                "The fitted model's censoring times are known only where it was censored, and "
+                "data_from does not have the same ones. Build the two models on the same records."
             )
         matched = []
         for name, like in zip(wanted, self.density.data.responses, strict=True):
