@@ -24,7 +24,7 @@ from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.intervals.modified_root import rstar_cost
-from ppmle.inference.resampling.cost import affordable_refits
+from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile

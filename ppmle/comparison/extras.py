@@ -20,8 +20,8 @@ from ppmle.inference.information.firth import is_customary
 from ppmle.inference.intervals.bootstrap import Bootstrap
 from ppmle.inference.intervals.modified_root import rstar_cost
 from ppmle.inference.intervals.profile import Region
-from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.selection import information_criteria, lr_test
+from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.status import Status
 
 _TEST_NAMES = {"lr": "likelihood-ratio", "wald": "Wald", "score": "score", "rstar": "r*"}

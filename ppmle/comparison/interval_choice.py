@@ -18,7 +18,7 @@ from ppmle.inference.intervals.modified_root import SignedRoots, rstar_cost, rst
 from ppmle.inference.intervals.root_bootstrap import REFITS
 from ppmle.inference.intervals.small_sample import small_sample_limits
 from ppmle.inference.intervals.wald_check import WaldRoots, screened_roots, wald_roots
-from ppmle.inference.resampling.cost import affordable_refits
+from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.findings import Finding
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status

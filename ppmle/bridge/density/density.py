@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 from ppmle.bridge.density import chunks
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.density.observations import Observations, count_observations
+from ppmle.bridge.density.operations import Work, work_of_a_value
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
@@ -111,14 +112,27 @@ class Density:
     def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
         entries = sum(np.size(x) for x in data.responses) // count
+        numbers = max(entries, self.rows or 1) * self.spread
         placed = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
         return CompiledObjective(
             self.kernel,
             [placed],
             batched=batched,
             items=np.arange(count),
-            width=chunk_width(count, max(entries, self.rows or 1) * self.space.size),
+            width=chunk_width(count, numbers * self.space.size),
         )
+
+    @cached_property
+    def work(self) -> Work:
+        """The arithmetic and the memory of one value. With effects, of one before integration."""
+        whole = self.unintegrated(np.zeros(self.space.size))[0]
+        return work_of_a_value(whole.kernel, whole.space.size, whole.data)
+
+    @property
+    def spread(self) -> int:
+        """Numbers in memory for each observed one: 1 in a regression, n in a Gaussian process."""
+        entries = max(sum(np.size(x) for x in self.data.responses), self.rows or 1)
+        return max(self.work.numbers // entries, 1)
 
     @cached_property
     def restricted(self) -> Flags:

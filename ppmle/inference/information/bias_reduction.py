@@ -23,8 +23,8 @@ from ppmle.errors import NotApplicable
 from ppmle.inference.information.clusters import Clusters, cluster_totals
 from ppmle.inference.information.expected import ResponseRule, find_blocks, node_moments
 from ppmle.inference.information.scores import by_any_method
-from ppmle.inference.resampling.cost import affordable_refits
 from ppmle.inference.resampling.replicates import Units, simulated_batches
+from ppmle.inference.solution.budget import affordable_refits
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
 

@@ -93,7 +93,7 @@ def score_products(
     if batched is not None:
         entries //= len(data.responses[0]) if any(batched.responses) else 1
         data = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
-    width = chunk_width(count, max(entries, density.rows or 1) * size)
+    width = chunk_width(count, max(entries, density.rows or 1) * density.spread * size)
     # A search that failed must not send the batch down the slower methods.
     usable = np.flatnonzero(np.isfinite(points).all(axis=1) & np.isfinite(bases).all(axis=(1, 2)))
 

@@ -1,0 +1,81 @@
+"""A call shows its stages once it has run for a while, and otherwise shows nothing."""
+
+import threading
+import time
+
+import nbclient
+import nbformat
+import pytest
+
+from ppmle import progress as bars
+from ppmle.progress import progress
+
+DELAY = 0.05
+
+
+@pytest.fixture
+def terminal(monkeypatch, capsys):
+    """A function that gives all that has been drawn."""
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(bars, "DELAY", DELAY)
+    return lambda: capsys.readouterr().err
+
+
+def wait():
+    time.sleep(8 * DELAY)
+
+
+def test_a_quick_call_draws_nothing_and_leaves_no_thread(terminal, monkeypatch):
+    monkeypatch.setattr(bars, "DELAY", 60)
+    before = threading.active_count()
+    with progress("Fitting"):
+        pass
+    assert terminal() == ""
+    assert threading.active_count() == before
+
+
+def test_a_long_call_shows_its_stage_and_how_far_that_is(terminal):
+    with progress("Testing"), progress("Refitting [a]", 4) as advance:
+        advance(3)
+        wait()
+    drawn = terminal()
+    assert all(text in drawn for text in ("Testing", "Refitting [a]", "75%"))
+
+
+def test_a_hidden_call_hides_the_verbs_that_it_calls(terminal):
+    with progress("Comparing", shown=False), progress("Fitting"):
+        wait()
+    assert terminal() == ""
+
+
+def test_nothing_is_drawn_into_a_pipe(terminal, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+    with progress("Fitting"):
+        wait()
+    assert terminal() == ""
+
+
+def test_an_interrupt_gives_the_cursor_back(terminal):
+    with pytest.raises(KeyboardInterrupt), progress("Fitting"):
+        wait()
+        raise KeyboardInterrupt
+    assert "\x1b[?25h" in terminal()
+
+
+def test_a_notebook_shows_the_bar_while_the_call_runs_and_then_clears_it():
+    source = (
+        "import time, ppmle.progress as bars\n"
+        f"bars.DELAY = {DELAY}\n"
+        "with bars.progress('Fitting'): time.sleep(1)"
+    )
+    notebook, seen = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), []
+
+    class Watcher(nbclient.NotebookClient):
+        def process_message(self, msg, cell, cell_index):
+            seen.append(msg["content"].get("data", {}).get("text/html", ""))
+            return super().process_message(msg, cell, cell_index)
+
+    Watcher(notebook).execute()
+    assert any("Fitting" in html for html in seen)
+    assert [output["data"]["text/html"] for output in notebook.cells[0].outputs] == [""]
