@@ -7,7 +7,7 @@ inside it is a stage, with a line of its own for as long as it runs.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 
 from rich.console import Console
@@ -43,9 +43,8 @@ def progress(
 @contextmanager
 def _bars(shown: bool) -> Iterator[Progress | None]:
     """Those of the enclosing call, or new ones if this block is the call."""
-    enclosing = _call.get(False)
-    with _display(shown and enclosing is False) as own:
-        token = _call.set(bars := (enclosing or own) if shown else None)
+    with _display(shown and _call not in copy_context()) as own:
+        token = _call.set(bars := _call.get(own) if shown else None)
         try:
             yield bars
         finally:
