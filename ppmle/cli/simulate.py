@@ -68,6 +68,7 @@ def run(
         printed.passages.append(repr(study))
         printed.values |= {
             "verdict": study.verdict,
+            "tolerance": study.tolerance,
             "findings": study.findings,
             "random_seed": study.random_seed,
             "interrupted": study.interrupted,

@@ -1,28 +1,21 @@
 """The curves behind the large-sample results, computed from a study's model on request."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-from scipy.special import ndtr, softmax
 
-from ppmle.bridge.density.density import Density
-from ppmle.bridge.simulation.responses import with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import expected_information, expected_loglik
-from ppmle.numerics.objective import Floats, Objective
-from ppmle.numerics.optimise.local import maximise
-from ppmle.study.setup.design import Design, Sample
+from ppmle.numerics.objective import Floats
+from ppmle.study.setup.design import Sample
 from ppmle.study.setup.plan import Plan
+from ppmle.study.slices import FittedSets, Marginal, marginals
 from ppmle.study.summaries.tables import Cell
 
 _POINTS, _CURVES = 41, 15
 _SCORE_SETS = 2000
 _POOLED_ROWS = 400_000
 _WIDEST = 3.5  # along a log or a logit, more than this shows nothing but the extremes
-EDGES = np.linspace(-5, 5, 41)  # in standard errors from the MLE
-_POSTERIOR_SETS, _NODES, _LEAST_NODES = 5, 2048, 200
 
 
 @dataclass(frozen=True)
@@ -91,14 +84,9 @@ class InformationCurves:
     curves: dict[float, tuple[Floats, Floats]]  # by true value: values, and minus the KL divergence
 
 
-def _samples(plan: Plan, design: Design) -> Iterator[Sample]:
-    """The study's own data sets of one size, whose shapes are compiled already."""
-    return (plan.sample(chunk) for chunk in plan.chunks() if plan.designs[chunk.design] is design)
-
-
 def consistency_curves(line: TruthLine) -> Consistency:
     plan = line.plan
-    firsts = {design.n: next(_samples(plan, design)) for design in plan.designs}
+    firsts = {design.n: next(plan.samples(design)) for design in plan.designs}
     smallest, largest = plan.designs[0], plan.designs[-1]
     pooled, sets = firsts[largest.n], max(1, _POOLED_ROWS // largest.n)
 
@@ -130,7 +118,7 @@ def true_scores(line: TruthLine) -> Scores:
     basis = np.zeros((point.size, point.size))
     basis[:, 0] = line.direction
     parts: list[Floats] = []
-    for sample in _samples(line.plan, design):
+    for sample in line.plan.samples(design):
         bases = np.broadcast_to(basis, (sample.count, *basis.shape))
         _, slope, second = sample.objective.derivatives(np.tile(point, (sample.count, 1)), bases)
         parts.append(np.column_stack([slope[:, 0], second[:, 0, 0]]))
@@ -176,70 +164,11 @@ def _heights(line: TruthLine, sample: Sample, steps: Floats, sets: int) -> Float
         return np.nan_to_num(heights[1:] - heights[0], nan=-np.inf, neginf=-np.inf).T
 
 
-@dataclass(frozen=True)
-class Closeness:
-    """One entry's marginal posterior, for the middling one of a few data sets."""
+def posterior_closeness(plan: Plan, cell: Cell) -> Marginal | None:
+    """The posterior of a data set on which it is a middling distance from the MLE's normal.
 
-    masses: Floats  # between the EDGES
-    distance: float  # total variation, from the normal
-
-
-def posterior_closeness(plan: Plan, cell: Cell) -> Closeness | None:
-    """None where the data sets have no regular MLE, or the posterior is too far from normal."""
-    design = next(design for design in plan.designs if design.n == cell.n)
-    posterior, sample = _posterior(plan, design), next(_samples(plan, design))
-    if sample.rows is not None and posterior.rows is None:
-        raise NotApplicable("The priors depend on the rows of the data.")
-    record = cell.replicates.isel(n=cell.row, parameter=cell.column)
-    usable = np.flatnonzero((record["rep"].values < sample.count) & (record["se"].values > 0))
-    record = record.isel(rep=usable[:_POSTERIOR_SETS])
-    if not record.sizes["rep"]:
-        return None
-    data = with_responses(posterior, sample.data.responses, sample.rows)
-    objective = posterior.replicates(sample.count, *data).take(record["rep"].values)
-    starts = np.tile(plan.spec.truth.start, (record.sizes["rep"], 1))
-    modes, entry = maximise(objective, starts, tolerance=1e-6), plan.spec.entries[cell.column]
-    found = []
-    for item in np.flatnonzero(modes.regular):
-        one = objective.take(np.full(_NODES, item))
-        values, weights = _quadrature(
-            design.density, one, modes.point[item], modes.cov_factor[item], entry
-        )
-        if 1 / (weights**2).sum() >= _LEAST_NODES:
-            z = (values - record["estimate"].values[item]) / record["se"].values[item]
-            masses = np.histogram(z, EDGES, weights=weights)[0]
-            inside = np.abs(masses - np.diff(ndtr(EDGES))).sum()
-            found.append(Closeness(masses, float(inside + 1 - masses.sum()) / 2))
-    return sorted(found, key=lambda x: x.distance)[len(found) // 2] if found else None
-
-
-def _posterior(plan: Plan, design: Design) -> Density:
-    likelihood = design.density
-    if plan.spec.fixed.entries.size:
-        raise NotApplicable("The fits hold some values, and the posterior does not.")
-    posterior = design.fitted.prepared.posterior()
-    if posterior.space.variables != likelihood.space.variables:
-        raise NotApplicable(
-            "The posterior is over the random effects too: ppmle.compare samples it."
-        )
-    if not all(np.array_equal(x, posterior.shared[v]) for v, x in likelihood.shared.items()):
-        raise NotApplicable("The model's data have been changed since the study was run.")
-    return posterior
-
-
-def _quadrature(
-    density: Density, objective: Objective, mode: Floats, cov_factor: Floats, entry: int
-) -> tuple[Floats, Floats]:
-    """The entry's values at Sobol nodes with heavy tails around the mode, and their weights.
-
-    The first axis is turned along the entry, so that its marginal is nearly free of noise.
+    None where the data sets have no regular MLE, or the posterior is too far from normal.
     """
-    gradient = density.quantities.slopes(mode[None])[1][0, entry] @ cov_factor
-    turn = np.linalg.qr(gradient[:, None], mode="complete").Q
-    spread = stats.t(np.r_[3, np.full(mode.size - 1, 2 + mode.size)], scale=1.1)
-    nodes = spread.ppf(stats.qmc.Sobol(mode.size, rng=0).random(_NODES))
-    points = mode + nodes @ (cov_factor @ turn).T
-    with np.errstate(all="ignore"):
-        heights = np.nan_to_num(objective.value(points), nan=-np.inf, neginf=-np.inf)
-        values = density.quantities.values(points)[:, entry]
-    return values, softmax(heights - spread.logpdf(nodes).sum(axis=1))
+    sets = FittedSets.of(plan, cell)
+    found = [x for x in marginals(sets) if x] if sets and sets.regular else []
+    return sorted(found, key=lambda x: x.from_normal)[len(found) // 2] if found else None

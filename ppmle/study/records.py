@@ -42,7 +42,7 @@ class ReplicateRecords:
         self._all[first : first + chunk.count] = outcome
 
     def dataset(
-        self, limits: Sequence[NormalLimit], truth_mcse: Floats, *, title: str, data_from: str
+        self, limits: Sequence[NormalLimit], truth_mcse: Floats, about: Mapping[str, str]
     ) -> xr.Dataset:
         """The layout is that of the saved file's `replicates` group: see docs/studies.md."""
         plan, spec = self.plan, self.plan.spec
@@ -75,8 +75,7 @@ class ReplicateRecords:
             "estimator": np.array(list(plan.rivals), str),
         }
         attrs = {
-            "title": title,
-            "data_from": data_from,
+            **about,
             "planned": plan.reps * len(sizes),
             "random_seed": str(plan.seed),
             "notes": json.dumps(self._notes(limits)),

@@ -15,6 +15,7 @@ from ppmle.files import check_writable
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import Format, write_tree
 from ppmle.pickling import portable
+from ppmle.study.convergence import convergence
 from ppmle.study.setup.plan import STATUSES, Plan
 from ppmle.study.summaries import tables, verdict
 
@@ -64,6 +65,7 @@ class Study:
     estimates: xr.Dataset
     replicates: xr.Dataset
     plan: Plan | None = None
+    _saved_convergence: xr.Dataset | None = None
 
     @classmethod
     def load(cls, path: str | Path) -> "Study":
@@ -78,8 +80,11 @@ class Study:
         Study
         """
         tree = FORMAT.read(path)
+        groups = {name: group.to_dataset() for name, group in tree.children.items()}
         return cls(
-            replicates=tree["replicates"].to_dataset(), estimates=tree["estimates"].to_dataset()
+            replicates=groups["replicates"],
+            estimates=groups["estimates"],
+            _saved_convergence=groups.get("convergence"),
         )
 
     @property
@@ -112,6 +117,27 @@ class Study:
         if self.misspecified:
             return verdict.misspecified_verdict(self._summary)
         return verdict.verdict(self._summary, self.failures(), self.rates())
+
+    @property
+    def tolerance(self) -> str:
+        """What the verdict means by "holds", in numbers."""
+        return verdict.tolerance_text(self._summary, self.judged_interval)
+
+    @property
+    def judged_interval(self) -> str:
+        """The interval whose coverage the verdict judges: "wald", or "sandwich" if misspecified."""
+        return "sandwich" if self.misspecified else "wald"
+
+    @cached_property
+    def convergence(self) -> xr.Dataset:
+        """The numbers of `plot_convergence`, for the parameter that is furthest from normal.
+
+        They are simulated on first use, in a few seconds, and are saved with the study.
+        """
+        if self._saved_convergence is not None:
+            return self._saved_convergence
+        column = tables.least_normal_first(self.replicates, self._summary)[0]
+        return convergence(self.replicates, self.plan, column)
 
     @property
     def findings(self) -> tuple[str, ...]:
@@ -184,7 +210,8 @@ class Study:
         -------
         xarray.DataTree
         """
-        return FORMAT.tree({"estimates": self.estimates, "replicates": self.replicates})
+        groups = {"estimates": self.estimates, "replicates": self.replicates}
+        return FORMAT.tree(groups | {"convergence": self.convergence})
 
     def save(self, path: str | Path) -> Path:
         """Write a page or the replicates.
@@ -207,6 +234,24 @@ class Study:
 
         return save_html(study_page(self), path)
 
+    def plot_convergence(self, *, n: int | None = None) -> "Figure":
+        """The MLE, the log-likelihood and the posterior, each against its normal approximation.
+
+        It is one step of the slider that opens the study's page.
+
+        Parameters
+        ----------
+        n : int, optional
+            One of the sizes in `convergence`. By default, the study's smallest.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from ppmle.report.study.convergence import captioned_step
+
+        return captioned_step(self, n)
+
     def plot_normality(self, *, var_names: VarNames = None) -> "Figure":
         """Standardised estimates against their limit, in a panel for each n.
 
@@ -222,7 +267,7 @@ class Study:
         return self._plot("normality", var_names)
 
     def plot_qq(self, *, var_names: VarNames = None) -> "Figure":
-        """The estimates' quantiles against the normal's, with a simultaneous 95% band.
+        """The estimates' quantiles against the normal's, with the verdict's tolerance.
 
         Parameters
         ----------

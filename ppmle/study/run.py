@@ -136,10 +136,8 @@ def simulate(
     with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits
         limits = aside.submit(_limits, plan, sandwich)
         records = _run(plan, executor, progressbar)
-    source = _described(drawing, true.values) if wrong else ""
-    dataset = records.dataset(
-        limits.result(), error[entries], title=subject.title, data_from=source
-    )
+    about = subject.about | {"data_from": _described(drawing, true.values) if wrong else ""}
+    dataset = records.dataset(limits.result(), error[entries], about)
     return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
 
 

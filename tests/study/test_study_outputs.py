@@ -13,12 +13,14 @@ from scipy import stats
 import ppmle
 from ppmle.arguments import MonteCarlo
 from ppmle.report.page.blocks import Plot, Table
+from ppmle.report.page.slider import Slider
 from ppmle.report.study.layout import histogram
-from ppmle.report.study.page import short_study_blocks
+from ppmle.report.study.page import short_study_blocks, study_page
 from ppmle.report.study.shapes import simultaneous_band
 from ppmle.study import curves as theory
-from ppmle.study.curves import EDGES, posterior_closeness
+from ppmle.study.curves import posterior_closeness
 from ppmle.study.run import quick_study
+from ppmle.study.slices import EDGES
 from ppmle.study.summaries.tables import Cell
 
 LABEL = "<b>$x_1</b>"
@@ -46,7 +48,7 @@ def test_histograms_hold_the_standardised_estimates(study):
     heights, edges, _ = figure.axes[1].patches[0].get_data()
     z = (study.estimates["rate"].values[1, :, 1] - 8) / np.sqrt(8 / 200)
     np.testing.assert_allclose(heights, np.histogram(z, edges, density=True)[0], atol=0.03)
-    assert f"{stats.kstest(z, 'norm').statistic:.3f} at n = 200" in figure.get_label()
+    assert f"{100 * stats.kstest(z, 'norm').statistic:.1f} points at n = 200" in figure.get_label()
     with pytest.raises(ppmle.ModelError, match="no such studied entry"):
         study.plot_qq(var_names="mu")
 
@@ -103,12 +105,12 @@ def test_the_posterior_is_the_conjugate_one_and_closes_on_the_normal(study):
         for mean in study.estimates["rate"].values[0, :5, 0]
     ]
     assert np.abs(small.masses - exact).sum(axis=1).min() < 0.02
-    assert large.distance < 0.03 < small.distance
+    assert large.from_normal < 0.03 < small.from_normal
 
 
 def test_the_page_has_every_figure_and_keeps_labels_as_text(study, tmp_path):
     path = study.save(tmp_path / "study.html")
-    assert path.read_text().count('class="panels"') == 11 and LABEL not in path.read_text()
+    assert path.read_text().count('<figure class="plot') == 11 and LABEL not in path.read_text()
     seen = visit(path)
     assert not seen.errors and not seen.requests and not any(seen.overflow.values())
     assert study.verdict in seen.text and LABEL in seen.text and "Left out" not in seen.text
@@ -120,6 +122,7 @@ def test_a_saved_study_comes_back_whole(study, tmp_path):
     xr.testing.assert_identical(loaded.estimates, study.estimates)
     pd.testing.assert_frame_equal(loaded.summary(), study.summary())
     pd.testing.assert_frame_equal(loaded.rivals(), study.rivals())
+    xr.testing.assert_identical(loaded.convergence, study.convergence)
     assert (loaded.verdict, loaded.random_seed) == (study.verdict, 1)
     with pytest.raises(ppmle.ModelError, match="needs the model"):
         loaded.plot_score()
@@ -127,7 +130,7 @@ def test_a_saved_study_comes_back_whole(study, tmp_path):
         study.save(tmp_path / "study.csv")
 
 
-def test_a_file_of_format_version_1_still_opens():
+def test_a_file_of_format_version_1_still_opens_and_draws(tmp_path):
     """Written by simulate("bernoulli", n=[4, 9], reps=20, random_seed=1, rivals={"half": ...})."""
     old = ppmle.Study.load(Path(__file__).with_name("study_format_1.nc"))
     shares = old.estimates["p"].sel(n=4).values
@@ -137,6 +140,10 @@ def test_a_file_of_format_version_1_still_opens():
     assert row["bias"] == pytest.approx(shares.mean() - 0.3)
     assert row["cramer_rao_sd"] == pytest.approx(np.sqrt(0.21 / 4))
     assert old.rivals().loc[(9, "p", "half"), "bias"] == pytest.approx(0.2)
+    (slider,) = (x for x in study_page(old).blocks if isinstance(x, Slider))
+    assert [step.value for step in slider.steps] == ["n = 4", "n = 9"]
+    assert len(slider.figure.axes) == 1 and "need the model" in slider.caption
+    assert "Verdict" in old.save(tmp_path / "old.html").read_text()
 
 
 def test_other_files_are_refused(study, tmp_path):

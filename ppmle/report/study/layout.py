@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from ppmle.errors import ModelError
@@ -17,7 +18,7 @@ from ppmle.report.drawing.panels import PanelFigure, panel_grid
 from ppmle.report.drawing.theme import INK, style
 from ppmle.report.page.blocks import Plot
 from ppmle.study.result import Study
-from ppmle.study.summaries.tables import Cell
+from ppmle.study.summaries.tables import Cell, least_normal_first
 
 _CAPTION_LINE, _CAPTION_LETTER = 0.18, 0.07  # inches
 
@@ -28,9 +29,7 @@ def chosen_columns(study: Study, var_names: VarNames, most: int) -> list[int]:
     entries, owners = data["parameter"].values.tolist(), data["variable"].values.tolist()
     varying = np.flatnonzero(data["varying"].values).tolist()
     if var_names is None:
-        distance = study.summary()["normal_distance"].groupby("parameter").mean().fillna(0)
-        ranked = sorted(varying, key=lambda i: (-data["free"].values[i], -distance[entries[i]]))
-        return ranked[:most]
+        return least_normal_first(data, study.summary())[:most]
     columns = []
     for name in [var_names] if isinstance(var_names, str) else var_names:
         plain = str(name).replace(", ", ",")
@@ -99,9 +98,10 @@ def histogram(values: np.ndarray, low: float, high: float) -> tuple[np.ndarray, 
     return np.histogram(inside, edges)[0] / max(values.size, 1) / np.diff(edges), edges
 
 
-def corner_note(axes: Axes, text: str) -> None:
-    note = axes.text(0.99, 0.99, text, transform=axes.transAxes, ha="right", va="top", size=7.5)
+def corner_note(axes: Axes, text: str) -> Text:
+    note = axes.text(0.99, 0.99, text, transform=axes.transAxes, ha="right", va="top", size=8.5)
     note.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.8, "pad": 1})
+    return note
 
 
 def captioned(plot: Plot) -> Figure:

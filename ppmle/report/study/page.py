@@ -1,6 +1,7 @@
 """The page of a study, and the short study that a comparison's page includes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +15,23 @@ from ppmle.report.page.blocks import (
     Block,
     Bullets,
     Callout,
+    Code,
     Facts,
     Omitted,
     Page,
     Paragraph,
     Plot,
     Section,
-    Table,
+    described,
 )
 from ppmle.report.study import shapes, tables, theory, trends
+from ppmle.report.study.convergence import convergence_slider
 from ppmle.report.study.layout import captioned, chosen_columns
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import estimators
 from ppmle.study.summaries.verdict import departures
 
-_MOST_IN_TABLES = 12
+_MOST_IN_TABLES, _MOST_FACTS = 12, 5
 
 
 class _Kind(NamedTuple):
@@ -75,9 +78,10 @@ def study_page(study: Study, title: str | None = None) -> Page:
     bounded = bool(study.summary()["cramer_rao_sd"].notna().any())
     accuracy += _plots(study, "rate", *["efficiency"] * bounded) if sizes_vary else []
     information = ["information"] * (bounded and _is_cheap(study))
-    reasons = ["consistency", "score", *information, "posterior"]
+    reasons = ["consistency", "score", *information]
     sections = [
-        Section("Verdict", _opening(study, names)),
+        Section("Verdict", _opening(study)),
+        Section("What was simulated", _setting(study, names)),
         Section("Is the MLE normal yet?", normality),
         Section("Do the intervals cover?", intervals),
         Section("How accurate is it?", accuracy),
@@ -108,13 +112,16 @@ def short_study_blocks(study: Study) -> list[Block]:
         'so the two can differ. The command "ppmle simulate" runs more data sets, and other sizes.'
     )
     blocks: list[Block] = [_callout(study), Paragraph(" ".join([said, *study.findings, scope]))]
+    blocks.append(Paragraph(study.tolerance))
     blocks += _plots(study, "normality")
     doubt = (
         "A coverage near 95% has a Monte Carlo error of "
         f"{100 * (0.95 * 0.05 / counts.iloc[0]) ** 0.5:.1f} points."
     )
     note = " ".join([table.note, doubt, *_selection(study, names)])
-    blocks.append(Table(frame, title="The MLE of simulated data", note=note, shown=shown))
+    blocks.append(
+        replace(table, frame=frame, title="The MLE of simulated data", note=note, shown=shown)
+    )
     if study.replicates.sizes["estimator"]:
         blocks.append(tables.rival_risk_table(study))
     return blocks
@@ -146,13 +153,20 @@ def _is_cheap(study: Study) -> bool:
 
 
 def _callout(study: Study) -> Callout:
-    holds = not list(departures(study.summary()).values())[-1]
+    holds = not list(departures(study.summary(), study.judged_interval).values())[-1]
     return Callout(study.verdict, tone="good" if holds else "warning")
 
 
-def _opening(study: Study, names: list[str]) -> list[Block]:
+def _opening(study: Study) -> list[Block]:
+    return [_callout(study), convergence_slider(study), Paragraph(study.tolerance)]
+
+
+def _setting(study: Study, names: list[str]) -> list[Block]:
+    """The model, the values that the data were drawn at, and how many data sets there are."""
     counts, attrs = study.failures().sum(axis=1), study.replicates.attrs
-    facts: dict[str, str | float] = {
+    kind = "Pseudo-true" if study.misspecified else "True"
+    facts: dict[str, str | float] = {f"{kind} {x}": study.truth.loc[x] for x in names[:_MOST_FACTS]}
+    facts |= {
         "Sample sizes": "; ".join(f"{n:,}" for n in counts.index),
         "Replicates at each": listed(f"{count:,}" for count in counts.unique()),
         "Seed": attrs["random_seed"],
@@ -164,7 +178,10 @@ def _opening(study: Study, names: list[str]) -> list[Block]:
             f"The data come from {attrs['data_from']}. Below, the truth means the pseudo-true "
             "value: that which brings the fitted model nearest to it in KL divergence.",
         )
-    return [_callout(study), Facts(facts), *[Bullets(said)] * bool(said)]
+    # Files of the first release do not hold the model's description or its text.
+    model: list[Block] = [*described(attrs.get("description", ""))]
+    model += [Code(attrs["model"])] if "model" in attrs else []
+    return [*model, Facts(facts), *[Bullets(said)] * bool(said)]
 
 
 def _rivals(study: Study, names: list[str]) -> list[Block]:

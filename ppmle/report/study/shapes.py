@@ -1,9 +1,11 @@
 """Figures of the shape of a study's estimates: against the normal curve, and jointly."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy import special, stats
 
@@ -15,72 +17,108 @@ from ppmle.report.drawing.theme import INK, MUTED, RULE, colour
 from ppmle.report.page.blocks import Plot
 from ppmle.report.study.layout import across_n, cell_panels, corner_note, histogram, size_panels
 from ppmle.study.result import Study
-from ppmle.study.summaries.measures import kolmogorov
+from ppmle.study.summaries.measures import Errors, kolmogorov
 from ppmle.study.summaries.tables import Cell
+from ppmle.study.summaries.verdict import Tolerance, departures
 
 _REACH = 4.5
 _CLOUD = 600
 
 
+@dataclass(frozen=True)
+class Limit:
+    """The law that an MLE's error tends to, and the scale on which it does."""
+
+    # n times the mean error, if the support keeps all estimates on one side. Else 0, for a normal.
+    scale: float
+
+    @classmethod
+    def of(cls, largest: Cell) -> "Limit":
+        errors = largest.errors().finite
+        no_theory = np.isnan(largest.values("se")).all() and np.isnan(largest.limit_sd[0])
+        one_sided = errors.size > 1 and ((errors < 0).all() or (errors > 0).all())
+        return cls(float(largest.n * errors.mean()) if no_theory and one_sided else 0.0)
+
+    @property
+    def family(self) -> str:
+        return "exponential" if self.scale else "normal"
+
+    @property
+    def grid(self) -> np.ndarray:
+        return np.linspace(0, 6, 100) if self.scale else np.linspace(-_REACH, _REACH, 100)
+
+    def scaled(self, errors: Errors, n: int) -> np.ndarray:
+        return errors.finite * n / self.scale if self.scale else errors.standardised
+
+    def distance(self, errors: Errors, n: int) -> float:
+        """Kolmogorov's."""
+        if not self.scale:
+            return errors.distance[0]
+        return float(kolmogorov(self.scaled(errors, n), stats.expon.cdf))
+
+    def histogram(self, axes: Axes, errors: Errors, n: int) -> list[Artist]:
+        values, (low, high) = self.scaled(errors, n), self.grid[[0, -1]]
+        heights, edges = histogram(values, low, high)
+        bars = axes.stairs(heights, edges, fill=True, color=colour("MLE"), alpha=0.45, label="MLE")
+        off = 1 - ((values >= low - 1e-9) & (values <= high)).sum() / errors.values.size
+        return [bars, corner_note(axes, f"{percent(off)} off the axis")] if off > 0.005 else [bars]
+
+    def curve(self, axes: Axes, errors: Errors, *, most: float = 4) -> None:
+        """Over the histograms that are there, which are cut off at `most` times its height."""
+        density = (stats.expon if self.scale else stats.norm).pdf(self.grid)
+        top = 1.15 * np.clip(axes.dataLim.y1, 1.1 * density.max(), most * density.max())
+        axes.plot(self.grid, density, color=INK, linewidth=1.2, label=f"its {self.family} limit")
+        label = f"n |error| / {abs(self.scale):.3g}" if self.scale else _scale_label(errors)
+        axes.set(xlim=self.grid[[0, -1]], ylim=(0, top), xlabel=label, ylabel="density")
+
+
 def normality(study: Study, columns: Sequence[int]) -> Plot:
     figure, panels = cell_panels(study, columns)
-    scales = {column: exponential_scale(across_n(study, column)[-1]) for column in columns}
+    limits = {column: Limit.of(across_n(study, column)[-1]) for column in columns}
     for axes, cell in panels:
-        if scale := scales[cell.column]:
-            values, grid = cell.errors().finite * cell.n / scale, np.linspace(0, 6, 100)
-            curve, label = np.exp(-grid), "exponential limit"
-            axes.set_xlabel(f"n |error| / {abs(scale):.3g}")
-        else:
-            values, grid = cell.errors().standardised, np.linspace(-_REACH, _REACH, 100)
-            curve, label = stats.norm.pdf(grid), "standard normal"
-            axes.set_xlabel(_scale_label(cell))
-        heights, edges = histogram(values, grid[0], grid[-1])
-        axes.stairs(heights, edges, fill=True, color=colour("MLE"), alpha=0.45, label="MLE")
-        axes.plot(grid, curve, color=INK, linewidth=1.2, label=label)
-        top = 1.15 * np.clip(heights.max(), 1.1 * curve.max(), 4 * curve.max())
-        axes.set(xlim=grid[[0, -1]], ylim=(0, top), ylabel="density")
-        shown = ((values >= grid[0] - 1e-9) & (values <= grid[-1])).sum() / cell.status.size
-        if shown < 0.995:
-            corner_note(axes, f"{percent(1 - shown)} off the axis")
-    cells = across_n(study, columns[0])
-    caption = _exponential_caption(cells) if scales[columns[0]] else _normal_caption(cells)
+        limits[cell.column].histogram(axes, cell.errors(), cell.n)
+        limits[cell.column].curve(axes, cell.errors())
+    cells, limit = across_n(study, columns[0]), limits[columns[0]]
+    caption = _exponential_caption(cells[-1], limit) if limit.scale else _normal_caption(cells)
     return Plot(finish(figure), title="The estimates against their limit", caption=caption)
 
 
-def exponential_scale(cell: Cell) -> float:
-    """n times the mean error, if the support keeps all estimates on one side; else 0."""
-    errors = cell.errors().finite
-    nonregular = (
-        np.isnan(cell.values("se")).all() and np.isnan(cell.limit_sd[0]) and errors.size > 1
-    )
-    one_sided = nonregular and ((errors < 0).all() or (errors > 0).all())
-    return float(cell.n * errors.mean()) if one_sided else 0.0
-
-
 def qq(study: Study, columns: Sequence[int]) -> Plot:
-    figure, panels = cell_panels(study, columns)
-    inside: dict[int, bool] = {}
+    """The shaded band is the verdict's own tolerance, so the two cannot disagree."""
+    (figure, panels), summary = cell_panels(study, columns), study.summary()
+    outside: dict[str, list[str]] = {}
     for axes, cell in panels:
         values = cell.errors().standardised
-        axes.set(xlabel="normal quantile", ylabel=_scale_label(cell), ylim=(-5, 5))
+        axes.set(xlabel="normal quantile", ylabel=_scale_label(cell.errors()), ylim=(-5, 5))
         if values.size < 2:
             corner_note(axes, "no spread to show")
             continue
-        ranks, low, high = simultaneous_band(values.size)
-        expected, seen = special.ndtri(ranks / (values.size + 1)), values[ranks - 1]
-        band = "95% simultaneous band"
-        axes.fill_between(expected, low, high, color="#c9d0d9", linewidth=0, label=band)
-        axes.plot(expected, seen.clip(-6, 6), color=colour("MLE"), linewidth=1.4, label="MLE")
-        if cell.column == columns[0]:
-            inside[cell.n] = bool(((low <= seen) & (seen <= high)).all())
-    good, bad = ([f"{n:,}" for n in inside if inside[n] is kept] for kept in (True, False))
-    said = [f"leave the band at n = {listed(bad)}"] * bool(bad)
-    said += [f"stay inside the band at n = {listed(good)}"] * bool(good)
-    caption = (
-        f"The quantiles of {panels[0][1].name} {' and '.join(said) or 'do not vary'}; exactly "
-        "normal estimates would stay inside in 95% of studies."
-    )
+        most = Tolerance.at(summary.loc[cell.n]).distance
+        _quantiles(axes, values, most)
+        if summary.at[(cell.n, cell.name), "normal_distance"] > most:
+            outside.setdefault(cell.name, []).append(f"{cell.n:,}")
+            corner_note(axes, "beyond tolerance").set(x=0.02, horizontalalignment="left")
+    said = "; ".join(f"{name} at n = {listed(sizes)}" for name, sizes in outside.items())
+    caption = f"Beyond the verdict's tolerance: {said}." if said else ""
+    caption = caption or "These quantiles are within the verdict's tolerance at every n."
+    if any(departures(summary, study.judged_interval).values()):
+        caption += " The verdict also judges coverage, irregular fits and every other parameter."
+    caption += " Crossing a dotted line shows only that the replicates can detect a departure."
     return Plot(finish(figure), title="Q-Q plots", caption=caption)
+
+
+def _quantiles(axes: Axes, values: np.ndarray, tolerance: float) -> None:
+    ranks, low, high = simultaneous_band(values.size)
+    expected = special.ndtri(ranks / (values.size + 1))
+    fine = np.linspace(expected[0], expected[-1], 81)
+    ends = np.add.outer([-tolerance, tolerance], special.ndtr(fine))
+    ends = special.ndtri(ends.clip(1e-9, 1 - 1e-9))
+    axes.fill_between(fine, *ends, color=RULE, linewidth=0, label="the verdict's tolerance")
+    chance = np.r_[expected, np.nan, expected], np.r_[low, np.nan, high]
+    label = "exactly normal, in 95% of studies"
+    axes.plot(*chance, ":", color=MUTED, linewidth=1, label=label)
+    seen = values[ranks - 1].clip(-6, 6)
+    axes.plot(expected, seen, color=colour("MLE"), linewidth=1.4, label="MLE")
 
 
 @lru_cache(maxsize=16)
@@ -125,12 +163,12 @@ def _cloud(axes: Axes, x: Cell, y: Cell, covariance: np.ndarray, kind: str) -> f
     factor, reach = np.linalg.cholesky(covariance), _REACH * np.sqrt(np.diag(covariance))
     visible = (np.abs(errors) <= reach[:, None]).all(axis=0)
     dots = truth[:, None] + errors[:, :_CLOUD][:, visible[:_CLOUD]]
-    axes.plot(*dots, ".", color=colour("MLE"), markersize=2.5, alpha=0.4, label="MLE")
+    axes.plot(*dots, ".", color=colour("MLE"), markersize=2.5, alpha=0.3, label="MLE")
     angles = np.linspace(0, 2 * np.pi, 80)
-    for level, dashes, shade in ((0.5, "--", MUTED), (0.95, "-", INK)):
+    for level, dashes in ((0.5, "--"), (0.95, "-")):
         ring = np.sqrt(stats.chi2.ppf(level, 2)) * factor @ [np.cos(angles), np.sin(angles)]
         label = f"{level:.0%} {kind} ellipse"
-        axes.plot(*(truth[:, None] + ring), dashes, color=shade, linewidth=1.1, label=label)
+        axes.plot(*(truth[:, None] + ring), dashes, color=INK, lw=1.3, zorder=3, label=label)
     axes.plot(*truth, "x", color=INK, markeredgecolor=INK, markerfacecolor=RULE, label="truth")
     limits = truth[:, None] + np.outer(reach, [-1, 1])
     axes.set(xlabel=x.name, ylabel=y.name, xlim=limits[0], ylim=limits[1], title=f"n = {x.n:,}")
@@ -140,26 +178,24 @@ def _cloud(axes: Axes, x: Cell, y: Cell, covariance: np.ndarray, kind: str) -> f
     return float((squares <= stats.chi2.ppf(0.95, 2)).sum() / visible.size)
 
 
-def _scale_label(cell: Cell) -> str:
-    return "error / limiting sd" if cell.limit_sd[0] > 0 else "(estimate - mean) / sd"
+def _scale_label(errors: Errors) -> str:
+    return "error / limiting sd" if errors.limit_sd > 0 else "(estimate - mean) / sd"
 
 
 def _normal_caption(cells: list[Cell]) -> str:
     ends = {cell.n: cell.errors().distance[0] for cell in (cells[0], cells[-1])}
-    gaps = listed(f"{x:.3f} at n = {n:,}" for n, x in ends.items())
+    gaps = listed(f"{100 * x:.1f} points at n = {n:,}" for n, x in ends.items())
     chance = stats.kstwobign.mean() / np.sqrt(cells[-1].status.size)
     return (
         f"Probabilities from the normal curve for {cells[0].name} are off by up to {gaps}; chance "
-        f"alone would give about {chance:.3f}."
+        f"alone would give about {100 * chance:.1f}."
     )
 
 
-def _exponential_caption(cells: list[Cell]) -> str:
-    last = cells[-1]
-    scale = exponential_scale(last)
-    gap = kolmogorov(last.errors().finite * last.n / scale, stats.expon.cdf)
+def _exponential_caption(last: Cell, limit: Limit) -> str:
+    scale, gap = limit.scale, limit.distance(last.errors(), last.n)
     return (
         f"The MLE of {last.name} is always {'below' if scale < 0 else 'above'} the truth and is "
         f"not normal: at n = {last.n:,}, n times its error follows an exponential with mean "
-        f"{abs(scale):.3g}, to within {gap:.3f} in probability."
+        f"{abs(scale):.3g}, to within {100 * gap:.1f} points of probability."
     )

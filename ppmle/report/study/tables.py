@@ -38,6 +38,10 @@ _INTERVALS = (
     "normal_distance",
     "failed",
 )
+_NO_VALUE = (
+    "no replicate has that interval or a finite estimate, the Cramer-Rao bound does not apply, or "
+    "the entry is beyond those that lr_tests covers."
+)
 _BRACKETS = "Monte Carlo standard errors are in brackets."
 _COUNTING = (
     "Coverage is the share of all replicates whose 95% interval holds the truth: one with no "
@@ -61,7 +65,7 @@ def study_blocks(study: Study, most: int | None = None) -> list[TextBlock]:
     if most is not None and len(table.frame) > most:
         note = f"The first {most} of {len(table.frame):,} rows; .summary() has all. {table.note}"
         table = replace(table, note=note, shown=shown_summary(study).head(most))
-    return [*map(Paragraph, (study.verdict, *study.findings)), table]
+    return [*map(Paragraph, (study.verdict, study.tolerance, *study.findings)), table]
 
 
 def summary_table(study: Study) -> Table:
@@ -69,7 +73,9 @@ def summary_table(study: Study) -> Table:
     note = ["Bias and sd are of the finite estimates."]
     note += [_EFFICIENCY] * bool(frame["efficiency"].notna().any())
     note += [_COUNTING, *_where_wald_exists(study)]
-    return Table(frame, title="Summary", note=" ".join(note), shown=shown_summary(study))
+    return Table(
+        frame, title="Summary", note=" ".join(note), shown=shown_summary(study), missing=_NO_VALUE
+    )
 
 
 def _where_wald_exists(study: Study) -> list[str]:
@@ -132,7 +138,7 @@ def _table(
     frame: pd.DataFrame, names: list[str], headings: Mapping[str, str], title: str, note: str
 ) -> Table:
     frame = frame[frame.index.isin(names, level="parameter")]
-    return Table(frame, title=title, note=note, shown=shown(frame, headings))
+    return Table(frame, title=title, note=note, shown=shown(frame, headings), missing=_NO_VALUE)
 
 
 def _cell(value: float, error: float, key: str, bracketed: bool) -> str:

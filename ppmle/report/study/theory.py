@@ -13,9 +13,9 @@ from ppmle.report.drawing.theme import INK, MUTED, RULE, colour
 from ppmle.report.page.blocks import Plot
 from ppmle.report.study.layout import across_n, histogram, size_colours, size_panels
 from ppmle.study import curves as theory
-from ppmle.study.curves import EDGES
 from ppmle.study.result import Study
 from ppmle.study.setup.plan import Plan
+from ppmle.study.slices import EDGES
 from ppmle.study.summaries.measures import mean
 
 
@@ -50,7 +50,7 @@ def score(study: Study, columns: Sequence[int]) -> Plot:
             grid, label = np.linspace(-reach, reach, 100), "normal, variance = mean curvature"
             curve = stats.norm.pdf(grid, scale=np.sqrt(curvature))
             axes.plot(grid, curve, color=INK, linewidth=1.2, label=label)
-        axes.axvline(0, color=MUTED, linewidth=0.8)
+        axes.axvline(0, color=MUTED, linewidth=0.8, label="zero")
         axes.set(title=f"{name}, n = {scores.n:,}", xlabel="score at the truth", ylabel="density")
         captions.append(_score_caption(scores, name))
     return Plot(finish(figure), title="The score identity", caption=captions[0])
@@ -62,7 +62,7 @@ def information(study: Study, columns: Sequence[int]) -> Plot:
         name = across_n(study, column)[0].name
         found = theory.information_curves(theory.TruthLine.through(plan, column))
         x, amounts = found.values, found.information
-        left.plot(x, amounts, color=INK, linewidth=1.2)
+        left.plot(x, amounts, color=INK, linewidth=1.2, label="information")
         left.set(xlabel=f"true {name}", ylabel="information per row", title="Fisher's information")
         left.set_ylim(0, 1.1 * amounts.max())
         for shade, (truth, curve) in zip(size_colours(3), found.curves.items(), strict=True):
@@ -98,7 +98,7 @@ def posterior(study: Study, columns: Sequence[int]) -> Plot:
         axes.plot(grid, stats.norm.pdf(grid), "--", color=colour(label), label=label)
         axes.set(title=f"{cell.name}, n = {cell.n:,}", xlabel="SEs from the MLE", ylabel="density")
     name = found[0][0].name
-    own = {cell.n: x.distance for cell, x in found if cell.name == name}
+    own = {cell.n: x.from_normal for cell, x in found if cell.name == name}
     ends = [f"{percent(own[n])} at n = {n:,}" for n in dict.fromkeys([min(own), max(own)])]
     caption = (
         f"For a typical data set, the share of the posterior of {name} that the normal curve at "

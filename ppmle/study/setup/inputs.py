@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 
 from ppmle.arguments import check_count
+from ppmle.bridge.arviz_groups import model_text
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
@@ -64,6 +65,15 @@ class StudiedModel:
         return cls(
             source=ModelData(model.prepared, model.solution.density), solution=model.solution
         )
+
+    @property
+    def about(self) -> dict[str, str]:
+        """What a reader needs to know of the model, for the page and the saved file."""
+        return {
+            "title": self.title,
+            "description": self.file.description if self.file else "",
+            "model": model_text(self.source.prepared.model),
+        }
 
     def scope(
         self, fixed: Mapping[str, Any] | None, var_names: str | Iterable[str] | None

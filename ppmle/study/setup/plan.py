@@ -1,6 +1,6 @@
 """What a study asks of each data set, and its work cut into chunks with seeds of their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -170,6 +170,10 @@ class Plan:
     def sample(self, chunk: Chunk) -> Sample:
         design = self.designs[chunk.design]
         return design.draw(chunk.count, stream(self.seed, design.n, chunk.first))
+
+    def samples(self, design: Design) -> Iterator[Sample]:
+        """The study's own data sets of one size, in order."""
+        return (self.sample(x) for x in self.chunks() if self.designs[x.design] is design)
 
     def __call__(self, chunk: Chunk) -> tuple[Outcome, dict[str, str]]:
         """The chunk's replicates, and the first error of each rival that had one."""

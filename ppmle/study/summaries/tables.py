@@ -51,8 +51,12 @@ class Cell:
         """Cramer and Rao's, which says nothing of a wrong model."""
         return (np.nan, np.nan) if self.replicates.attrs["data_from"] else self.limit_sd
 
+    def recorded(self, field: str) -> Floats:
+        """For every planned replicate, with NaN for any that was not run."""
+        return self.replicates[field].values[self.row, :, self.column]
+
     def values(self, field: str) -> Floats:
-        return self.replicates[field].values[self.row, :, self.column][self._ran]
+        return self.recorded(field)[self._ran]
 
     def errors(self, estimator: str = MLE) -> Errors:
         if estimator == MLE:
@@ -71,6 +75,14 @@ def cells(replicates: xr.Dataset) -> Iterator[Cell]:
     for row in range(replicates.sizes["n"]):
         for column in np.flatnonzero(replicates["varying"].values):
             yield Cell(replicates, row, int(column))
+
+
+def least_normal_first(replicates: xr.Dataset, summary: pd.DataFrame) -> list[int]:
+    """The entries that vary: free variables first, and then by their distance from normal."""
+    distance = summary["normal_distance"].groupby("parameter").mean().fillna(0)
+    names, free = replicates["parameter"].values, replicates["free"].values
+    varying = np.flatnonzero(replicates["varying"].values).tolist()
+    return sorted(varying, key=lambda i: (-free[i], -distance[names[i]]))
 
 
 def estimators(replicates: xr.Dataset, column: int) -> list[str]:

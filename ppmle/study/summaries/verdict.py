@@ -1,5 +1,7 @@
 """From which n the large-sample theory holds, in plain sentences."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -10,25 +12,60 @@ from ppmle.inference.intervals.wald_rules import MOST_COVERAGE_GAP, MOST_DISTANC
 from ppmle.inference.solution.status import Status
 
 
+class Tolerance(NamedTuple):
+    """How far a study may be from the theory: what does not matter, plus what chance can add."""
+
+    coverage: float
+    distance: float
+    irregular: float
+
+    @classmethod
+    def at(cls, rows: pd.DataFrame) -> "Tolerance":
+        """For the summary's rows of one n, all of which are judged at once."""
+        reps, level = rows["reps"].iloc[0], 0.05 / len(rows)
+        return cls(
+            coverage=MOST_COVERAGE_GAP - ndtri(level / 2) * np.sqrt(0.95 * 0.05 / reps),
+            # The Dvoretzky-Kiefer-Wolfowitz bound on what chance alone does to the distance.
+            distance=MOST_DISTANCE + np.sqrt(np.log(2 / level) / (2 * reps)),
+            irregular=MOST_IRREGULAR + 2 * np.sqrt(MOST_IRREGULAR / reps),
+        )
+
+
+def tolerance_text(summary: pd.DataFrame, interval: str) -> str:
+    rows = summary.loc[summary.index[-1][0]]
+    most = Tolerance.at(rows)
+    return (
+        f"The theory is said to hold at an n if, for every parameter, the 95% {_named(interval)} "
+        f"interval covers within {100 * MOST_COVERAGE_GAP:g} percentage point of 95%, the "
+        f"estimates' distribution is within {100 * MOST_DISTANCE:g} points of the normal "
+        f"everywhere, and at most {MOST_IRREGULAR:.0%} of the fits are irregular. With the Monte "
+        f"Carlo error of {rows['reps'].iloc[0]:,} replicates added, those limits are "
+        f"{100 * most.coverage:.1f} points, {100 * most.distance:.1f} points and "
+        f"{percent(most.irregular)}."
+    )
+
+
+def _named(interval: str) -> str:
+    return "Wald" if interval == "wald" else interval
+
+
 def departures(summary: pd.DataFrame, interval: str = "wald") -> dict[int, str]:
     """For each n, the worst way in which the theory fails there, or an empty string."""
     found = {}
     for n, rows in summary.groupby(level="n"):
-        rows = rows.droplevel("n")
-        reps, level = rows["reps"].iloc[0], 0.05 / len(rows)
+        rows, most = rows.droplevel("n"), Tolerance.at(rows)
         miss = (rows[f"coverage_{interval}"] - 0.95).abs().fillna(0)
         distance, failed = rows["normal_distance"].fillna(0), rows["failed"].iloc[0]
         said = []
-        if failed > MOST_IRREGULAR + 2 * np.sqrt(MOST_IRREGULAR / reps):
+        if failed > most.irregular:
             said.append(f"{percent(failed)} of the replicates have no regular maximum")
-        if miss.max() > MOST_COVERAGE_GAP - ndtri(level / 2) * np.sqrt(0.95 * 0.05 / reps):
+        if miss.max() > most.coverage:
             name = miss.idxmax()
             said.append(
-                f"the 95% {'Wald' if interval == 'wald' else interval} interval of {name} covers "
+                f"the 95% {_named(interval)} interval of {name} covers "
                 f"{percent(rows.at[name, f'coverage_{interval}'])}"
             )
-        # The Dvoretzky-Kiefer-Wolfowitz bound on what chance alone does to the distance.
-        if distance.max() > MOST_DISTANCE + np.sqrt(np.log(2 / level) / (2 * reps)):
+        if distance.max() > most.distance:
             said.append(
                 f"the distribution of {distance.idxmax()} is off the normal by up to "
                 f"{100 * distance.max():.0f} percentage points"
