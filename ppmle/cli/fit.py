@@ -158,7 +158,7 @@ def _print_tests(
     covariance_type = CovarianceType.of(fit.solution.density, how.se, loaded.cluster)
     inquiry = Inquiry(fit, covariance_type, monte_carlo, omissions)
     tests = [test for hypothesis in asked.test or () for test in inquiry.tests(hypothesis)]
-    tests += [inquiry.model_test(monte_carlo.count())] if how.check_model else []
+    tests += [fit.information_matrix_test(**monte_carlo.keywords)] if how.check_model else []
     criteria, ratios = inquiry.against(loaded.others)
     tests, refused = tests + ratios, omissions.reasons
     if criteria is not None:

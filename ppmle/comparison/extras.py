@@ -13,8 +13,10 @@ from ppmle.comparison.options import Options, Others
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle
+from ppmle.inference.hypotheses.information_matrix import information_matrix_test
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.hypotheses.simulated import Stopping
 from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.information.firth import is_customary
 from ppmle.inference.intervals.bootstrap import Bootstrap
@@ -107,10 +109,10 @@ class Inquiry:
             and affordable_refits(density) > rstar_cost(density)
         )
 
-    def model_test(self, reps: int) -> Test:
+    def model_test(self, stopping: Stopping) -> Test:
         """The information-matrix test."""
         self._require_independence()
-        return self.fit.information_matrix_test(**replace(self.monte_carlo, reps=reps).keywords)
+        return information_matrix_test(self.fit.solution, self.monte_carlo, stopping)
 
     def against(self, others: Others) -> tuple[pd.DataFrame | None, list[Test]]:
         """AIC and BIC beside other models' or fits', and a likelihood-ratio test against each."""

@@ -12,6 +12,7 @@ from ppmle.comparison.extras import Inquiry
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.hypotheses.simulated import Stopping
 from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff, profile_cutoffs
 from ppmle.inference.intervals.limits import profile_limits
 from ppmle.inference.intervals.modified_root import SignedRoots, rstar_cost, rstar_crossings
@@ -270,7 +271,10 @@ def _model_test(inquiry: Inquiry, budget: int) -> tuple[Test | None, str]:
             f"It needs at least {_LEAST_REPS} simulated refits{slow}. Ask for them with reps=999, "
             "or --reps 999."
         )
-    test = omissions.attempt(Topic.TESTS, "test", partial(inquiry.model_test, reps))
+    stopping = Stopping(most=reps)
+    if inquiry.monte_carlo.reps is None:  # the verdict asks only whether p is very small
+        stopping = Stopping(most=reps, level=2 * WRONG_MODEL_P, clear_from=_LEAST_REPS)
+    test = omissions.attempt(Topic.TESTS, "test", partial(inquiry.model_test, stopping))
     return test, omissions.reasons.get("test", "")
 
 

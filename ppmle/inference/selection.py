@@ -94,7 +94,8 @@ def lr_test(
     simulate : bool, optional
         True simulates the p-value regardless, and False reads it from the chi-square.
     reps : int, optional
-        Simulated data sets: 2,000, or 199 where each needs a search from many starts.
+        Simulated data sets. By default it stops once the answer is clear, and at 2,000, or at
+        199 where each needs a search from many starts.
     random_seed : int or numpy.random.Generator, optional
     progressbar : bool
 

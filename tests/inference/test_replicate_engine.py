@@ -122,3 +122,40 @@ def test_a_peak_found_by_searching_over_frequencies_is_not_judged_by_the_chi_squ
     fits = ppmle.fit_mle(noise), ppmle.fit_mle(wave)
     test = ppmle.lr_test(*fits, reps=19, random_seed=1)
     assert test.reps == 19 and test.p_value > 3 * ppmle.lr_test(*fits, simulate=False).p_value
+
+
+def sequential(mean, observed, stopping, seed=0):
+    """A test whose statistic is uniform under the hypothesis."""
+    rng, test = np.random.default_rng(seed), replace(mean.test("mu"), statistic=observed)
+    return simulated.simulated_test(
+        test, mean.solution, lambda batch: rng.random(batch.count), MonteCarlo(), stopping=stopping
+    )
+
+
+def test_stopping_early_is_exact_and_changes_no_decision_at_its_level(mean):
+    observed = np.random.default_rng(1).random(150) ** 0.3  # most of them near the 10% level
+    stoppings = simulated.Stopping(most=99, level=0.1), simulated.Stopping(most=99)
+    early, whole = (
+        [sequential(mean, x, stopping, seed) for seed, x in enumerate(observed)]
+        for stopping in stoppings
+    )
+    for short, full in zip(early, whole, strict=True):
+        assert full.reps == 99
+        assert short.p_value == (full.p_value if full.p_value <= 0.1 else 10 / short.reps)
+        assert (short.p_value <= 0.1) == (full.p_value <= 0.1)
+    assert np.median([test.reps for test in early]) < 70
+    assert "stopped once 10" in min(early, key=lambda test: test.reps).notes[-1]
+
+
+def test_a_statistic_far_beyond_all_others_ends_a_slow_test_and_a_near_one_does_not(mean):
+    stopping = simulated.Stopping.of(MonteCarlo(), 199, cost=1e10)
+    far, near = sequential(mean, 81.0, stopping), sequential(mean, 1.5, stopping)
+    assert (far.reps, far.p_value) == (99, 0.01) and "p is a bound" in far.notes[-1]
+    assert (near.reps, near.p_value) == (199, 0.005)
+
+
+def test_the_budget_cuts_a_slow_test_and_says_so_but_never_the_reps_asked_for(mean):
+    test = sequential(mean, 1.5, simulated.Stopping.of(MonteCarlo(), 2000, cost=1e10))
+    assert test.reps == 199 and "since each is slow" in test.notes[-1]
+    asked = simulated.Stopping.of(MonteCarlo(500), 2000, cost=1e10)
+    assert [sequential(mean, x, asked).reps for x in (0.0, 81.0)] == [500, 500]

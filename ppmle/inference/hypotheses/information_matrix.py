@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from ppmle.arguments import MonteCarlo
+from ppmle.arguments import CHECK_REPS, MonteCarlo
 from ppmle.errors import NotApplicable
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.hypotheses.simulated import simulated_test
+from ppmle.inference.hypotheses.simulated import Stopping, simulated_test
 from ppmle.inference.information.scores import score_products
 from ppmle.inference.resampling.refit import refit
 from ppmle.inference.resampling.replicates import Replicates, Units
+from ppmle.inference.solution.budget import refit_cost
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 
 
-def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test:
+def information_matrix_test(
+    solution: Solution, monte_carlo: MonteCarlo, stopping: Stopping | None = None
+) -> Test:
     """If the model is right, the variance of the score equals the observed information.
 
     The statistic is the sum of squared logarithms of the ratios between the two, along their
@@ -65,7 +68,8 @@ def information_matrix_test(solution: Solution, monte_carlo: MonteCarlo) -> Test
         p_value=np.nan,
         notes=(note,),
     )
-    return simulated_test(test, solution, replicated, monte_carlo)
+    stopping = stopping or Stopping.of(monte_carlo, CHECK_REPS, refit_cost(density))
+    return simulated_test(test, solution, replicated, monte_carlo, stopping=stopping)
 
 
 def _size(ratios: Floats) -> Floats:

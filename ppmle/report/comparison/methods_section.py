@@ -121,7 +121,8 @@ def _tests(comparison: Comparison) -> Iterator[str]:
             "The model was checked by an information-matrix test (White 1982). Its statistic is "
             "not White's quadratic form, but the sum of the squared logarithms of the eigenvalues "
             "of the scores' outer product relative to the observed information, with a p-value "
-            f"from a parametric bootstrap of {test.reps:,} data sets (Horowitz 1994)."
+            f"from a parametric bootstrap of {test.reps:,} data sets (Horowitz 1994), "
+            "ended early if the answer was clear (Besag and Clifford 1991)."
         )
 
 

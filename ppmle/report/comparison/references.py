@@ -5,6 +5,7 @@ SOURCES = {
     "signed log likelihood ratio. Biometrika 73, 307-322.",
     "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with "
     "multi-stage samples. Survey Methodology 28, 169-181.",
+    "Besag and Clifford 1991": "Sequential Monte Carlo p-values. Biometrika 78, 301-304.",
     "Cornuet et al. 2012": "Adaptive multiple importance sampling. Scandinavian Journal of "
     "Statistics 39, 798-812.",
     "DiCiccio, Martin and Stern 2001": "Simple and accurate one-sided inference from signed roots "
