@@ -121,6 +121,8 @@ class Quantities:
         width = chunk_width(len(points), self.labels.size)
         values = self.readout.values([points], self.covariates, width=width)
         constants = self.readout.constants(self.covariates)
+        if not np.any(constants.tolerance):  # as in most models, whose draws may be many
+            return values
         return np.where(constants.match(values), constants.value, values)
 
     def slopes(self, points: Floats, basis: Floats | None = None) -> tuple[Floats, Floats]:

@@ -84,14 +84,19 @@ def of_effects(effects: GaussianEffects, centre: Solution, fit: SkewT) -> list[s
     return found
 
 
-def of_gaussian(gap: float, name: str, check: Weighted, count: int) -> list[str]:
-    """`gap` is the largest distance from as many draws of the nested approximation."""
-    if gap > max(MOST_DISTANCE, 2.5 * np.sqrt(1 / count + 1 / min(count, check.effective))):
+def of_gaussian(
+    gap: float, name: str, count: int, effective: float, doubts: list[str]
+) -> list[str]:
+    """`gap` is the largest distance from as many draws of the nested approximation.
+
+    Those are worth `effective` independent ones, and `doubts` are the findings on their weights.
+    """
+    if gap > max(MOST_DISTANCE, 2.5 * np.sqrt(1 / count + 1 / min(count, effective))):
         return [
             f"The Gaussian at the mode misses the posterior of {name}: its probabilities differ "
             f"from the nested approximation's by up to {gap:.2f}."
         ]
-    return [f"The Gaussian at the mode could not be checked. {x}" for x in of_weights(check)]
+    return [f"The Gaussian at the mode could not be checked. {x}" for x in doubts]
 
 
 def largest_distance(density: Density, first: Floats, second: Floats) -> tuple[float, str]:

@@ -7,9 +7,10 @@ effects for weights to work, by the next terms of Laplace's expansion.
 
 import itertools
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -71,6 +72,12 @@ class GaussianEffects:
         values, kept = self._integrated(points)
         self._kept.append(kept)
         return values
+
+    def afresh(self) -> Self:
+        """The same method, with no points so far."""
+        fresh = copy(self)
+        fresh._kept = []
+        return fresh
 
     def draw(self, points: Floats, counts: Indices) -> Floats:
         """So many rows of latent variables for each point, in order."""

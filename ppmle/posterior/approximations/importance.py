@@ -4,7 +4,7 @@ All the rounds are weighted together, as one mixture (Cornuet, Marin, Mira and R
 random effects each point's value is itself an integral (Berild, Martino, Gomez-Rubio and Rue 2022).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from ppmle.inference.solution.laplace import smoothed_log_weights
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.posterior.approximations.proposal import SkewT
 
-_LEAST_ROUND = 128  # points
+_LEAST_TO_ADAPT = 128  # points, to refit on or to stop at
 _GOOD_EFFICIENCY = 0.65  # a share of effective points that a refit could do little to raise
 _ENOUGH_ERROR = 0.02  # in probability; above it, work goes on past the plan
 _ALWAYS_ALLOWED = 2048  # points; a larger plan may be overrun to twice its size
@@ -29,6 +29,7 @@ class Weighted:
     """Points, with the ratio of the posterior's density to that from which they were drawn."""
 
     points: Floats
+    values: Floats  # of the posterior's log-density
     log_ratios: Floats
     first_half: Flags  # of its own round; each half is a balanced set of Sobol' points
     fits: int  # that shared each round
@@ -95,27 +96,31 @@ def integrate(
     planned: int,
     wanted: int,
     rng: np.random.Generator,
-) -> Weighted:
+    first: int | None = None,
+) -> Iterator[Weighted]:
     """Rounds of points from a fit at each mode, until `wanted` are effective or the plan is spent.
 
-    `log_density` sees every point once, in the order of the result.
+    Yields all the points so far after each round, which `log_density` has seen once, in order.
+    `first` is the size of the first round, a power of two.
     """
     size = fits[0].centre.size
     engines = [qmc.Sobol(size + 1, rng=rng) for _ in fits]
     used: dict[SkewT, int] = {}
     points, values, halves = np.empty((0, size)), np.empty(0), np.empty(0, bool)
-    each = 2 ** int(np.log2(max(_LEAST_ROUND, min(planned, wanted) / 8 / len(fits))))
+    each = first or 2 ** int(np.log2(max(_LEAST_TO_ADAPT, min(planned, wanted) / 8 / len(fits))))
     while True:
         fresh = np.vstack([fit.draw(x.random(each)) for fit, x in zip(fits, engines, strict=True)])
         used |= {fit: used.get(fit, 0) + each for fit in fits}
         points, values = np.vstack([points, fresh]), np.r_[values, log_density(fresh)]
         halves = np.r_[halves, np.tile(np.arange(each) < each // 2, len(fits))]
         parts = [np.log(n / len(points)) + fit.log_density(points) for fit, n in used.items()]
-        found = Weighted(points, values - logsumexp(parts, axis=0), halves, len(fits))
-        if not np.isfinite(values).any() or _is_enough(found, planned, wanted):
-            return found
-        if found.efficiency < _GOOD_EFFICIENCY:
-            fits = _refitted(fits, found)
+        found = Weighted(points, values, values - logsumexp(parts, axis=0), halves, len(fits))
+        yield found
+        if len(points) >= _LEAST_TO_ADAPT:
+            if _is_enough(found, planned, wanted):
+                return
+            if found.efficiency < _GOOD_EFFICIENCY:
+                fits = _refitted(fits, found)
         each = engines[0].num_generated  # doubling keeps Sobol' points balanced
 
 

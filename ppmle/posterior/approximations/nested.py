@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ppmle.errors import NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.numerics.objective import Floats, counting
+from ppmle.numerics.objective import Floats, Indices, counting
 from ppmle.numerics.optimise.shor import axis_scales
 from ppmle.posterior.approximations import checks
 from ppmle.posterior.approximations.effects import (
@@ -22,8 +23,10 @@ from ppmle.posterior.approximations.effects import (
     SkewedEffects,
     WeightedEffects,
 )
+from ppmle.posterior.approximations.herding import herd
 from ppmle.posterior.approximations.importance import Weighted, integrate
 from ppmle.posterior.approximations.proposal import REACH, SkewT, triangular_axes
+from ppmle.posterior.approximations.surface import MOST_ERROR, Surface, total_variation
 from ppmle.posterior.initialise import weighty_modes
 
 # Numbers handled over all the points of a plan: each takes about a second. With effects, every
@@ -36,6 +39,11 @@ _LOOKOUTS = (4.0, 16.0, 64.0)  # times as wide as the fit
 _LEAST_WEIGHTED = 1024  # planned points, among which the noise of weighted integrals averages out
 _MOST_NOISE = 0.25  # the variance of the log of one such integral
 _MOST_DRAWS_EACH = 32
+_FIRST_FOR_SURFACE = 64  # points
+_MOST_FOR_SURFACE = 1024  # points; what they do not settle is not smooth
+_LEAST_HERDED, _MOST_HERDED, _DRAWS_AT_HERDED = 256, 2048, 16  # points, and draws at each
+_POOL = 8192  # draws, from which those are picked
+_MOST_SURPRISE = 2.0  # a surface's error at those points, over the most that its own may be
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,10 +74,9 @@ def nested(centre: Solution, count: int, rng: np.random.Generator) -> Approximat
     """`count` draws, around the unconstrained mode of a posterior or of a marginal one."""
     with counting() as tally:
         problem = _Problem.at(centre, count, rng)
-        found = problem.weighted()
-        counts = found.counts(count, rng)
-        points = problem.whole_points(found.points, counts, problem.effects)
-        findings = (*problem.findings(), *checks.of_weights(found))
+        found = problem.integral(count)
+        points = problem.whole_points(found.points, found.counts, problem.effects)
+        findings = (*problem.findings(), *found.findings)
     return problem.result("nested", points, found, findings, tally.count)
 
 
@@ -82,7 +89,7 @@ def gaussian(centre: Solution, count: int, rng: np.random.Generator) -> Approxim
     drawn = centre.point + noise @ centre.cov_factor.T
     with counting() as tally:
         problem, effects = _Problem.at(centre, count, rng), None
-        found = problem.weighted()
+        found = problem.integral(count)
         if isinstance(density := centre.density, MarginalPosterior):
             effects = GaussianEffects(density, centre.point, problem.width, rng)
             if not np.isfinite(effects.integrate(drawn)).all():
@@ -91,9 +98,10 @@ def gaussian(centre: Solution, count: int, rng: np.random.Generator) -> Approxim
                     "mode. Use method='nested'."
                 )
         points = problem.whole_points(drawn, np.ones(count, int), effects)
-        better = problem.whole_points(found.points, found.counts(count, rng), problem.effects)
+        better = problem.whole_points(found.points, found.counts, problem.effects)
         gap, name = checks.largest_distance(problem.whole, points, better)
-        findings = (*problem.findings(), *checks.of_gaussian(gap, name, found, count))
+        doubts = checks.of_gaussian(gap, name, count, found.effective, found.findings)
+        findings = (*problem.findings(), *doubts)
     result = problem.result("gaussian", points, found, findings, tally.count)
     return replace(
         result, effects=effects.name if effects else "", effective_draws=count, error=gap
@@ -106,6 +114,24 @@ def no_gaussian(centre: Solution) -> str:
         "No normal approximation exists, because the posterior has no smooth, single peak to "
         f"centre one on: its mode has status {centre.status!r}."
     )
+
+
+class _Integral(NamedTuple):
+    """Points of the parameters, how often each is drawn, and what is known of their quality."""
+
+    points: Floats
+    counts: Indices
+    pareto_k: float
+    effective: float
+    error: float
+    log_value: float
+    log_value_error: float
+    findings: list[str]
+
+    @classmethod
+    def of(cls, found: Weighted, count: int, rng: np.random.Generator) -> "_Integral":
+        quality = found.pareto_k, found.effective, found.error, *found.log_integral
+        return cls(found.points, found.counts(count, rng), *quality, checks.of_weights(found))
 
 
 @dataclass
@@ -141,22 +167,57 @@ class _Problem:
         density = self.centre.density
         return density.whole if isinstance(density, MarginalPosterior) else density
 
-    def weighted(self) -> Weighted:
+    def integral(self, count: int) -> _Integral:
+        """By importance sampling, of the density itself until a surface can stand in for it."""
         # The search does not report lower peaks at kinks, so wider fits look out for their mass.
         widths = () if self.centre.maxima.regular[0] else _LOOKOUTS
         fits = self.fits + [replace(self.fits[0], axes=x * self.fits[0].axes) for x in widths]
-        found = integrate(
-            self._log_density, fits, planned=self.planned, wanted=self.wanted, rng=self.rng
+        costly = len(fits) == 1 and self.planned < _MOST_POINTS and not self.centre.angles
+        first = max(_FIRST_FOR_SURFACE, self.width) if costly else None
+        sizes = {"planned": self.planned, "wanted": self.wanted}
+        for found in integrate(self._log_density, fits, **sizes, rng=self.rng, first=first):
+            if not np.isfinite(found.log_ratios).any():
+                raise NotApplicable(
+                    "The posterior has no density anywhere around its mode, so it cannot be "
+                    "approximated from there. Use ppmle.sample."
+                )
+            costly &= len(found.points) <= _MOST_FOR_SURFACE
+            if costly and (surface := Surface.through(found, fits[0])):
+                if (integral := self._on_surface(surface, count)) is not None:
+                    return integral
+                costly = False
+        return _Integral.of(found, count, self.rng)
+
+    def _on_surface(self, surface: Surface, count: int) -> _Integral | None:
+        """None if the surface fails at points that did not shape it."""
+        sizes = {"planned": _MOST_POINTS, "wanted": max(count, _POOL)}
+        *_, cheap = integrate(surface.log_density, [surface.fit], **sizes, rng=self.rng)
+        found, error = _Integral.of(cheap, count, self.rng), surface.error
+        if self.effects is not None:  # each point is a search, so a few must stand for them all
+            found, effects = self._herded(cheap, found, surface.fit), self.effects.afresh()
+            if isinstance(effects, WeightedEffects):
+                effects.draws_each = min(found.counts.max(), _MOST_DRAWS_EACH)
+            residuals = effects.integrate(found.points) - surface.log_density(found.points)
+            error = total_variation(found.counts / count, residuals)
+            if not (np.isfinite(residuals).all() and error < _MOST_SURPRISE * MOST_ERROR):
+                return None
+            self.effects = effects
+        return found._replace(
+            error=found.error + error, log_value_error=float(np.hypot(found.log_value_error, error))
         )
-        if not np.isfinite(found.log_ratios).any():
-            raise NotApplicable(
-                "The posterior has no density anywhere around its mode, so it cannot be "
-                "approximated from there. Use ppmle.sample."
-            )
-        return found
+
+    def _herded(self, cheap: Weighted, found: _Integral, fit: SkewT) -> _Integral:
+        """`found` on few points, which are drawn about equally often."""
+        count = int(found.counts.sum())
+        size = min(np.clip(count // _DRAWS_AT_HERDED, _LEAST_HERDED, _MOST_HERDED), count)
+        pool = cheap.points.repeat(cheap.counts(_POOL, self.rng), axis=0)
+        picks, effective = herd(pool, fit.standard(pool), size, self.rng)
+        counts = np.diff(np.linspace(0, count, size + 1).round().astype(int))
+        effective = min(effective, found.effective)
+        return found._replace(points=pool[picks], counts=counts, effective=effective)
 
     def whole_points(
-        self, points: Floats, counts: np.ndarray, effects: GaussianEffects | None
+        self, points: Floats, counts: Indices, effects: GaussianEffects | None
     ) -> Floats:
         """Each point so many times, with its own draws of the effects, shuffled."""
         density, repeated = self.centre.density, points.repeat(counts, axis=0)
@@ -171,9 +232,9 @@ class _Problem:
         return found
 
     def result(
-        self, method: str, points: Floats, found: Weighted, findings: tuple[str, ...], work: int
+        self, method: str, points: Floats, found: _Integral, findings: tuple[str, ...], work: int
     ) -> Approximation:
-        log_integral, error = found.log_integral
+        log_integral, error = found.log_value, found.log_value_error
         if isinstance(self.effects, SkewedEffects):  # half the last term of an expansion
             error = float(np.hypot(error, self.effects.level / 2))
         if self.whole.target.is_flat or has_improper_prior(self.whole):
@@ -213,8 +274,8 @@ class _Problem:
         )
         self.width = max(narrow, 2 ** int(np.log2(np.clip(_BATCH / structure.work, 1, 128))))
         same, fit = (density, point, self.width, self.rng), self.fits[0]
-        self.effects = GaussianEffects(*same)
-        if self.effects.is_exact():
+        if GaussianEffects(density, point, narrow, self.rng).is_exact():  # nothing more to compile
+            self.effects = GaussianEffects(*same)
             return
         on_lattice = LatticeEffects.serves(structure)
         if on_lattice:  # whose cost grows with the width of a part

@@ -67,12 +67,14 @@ class SkewT:
         return self.place(ndtri(uniforms[:, :-1]) / np.sqrt(precisions))
 
     def log_density(self, points: Floats) -> Floats:
-        df, size, angles = self.df, self.centre.size, self._angles(points)
-        radii = ((REACH * np.sinh(angles - self.skews)) ** 2).sum(axis=1)
-        slopes = np.cosh(angles) / np.cosh(angles - self.skews) / np.cosh(self.skews)
+        df, size, (squares, stretch) = self.df, self.centre.size, self._unbent(points)
         constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
-        constant -= np.linalg.slogdet(self.axes)[1]
-        return constant - (df + size) / 2 * np.log1p(radii / df) - np.log(slopes).sum(axis=1)
+        return constant - (df + size) / 2 * np.log1p(squares / df) - stretch
+
+    def normal_log_density(self, points: Floats) -> Floats:
+        """That of the same map of a standard Gaussian."""
+        squares, stretch = self._unbent(points)
+        return -(squares + self.centre.size * np.log(2 * np.pi)) / 2 - stretch
 
     def refitted(self, points: Floats, weights: Floats) -> "SkewT":
         """Moved towards the weighted points, as far as their effective number can be trusted."""
@@ -101,6 +103,13 @@ class SkewT:
             axes=self.axes @ root * scales,
             skews=skews + (1 - trust_in_shape) * self.skews,
         )
+
+    def _unbent(self, points: Floats) -> tuple[Floats, Floats]:
+        """The squared length of the standard coordinates, and the log of `place`'s Jacobian."""
+        angles = self._angles(points)
+        slopes = np.cosh(angles) / np.cosh(angles - self.skews) / np.cosh(self.skews)
+        stretch = np.linalg.slogdet(self.axes)[1] + np.log(slopes).sum(axis=1)
+        return ((REACH * np.sinh(angles - self.skews)) ** 2).sum(axis=1), stretch
 
     def _offsets(self, points: Floats) -> Floats:
         return (points - self.centre) @ self._inverse.T
