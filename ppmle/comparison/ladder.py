@@ -15,6 +15,7 @@ _BEYOND_CHANCE = 0.02  # by which a distance must exceed chance's, since there a
 # Effective shares of importance draws. The shape of the weights' tail says little while the
 # weights are nearly equal.
 _LEAST_EFFICIENCY, _LEAST_WITH_A_HEAVY_TAIL = 0.2, 0.8
+_NEARLY_EXACT = 0.95
 _COLUMNS = ("distance", "distance_by_chance", "worst", "evaluations", "good_enough")
 
 
@@ -35,7 +36,10 @@ def ladder_table(
         doubted = _misses_jointly(importance)
         if rung == Rung.NESTED and lineup.nested is not None:
             doubted = bool(lineup.nested.findings)
-        good = _far(distances).empty and not doubted
+        # Few effective draws hide a gap, so only a rung's own check can excuse one as chance.
+        close = distances["distance"].max() <= MOST_DISTANCE
+        excused = _is_vouched_for(rung, importance) and _far(distances).empty
+        good = (close or excused) and not doubted
         rows[str(rung)] = *distances.iloc[worst], distances.index[worst], evaluations, good
     return pd.DataFrame.from_dict(rows, "index", columns=list(_COLUMNS)).rename_axis("method")
 
@@ -54,12 +58,13 @@ def ladder_sentences(
         rung = good["evaluations"].idxmin()
         effects = rung != Rung.NESTED and lineup.nested is not None and bool(lineup.nested.effects)
         top = "sampler" if lineup.top == Rung.POSTERIOR else lineup.top
-        theirs = table["evaluations"][lineup.top]
+        theirs, distance = table["evaluations"][lineup.top], good["distance"][rung]
+        chance = ", which chance explains" * bool(distance > MOST_DISTANCE)
         yield (
             f"The cheapest approximation that is good enough{' for the parameters' * effects} is "
-            f"the {rung}: its probabilities are within {good['distance'][rung]:.3f} of the "
-            f"{lineup.top}'s, for {good['evaluations'][rung]:,.0f} evaluations of the density"
-            + (f" against the {top}'s {theirs:,.0f}." if theirs > 0 else ".")
+            f"the {rung}: its probabilities are within {distance:.3f} of the "
+            f"{lineup.top}'s{chance}, for {good['evaluations'][rung]:,.0f} evaluations of the "
+            "density" + (f" against the {top}'s {theirs:,.0f}." if theirs > 0 else ".")
         )
     elif len(measured) and lineup.top == Rung.POSTERIOR:
         yield "No approximation is good enough, so use the draws for Bayesian intervals."
@@ -80,6 +85,13 @@ def _costs(lineup: Lineup, sampling: float) -> Iterator[tuple[Rung, float]]:
 def _far(distances: pd.DataFrame) -> pd.DataFrame:
     allowed = np.maximum(MOST_DISTANCE, distances["distance_by_chance"] + _BEYOND_CHANCE)
     return distances[distances["distance"] > allowed].sort_values("distance", ascending=False)
+
+
+def _is_vouched_for(rung: Rung, importance: Importance | None) -> bool:
+    """Whether a check that needs no sampler speaks for the rung, if it passes."""
+    if rung == Rung.GAUSSIAN and importance is not None:
+        return importance.efficiency >= _NEARLY_EXACT
+    return rung == Rung.NESTED
 
 
 def _misses_jointly(importance: Importance | None) -> bool:
@@ -106,6 +118,11 @@ def _on_gaussian(
     elif _misses_jointly(importance):
         each = "fits each parameter's posterior but misses" if known else "misses"
         yield f"The {Rung.GAUSSIAN} {each} the joint posterior{detail}."
+    elif known:
+        yield (
+            f"The draws are too few to tell whether the {Rung.GAUSSIAN} is within "
+            f"{MOST_DISTANCE} of the posterior{detail}."
+        )
     elif importance is not None:
         yield (
             f"The {Rung.GAUSSIAN} has sound importance weights{detail}, but with no draws its "

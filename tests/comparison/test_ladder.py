@@ -1,5 +1,6 @@
 """The ladder of approximations, and reports that are made without MCMC."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
@@ -37,6 +38,19 @@ def test_each_distance_is_that_of_the_closed_forms():
     exact = np.abs(mle - stats.norm.cdf(x, row["laplace_mean"], row["laplace_sd"])).max()
     assert ladder.loc[RUNGS[0], "distance"] == pytest.approx(exact, abs=0.03)
     assert ladder["good_enough"].tolist() == [False, True, True, True]
+
+
+def test_too_few_draws_do_not_pass_a_rung_that_nothing_vouches_for():
+    with pm.Model() as model:  # the Gaussian is out by 0.06 in log(rate)
+        pm.Poisson("y", pm.Gamma("rate", 1, 0.1), observed=[1, 2, 1])
+    draws = stats.gamma.ppf((np.arange(400) + 0.5) / 400, 5, scale=1 / 3.1)
+    draws = np.random.default_rng(0).permutation(draws).reshape(4, 100)
+    posterior = az.from_dict({"posterior": {"rate": draws}})
+    comparison = quietly(model, posterior=posterior, reps=0)
+    gaussian = comparison.ladder().loc[RUNGS[1]]
+    assert 0.05 < gaussian["distance"] < gaussian["distance_by_chance"] + 0.02
+    assert comparison.ladder()["good_enough"].tolist() == [False, False, True, True]
+    assert "too few to tell" in comparison.verdict
 
 
 def test_the_gaussians_contours_are_exact_ellipses():

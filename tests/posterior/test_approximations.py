@@ -7,7 +7,11 @@ from scipy import special, stats
 
 import ppmle
 from ppmle.posterior.approximations import nested
+from ppmle.posterior.approximations.herding import herd
+from ppmle.posterior.approximations.importance import integrate
+from ppmle.posterior.approximations.integral import MOST_IF_PROPOSAL
 from ppmle.posterior.approximations.proposal import SkewT
+from ppmle.posterior.approximations.surface import Surface
 
 pytestmark = pytest.mark.filterwarnings("error::ppmle.SamplingWarning")
 
@@ -133,6 +137,91 @@ def test_a_field_of_sparse_counts_by_weights_and_by_the_skew_correction(monkeypa
         found = draws["field"].values.reshape(-1, 4)
         assert stats.ks_2samp(found, fields[picked]).statistic.max() < 0.03
         assert (np.abs(found.mean(0) - weights @ fields) < 0.04 * found.std(0)).all()
+
+
+def surface_through(log_density, seed):
+    fit, rng = SkewT(np.zeros(2), np.eye(2), np.zeros(2)), np.random.default_rng(seed)
+    rounds = integrate(log_density, [fit], planned=256, wanted=256, rng=rng, first=64)
+    return Surface.through(next(rounds), fit)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_surface_stands_in_only_for_a_smooth_density(seed):
+    def smooth(x):
+        return stats.gamma.logpdf(100 + 10 * x[:, 0], 100) + stats.norm.logpdf(
+            x[:, 1] - x[:, 0] / 3
+        )
+
+    grid = np.mgrid[-6:6:0.1, -6:6:0.1].reshape(2, -1).T
+    masses = [special.softmax(f(grid)) for f in (surface_through(smooth, seed).log_density, smooth)]
+    assert np.abs(masses[0] - masses[1]).sum() / 2 < 0.01
+    for rough in (
+        lambda x: -np.abs(x).sum(axis=1),
+        lambda x: np.where(x[:, 0] < 1.5, smooth(x), -np.inf),
+        lambda x: smooth(x) + np.random.default_rng(0).normal(0, 0.1, len(x)),
+    ):
+        surface = surface_through(rough, seed)
+        assert surface is None or surface.error > MOST_IF_PROPOSAL
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_herded_draws_beat_random_ones_even_across_a_ridge(seed):
+    rng = np.random.default_rng(seed)
+    standard = rng.normal(size=(4096, 3))
+    draws = standard @ np.array([[1, 1, 0], [0, 1e-3, 0], [0, 0, 1]])
+    picks, error, effective = herd(draws, standard, 512, rng)
+    views = np.c_[draws, draws[:, 1] - draws[:, 0], draws.sum(axis=1)]
+    gaps = stats.ks_2samp(views[picks], views, method="asymp").statistic
+    assert gaps.max() < 0.025  # about 0.055 for random ones
+    assert error == pytest.approx(gaps[:3].max(), abs=1e-3) and effective > 1000
+
+
+WRONG_SURFACE = [(), (0,)], np.array([0.0, 0.5]), 0.0  # half an sd out, and claims no error
+
+
+def many_groups():
+    """The model, and the exact joint mass of tau and of each count's effect, on a grid."""
+    y = np.repeat([0, 1, 2, 3, 6], [220, 160, 100, 70, 50])
+    with pm.Model() as model:
+        u = pm.Normal("u", 0, pm.HalfNormal("tau", 2), shape=len(y))
+        pm.Poisson("y", pm.math.exp(u), observed=y)
+    tau, u = np.arange(0.5, 1.2, 0.001), np.arange(-7, 7, 0.02)
+    joint = stats.poisson.pmf(np.arange(7)[:, None, None], np.exp(u)) * 0.02
+    joint = joint * stats.norm.pdf(u, 0, tau[:, None])
+    logs = np.log(joint.sum(2))[y].sum(0) + stats.halfnorm.logpdf(tau, 0, 2) + np.log(0.001)
+    return model, tau, u, logs, joint
+
+
+def test_many_groups_need_few_points():
+    model, tau, u, logs, joint = many_groups()
+    _, draws, checks = approximate(model)
+    assert len(np.unique(draws["tau"])) <= 1024 and checks["effective_draws"] > 2000
+    assert distance(draws["tau"], tau, special.softmax(logs)) < 0.008
+    assert checks["log_marginal_likelihood"] == pytest.approx(special.logsumexp(logs), abs=0.01)
+    zeros = special.softmax(logs) @ (joint[0] / joint[0].sum(1, keepdims=True))
+    assert distance(draws["u"][..., :220], u, zeros) < 0.005
+    spread = (draws["u"] ** 2).mean(draws["u"].dims[-1])  # each draw goes with its own tau
+    assert np.corrcoef(spread.values.ravel(), draws["tau"].values.ravel())[0, 1] > 0.6
+
+
+def test_a_surface_that_new_points_contradict_is_dropped(monkeypatch):
+    model, tau, _, logs, _ = many_groups()
+    monkeypatch.setattr(Surface, "through", lambda _, fit: Surface(fit, *WRONG_SURFACE))
+    _, draws, _ = approximate(model, draws=250)
+    assert distance(draws["tau"], tau, special.softmax(logs)) < 0.02
+
+
+def test_many_rows_need_few_points(monkeypatch):
+    y = np.random.default_rng(0).exponential(size=200_000)
+    with pm.Model() as model:
+        pm.Exponential("y", pm.Gamma("rate", 2, 1), observed=y)
+    _, draws, checks = approximate(model)
+    exact = stats.gamma(2 + y.size, scale=1 / (1 + y.sum()))
+    assert stats.kstest(draws["rate"].values.ravel(), exact.cdf).statistic < 0.005
+    assert checks["evaluations"] < 256
+    monkeypatch.setattr(Surface, "through", lambda _, fit: Surface(fit, *WRONG_SURFACE))
+    _, draws, _ = approximate(model)
+    assert stats.kstest(draws["rate"].values.ravel(), exact.cdf).statistic < 0.02
 
 
 def test_several_modes_are_weighed_and_warned_of():

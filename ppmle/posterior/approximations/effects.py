@@ -174,13 +174,18 @@ class WeightedEffects(GaussianEffects):
             np.array(candidates),
             [],
         )
-        for _ in range(self.draws_each):
-            picks = (ends[:-1] < self._rng.random(gains.shape)).sum(axis=0)
+        for uniforms in itertools.islice(self._antithetic(gains.shape), self.draws_each):
+            picks = (ends[:-1] < uniforms).sum(axis=0)
             draws.append(np.take_along_axis(stack, structure.variables.spread(picks)[None], 0)[0])
         values = np.where(
             np.isfinite(batch.laplace), batch.laplace + gains.sum(axis=1), batch.laplace
         )
         return values, np.stack(draws, axis=1)
+
+    def _antithetic(self, shape: tuple[int, ...]) -> Iterator[Floats]:
+        while True:
+            yield (uniforms := self._rng.random(shape))
+            yield 1 - uniforms
 
     def _candidates(self, mode: Mode) -> Iterator[tuple[Floats, Floats]]:
         """Offsets from the mode, and each variable's share of the log of their base weight."""

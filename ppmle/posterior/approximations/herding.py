@@ -4,30 +4,40 @@ The kernel is that of the Cramer-von Mises distance, summed over the coordinates
 directions. So each pick goes where the picks so far leave some distribution function most short.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.stats import rankdata
 
 from ppmle.numerics.objective import Floats, Indices
 
-_DIRECTIONS = 24
+_DIRECTIONS = 48
+_COORDINATE_WEIGHT = 10.0  # beside a direction's, since the coordinates are what is reported
 
 
-def herd(
-    draws: Floats, standard: Floats, count: int, rng: np.random.Generator
-) -> tuple[Indices, float]:
-    """The rows of `count` draws, and how many independent ones would be as close to all of them.
+class Herd(NamedTuple):
+    rows: Indices
+    error: float  # the largest in a coordinate's distribution function
+    effective: float  # independent draws that would be as close, along the worst new direction
 
-    `standard` has the same draws in coordinates that are about uncorrelated.
-    """
-    directions = rng.standard_normal((standard.shape[1], _DIRECTIONS))
-    views = np.vstack([draws.T, (standard @ directions).T])
-    ranks = ((rankdata(views, axis=1) - 0.5) / len(draws)).astype(np.float32)
-    to_all = (ranks**2 - ranks + 0.5).sum(axis=0)  # each draw's mean distance from all the others
-    to_picked, picks = np.zeros(len(draws)), np.empty(count, int)
+
+def herd(draws: Floats, standard: Floats, count: int, rng: np.random.Generator) -> Herd:
+    """`count` of the draws. `standard` has them all in coordinates that are about uncorrelated."""
+    ranks, size = _ranks(draws, standard, rng), draws.shape[1]
+    weights = np.r_[np.full(size, _COORDINATE_WEIGHT), np.ones(_DIRECTIONS)]
+    to_all = weights @ (ranks**2 - ranks + 0.5)  # each draw's mean distance from all the others
+    scaled = (weights[:, None] * ranks).astype(np.float32)
+    to_picked, rows = np.zeros(len(draws)), np.empty(count, int)
     for k in range(count):
-        picks[k] = np.argmax(to_picked - (k + 0.5) * to_all)
-        to_picked += np.abs(ranks - ranks[:, picks[k], None]).sum(axis=0)
+        rows[k] = np.argmax(to_picked - (k + 1) * to_all)
+        to_picked += np.abs(scaled - scaled[:, rows[k], None]).sum(axis=0)
+    gaps = np.sort(_ranks(draws, standard, rng)[:, rows]) - (np.arange(count) + 0.5) / count
     # The squared distance of n independent draws has a mean of 1 / (6 n).
-    gaps = np.sort(ranks[:, picks], axis=1) - (np.arange(count) + 0.5) / count
     squared = (gaps**2).mean(axis=1).max() + 1 / (12 * count**2)
-    return picks, float(1 / (6 * squared))
+    return Herd(rows, float(np.abs(gaps[:size]).max() + 0.5 / count), float(1 / (6 * squared)))
+
+
+def _ranks(draws: Floats, standard: Floats, rng: np.random.Generator) -> Floats:
+    """Between 0 and 1, with a row for each coordinate and for each of some random directions."""
+    views = np.hstack([draws, standard @ rng.standard_normal((standard.shape[1], _DIRECTIONS))])
+    return (rankdata(views.T, axis=1) - 0.5) / len(draws)

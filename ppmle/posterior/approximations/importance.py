@@ -78,15 +78,19 @@ class Weighted:
         return float(np.abs(differences[np.argsort(columns)].cumsum(axis=1)).max())
 
     def counts(self, total: int, rng: np.random.Generator) -> Indices:
-        """How often each point is to be drawn, by systematic resampling.
+        """How often each point is to be drawn."""
+        return systematic_counts(self.points, self.weights, total, rng)
 
-        Neighbours are taken in turn, so that what one loses by rounding, the next gains.
-        """
-        order = KDTree(rankdata(self.points, axis=0), leafsize=1).indices
-        order, counts = order[self.weights[order] > 0], np.zeros(len(self.points), int)
-        ends = np.floor(total * self.weights[order].cumsum() + rng.random()).clip(max=total)
-        counts[order] = np.diff(np.r_[0, ends[:-1], total])
-        return counts
+
+def systematic_counts(
+    points: Floats, weights: Floats, total: int, rng: np.random.Generator
+) -> Indices:
+    """Systematic resampling, neighbours in turn: what one loses by rounding, the next gains."""
+    order = KDTree(rankdata(points, axis=0), leafsize=1).indices
+    order, counts = order[weights[order] > 0], np.zeros(len(points), int)
+    ends = np.floor(total * weights[order].cumsum() + rng.random()).clip(max=total)
+    counts[order] = np.diff(np.r_[0, ends[:-1], total])
+    return counts
 
 
 def integrate(

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +22,18 @@ from ppmle.posterior.approximations.effects import (
     SkewedEffects,
     WeightedEffects,
 )
-from ppmle.posterior.approximations.herding import herd
 from ppmle.posterior.approximations.importance import Weighted, integrate
+from ppmle.posterior.approximations.integral import (
+    MOST_IF_FINAL,
+    MOST_IF_PROPOSAL,
+    Integral,
+    from_surface,
+    herded_size,
+    on_few_points,
+    proposed_by_surface,
+)
 from ppmle.posterior.approximations.proposal import REACH, SkewT, triangular_axes
-from ppmle.posterior.approximations.surface import MOST_ERROR, Surface, total_variation
+from ppmle.posterior.approximations.surface import Surface
 from ppmle.posterior.initialise import weighty_modes
 
 # Numbers handled over all the points of a plan: each takes about a second. With effects, every
@@ -39,11 +46,9 @@ _LOOKOUTS = (4.0, 16.0, 64.0)  # times as wide as the fit
 _LEAST_WEIGHTED = 1024  # planned points, among which the noise of weighted integrals averages out
 _MOST_NOISE = 0.25  # the variance of the log of one such integral
 _MOST_DRAWS_EACH = 32
+_SPARE = 1.2  # draws kept at a herded point, over the mean that is needed, since weights differ
 _FIRST_FOR_SURFACE = 64  # points
 _MOST_FOR_SURFACE = 1024  # points; what they do not settle is not smooth
-_LEAST_HERDED, _MOST_HERDED, _DRAWS_AT_HERDED = 256, 2048, 16  # points, and draws at each
-_POOL = 8192  # draws, from which those are picked
-_MOST_SURPRISE = 2.0  # a surface's error at those points, over the most that its own may be
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -116,24 +121,6 @@ def no_gaussian(centre: Solution) -> str:
     )
 
 
-class _Integral(NamedTuple):
-    """Points of the parameters, how often each is drawn, and what is known of their quality."""
-
-    points: Floats
-    counts: Indices
-    pareto_k: float
-    effective: float
-    error: float
-    log_value: float
-    log_value_error: float
-    findings: list[str]
-
-    @classmethod
-    def of(cls, found: Weighted, count: int, rng: np.random.Generator) -> "_Integral":
-        quality = found.pareto_k, found.effective, found.error, *found.log_integral
-        return cls(found.points, found.counts(count, rng), *quality, checks.of_weights(found))
-
-
 @dataclass
 class _Problem:
     """One posterior, with the choices that its size and shape have settled."""
@@ -167,7 +154,7 @@ class _Problem:
         density = self.centre.density
         return density.whole if isinstance(density, MarginalPosterior) else density
 
-    def integral(self, count: int) -> _Integral:
+    def integral(self, count: int) -> Integral:
         """By importance sampling, of the density itself until a surface can stand in for it."""
         # The search does not report lower peaks at kinks, so wider fits look out for their mass.
         widths = () if self.centre.maxima.regular[0] else _LOOKOUTS
@@ -175,46 +162,46 @@ class _Problem:
         costly = len(fits) == 1 and self.planned < _MOST_POINTS and not self.centre.angles
         first = max(_FIRST_FOR_SURFACE, self.width) if costly else None
         sizes = {"planned": self.planned, "wanted": self.wanted}
+        smooth = costly
         for found in integrate(self._log_density, fits, **sizes, rng=self.rng, first=first):
             if not np.isfinite(found.log_ratios).any():
                 raise NotApplicable(
                     "The posterior has no density anywhere around its mode, so it cannot be "
                     "approximated from there. Use ppmle.sample."
                 )
-            costly &= len(found.points) <= _MOST_FOR_SURFACE
-            if costly and (surface := Surface.through(found, fits[0])):
-                if (integral := self._on_surface(surface, count)) is not None:
+            if smooth and (surface := self._surface(found)):
+                if (integral := self._by_surface(surface, count)) is not None:
                     return integral
-                costly = False
-        return _Integral.of(found, count, self.rng)
+                smooth = False
+        if costly and self.effects is not None and not isinstance(self.effects, WeightedEffects):
+            size = self._herded_size(count)  # since drawing needs a new search at each
+            return on_few_points(found, fits[0], size, count, self.rng)
+        return Integral.of(found, count, self.rng)
 
-    def _on_surface(self, surface: Surface, count: int) -> _Integral | None:
-        """None if the surface fails at points that did not shape it."""
-        sizes = {"planned": _MOST_POINTS, "wanted": max(count, _POOL)}
-        *_, cheap = integrate(surface.log_density, [surface.fit], **sizes, rng=self.rng)
-        found, error = _Integral.of(cheap, count, self.rng), surface.error
-        if self.effects is not None:  # each point is a search, so a few must stand for them all
-            found, effects = self._herded(cheap, found, surface.fit), self.effects.afresh()
-            if isinstance(effects, WeightedEffects):
-                effects.draws_each = min(found.counts.max(), _MOST_DRAWS_EACH)
-            residuals = effects.integrate(found.points) - surface.log_density(found.points)
-            error = total_variation(found.counts / count, residuals)
-            if not (np.isfinite(residuals).all() and error < _MOST_SURPRISE * MOST_ERROR):
-                return None
-            self.effects = effects
-        return found._replace(
-            error=found.error + error, log_value_error=float(np.hypot(found.log_value_error, error))
+    def _herded_size(self, count: int) -> int:
+        return herded_size(count, self.planned, self.centre.point.size)
+
+    def _surface(self, found: Weighted) -> Surface | None:
+        """One that is good enough, by cross-validation."""
+        if len(found.points) > _MOST_FOR_SURFACE:
+            return None
+        corrected = self.effects is not None and len(found.points) > _FIRST_FOR_SURFACE
+        most, surface = (
+            MOST_IF_PROPOSAL if corrected else MOST_IF_FINAL,
+            Surface.through(found, self.fits[0]),
         )
+        return surface if surface and surface.error <= most else None
 
-    def _herded(self, cheap: Weighted, found: _Integral, fit: SkewT) -> _Integral:
-        """`found` on few points, which are drawn about equally often."""
-        count = int(found.counts.sum())
-        size = min(np.clip(count // _DRAWS_AT_HERDED, _LEAST_HERDED, _MOST_HERDED), count)
-        pool = cheap.points.repeat(cheap.counts(_POOL, self.rng), axis=0)
-        picks, effective = herd(pool, fit.standard(pool), size, self.rng)
-        counts = np.diff(np.linspace(0, count, size + 1).round().astype(int))
-        effective = min(effective, found.effective)
-        return found._replace(points=pool[picks], counts=counts, effective=effective)
+    def _by_surface(self, surface: Surface, count: int) -> Integral | None:
+        if self.effects is None:
+            return from_surface(surface, self._log_density, count, self.rng)
+        effects, size = self.effects.afresh(), self._herded_size(count)
+        if isinstance(effects, WeightedEffects):
+            effects.draws_each = _draws_each(_SPARE * count / size)
+        found = proposed_by_surface(surface, effects.integrate, size, count, self.rng)
+        if found is not None:
+            self.effects = effects
+        return found
 
     def whole_points(
         self, points: Floats, counts: Indices, effects: GaussianEffects | None
@@ -232,7 +219,7 @@ class _Problem:
         return found
 
     def result(
-        self, method: str, points: Floats, found: _Integral, findings: tuple[str, ...], work: int
+        self, method: str, points: Floats, found: Integral, findings: tuple[str, ...], work: int
     ) -> Approximation:
         log_integral, error = found.log_value, found.log_value_error
         if isinstance(self.effects, SkewedEffects):  # half the last term of an expansion
@@ -282,7 +269,7 @@ class _Problem:
             self.planned = max(self.planned // structure.widest, _LEAST_POINTS)
         self.effects = weighted = (LatticeEffects if on_lattice else WeightedEffects)(*same)
         expected = max(self.planned, _LEAST_WEIGHTED)  # points, since a small plan is overrun
-        weighted.draws_each = min(math.ceil(2 * self.wanted / expected), _MOST_DRAWS_EACH)
+        weighted.draws_each = _draws_each(2 * self.wanted / expected)
         if not on_lattice and density.programs.differentiable and not self._is_quiet(weighted):
             # The third derivatives are compiled already for narrow batches, which are slower.
             self.width, self.planned = narrow, min(self.planned, _LEAST_WEIGHTED)
@@ -301,6 +288,10 @@ class _Problem:
         values = effects.values(np.tile(probes, (repeats, 1))).reshape(repeats, -1)
         noise = values[:, np.isfinite(values).all(axis=0)].var(axis=0, ddof=1)
         return bool(noise.size and noise.mean() < _MOST_NOISE)
+
+
+def _draws_each(expected: float) -> int:
+    return min(math.ceil(expected), _MOST_DRAWS_EACH)
 
 
 def _fits(centre: Solution) -> list[SkewT]:

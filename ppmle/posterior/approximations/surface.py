@@ -16,7 +16,6 @@ from ppmle.numerics.objective import Floats
 from ppmle.posterior.approximations.importance import Weighted
 from ppmle.posterior.approximations.proposal import SkewT
 
-MOST_ERROR = 0.006  # in total variation, which bounds the error in every probability
 _HIGHEST_DEGREE = 4
 _POINTS_FOR_A_TERM = 2
 _MOST_TERMS = 400  # beyond which the least squares cost more than they save
@@ -36,10 +35,10 @@ class Surface:
 
     @classmethod
     def through(cls, found: Weighted, fit: SkewT) -> "Surface | None":
-        """The best polynomial for these points, if it is good enough."""
+        """The best polynomial for these points. None if the support ends where there is mass."""
         usable = np.isfinite(found.values)
         if not (usable | (np.linalg.norm(fit.standard(found.points), axis=1) > _radius(fit))).all():
-            return None  # the support ends where there is mass
+            return None
         points, weights = found.points[usable], softmax(found.log_ratios[usable])
         targets = found.values[usable] - fit.normal_log_density(points)
         most = min(len(points) // _POINTS_FOR_A_TERM, _MOST_TERMS)
@@ -47,8 +46,7 @@ class Surface:
             cls(fit, monomials, np.empty(0))._fitted(points, targets, weights)
             for monomials in _nested_models(fit.centre.size, most)
         ]
-        best = min(surfaces, key=lambda surface: surface.error)
-        return best if best.error <= MOST_ERROR else None
+        return min(surfaces, key=lambda surface: surface.error)
 
     def log_density(self, points: Floats) -> Floats:
         return self.fit.normal_log_density(points) + self._design(points) @ self.coefficients

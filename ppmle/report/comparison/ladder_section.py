@@ -49,9 +49,9 @@ def _ladder_table(comparison: Comparison) -> Table:
     names = pd.Index([Rung(name).label for name in frame.index], name="method")
     note = (
         f"Distance: the largest gap between a method's distribution function and the {top}'s, over "
-        f"all quantities. Good enough: no gap is above {MOST_DISTANCE} and well beyond chance, and "
-        "the checks below pass. Evaluations: of the density, with or without its gradient; a "
-        "Hessian counts once for each column."
+        f"all quantities. Good enough: the checks below pass, and no gap is above {MOST_DISTANCE}, "
+        "unless chance explains it and those checks vouch for the method. Evaluations: of the "
+        "density, with or without its gradient; a Hessian counts once for each column."
     )
     if nested is not None and nested.effects:
         note += f" The methods rougher than the {Rung.NESTED} leave out the random effects."
