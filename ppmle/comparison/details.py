@@ -19,6 +19,7 @@ from ppmle.formatting import listed
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
+from ppmle.inference.information import expected
 from ppmle.inference.information.covariance import KINDS, CovarianceType, FitCovariance
 from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
@@ -185,7 +186,9 @@ def _standard_errors(
     fit: Fit, entries: Indices, wanted: CovarianceType, omissions: Omissions
 ) -> pd.DataFrame:
     """A column for each kind that exists."""
-    cheap = affordable_refits(fit.solution.density) > 100
+    if not (cheap := expected.is_cheap(fit.solution.density)):
+        reason = "It would be slow here. fit.se('expected') gives it."
+        omissions.note(Topic.STANDARD_ERRORS, "expected", reason)
     types = {kind: CovarianceType(kind) for kind in KINDS if kind != "expected" or cheap}
     types |= {} if wanted.clusters is None else {"clustered": wanted}
     found: dict[str, FitCovariance | None] = {

@@ -8,26 +8,34 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
+from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import limited_by_outcome
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.scores import by_any_method, directional
+from ppmle.inference.resampling.one_point import cost_of_a_hessian, gradients_at, hessians_at
 from ppmle.inference.resampling.replicates import (
     Replicates,
     map_replicates,
     simulated_batches,
 )
+from ppmle.inference.solution.budget import affordable, affordable_refits
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule
 
 _REPS = 4000  # leaves an error of about 1% in a standard error, before control variates
 _MOST_ENTRIES = 2e7  # of all the simulated Hessians; beyond it, fewer are drawn
+_FIRST_ROUND = VECTORISED_FROM - 1  # of a slow simulation, which the fit's own programs serve
+_PRECISE = 0.01  # of the information, which is 0.5% of a standard error: a first round then ends it
+_CHEAP_SHARE = 0.1  # of the budget
+_QUADRATURE_REFITS = 100  # affordable, for the quadrature to be a small part of the budget
 _BIASED_SCORE = 1e-3  # a mean score, in its sds, that no error of the quadrature explains
 _BEYOND_CHANCE = 6  # Monte Carlo errors
 _MOST_BRANCHES = 64  # values of an observed variable that feeds another
@@ -247,22 +255,7 @@ def _simulated_information(density: Density, point: Floats, basis: Floats) -> Ex
     score's own variance disagrees with it, that is used instead.
     """
     size = basis.shape[1]
-    square = np.zeros((point.size, point.size))
-    square[:, :size] = basis
-
-    def derivatives(batch: Replicates) -> tuple[Floats, Floats]:
-        bases = np.broadcast_to(square, (batch.count, *square.shape))
-        _, gradient, hessian = batch.objective.derivatives(np.tile(point, (batch.count, 1)), bases)
-        return gradient[:, :size], -hessian[:, :size, :size].reshape(batch.count, -1)
-
-    reps = _REPS if _REPS * size**2 <= _MOST_ENTRIES else min(max(500, 5 * size), _REPS)
-    batches = simulated_batches(density, point, reps, np.random.default_rng(0))
-    scores, curvatures = map_replicates(derivatives, batches)
-    if not np.isfinite(scores).all() or not np.isfinite(curvatures).all():
-        raise NotApplicable(
-            "The expected information cannot be simulated: the likelihood has no derivative at "
-            "some of the model's own draws. Use the observed information."
-        )
+    scores, curvatures = _simulated_derivatives(density, point, basis)
     count = len(scores)
     _check_mean_score(density, ~_is_centred(scores), basis)
     value, error = (x.reshape(size, size) for x in _controlled_mean(curvatures, scores))
@@ -273,11 +266,47 @@ def _simulated_information(density: Density, point: Floats, basis: Floats) -> Ex
     return Expected(value, error, "simulation")
 
 
+def _simulated_derivatives(density: Density, point: Floats, basis: Floats) -> tuple[Floats, Floats]:
+    """Scores and flattened informations. A first round is all, where it is slow and precise."""
+    size, rng = basis.shape[1], np.random.default_rng(0)
+    square = np.pad(basis, [(0, 0), (0, point.size - size)])  # the shape that the fit compiled
+
+    def derivatives(batch: Replicates) -> tuple[Floats, Floats]:
+        gradient, hessian = hessians_at(batch, point, square)
+        if not np.isfinite(gradient).all() or not np.isfinite(hessian).all():
+            raise NotApplicable(
+                "The expected information cannot be simulated: the likelihood has no derivative at "
+                "some of the model's own draws. Use the observed information."
+            )
+        return gradient[:, :size], -hessian[:, :size, :size].reshape(batch.count, -1)
+
+    def drawn(reps: int) -> tuple[Floats, Floats]:
+        batches = simulated_batches(density, point, reps, rng)
+        return map_replicates(derivatives, batches, reps=reps, progressbar=True)
+
+    most = _REPS if _REPS * size**2 <= _MOST_ENTRIES else min(max(500, 5 * size), _REPS)
+    count = max(_FIRST_ROUND, 5 * size)
+    if count >= most or affordable(cost_of_a_hessian(density), _CHEAP_SHARE) >= most:
+        return drawn(most)
+    first = drawn(count)
+    value, error = (x.reshape(size, size).diagonal() for x in _controlled_mean(first[1], first[0]))
+    if (error <= _PRECISE * value).all():
+        return first
+    return jax.tree.map(lambda *parts: np.concatenate(parts), first, drawn(most - count))
+
+
+def is_cheap(density: Density) -> bool:
+    """Whether a report can have the expected information unasked."""
+    if _has_plain_numbers(density):
+        return affordable_refits(density) > _QUADRATURE_REFITS
+    return affordable(cost_of_a_hessian(density), _CHEAP_SHARE) >= _FIRST_ROUND
+
+
 def _simulated_loglik(density: Density, point: Floats, others: Floats, relative: bool) -> Expected:
     """Differences from `point` lose most of their noise once the score is regressed out."""
 
     def heights(batch: Replicates) -> tuple[Floats, Floats]:
-        own, gradient = batch.objective.value_and_grad(np.tile(point, (batch.count, 1)))
+        own, gradient = gradients_at(batch, point)
         values = np.array([batch.objective.value(np.tile(x, (batch.count, 1))) for x in others])
         return (values - own if relative else values).T, gradient
 

@@ -24,6 +24,7 @@ from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import ResponseRule, find_blocks
 from ppmle.inference.information.scores import by_any_method, directional
+from ppmle.inference.resampling.one_point import gradients_at
 from ppmle.inference.resampling.replicates import (
     Replicates,
     Units,
@@ -226,7 +227,7 @@ class _Simulated(ScoreCovariances):
             return np.array(list(map(one, others, directions)))
 
     def _at(self, point: Floats) -> tuple[Floats, Floats]:
-        parts = [x.objective.value_and_grad(np.tile(point, (x.count, 1))) for x in self._batches]
+        parts = [gradients_at(x, point) for x in self._batches]
         heights, gradients = map(np.concatenate, zip(*parts, strict=True))
         return heights, gradients
 

@@ -21,8 +21,10 @@ from ppmle.inference.information.score_covariances import (
     simulated_draws,
 )
 from ppmle.inference.intervals.limits import HigherMaximum, profile_limits, root_crossings
+from ppmle.inference.resampling.one_point import cost_of_a_gradient
 from ppmle.inference.resampling.refit import ESTIMATE_TOLERANCE
 from ppmle.inference.resampling.replicates import Replicates
+from ppmle.inference.solution.budget import refit_cost
 from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
 from ppmle.inference.solution.estimates import Estimates
 from ppmle.inference.solution.solve import Solution
@@ -36,7 +38,6 @@ from ppmle.numerics.tolerances import LR_NOISE
 # it is interpolated from its values this far out on both sides.
 _NEAR = 0.05
 _LONGEST_GUESS = 6  # standard errors: further out, a straight line is no guide to a maximum
-_GRADIENTS_A_REFIT = 40
 _LIMIT_TOLERANCE = 1e-4  # in the root
 _STALLED = 0.1  # a search whose last root is further than this from its goal has not crossed it
 
@@ -241,7 +242,8 @@ def rstar_cost(density: Density) -> float:
     responses = density.data.responses
     shapes = zip(map(np.shape, responses), density.term_shapes, strict=False)
     if density.is_marginal or any(own != term for own, term in shapes) or unseen_limits(density):
-        return 1 + simulated_draws(density.space.size) / _GRADIENTS_A_REFIT
+        gradients = simulated_draws(density.space.size) * cost_of_a_gradient(density)
+        return 1 + gradients / refit_cost(density)
     return 1.5 if all(np.max(y, initial=0) <= 1 and y.dtype.kind != "f" for y in responses) else 6.0
 
 
