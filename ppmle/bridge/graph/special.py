@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special, stats
+from scipy.special import gammaln as exact_gammaln
 
 _DIGAMMA_SERIES = np.array([1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
 _OFFSETS = np.array([-2.0, -1.0, 1.0, 2.0])
 _WEIGHTS = np.array([1.0, -8.0, 8.0, -1.0]) / 12
+_LOG_GAMMAS = exact_gammaln(np.arange(65.0))  # from 64 on, three terms of Stirling's series serve
 
 
 @jax.custom_jvp
@@ -19,6 +21,29 @@ def gammaln(x: jax.Array) -> jax.Array:
 
 
 gammaln.defjvps(lambda tangent, _, x: digamma(x) * tangent)
+
+
+def gammaln_of_count(x: jax.Array) -> jax.Array:
+    """Log-gamma of whole numbers. JAX's own costs more than all the rest of a Poisson density."""
+    last = _LOG_GAMMAS.size - 1
+    small = jnp.asarray(_LOG_GAMMAS).at[x.clip(0, last).astype(int)].get(mode="promise_in_bounds")
+    inverse = 1 / x
+    series = inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 1260))
+    return jnp.where(x < last, small, (x - 0.5) * jnp.log(x) - x + np.log(2 * np.pi) / 2 + series)
+
+
+def power(x: jax.Array, exponent: jax.Array) -> jax.Array:
+    """`x ** exponent` by one logarithm and one exponential, which its derivatives share.
+
+    JAX's own calls the C library entry by entry, three times for a second derivative.
+    """
+    special_base = (x == 0) | jnp.isinf(x)
+    ordinary = jnp.exp(exponent * jnp.log(jnp.where(special_base, 1.0, jnp.abs(x))))
+    limit = jnp.where(exponent == 0, 1.0, jnp.where((x == 0) == (exponent > 0), 0.0, np.inf))
+    half = jax.lax.stop_gradient(exponent) / 2
+    odd = jnp.where(jnp.floor(2 * half) == 2 * half, -1.0, np.nan)
+    sign = jnp.where((x >= 0) | (jnp.floor(half) == half), 1.0, odd)
+    return sign * jnp.where(special_base & ~jnp.isnan(exponent), limit, ordinary)
 
 
 def digamma(x: jax.Array) -> jax.Array:

@@ -157,6 +157,10 @@ def _scalar_function(node: Apply, inputs: list[Any]) -> Callable[..., jax.Array]
     whole = not isinstance(last, jax.Array) and np.size(last) == 1 and np.all(last % 1 == 0)
     if isinstance(op, scalar.Pow) and whole and is_float(node.outputs[0]):
         return lambda x, _: x ** int(last.item())  # cheaper, and smooth to every order at zero
+    if isinstance(op, scalar.Pow) and isinstance(last, jax.Array) and is_float(node.inputs[1]):
+        return special.power
+    if isinstance(op, scalar.GammaLn) and not is_float(node.inputs[0]):
+        return special.gammaln_of_count
     own = _OWN.get(type(op)) if any(map(is_float, node.inputs)) else None
     return own or jax_funcify(op, node=node)
 

@@ -1,6 +1,7 @@
 """An integral over latent variables as an objective for the solvers."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ppmle.numerics.curvature import Curvature
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.latent.laplace import Laplace
 from ppmle.numerics.latent.mode import Mode, Newton
-from ppmle.numerics.latent.programs import Bound, Programs
+from ppmle.numerics.latent.programs import LOOPED, SMALL, Bound, Programs
 from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats, Indices, Objective
 
@@ -25,6 +26,8 @@ _MOST_CONDITION = 100  # of a Hessian scaled to a unit diagonal, likewise
 _SAME_HESSIAN = 1e-3  # a distance in standard errors, and relative to the coordinates
 _SCORE_STEP = 1e-3  # for five-point differences of the groups' own values
 _RELATIVE_STEPS = (1e-11, 1e-4)  # the shortest and the longest, beside the size of a coordinate
+_RECENT_CALLS = 6  # a line search seldom makes more
+_NEARBY = 0.5  # of a coordinate's size: a mode from further off is no better a start than the best
 
 
 class Workspaces(threading.local):
@@ -58,11 +61,36 @@ class Evaluations(NamedTuple):
 
 @dataclass
 class _Memory:
-    """Each problem's best value so far and its mode, from which the next search starts."""
+    """The modes found so far, from which the next search starts."""
 
-    best: dict[int, tuple[float, Floats]] = field(default_factory=dict)
+    best: dict[int, tuple[float, Floats]] = field(default_factory=dict)  # each problem's value too
+    # The problems, points and modes of the last few calls. A step begins where one of them ended.
+    recent: deque[tuple[Indices, Floats, Floats]] = field(
+        default_factory=lambda: deque(maxlen=_RECENT_CALLS)
+    )
     concave: bool = True  # otherwise there may be several modes, and history must not choose one
     last: Curvature | None = None
+
+    def starts(self, problems: Indices, points: Floats, cold: Floats) -> Floats:
+        """The mode at the nearest recent point of each problem, or else at its best one."""
+        starts = np.array([self.best[key][1] if key in self.best else cold for key in problems])
+        nearest = np.full(len(points), _NEARBY)
+        for keys, known, modes in tuple(self.recent):
+            gaps = (np.abs(points[:, None] - known) / (1 + np.abs(points[:, None]))).max(axis=2)
+            gaps[problems[:, None] != keys] = np.inf
+            closer = gaps.min(axis=1) <= nearest
+            starts[closer] = modes[gaps[closer].argmin(axis=1)]
+            nearest[closer] = gaps[closer].min(axis=1)
+        return starts
+
+    def keep(self, problems: Indices, points: Floats, found: Evaluations) -> None:
+        """Note the modes that gave a finite value."""
+        finite = np.isfinite(found.value)
+        if finite.any() and len(points) <= LOOPED and found.z.shape[1] < SMALL:
+            self.recent.append((problems[finite], points[finite], found.z[finite]))
+        for key, value, z in zip(problems.tolist(), found.value, found.z, strict=True):
+            if np.inf > value >= self.best.get(key, (-1e300,))[0]:
+                self.best[key] = value, z
 
     def hessian(self, point: Floats, basis: Floats) -> Floats | None:
         """The last one, if it was taken so near that differences could not tell the two apart."""
@@ -91,6 +119,15 @@ class MarginalObjective(Objective):
     costly: bool  # whether Hessians should have fewer digits, for half the work or less
     items: Indices | None = None
     memory: _Memory = field(default_factory=_Memory)
+
+    @property
+    def capacity(self) -> int:
+        """The most points that `evaluate` takes at a time."""
+        return LOOPED if self._is_looped else self.width
+
+    @property
+    def _is_looped(self) -> bool:
+        return 1 < self.width <= LOOPED and self.integral.structure.work < SMALL
 
     def take(self, items: Indices) -> "MarginalObjective":
         return self if self.items is None else replace(self, items=self.items[items])
@@ -139,11 +176,12 @@ class MarginalObjective(Objective):
         count, size = points.shape
         shapes = (), (self.integral.groups.count,), (size,), self.integral.cold_start.shape
         found = Evaluations(*(np.full((count, *shape), np.nan) for shape in shapes))
-        for first in range(0, count, self.width):
-            rows = np.minimum(first + np.arange(self.width), count - 1)
+        for first in range(0, count, self.capacity):
+            width = min(LOOPED, count - first) if self._is_looped else self.width
+            rows = np.minimum(first + np.arange(width), count - 1)
             part = self._chunk(points[rows], rows, gradient, None if near is None else near[rows])
             for whole, x in zip(found, part, strict=True):
-                whole[first : first + self.width] = x[: count - first]
+                whole[first : first + width] = x[: count - first]
         return found
 
     @np.errstate(all="ignore")
@@ -182,22 +220,20 @@ class MarginalObjective(Objective):
     ) -> Evaluations:
         items = None if self.items is None else self.items[rows]
         bound, memory, cold = self.bind(points, items), self.memory, self.integral.cold_start
-        keys = [0] * len(rows) if items is None else items.tolist()
+        keys = np.zeros(len(rows), int) if items is None else items
         weights = self.problems.weights
-        weights = weights[keys if len(weights) > 1 else [0] * len(rows)]
+        weights = weights[keys if len(weights) > 1 else 0 * keys]
         if near is not None:
             return self._integrate(bound, near, weights, gradient, near=True)
-        known = memory.best if memory.concave else {}
-        starts = np.array([known[key][1] if key in known else cold for key in keys])
-        found = self._integrate(bound, starts, weights, gradient, near=bool(known))
+        known = memory.concave and bool(memory.best)
+        starts = memory.starts(keys, points, cold) if known else np.tile(cold, (len(rows), 1))
+        found = self._integrate(bound, starts, weights, gradient, near=known)
         doubted = ~np.isfinite(found.value) | (not memory.concave)
         if known and doubted.any():
             found = self._integrate(
                 bound, np.where(doubted[:, None], cold, found.z), weights, gradient
             )
-        for key, value, z in zip(keys, found.value, found.z, strict=True):
-            if np.inf > value >= memory.best.get(key, (-1e300,))[0]:
-                memory.best[key] = value, z
+        memory.keep(keys, points, found)
         return found
 
     def _integrate(
@@ -205,7 +241,7 @@ class MarginalObjective(Objective):
     ) -> Evaluations:
         if self.programs.nan_safe is None:
             _settle_guards(self.programs, bound, starts)
-        newton = self.workspaces.solver(self.integral.structure, self.width)
+        newton = self.workspaces.solver(self.integral.structure, len(starts))
         wanted = weights if gradient and self.programs.differentiable else None
         try:
             groups, slope, mode = self.integral.integrate(bound, newton, starts, wanted, near)
@@ -261,7 +297,7 @@ class _Differences(NamedTuple):
 
     def _gradients(self, item: Indices, axis: Indices, steps: Floats) -> Floats:
         points = self.points[item] + self.basis[item, :, axis] * steps[:, None]
-        gradients, width = np.empty(points.shape), self.objective.width
+        gradients, width = np.empty(points.shape), self.objective.capacity
         for first in range(0, item.size, width):  # a chunk at a time, since modes are large
             own = slice(first, first + width)
             objective, near = self.objective.take(item[own]), self.z[item[own]]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,9 @@ from ppmle.numerics.objective import Floats, count_evaluations
 
 _LONG = 100_000  # numbers in one pass, from which passes are taken in turn
 _FEW_NUMBERS = 5000  # in a whole batch: the call then costs more than the arithmetic
+SMALL = 2000  # numbers for one point, below which the calls cost more than the work in them
+LOOPED = 64  # the most points of a small integrand that one call takes in turn
+_USUAL_LOOP = 8  # points
 
 
 class Integrand(Protocol):
@@ -32,6 +35,14 @@ class Integrand(Protocol):
 
     def complete(self, point: jax.Array, z: jax.Array, data: Any, nan_safe: bool) -> jax.Array:
         """`z` with its auxiliary variables and their multipliers set from the others."""
+
+
+class Batching(NamedTuple):
+    """How a program takes its points."""
+
+    axes: Any  # None for one problem, or else the batch axis of each array of the data
+    looped: bool  # any number up to `LOOPED`, in turn, and not a fixed number side by side
+    optimised: bool
 
 
 class Programs[T: Integrand]:
@@ -51,17 +62,19 @@ class Programs[T: Integrand]:
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.integrand,), {"nan_safe": self.nan_safe}
 
-    def compiled(self, second_order: bool, backward: bool, axes: Any, small: bool) -> Compiled:
-        """`axes` is None for one problem, or else the batch axis of each array of the data."""
-        key = second_order, backward, axes, small, bool(self.nan_safe)
+    def compiled(self, second_order: bool, backward: bool, batch: "Batching") -> Compiled:
+        """The entries or their expansion, or else the pullback of either."""
+        key = second_order, backward, batch, bool(self.nan_safe)
         if key not in self._compiled:
             function = partial(
                 self._expansion if second_order else self._values, bool(self.nan_safe)
             )
             function = partial(_pullback, function) if backward else function
-            if axes is not None:
-                function = jax.vmap(function, (0, 0, None, axes, *(0,) * backward))
-            self._compiled[key] = Compiled(function, optimised=not small)
+            if batch.looped:
+                function = partial(_looped, function, batch.axes)
+            elif batch.axes is not None:
+                function = jax.vmap(function, (0, 0, None, batch.axes, *(0,) * backward))
+            self._compiled[key] = Compiled(function, optimised=batch.optimised)
         return self._compiled[key]
 
     def _values(self, nan_safe: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
@@ -107,9 +120,15 @@ class Bound:
         self, programs: Programs, structure: Structure, points: Floats, data: Any, axes: Any
     ) -> None:
         self._programs, self._compression = programs, structure.compression
-        self.points, self._data, self._axes = points, data, axes
-        self._entries = structure.ties.shape[0]
-        self._small = len(points) * structure.work < _FEW_NUMBERS
+        self.points, self._entries = points, structure.ties.shape[0]
+        looped = axes is not None and structure.work < SMALL and len(points) <= LOOPED
+        numbers = structure.work * (_USUAL_LOOP if looped else len(points))
+        self._batch = Batching(axes, looped, optimised=numbers >= _FEW_NUMBERS)
+        if looped and jax.tree.leaves(axes):
+            data = jax.tree.map(
+                lambda axis, x: x if axis is None else _padded(x), axes, data, is_leaf=_is_none
+            )
+        self._data = data
 
     def entries(self, z: Floats) -> Floats:
         """The entries alone."""
@@ -143,29 +162,73 @@ class Bound:
             seeds.pairs.shape[1] * entries,
         )
         weights = [np.zeros((len(z), size)) for size in sizes]
-        forward, backward = (
-            self._programs.compiled(True, x, self._axes, self._small) for x in (False, True)
-        )
+        forward, backward = (self._programs.compiled(True, x, self._batch) for x in (False, True))
         first = forward.compile_aside(*self._arguments(z))
         with suppress(NoDerivativeError):  # the first gradient meets it again
             self._programs.compiling = backward.compile_aside(*self._arguments(z, *weights))
         first.result()
 
     def _arguments(self, z: Floats, *weights: Floats) -> list[Any]:
-        one: Any = 0 if self._axes is None else slice(None)
-        last = [tuple(x[one] for x in weights)] if weights else []
-        return [self.points[one], z[one], self._compression.seeds, self._data, *last]
+        arrays = [self.points, z, *weights]
+        if self._batch.looped:
+            arrays = [_padded(x) for x in arrays]
+        elif self._batch.axes is None:
+            arrays = [x[0] for x in arrays]
+        count = [np.int64(len(z))] if self._batch.looped else []
+        last = [tuple(arrays[2:])] if weights else []
+        return [*count, *arrays[:2], self._compression.seeds, self._data, *last]
 
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
-        function = self._programs.compiled(second_order, bool(weights), self._axes, self._small)
+        function = self._programs.compiled(second_order, bool(weights), self._batch)
         seeds = self._compression.seeds
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
         )
         if weights and self._programs.compiling is not None:
             self._programs.compiling.result()  # or it would be traced again
-        results = function(*self._arguments(z, *weights))
-        return [np.asarray(x).reshape(len(z), x.size // len(z)) for x in results]
+        results = map(np.asarray, function(*self._arguments(z, *weights)))
+        if self._batch.looped:
+            return [x[: len(z)] for x in results]
+        return [x.reshape(len(z), x.size // len(z)) for x in results]
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """With room for `LOOPED` rows, of which the rest are never read."""
+    padded = np.empty((LOOPED, *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    return padded
+
+
+def _is_none(axis: Any) -> bool:
+    return axis is None
+
+
+def _looped(
+    function: Callable[..., tuple],
+    axes: Any,
+    count: jax.Array,
+    points: jax.Array,
+    z: jax.Array,
+    seeds: Seeds,
+    data: Any,
+    *weights: tuple,
+) -> tuple:
+    """`function` of the first `count` points. One program serves batches of every size."""
+
+    @jax.jit  # noqa: TID251  (traced once, for its shapes and for the loop)
+    def one(row: jax.Array) -> tuple:
+        own = jax.tree.map(
+            lambda axis, x: x if axis is None else x[row], axes, data, is_leaf=_is_none
+        )
+        return function(points[row], z[row], seeds, own, *jax.tree.map(lambda x: x[row], weights))
+
+    def fill(row: jax.Array, results: tuple) -> tuple:
+        pairs = zip(results, one(row), strict=True)
+        return tuple(jax.lax.dynamic_update_index_in_dim(x, new, row, 0) for x, new in pairs)
+
+    first = jnp.zeros_like(count)
+    empty = tuple(jnp.zeros((LOOPED, *x.shape)) for x in one.eval_shape(first))
+    return jax.lax.fori_loop(first, count, fill, empty)
 
 
 def _in_turn(function: Callable[[Any], jax.Array]) -> Callable[[Any], jax.Array]:
