@@ -102,7 +102,7 @@ class Fit:
         exact = self.solution.density.kernel.differentiable
         method = ["JAX has no derivative of this density, so differences were taken."] * (not exact)
         density = self.solution.density
-        return (*density.ledger, *censoring_ledger(density), *method, *held)
+        return (*density.ledger, *censoring_ledger(density), *method, *held, *self.solution.ledger)
 
     @property
     def estimate(self) -> xr.Dataset:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, ClassVar
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.bridge.density import chunks
+from ppmle.bridge.density.concavity import prove_concave
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.density.observations import Observations, count_observations
 from ppmle.bridge.density.operations import Work, work_of_a_value
@@ -21,6 +23,8 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+
+_ROWS_A_PARAMETER = 30  # in a subsample: with fewer, its maximum may be at infinity by chance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +148,22 @@ class Density:
         """Whether a Hessian takes so many gradients, and those so long, that few can be had."""
         return False
 
+    def is_concave(self, data: Data | None = None) -> bool:
+        """Whether the graph proves it so, on its own data or on others of the same shape."""
+        if self.is_marginal or self.is_penalised:
+            return False
+        data, program = data or self.data, self.target.program
+        parameters = self.space.split(np.zeros(self.space.size))
+        arrays = [*parameters, *data.responses, *data.covariates]
+        values = dict(zip(program.inputs + program.covariates, arrays, strict=True))
+        counted = tuple(w is None or np.ndim(w) > 0 or bool(w) for w in data.weights)
+        proof = self.kernel.derived.get(key := ("concavity", counted))
+        if proof is None or not proof.applies_to(values):
+            terms = list(compress(program.outputs, counted))
+            proof = prove_concave(terms, program.inputs[: len(parameters)], values)
+            self.kernel.derived[key] = proof
+        return proof.concave
+
     def likelihood_part(self, point: Floats) -> float:
         """The sum of the likelihood's terms alone. NaN if a Potential's role was never given."""
         kinds = [term.kind for term in self.target.terms]
@@ -156,9 +176,13 @@ class Density:
         """Sentences on how far the density itself, if it is approximate, can be trusted here."""
         return ()
 
+    def subsample_rows(self) -> int:
+        """The least size of a subsample: whole chunks, with enough rows for each parameter."""
+        return chunks.CHUNK_ROWS * (1 + _ROWS_A_PARAMETER * self.space.size // chunks.CHUNK_ROWS)
+
     def subsample(self, times: int = 1) -> Objective | None:
         """A cheap stand-in with nearly the same maxima, of `times` the least size that serves."""
-        count = times * chunks.CHUNK_ROWS * (1 + 30 * self.space.size // chunks.CHUNK_ROWS)
+        count = times * self.subsample_rows()
         if not self.is_chunked or self.rows is None or self.rows < (2 if times == 1 else 8) * count:
             return None
         picked = np.sort(np.random.default_rng(0).choice(self.rows, count, replace=False))

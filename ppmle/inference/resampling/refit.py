@@ -91,7 +91,8 @@ def searches(batch: Replicates, start: Floats, fixed: Fixed) -> Iterator[Search]
     for item in range(batch.count):
         data = jax.tree.map(lambda x, own, i=item: x[[i]] if own else x, batch.data, batch.batched)
         objective = Pooled(batch.density.replicates(1, data, batch.batched), 1)
-        yield search_other_data(batch.density, objective, start, fixed)
+        alone = jax.tree.map(lambda x, own: x[0] if own else x, data, batch.batched)
+        yield search_other_data(batch.density, objective, start, fixed, alone)
 
 
 def has_higher_maxima(batch: Replicates, start: Floats, fixed: Fixed, heights: Floats) -> bool:

@@ -53,6 +53,6 @@ def affordable_refits(density: Density) -> int:
     return affordable(refit_cost(density))
 
 
-def affordable_starts(density: Density) -> int:
+def affordable_starts(density: Density, scale: float = 1.0) -> int:
     """How many climbs from scattered starts take a few seconds."""
-    return affordable(_STEPS_A_START * hessian_cost(density))
+    return affordable(_STEPS_A_START * hessian_cost(density, scale))

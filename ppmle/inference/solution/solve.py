@@ -2,29 +2,37 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ppmle.bridge.density.checks import impossible_data
 from ppmle.bridge.density.chunks import CHUNK_ROWS
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Angles
 from ppmle.errors import ConvergenceError, ModelError
-from ppmle.inference.solution.constraints import ConstrainedProblems, Fixed, constrain
+from ppmle.inference.solution.budget import affordable_starts
+from ppmle.inference.solution.constraints import (
+    ConstrainedProblems,
+    Fixed,
+    constrain,
+    own_coordinates,
+)
 from ppmle.inference.solution.estimates import Estimates, estimates_at, statuses
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, counting
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.multistart import Search, refine, search
+from ppmle.numerics.optimise.multistart import Exploration, Search, refine, search
 from ppmle.numerics.optimise.quasi_newton import approach
 from ppmle.numerics.optimise.shor import axis_scales
 from ppmle.runtime import one_blas_thread
 
 _LARGER_PART = 14  # times the first; near enough for three steps on millions of rows
+_LEAST_OBSERVATIONS = 10  # that the scatter of starts assumes, where a Potential hides them
 _LEAST_JUMP = 1e-4  # in log-likelihood, over a billionth of a standard error: no slope is so steep
 
 
@@ -110,6 +118,16 @@ class Solution:
         """The estimates of the circular variables."""
         return self.density.space.angles(self.point)
 
+    @property
+    def ledger(self) -> tuple[str, ...]:
+        """What the search left out, if anything."""
+        if (starts := self.search.cut_short_at) is None:
+            return ()
+        return (
+            "The model is slow to evaluate, so the search for higher maxima stopped after "
+            f"{starts} scattered starts. To try another, pass initvals.",
+        )
+
     def at(self, maxima: Maxima) -> "Solution":
         """The same problem, at another of its maxima."""
         return replace(self, search=Search(maxima, ()), provisional=False)
@@ -127,7 +145,8 @@ class Solution:
         best = turned(self.maxima, angles)
         others = (turned(m, space.angles(best.point[0])) for m in self.search.other_maxima)
         # Those that were whole turns apart are one and the same.
-        return replace(self, search=Search.among(best, others))
+        found = Search.among(best, others)
+        return replace(self, search=replace(found, cut_short_at=self.search.cut_short_at))
 
     def restricted(
         self, starts: Floats, entries: Indices | None = None, values: Floats | None = None
@@ -165,18 +184,19 @@ def _solve(density: Density, start: Floats, fixed: Fixed | None, explore: bool) 
     fixed = fixed or Fixed.parse(density, None)
     given, start = start, _nudged(start, fixed)
     held = _constrain_fixed(density, density.objective(), start, fixed)
+    exploration = _exploration(density, fixed, density.data) if explore else None
     if subsample := density.subsample():
         part = _constrain_fixed(density, subsample, start, fixed)
         problem = part.objective, part.starts[0], part.free[0]
         with one_blas_thread():
-            approximate = search(*problem, observations=CHUNK_ROWS, explore=explore)
+            approximate = search(*problem, exploration and _on_a_part(exploration, density))
             # A larger part, on the way, spares the whole data a step.
             if approximate.best.regular[0] and (subsample := density.subsample(_LARGER_PART)):
                 part = _constrain_fixed(density, subsample, start, fixed)
                 approximate = refine(part.objective, approximate, part.starts[0], part.free[0])
             found = refine(held.objective, approximate, held.starts[0], held.free[0])
     else:
-        found = _search(density, held, explore)
+        found = _search(density, held, exploration)
     best = found.best
     checked = verified(density, start, best.point[0] if best.regular[0] else None)
     if checked is not density:
@@ -195,22 +215,36 @@ def _solve(density: Density, start: Floats, fixed: Fixed | None, explore: bool) 
 
 
 def search_other_data(
-    density: Density, objective: Objective, start: Floats, fixed: Fixed
+    density: Density, objective: Objective, start: Floats, fixed: Fixed, data: Data | None = None
 ) -> Search:
-    """The search that `solve` makes, of this density's likelihood on another data set."""
-    return _search(
-        density, _constrain_fixed(density, objective, _nudged(start, fixed), fixed), True
+    """The search that `solve` makes, of this density's likelihood on other `data`."""
+    held = _constrain_fixed(density, objective, _nudged(start, fixed), fixed)
+    return _search(density, held, _exploration(density, fixed, data))
+
+
+def _exploration(density: Density, fixed: Fixed, data: Data | None) -> Exploration:
+    # Holding a function of several coordinates may bend what is left of the density.
+    straight = (own_coordinates(density)[fixed.entries] >= 0).all()
+    sizes = density.observations.count or 0, *map(math.prod, density.term_shapes)
+    return Exploration(
+        observations=max(*sizes, _LEAST_OBSERVATIONS),
+        concave=bool(straight and data is not None and density.is_concave(data)),
+        affordable=partial(affordable_starts, density),
     )
 
 
-def _search(density: Density, held: ConstrainedProblems, explore: bool) -> Search:
-    count = max(density.observations.count or 0, *map(math.prod, density.term_shapes), 10)
-    problem, costly = (held.objective, held.starts[0], held.free[0]), count > 2 * CHUNK_ROWS
+def _on_a_part(exploration: Exploration, density: Density) -> Exploration:
+    share = density.subsample_rows() / (density.rows or 1)
+    affordable = partial(affordable_starts, density, share)
+    return replace(exploration, observations=CHUNK_ROWS, affordable=affordable)
+
+
+def _search(density: Density, held: ConstrainedProblems, exploration: Exploration | None) -> Search:
+    objective, start, free = held.objective, held.starts[0], held.free[0]
     if not density.is_costly:
-        return search(*problem, observations=count, explore=explore, costly=costly)
+        return search(objective, start, free, exploration)
     with one_blas_thread():  # its threads would spin between the products, on JAX's cores
-        problem = held.objective, approach(*problem), held.free[0]
-        return search(*problem, observations=count, explore=explore, costly=True)
+        return search(objective, approach(objective, start, free), free, exploration)
 
 
 def _nudged(start: Floats, fixed: Fixed) -> Floats:

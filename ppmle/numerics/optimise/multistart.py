@@ -1,7 +1,7 @@
 """The highest maximum of one function, from a start that may be poor or impossible."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,10 +12,26 @@ from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import rounding_noise
-from ppmle.numerics.optimise.shor import axis_scales
+from ppmle.numerics.optimise.starts import possible_start, scatter
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
-_WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])
+_ROUNDS, _MOST_REPEATS = 6, 3  # of scattered starts, and of the first round's size in a later one
+_LEAST = 3  # scattered starts, whatever they cost
+_PAYING = 4  # times the budget, once a second maximum has shown that the starts are needed
+_MOST_FINISHED = 4  # of the promising runs of one round, each of which may need a long diagnosis
+_NEAR_A_KINK = 3.0  # a run this little below a non-smooth maximum may end on a higher one
+# A trial runs to a third of a standard error, which shows where it is heading, and then settles.
+_TRIAL, _TRIAL_STEPS, _SETTLING_STEPS = 0.1, 40, 20
+_SAME_PEAK = 0.25  # squared standard errors: a trial this near a regular maximum will end on it
+_TRIAL_GRADIENTS, _REFINING_GRADIENTS = 150, 25  # the most for L-BFGS, from far off and from near
+_LEAST_SLOPE = 3e-6  # in standard errors: one Newton step from here has all the digits
+_REFINED = 1e-8  # decrement. The last step is taken without being checked, and leaves far less
+# On a log scale, the end of a coordinate lies far below the top unless its standard error is
+# considerable. One of over 5 is no logarithm's.
+_SE_NEAR_AN_END = (0.1, 5.0)
+_ENDS = (9.0, 13.0)  # distances at which a scale is as good as zero, and not yet lost in rounding
+_RELATIVE_ROUNDING = 1e-6  # of a height, far out along a run
+_LOST = 1e-2  # rounding in a height, beyond which the height means nothing
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,7 @@ class Search:
 
     best: Maxima
     other_maxima: tuple[Maxima, ...]
+    cut_short_at: int | None = None  # the number of scattered starts, if the budget ended them
 
     @classmethod
     def among(cls, best: Maxima, others: Iterable[Maxima]) -> "Search":
@@ -41,38 +58,52 @@ class Search:
         return sorted((m for m in smooth if not m.null_directions.any()), key=lambda m: -m.value[0])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Exploration:
+    """How to look for other maxima."""
+
+    # A standard error times its square root is the scale of a single observation, which is the
+    # scale on which other maxima lie.
+    observations: float
+    concave: bool  # whether the function is known to be, so that a smooth maximum is the highest
+    affordable: Callable[[], int]  # the number of climbs from scattered starts
+
+
 @np.errstate(all="ignore")
 def search(
-    objective: Objective,
-    start: Floats,
-    free: Flags,
-    *,
-    observations: float,
-    explore: bool = True,
-    costly: bool = False,
+    objective: Objective, start: Floats, free: Flags, exploration: Exploration | None
 ) -> Search:
-    """Maximise from `start`, then from scattered starts for as long as they find something new.
-
-    `observations` sets how far they scatter: a standard error times its square root is the
-    scale of a single observation, which is the scale on which other maxima lie. A `costly`
-    function gets a third as many.
-    """
+    """Maximise from `start`, then from scattered starts for as long as they find something new."""
     rng = np.random.default_rng(0)
-    start = _possible_start(objective, start, free, rng)
-    known = [maximise(objective, start[None], free)]
-    for count in range(6 if explore and free.any() else 0):
+    start = possible_start(objective, start, free, rng)
+    first = maximise(objective, start[None], free)
+    smooth = first.found[0] and not (first.nonsmooth.any() or first.unbounded[0])
+    if exploration is None or not free.any() or (exploration.concave and smooth):
+        return _conclude(objective, [first], free)
+
+    known, affordable, climbs, cut_short = [first], max(exploration.affordable(), _LEAST), 0, False
+    for count in range(_ROUNDS):
         best = _best(known)
-        starts = _scatter(objective, best, start, observations, 1 + min(count, 2), rng)
-        starts = np.where(free, starts, start)[:: 3 if costly else 1]
-        fresh = _new_maxima(objective, starts, free, known)
+        # Until there is an answer the starts are not optional, and where they pay they get more.
+        left = (affordable * _PAYING if len(known) > 1 else affordable) - climbs
+        if cut_short := bool(best.found[0] and left <= 0):
+            break
+        repeats = min(1 + count, _MOST_REPEATS)
+        starts = scatter(objective, best, start, exploration.observations, repeats, rng)
+        starts = np.where(free, starts, start)
+        starts = starts[np.isfinite(objective.value(starts))]
+        if cut_short := bool(best.found[0] and len(starts) > left):
+            starts = starts[((np.arange(left) + 0.5) * len(starts) / left).astype(int)]
+        climbs += len(starts)
+        fresh = _new_maxima(objective, starts, free, known, by_gradients=cut_short)
         known += fresh
         improved = _best(known) is not best
         # Several maxima hint at more, so the first that turn up earn another round.
         if best.found[0] and not improved and not (fresh and count == 0):
             break
-    if explore and not costly and (best := _best(known)).regular[0]:
+    if not cut_short and (best := _best(known)).regular[0]:
         known += _maxima_at_ends(objective, best, free)
-    return _conclude(objective, known, free)
+    return replace(_conclude(objective, known, free), cut_short_at=climbs if cut_short else None)
 
 
 def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Maxima]:
@@ -80,19 +111,19 @@ def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Max
 
     Scattered starts seldom come near one, since it may be high only in a narrow stretch.
     """
-    # On a log scale, the end lies far below the top unless the standard error is considerable.
-    se = best.se[0]
-    axes = np.eye(len(se))[free & (se > 0.1) & (se < 5)]
+    se, (least, most) = best.se[0], _SE_NEAR_AN_END
+    axes = np.eye(len(se))[free & (se > least) & (se < most)]
     axes = np.vstack([axes, -axes])
-    near, far = (objective.value(best.point + k * axes) for k in (9, 13))
-    axes = axes[np.abs(far - near) < 0.01 * (best.value - near)][:_MANY]
+    both = best.point + np.vstack([distance * axes for distance in _ENDS])
+    near, far = np.split(objective.value(both), 2)
+    axes = axes[np.abs(far - near) < tol.NEGLIGIBLE * (best.value - near)][:_MANY]
     if not len(axes):
         return []
-    starts = best.point + 9 * axes
-    ends = newton(objective, starts, free & (axes == 0), tolerance=1e-6, max_steps=20)
+    starts, others = best.point + _ENDS[0] * axes, free & (axes == 0)
+    ends = newton(objective, starts, others, tolerance=tol.SAME_HEIGHT, max_steps=_SETTLING_STEPS)
     rising = objective.value(ends.point + axes) > ends.value
     starts = ends.point[rising & (ends.value > best.value - tol.TOO_LOW)]
-    found = (maximise(objective, start[None], free) for start in starts[:4])
+    found = (maximise(objective, start[None], free) for start in starts[:_MOST_FINISHED])
     return list(Search.among(best, (m for m in found if m.found[0])).other_maxima)
 
 
@@ -100,27 +131,29 @@ def _maxima_at_ends(objective: Objective, best: Maxima, free: Flags) -> list[Max
 def refine(objective: Objective, approximate: Search, start: Floats, free: Flags) -> Search:
     """Finish on the whole data what a search on a part of it found."""
     known: list[Maxima] = []
-    for guess in (approximate.best, *[m for m in approximate.other_maxima if m.regular[0]][:4]):
+    others = [m for m in approximate.other_maxima if m.regular[0]]
+    for guess in (approximate.best, *others[:_MOST_FINISHED]):
         # What the part could not determine, the whole may: that begins afresh.
         weak = guess.unidentified[0] | ~np.isfinite(guess.value)
         point = np.where(weak, start, guess.point[0])
         if guess.regular[0] and free.sum() > _MANY:
             point = _approach(objective, point, guess.cov_factor[0] * free[:, None])
-        # The last step is taken without being checked, and leaves far less than this.
-        result = maximise(objective, point[None], free, tolerance=1e-8)
+        result = maximise(objective, point[None], free, tolerance=_REFINED)
         if not any(_same_place(result.point[0], result.value[0], m) for m in known):
             known.append(result)
-    return _conclude(objective, known, free)
+    return replace(_conclude(objective, known, free), cut_short_at=approximate.cut_short_at)
 
 
-def _approach(objective: Objective, point: Floats, cov_factor: Floats, calls: int = 25) -> Floats:
+def _approach(
+    objective: Objective, point: Floats, cov_factor: Floats, calls: int = _REFINING_GRADIENTS
+) -> Floats:
     """Get close on gradients alone, which cost far less than Hessians when there are many."""
 
     def loss(offset: Floats) -> tuple[float, Floats]:
         value, gradient = objective.value_and_grad((point + cov_factor @ offset)[None])
         return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ cov_factor
 
-    options = {"maxfun": calls, "gtol": 3e-6, "ftol": 1e-15}
+    options = {"maxfun": calls, "gtol": _LEAST_SLOPE, "ftol": tol.EXACT}
     found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
     return point + cov_factor @ found.x
 
@@ -131,7 +164,7 @@ def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
         # A run that was lost in rounding has no height of its own, yet may be plainly higher.
         height = best.value[0] + 1 + _margin(best)
         lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
-        best = next((m for m in lost if _noise(objective, m.point) < 1e-2), best)
+        best = next((m for m in lost if _noise(objective, m.point) < _LOST), best)
     best.nonregular_se = find_nonregular_se(objective, best, free)
     return Search(best, tuple(m for m in known if m is not best and m.found[0]))
 
@@ -151,7 +184,7 @@ def _best(known: list[Maxima]) -> Maxima:
     if not bounded:
         return degenerate[0] if degenerate else unfinished
     top = max(m.value[0] for m in bounded)
-    higher = unfinished.value[0] > top + 10 * tol.REAL_CHANGE + 1e-6 * abs(top)
+    higher = unfinished.value[0] > top + 10 * tol.REAL_CHANGE + _RELATIVE_ROUNDING * abs(top)
     if higher and not degenerate and not unfinished.found[0]:
         return unfinished
     level = [m for m in bounded if m.value[0] > top - _margin(m)]
@@ -160,19 +193,18 @@ def _best(known: list[Maxima]) -> Maxima:
 
 def _margin(maxima: Maxima) -> float:
     """By how much another height must differ. Far out along a run, rounding is considerable."""
-    rounding = 2 * tol.REAL_CHANGE + 1e-6 * abs(maxima.value[0])
+    rounding = 2 * tol.REAL_CHANGE + _RELATIVE_ROUNDING * abs(maxima.value[0])
     return rounding if maxima.recession.any() else tol.SAME_HEIGHT
 
 
 def _new_maxima(
-    objective: Objective, starts: Floats, free: Flags, known: list[Maxima]
+    objective: Objective, starts: Floats, free: Flags, known: list[Maxima], *, by_gradients: bool
 ) -> list[Maxima]:
     """Run briefly from all starts, and finish only those that lead somewhere new."""
-    starts, best = starts[np.isfinite(objective.value(starts))], _best(known)
-    alone = len(known) == 1 and best.regular[0]
-    if not len(starts) or (alone and _looks_concave(objective, starts, best)):
+    if not len(starts):
         return []
-    starts, trials = _trial_runs(objective, starts, free, best)
+    best = _best(known)
+    starts, trials = _trial_runs(objective, starts, free, best, by_gradients)
     # A valley that leads off to infinity is slow to leave, and so are its neighbours: their
     # heights after a few steps say nothing against them.
     valley = (np.abs(best.point[best.recession != 0]) > tol.POWER_LAW_FROM).any()
@@ -183,12 +215,12 @@ def _new_maxima(
     for item in np.argsort(-trials.value):
         trial = trials[np.array([item])]
         peak = trial.concave[0] and trial.settled[0]
-        close = best.nonsmooth.any() and finished < 2 and trial.value[0] > bar - 3
+        close = best.nonsmooth.any() and finished < 2 and trial.value[0] > bar - _NEAR_A_KINK
         if any(_same_place(trial.point[0], trial.value[0], m) for m in known + fresh):
             continue
         any_degenerate = any(m.unbounded[0] for m in known + fresh)  # one tells all that they can
         higher = trial.value[0] > bar + _margin(best) and not any_degenerate
-        if finished >= 4 or not (peak or close or higher):
+        if finished >= _MOST_FINISHED or not (peak or close or higher):
             continue
         if trial.value[0] < bar - tol.TOO_LOW:
             break
@@ -208,39 +240,32 @@ def _new_maxima(
 
 
 def _trial_runs(
-    objective: Objective, starts: Floats, free: Flags, best: Maxima
+    objective: Objective, starts: Floats, free: Flags, best: Maxima, by_gradients: bool
 ) -> tuple[Floats, NewtonRun]:
     """Brief Newton runs with their starts, less those that come so near `best` as to end on it."""
-    if best.regular[0] and free.sum() > _MANY:
-        ends = np.array([_approach(objective, x, best.cov_factor[0], calls=150) for x in starts])
+    begins = starts
+    if best.regular[0] and (by_gradients or free.sum() > _MANY):
+        factor = best.cov_factor[0]
+        ends = np.array([_approach(objective, x, factor, _TRIAL_GRADIENTS) for x in starts])
         away = ~_is_close(ends, objective.value(ends), best)
-        starts = starts[away]
+        starts, begins = starts[away], (ends if by_gradients else starts)[away]
     everywhere = np.broadcast_to(free, starts.shape)
-    trials = newton(objective, starts, everywhere, tolerance=0.1, max_steps=40)
+    trials = newton(objective, begins, everywhere, tolerance=_TRIAL, max_steps=_TRIAL_STEPS)
     if best.regular[0]:
         away = ~(trials.concave & _is_close(trials.point, trials.value, best))
         starts, trials, everywhere = starts[away], trials[away], everywhere[away]
-    if (near := trials.decrement <= 0.1).any():
-        points = trials.point[near]
-        trials[near] = newton(objective, points, everywhere[near], tolerance=1e-4, max_steps=20)
+    if (near := trials.decrement <= _TRIAL).any():
+        points, moving = trials.point[near], everywhere[near]
+        trials[near] = newton(
+            objective, points, moving, tolerance=tol.CLOSE, max_steps=_SETTLING_STEPS
+        )
     return starts, trials
 
 
 def _is_close(points: Floats, values: Floats, best: Maxima) -> Flags:
     """Whether each point is below `best`, and within half a standard error of it."""
     offsets = (points - best.point) @ np.linalg.pinv(best.cov_factor[0], rcond=1e-15).T
-    return (values < best.value + tol.SAME_HEIGHT) & ((offsets**2).sum(axis=1) < 0.25)
-
-
-def _looks_concave(objective: Objective, points: Floats, best: Maxima) -> bool:
-    """Whether the function curves down at all these far-flung points, leaving one maximum."""
-    points = points[:: 4 if points.shape[1] > _MANY else 1]
-    basis = np.broadcast_to(best.cov_factor, (*points.shape, points.shape[1]))
-    value, _, hessian = objective.derivatives(points, basis)
-    if not np.isfinite(hessian).all() or (value > best.value).any():
-        return False
-    curvature = np.linalg.eigvalsh(hessian)
-    return bool((curvature[:, -1] <= 1e-12 * np.abs(curvature[:, 0])).all())
+    return (values < best.value + tol.SAME_HEIGHT) & ((offsets**2).sum(axis=1) < _SAME_PEAK)
 
 
 def _same_place(point: Floats, value: float, other: Maxima) -> bool:
@@ -249,69 +274,3 @@ def _same_place(point: Floats, value: float, other: Maxima) -> bool:
     if not other.regular[0]:
         return value < other.value[0] + _margin(other)
     return bool((np.abs(point - other.point[0]) <= tol.SAME_PLACE * other.se[0]).all())
-
-
-def _possible_start(
-    objective: Objective, start: Floats, free: Flags, rng: np.random.Generator
-) -> Floats:
-    """`start`, or where the function is not finite there, the best of ever wider guesses."""
-    if np.isfinite(objective.value(start[None])[0]):
-        return start
-    for widest in (0.5, 1.0, 2.0, 4.0, 8.0):
-        shape = (96, start.size)
-        moves = rng.choice([-1.0, 1.0], shape) * 10 ** rng.uniform(-1, widest, shape)
-        guesses = start + moves * free * (rng.random(shape) < rng.random((shape[0], 1)) + 0.2)
-        values = objective.value(guesses)
-        if np.isfinite(values).any():
-            return guesses[np.where(np.isfinite(values), values, -np.inf).argmax()]
-    return start
-
-
-def _scatter(
-    objective: Objective,
-    best: Maxima,
-    start: Floats,
-    observations: float,
-    repeats: int,
-    rng: np.random.Generator,
-) -> Floats:
-    """Starts around the best point at several widths, and rescaled copies of it and the start."""
-    centre, size = best.point[0], start.size
-    widths = np.tile(_WIDTHS, repeats)[:, None]
-    draws = rng.standard_normal((len(widths), size))
-    shifts = widths * np.sqrt(observations / size) * (draws @ best.cov_factor[0].T)
-    if not best.regular[0]:
-        weak = best.unidentified[0] | (best.se[0] == 0) | ~best.found[0]
-        centre = np.where(weak & ~best.nonsmooth[0], start, centre)
-        shifts = np.where(weak, widths * draws * (1 + np.abs(centre)) / 4, shifts)
-    factors = np.exp(rng.standard_normal((4 * repeats, size)))
-    jitter = rng.standard_normal((2 * repeats, size))
-    starts = [
-        centre + shifts,
-        centre - shifts[2::2],
-        centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
-        start * factors[1::2] + jitter * (np.abs(start) < 1e-9),
-    ]
-    if best.found[0] and (best.nonsmooth.any() or repeats > 1):
-        starts.append(_peaks_along_axes(objective, best, observations))
-    return np.concatenate(starts)
-
-
-def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:
-    """The highest other peaks on a fine scan of each non-smooth coordinate, or of all if few."""
-    point, size = best.point[0], best.point.shape[1]
-    scales = axis_scales(objective, best.point, best.value)[0]
-    grid = np.sinh(np.linspace(-1, 1, 601) * np.arcsinh(10 * observations)) / 2
-    scanned = np.flatnonzero(
-        best.nonsmooth[0] if best.nonsmooth.any() else np.full(size, size <= 10)
-    )
-    peaks = [np.empty((0, size))]
-    for coordinate in scanned[:10]:
-        line = point + np.outer(grid * scales[coordinate], np.eye(size)[coordinate])
-        values = np.nan_to_num(objective.value(line), nan=-np.inf, posinf=-np.inf)
-        changes = np.flatnonzero(np.r_[True, np.abs(np.diff(values)) > 1e-9])
-        rises = np.diff(values[changes]) > 0
-        tops = changes[1:-1][rises[:-1] & ~rises[1:]]
-        tops = tops[np.abs(values[tops] - best.value[0]) > 1e-9]
-        peaks.append(line[tops[np.argsort(-values[tops])[: max(4, 24 // len(scanned))]]])
-    return np.concatenate(peaks)
