@@ -6,9 +6,10 @@ inside it is a stage, with a line of its own for as long as it runs.
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
-from functools import partial
+from functools import partial, wraps
+from inspect import isfunction
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -21,23 +22,48 @@ _call: ContextVar[Progress | None] = ContextVar("progress")
 _screen = threading.Lock()  # calls on several threads cannot all draw
 
 
-@contextmanager
-def progress(
-    label: str, total: int | None = None, shown: bool = True
-) -> Iterator[Callable[[int], None]]:
-    """A stage of `total` steps, as a block or a decorator. It yields a function that advances it.
+class progress:
+    """A stage of `total` steps. As a block, it gives a function that advances the bar.
 
-    A stage that is not `shown` hides those inside it too. Nothing is drawn into a file or a pipe.
+    A stage that is not `shown` hides those inside it too, and so does a decorated function that is
+    called with `progressbar=False`. Nothing is drawn into a file or a pipe.
     """
-    with _bars(shown) as bars:
-        if bars is None or any(task.description == label for task in bars.tasks):
-            yield lambda steps: None
-            return
-        task = bars.add_task(label, total=total)
-        try:
-            yield partial(bars.advance, task)
-        finally:
-            bars.remove_task(task)
+
+    def __init__(self, label: str, total: int | None = None, shown: bool = True) -> None:
+        self._label, self._total, self._shown = label, total, shown
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Callable[[int], None]:
+        bars = self._exits.enter_context(_bars(self._shown))
+        if bars is None or any(task.description == self._label for task in bars.tasks):
+            return lambda steps: None
+        task = bars.add_task(self._label, total=self._total)
+        self._exits.callback(bars.remove_task, task)
+        return partial(bars.advance, task)
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def __call__[**P, T](self, function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def announced(*arguments: P.args, **keywords: P.kwargs) -> T:
+            with progress(self._label, shown=bool(keywords.get("progressbar", True))):
+                return function(*arguments, **keywords)
+
+        return announced
+
+
+def stage(label: str, total: int | None = None) -> progress:
+    """A stage that only joins a call's display, for code that also runs on threads of a pool."""
+    return progress(label, total, shown=_call.get(None) is not None)
+
+
+def methods_show_progress[T: type](cls: T) -> T:
+    """Runs each public method of a result as a call, since most compute on first use."""
+    for name, member in vars(cls).items():
+        if isfunction(member) and not name.startswith("_"):
+            setattr(cls, name, progress(f"{cls.__name__}.{name}")(member))
+    return cls
 
 
 @contextmanager

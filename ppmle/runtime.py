@@ -4,9 +4,11 @@ Importing this changes nothing. Each setting is read or applied when work needs 
 """
 
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from ppmle.errors import ModelError, PpmleError
 
 CACHE_BYTES = 500 * 2**20  # a report on a small model adds about 2 MB
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
 @contextmanager
@@ -29,6 +32,7 @@ def jax_settings() -> Iterator[None]:
             "it. Start workers with the spawn method, as in "
             "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
         )
+    stop_if_abandoned()
     with jax.enable_x64(True):
         yield
 
@@ -55,6 +59,31 @@ def thread_count() -> int:
 def chunk_threads() -> ThreadPoolExecutor:
     """The pool that evaluates chunks of large data. Its tasks never wait for one another."""
     return ThreadPoolExecutor(thread_count(), "ppmle")
+
+
+@contextmanager
+def aside[T](work: Callable[[], T]) -> Iterator[Callable[[], T]]:
+    """Runs `work` on another thread during the block, and gives a function that awaits it.
+
+    If the block ends first, as on Ctrl-C, the work stops at its next `stop_if_abandoned`. With one
+    thread allowed, it runs when it is awaited.
+    """
+    if thread_count() == 1:
+        yield cache(work)
+        return
+    abandoned, context, pool = threading.Event(), copy_context(), ThreadPoolExecutor(1, "ppmle")
+    context.run(_abandoned.set, (*_abandoned.get(), abandoned))
+    try:
+        yield pool.submit(context.run, work).result
+    finally:
+        abandoned.set()
+        pool.shutdown(wait=False)
+
+
+def stop_if_abandoned() -> None:
+    """End work that runs `aside`, if nothing awaits it any more."""
+    if any(event.is_set() for event in _abandoned.get()):
+        raise CancelledError
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

@@ -5,10 +5,13 @@ import time
 
 import nbclient
 import nbformat
+import pymc as pm
 import pytest
 
 from ppmle import progress as bars
+from ppmle.inference import fitting
 from ppmle.progress import progress
+from ppmle.runtime import aside, jax_settings
 
 DELAY = 0.05
 
@@ -79,3 +82,40 @@ def test_a_notebook_shows_the_bar_while_the_call_runs_and_then_clears_it():
     Watcher(notebook).execute()
     assert any("Fitting" in html for html in seen)
     assert [output["data"]["text/html"] for output in notebook.cells[0].outputs] == [""]
+
+
+def test_a_fit_shows_its_stage_unless_it_is_told_not_to(terminal, monkeypatch):
+    solve = fitting.solve
+    monkeypatch.setattr(fitting, "solve", lambda *x, **k: wait() or solve(*x, **k))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 1, observed=[0.0, 1.0])
+    fitting.fit_mle(model, progressbar=False)
+    assert terminal() == ""
+    fitting.fit_mle(model)
+    assert "Finding the MLE" in terminal()
+
+
+def test_work_that_runs_aside_stops_when_its_caller_is_interrupted(monkeypatch):
+    monkeypatch.setenv("PPMLE_THREADS", "2")
+    stopped = threading.Event()
+
+    def endless():
+        try:
+            while True:
+                with jax_settings():  # as every compiled call does
+                    time.sleep(0.01)
+        finally:
+            stopped.set()
+
+    with pytest.raises(KeyboardInterrupt), aside(endless):
+        raise KeyboardInterrupt
+    assert stopped.wait(10)
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_work_that_runs_aside_runs_once_and_raises_in_its_caller(monkeypatch, threads):
+    monkeypatch.setenv("PPMLE_THREADS", threads)
+    with aside(object) as result:
+        assert result() is result()
+    with aside(lambda: 1 / 0) as result, pytest.raises(ZeroDivisionError):
+        result()

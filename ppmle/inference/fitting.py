@@ -18,8 +18,10 @@ from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.solve import Solution, solve
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
+from ppmle.progress import progress
 
 
+@progress("Finding the MLE")
 def fit_mle(
     model: pm.Model | Prepared | None = None,
     *,
@@ -27,6 +29,7 @@ def fit_mle(
     fixed: Mapping[str, Any] | None = None,
     penalty: str | None = None,
     reml: bool = False,
+    progressbar: bool = True,
 ) -> Fit:
     """The maximum-likelihood fit: every prior's density is dropped, and its support is kept.
 
@@ -45,6 +48,7 @@ def fit_mle(
     reml : bool
         Maximises the restricted likelihood, in which the coefficients of the linear predictors
         are integrated out too. They stay in the table, with their standard errors.
+    progressbar : bool
 
     Returns
     -------
@@ -96,11 +100,13 @@ def fit_mle(
     return _announced(fit, (*density.target.cautions, *cautions))
 
 
+@progress("Finding the MAP")
 def fit_map(
     model: pm.Model | Prepared | None = None,
     *,
     initvals: Mapping[str, Any] | None = None,
     marginal: bool = False,
+    progressbar: bool = True,
 ) -> Fit:
     """The posterior mode under the declared priors, on the declared scale (with no Jacobian).
 
@@ -113,6 +119,7 @@ def fit_map(
     marginal : bool
         Integrates any random effects out first, as `fit_mle` does. That mode is the same for
         centred and non-centred forms, which the joint mode is not.
+    progressbar : bool
 
     Returns
     -------

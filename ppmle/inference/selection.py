@@ -23,6 +23,7 @@ from ppmle.inference.resampling.replicates import (
 )
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.tolerances import LR_NOISE
+from ppmle.progress import progress
 
 _NAME = "Likelihood-ratio test"
 _PILOTS = 24  # half of all data sets reach a boundary, so this many cannot all miss it
@@ -73,6 +74,7 @@ def information_criteria(fits: Mapping[str, Fit] | Sequence[Fit]) -> pd.DataFram
     return table[order].sort_values("aic", kind="stable")
 
 
+@progress("Testing")
 def lr_test(
     first: Fit,
     second: Fit,

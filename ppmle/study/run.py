@@ -1,7 +1,7 @@
 """The verb `simulate`: draw data from a model many times over, and refit each data set."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
-from ppmle.inference.resampling.cost import FEW_SECONDS
-from ppmle.inference.resampling.refit import Truth
+from ppmle.inference.solution.budget import affordable
 from ppmle.inference.solution.names import VarNames
 from ppmle.inference.solution.status import Status
 from ppmle.progress import progress
+from ppmle.runtime import aside
 from ppmle.study.dispatch import Workers, check_executor, dispatch
 from ppmle.study.records import ReplicateRecords
 from ppmle.study.result import Study
@@ -40,6 +40,7 @@ _LEAST_REPS = 100
 _MOST_TESTS = 6
 
 
+@progress("Running the study")
 def simulate(
     model: ModelLike = None,
     *,
@@ -132,12 +133,23 @@ def simulate(
     spec = Specification.of(density, target, held, entries, lr_tests, bool(rstar))
     multistart = multistart_designs(designs, target, held, reps, subject.solution)
     plan = Plan(designs, spec, contest, reps, seed, multistart)
-    _try_rivals(plan)
-    with ThreadPoolExecutor(1) as aside:  # its compilation overlaps with that of the fits
-        limits = aside.submit(_limits, plan, sandwich)
-        records = _run(plan, executor, progressbar)
     about = subject.about | {"data_from": _described(drawing, true.values) if wrong else ""}
-    dataset = records.dataset(limits.result(), error[entries], about)
+    return _carry_out(plan, about, error, sandwich, executor, progressbar)
+
+
+def _carry_out(
+    plan: Plan,
+    about: Mapping[str, str],
+    error: np.ndarray,
+    sandwich: NormalLimit | None = None,
+    executor: Workers = None,
+    progressbar: bool = True,
+) -> Study:
+    """`error` is the Monte Carlo error of the values that the estimates should tend to."""
+    _try_rivals(plan)
+    with aside(partial(_limits, plan, sandwich)) as limits:  # it compiles while the fits do
+        records = _run(plan, executor, progressbar)
+        dataset = records.dataset(limits(), error[plan.spec.entries], about)
     return Study(replicates=dataset, estimates=records.labelled(dataset), plan=plan)
 
 
@@ -221,30 +233,39 @@ def quick_study(
     """
     if (asked := monte_carlo.count(default=_MOST_REPS)) < _LEAST_REPS:
         raise NotApplicable(f"It needs at least {_LEAST_REPS} data sets, and reps is {asked}.")
-    source, solution = ModelData(fit.prepared, fit.solution.density), fit.solution
-    design = Design(n=source.size, fitted=source, drawn=source, point=solution.point)
-    refits = int(FEW_SECONDS / 2 / design.refit_cost)  # the verdict's simulation has the other half
-    if refits >= _LEAST_REPS and solution.search.other_maxima:
-        truth = Truth.of(solution)
-        if multistart_designs([design], truth, solution.fixed, asked, solution):
-            refits = 0
-    size = fit.solution.density.quantities.labels.size
+    subject, seed = StudiedModel.of(fit, None), monte_carlo.seed
+    density, (held, entries) = subject.source.density, subject.scope(None, None)
+    reps, tests = _affordable_size(fit, asked)
+    truth = subject.settle(None, held, density.start())
+    designs = _designs(subject, subject, None, truth.point)
+    designs[0].draw(1, stream(seed))
+    multistart = multistart_designs(designs, truth, held, reps, subject.solution)
+    if multistart and fit.solution.search.other_maxima:
+        raise _too_slow()
+    spec = Specification.of(density, truth, held, entries, tests)
+    contest = settle_rivals(subject.rivals, rivals, density.quantities.labels, entries)
+    plan = Plan(designs, spec, contest, reps, seed, multistart)
+    return _carry_out(plan, subject.about | {"data_from": ""}, np.zeros(truth.values.size))
+
+
+def _affordable_size(fit: Fit, asked: int) -> tuple[int, int]:
+    """The numbers of data sets and of likelihood-ratio tests in each that half the budget buys."""
+    density = fit.solution.density
+    source = ModelData(fit.prepared, density)
+    design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
+    refits, size = affordable(design.refit_cost, share=0.5), density.quantities.labels.size
     # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
-    space = fit.solution.density.space
+    space = density.space
     tangled = fit.status != Status.OK and not all(map(space.is_entrywise, space.labels.shapes))
-    for tests in (size if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
-        reps = min(most, asked, refits // (1 + min(tests, _MOST_TESTS)))
-        if reps >= _LEAST_REPS:
-            return simulate(
-                fit,
-                reps=reps,
-                rivals=rivals,
-                lr_tests=min(tests, _MOST_TESTS),
-                random_seed=monte_carlo.seed,
-                progressbar=False,
-            )
-    raise NotApplicable(
+    for tests in (min(size, _MOST_TESTS) if size <= 2 * _MOST_TESTS and not tangled else 0, 0):
+        if (reps := min(most, asked, refits // (1 + tests))) >= _LEAST_REPS:
+            return reps, tests
+    raise _too_slow()
+
+
+def _too_slow() -> NotApplicable:
+    return NotApplicable(
         f"Refitting this model {_LEAST_REPS} times would take more than a few seconds. "
         "ppmle.simulate, or the command ppmle simulate, runs the study."
     )

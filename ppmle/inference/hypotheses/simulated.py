@@ -12,7 +12,7 @@ from ppmle.arguments import DEFAULT_REPS, DEFAULT_SEED, MULTISTART_REPS, MonteCa
 from ppmle.errors import ConvergenceError
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.resampling.refit import highest_maxima, refit, searches, worst_case
-from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
+from ppmle.inference.resampling.replicates import Replicates, simulated_batches
 from ppmle.inference.solution.budget import MULTISTART, affordable, refit_cost
 from ppmle.inference.solution.solve import Solution, interior_point
 from ppmle.numerics.objective import Floats
@@ -84,7 +84,8 @@ def simulated_test(
     least, simulated, drawn = test.statistic * (1 - _TIE) - _TIE, np.empty(0), 0
     with progress("Simulating the p-value", stopping.most, monte_carlo.progressbar) as advance:
         for batch in chain.from_iterable(map(draw, stopping.rounds())):
-            simulated = np.r_[simulated, map_replicates(statistic, [batch])]
+            with np.errstate(all="ignore"):
+                simulated = np.r_[simulated, statistic(batch)]
             drawn += batch.count
             advance(batch.count)
             extreme = np.flatnonzero(worst_case(simulated) >= least)

@@ -282,7 +282,7 @@ def _simulated_derivatives(density: Density, point: Floats, basis: Floats) -> tu
 
     def drawn(reps: int) -> tuple[Floats, Floats]:
         batches = simulated_batches(density, point, reps, rng)
-        return map_replicates(derivatives, batches, reps=reps, progressbar=True)
+        return map_replicates(derivatives, batches, reps=reps)
 
     most = _REPS if _REPS * size**2 <= _MOST_ENTRIES else min(max(500, 5 * size), _REPS)
     count = max(_FIRST_ROUND, 5 * size)

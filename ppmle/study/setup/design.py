@@ -17,8 +17,8 @@ from ppmle.bridge.simulation.responses import (
 )
 from ppmle.errors import ModelError
 from ppmle.formatting import listed
-from ppmle.inference.resampling.cost import refit_cost
 from ppmle.inference.resampling.replicates import Replicates
+from ppmle.inference.solution.budget import refit_cost
 from ppmle.numerics.objective import Floats, Indices
 
 

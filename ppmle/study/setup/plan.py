@@ -11,7 +11,6 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.information.scores import score_products, square_root
 from ppmle.inference.intervals.modified_root import SignedRoots
-from ppmle.inference.resampling.cost import FEW_SECONDS, MULTISTART
 from ppmle.inference.resampling.refit import (
     Truth,
     has_higher_maxima,
@@ -19,6 +18,7 @@ from ppmle.inference.resampling.refit import (
     monotone_coordinates,
     searches,
 )
+from ppmle.inference.solution.budget import FEW_SECONDS, MULTISTART
 from ppmle.inference.solution.constraints import Fixed
 from ppmle.inference.solution.estimates import statuses
 from ppmle.inference.solution.solve import Solution
