@@ -17,9 +17,10 @@ from ppmle.shrinkage.bayes.estimator import empirical_bayes
 from ppmle.shrinkage.bayes.posterior import EmpiricalBayes
 from ppmle.shrinkage.estimators.stein import james_stein, ridge
 from ppmle.shrinkage.estimators.threshold import hard_threshold, soft_threshold
+from ppmle.shrinkage.paths import LinearPath, ShrinkagePath, ThresholdPath
 from ppmle.shrinkage.problem import Problem, read_problem
 from ppmle.shrinkage.result import Shrinkage
-from ppmle.shrinkage.verdict import verdict_sentences
+from ppmle.shrinkage.verdict import LEAST_GAIN, recommendation, verdict_sentences
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +53,8 @@ class ShrinkageComparison:
         The reason of each method that refused.
     ci_prob : float
         The probability of the empirical Bayes intervals.
+    target : "mean", float or array_like
+        What James-Stein, ridge and the normal prior shrink towards.
 
     Examples
     --------
@@ -65,6 +68,7 @@ class ShrinkageComparison:
     truth: np.ndarray | None = None  # flat
     omitted: Mapping[str, str]
     ci_prob: float = 0.95
+    target: Any = "mean"
 
     @property
     def problem(self) -> Problem:
@@ -152,12 +156,42 @@ class ShrinkageComparison:
         return "MLE" if key == "mle" else LABELS.get(key, key)
 
     @cached_property
+    def best_rule(self) -> str:
+        """The key in `results` with the least SURE: the first of equals, or if none has a SURE."""
+        sure = self.risks()["sure"].drop("mle")
+        return str(sure.fillna(np.inf).idxmin())
+
+    @cached_property
+    def recommended(self) -> str:
+        """`best_rule`, or "mle" if that is not estimated to save 2% of the MLE's risk."""
+        sure = self.risks()["sure"]
+        return self.best_rule if sure[self.best_rule] <= (1 - LEAST_GAIN) * sure["mle"] else "mle"
+
+    @property
+    def recommendation(self) -> str:
+        """Which estimates to use, and why, in one sentence."""
+        return recommendation(self)
+
+    @cached_property
+    def paths(self) -> dict[str, ShrinkagePath]:
+        """The families "linear" and "threshold", that nearer to `best_rule` first.
+
+        The `table` of each has SURE, and with the truth the true risk, at every amount.
+        """
+        paths = {
+            "linear": LinearPath(self.problem, self.truth, self.target),
+            "threshold": ThresholdPath(self.problem, self.truth),
+        }
+        to_zero = self.best_rule.endswith(("threshold", "point_normal", "scale_mixture"))
+        return dict(reversed(paths.items())) if to_zero else paths
+
+    @cached_property
     def verdict(self) -> str:
-        """How far the first method shrinks, and what that is estimated, or known, to gain."""
+        """The recommendation, what the best rule does, and what that is known to gain."""
         return " ".join(verdict_sentences(self))
 
     def plot(self) -> "Figure":
-        """Draw a line from each raw estimate to its shrunken value, by the first method.
+        """Draw a line from each raw estimate to its shrunken value, by `best_rule`.
 
         Returns
         -------
@@ -207,7 +241,7 @@ class ShrinkageComparison:
         >>> from ppmle import shrinkage
         >>> found = shrinkage.compare([3.0, -1.0, 2.0, 4.0, 0.0], 1.0, methods="james_stein")
         >>> list(found.to_dict(entries=False))
-        ['verdict', 'loss', 'methods', 'omitted', 'ci_prob']
+        ['verdict', 'recommended', 'loss', 'methods', 'paths', 'omitted', 'ci_prob']
         """
         methods = self.risks().to_dict("index")
         for key, result in self.results.items():
@@ -219,7 +253,9 @@ class ShrinkageComparison:
                 "sure_withheld": result.sure_withheld,
                 "findings": result.findings,
             }
-        values = {"verdict": self.verdict, "loss": "squared", "methods": methods}
+        paths = {key: x.table.reset_index().to_dict("records") for key, x in self.paths.items()}
+        values: dict[str, Any] = {"verdict": self.verdict, "recommended": self.recommended}
+        values |= {"loss": "squared", "methods": methods, "paths": paths}
         values |= {"omitted": dict(self.omitted), "ci_prob": self.ci_prob}
         if entries:
             table = self.summary()
@@ -288,7 +324,7 @@ def compare(
     methods : str or iterable of str, optional
         Of "james_stein", "empirical_bayes", "point_normal", "scale_mixture", "npmle",
         "soft_threshold", "hard_threshold" and "ridge". By default, all but ridge and the scale
-        mixture that suit these estimates. The first leads the verdict.
+        mixture that suit these estimates.
     target : "mean", float or array_like, optional
         For James-Stein, ridge and the normal prior, as in `james_stein`: the mean by default. The
         thresholds and the point-normal prior shrink towards zero.
@@ -310,6 +346,7 @@ def compare(
     ['james_stein', 'empirical_bayes', 'point_normal', 'soft_threshold', 'hard_threshold']
     """
     critical_z(ci_prob)
+    target = "mean" if target is None else target
     problem = read_problem(y, se, cov)
     known = problem.true_values(truth)
     keys = _defaults(problem) if methods is None else _chosen(methods)
@@ -318,12 +355,14 @@ def compare(
         try:
             results[key] = estimators[key](y, se, cov=cov)
         except PpmleError as error:
-            # The first method leads the verdict, and a bad option must not pass for a refusal.
+            # Neither bad input, which the first method meets, nor a bad option is a refusal.
             set_by_hand = threshold is not None and key.endswith("threshold")
             if methods is not None or not results or set_by_hand:
                 raise
             omitted[LABELS[key]] = str(error)
-    return ShrinkageComparison(results=results, truth=known, omitted=omitted, ci_prob=ci_prob)
+    return ShrinkageComparison(
+        results=results, truth=known, omitted=omitted, ci_prob=ci_prob, target=target
+    )
 
 
 def _defaults(problem: Problem) -> list[str]:
@@ -344,17 +383,16 @@ def _chosen(methods: str | Iterable[str]) -> list[str]:
 
 
 def _estimators(target: Any, threshold: Any) -> dict[str, Callable[..., Shrinkage]]:
-    aim = "mean" if target is None else target
     cut = {} if threshold is None else {"threshold": threshold}
     # Only the soft threshold can be tuned by SURE.
     fixed = {} if isinstance(threshold, str) and threshold == "sure" else cut
     return {
-        "james_stein": partial(james_stein, target=aim),
-        "empirical_bayes": partial(empirical_bayes, target=aim),
+        "james_stein": partial(james_stein, target=target),
+        "empirical_bayes": partial(empirical_bayes, target=target),
         "point_normal": partial(empirical_bayes, prior="point_normal"),
         "scale_mixture": partial(empirical_bayes, prior="scale_mixture"),
         "npmle": partial(empirical_bayes, prior="npmle"),
         "soft_threshold": partial(soft_threshold, **cut),
         "hard_threshold": partial(hard_threshold, **fixed),
-        "ridge": partial(ridge, target=aim),
+        "ridge": partial(ridge, target=target),
     }

@@ -7,11 +7,13 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from ppmle.arguments import Seed
+from ppmle.report.shrinkage.amount import risks_plot
 from ppmle.report.shrinkage.covariance import loss_curve
-from ppmle.report.shrinkage.figures import sure_curve
 from ppmle.report.shrinkage.risk import plain_rules, risk_by_dimension, risk_by_length
 from ppmle.shrinkage.estimators.threshold import soft_threshold
+from ppmle.shrinkage.paths import ThresholdPath
 from ppmle.shrinkage.risks import Estimator
+from ppmle.shrinkage.theory import losses_by_ratio, risks_by_dimension, risks_by_length
 
 
 def plot_risk(
@@ -44,7 +46,8 @@ def plot_risk(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_risk(10)
     """
-    return risk_by_length(p, nonzero=nonzero, estimators=estimators, seed=random_seed).figure
+    table = risks_by_length(p, nonzero=nonzero, estimators=estimators, seed=random_seed)
+    return risk_by_length(table, built_in=not estimators).figure
 
 
 def plot_risk_by_dimension(
@@ -76,7 +79,8 @@ def plot_risk_by_dimension(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_risk_by_dimension(20)
     """
-    return risk_by_dimension(most, signal=signal, estimators=estimators, seed=random_seed).figure
+    table = risks_by_dimension(most, signal=signal, estimators=estimators, seed=random_seed)
+    return risk_by_dimension(table, built_in=not estimators).figure
 
 
 def plot_rules(threshold: float = 2.0, *, factor: float = 0.6) -> Figure:
@@ -119,7 +123,7 @@ def plot_sure(
     cov : array_like, optional
         Their covariance matrix, in place of `se`.
     truth : array_like, optional
-        The true means, to draw the realised loss too.
+        The true means, to draw the true risk and the realised loss too.
 
     Returns
     -------
@@ -131,7 +135,8 @@ def plot_sure(
     >>> figure = shrinkage.plot_sure([3.0, -1.0, 2.0, 4.0, 0.0], 1.0)
     """
     result = soft_threshold(y, se, cov=cov)
-    return sure_curve(result, result.problem.true_values(truth)).figure
+    path = ThresholdPath(result.problem, result.problem.true_values(truth))
+    return risks_plot(path, (result.method, result.tuning["threshold_in_se"])).figure
 
 
 def plot_covariance_loss(
@@ -167,4 +172,4 @@ def plot_covariance_loss(
     >>> from ppmle import shrinkage
     >>> figure = shrinkage.plot_covariance_loss(np.diag(range(1, 11)), [0.2, 0.5], reps=2)
     """
-    return loss_curve(truth, ratios, loss=loss, reps=reps, seed=random_seed).figure
+    return loss_curve(losses_by_ratio(truth, ratios, loss=loss, reps=reps, seed=random_seed)).figure

@@ -271,7 +271,7 @@ def james_stein_bound(
 ) -> float:
     """An upper bound on James-Stein's risk.
 
-    Towards zero with unit errors it is 2 + (p-2)|mu|^2 / (p-2 + |mu|^2).
+    Towards zero with unit errors it is `2 + (p-2)|mu|^2 / (p-2 + |mu|^2)`.
 
     Parameters
     ----------

@@ -1,7 +1,7 @@
 """Shrinkage against its peers: python tests/benchmarks/bench_shrinkage.py.
 
-The NPMLE rows need R with mixsqp (Debian: r-cran-mixsqp). With the argument `coverage` or
-`optimism`, this prints those tables of docs/shrinkage.md instead.
+The NPMLE rows need R with mixsqp (Debian: r-cran-mixsqp). With the argument `coverage`,
+`optimism` or `choice`, this prints those tables of docs/reference/validation.md instead.
 """
 
 import shutil
@@ -157,8 +157,28 @@ def optimism() -> None:
         row(f"{count} at {size}", p, *(f"{value:.1f}" for value in np.mean(each, axis=0)))
 
 
+def choice() -> None:
+    """Not a timing: the risk of following the recommendation, over the MLE's."""
+    header("True means (se = 1)", "p", "Recommended", "James-Stein", "The best fixed choice")
+    rng = np.random.default_rng(1)
+    for p in (12, 40):
+        designs = {
+            "N(0, 0.7^2)": rng.normal(0, 0.7, p),
+            "N(2, 1.5^2)": rng.normal(2, 1.5, p),
+            "N(0, 4^2)": rng.normal(0, 4, p),
+            "a quarter at 5, the rest zero": 5.0 * (np.arange(p) < p / 4),
+        }
+        for name, mean in designs.items():
+            found = [shrinkage.compare(rng.normal(mean), 1.0, truth=mean) for _ in range(200)]
+            losses = [x.risks()["loss"] / p for x in found]
+            chosen = np.mean([loss[x.recommended] for x, loss in zip(found, losses, strict=True)])
+            risks = sum(losses) / len(losses)
+            best = f"{risks.min():.2f} ({found[0].label(risks.idxmin())})"
+            row(name, p, f"{chosen:.2f}", f"{risks['james_stein']:.2f}", best)
+
+
 if __name__ == "__main__":
     for table in sys.argv[1:]:
-        {"coverage": coverage, "optimism": optimism}[table]()
+        {"coverage": coverage, "optimism": optimism, "choice": choice}[table]()
     if not sys.argv[1:]:
         show(rows())

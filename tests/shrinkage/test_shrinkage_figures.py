@@ -13,6 +13,7 @@ from ppmle import DataError, ModelError, shrinkage
 from ppmle.report.shrinkage import covariance as covariance_figures
 from ppmle.report.shrinkage import figures as shrinkage_figures
 from ppmle.report.shrinkage import risk as risk_figures
+from ppmle.shrinkage import theory
 
 RNG = np.random.default_rng(3)
 TRUTH = pd.Series(RNG.normal(0, 1.5, 12), list("abcdefghijkl"))
@@ -48,7 +49,7 @@ def test_whitened_james_stein_is_rescored_by_steins_formula(correlation, spread)
     assert found.results["james_stein"].loss == "mahalanobis"
     assert found.risks().loc["james_stein", "sure"] == pytest.approx(expected, rel=1e-6)
     assert found.risks().loc["mle", "sure"] == pytest.approx(np.trace(cov))
-    assert "Mahalanobis" in found.verdict
+    assert "Mahalanobis" in shrinkage.compare(y, cov=cov, methods="james_stein").verdict
 
 
 def test_the_truth_is_matched_by_label_and_scored_in_squared_error():
@@ -102,8 +103,8 @@ def test_many_entries_are_thinned_and_the_reading_says_so():
 
 def test_the_sure_curve_is_sure_at_each_threshold():
     t, sure = curves(shrinkage.plot_sure(Y, SE).axes[0])["SURE"]
-    direct = [shrinkage.soft_threshold(Y, SE, threshold=x * SE).sure for x in t[::13]]
-    np.testing.assert_allclose(sure[::13], direct)
+    direct = [shrinkage.soft_threshold(Y, SE, threshold=x * SE).sure for x in t[::3]]
+    np.testing.assert_allclose(sure[::3], direct)
 
 
 def test_the_rules_are_drawn_as_defined():
@@ -115,7 +116,7 @@ def test_the_rules_are_drawn_as_defined():
 
 
 def test_risk_curves_show_steins_phenomenon_and_obey_the_bounds():
-    plot = risk_figures.risk_by_length(20)
+    plot = risk_figures.risk_by_length(theory.risks_by_length(20))
     dense, sparse = map(curves, plot.figure.axes)
     at_zero = integrate.quad(lambda s: (1 - 18 / s) ** 2 * s * stats.chi2.pdf(s, 20), 18, 200)[0]
     assert dense["James-Stein"][1, 0] == pytest.approx(at_zero / 20)
@@ -125,6 +126,8 @@ def test_risk_curves_show_steins_phenomenon_and_obey_the_bounds():
             assert (panel[name][1] <= panel[f"{name}: bound"][1]).all()
     assert sparse["Soft threshold"][1].max() < 1 < dense["Soft threshold"][1].max()
     assert f"{dense['Soft threshold'][1].max():.2f} times" in plot.caption
+    low, high = plot.figure.axes[0].get_ylim()  # which must show both figures that it cites
+    assert low < at_zero / 20 and dense["Soft threshold"][1].max() < high
 
 
 def test_a_users_estimator_is_drawn_against_p():
@@ -159,7 +162,9 @@ def test_eigenvalues_of_noise_follow_marchenko_pastur(n):
 
 
 def test_the_mles_loss_grows_as_p_over_n():
-    plot = covariance_figures.loss_curve(np.eye(30), [0.25, 0.5, 1.5], reps=8)
+    plot = covariance_figures.loss_curve(
+        theory.losses_by_ratio(np.eye(30), [0.25, 0.5, 1.5], reps=8)
+    )
     drawn = curves(plot.figure.axes[0])
     np.testing.assert_allclose(drawn["MLE"][1], drawn["MLE"][0], rtol=0.15)
     assert (drawn["Linear Ledoit-Wolf"][1] < drawn["MLE"][1] / 5).all()

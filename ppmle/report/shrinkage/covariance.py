@@ -1,14 +1,11 @@
 """Covariance estimators: their eigenvalues against Marchenko-Pastur, and their loss against p/n."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ppmle import shrinkage
-from ppmle.arguments import Seed
 from ppmle.formatting import format_number
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.drawing.theme import INK, RULE, colour, marker
@@ -16,7 +13,6 @@ from ppmle.report.page.blocks import Plot
 from ppmle.shrinkage.covariance_comparison import LABELS, CovarianceComparison
 
 _FEWEST_FOR_HISTOGRAM = 20
-_RATIOS = (0.1, 0.2, 0.35, 0.5, 0.75, 1.25, 2.0)
 _LOSSES = {
     "frobenius": "Squared error / p",
     "stein": "Stein's loss",
@@ -81,7 +77,7 @@ def _histogram(axes: Axes, sample: np.ndarray, ratio: float, edges: tuple[float,
     top = max(edges[1], shown.max(initial=0))
     bins = np.linspace(min(edges[0], shown.min(initial=top)), top, int(np.sqrt(len(sample))) + 7)
     heights = np.histogram(shown, bins)[0] / (len(sample) * np.diff(bins))
-    axes.stairs(heights, bins, fill=True, color=colour("MLE"), alpha=0.35)
+    axes.stairs(heights, bins, fill=True, color=colour("MLE"), alpha=0.35, label="MLE's spread")
     x = np.linspace(*edges, 200)
     law = shrinkage.marchenko_pastur(x, ratio, variance=sample.mean())
     axes.plot(x, law, color=INK, linewidth=1.3, label="Marchenko-Pastur law")
@@ -91,18 +87,9 @@ def _histogram(axes: Axes, sample: np.ndarray, ratio: float, edges: tuple[float,
     axes.set_title("The MLE's spread" + f" ({beyond} off the axis)" * bool(beyond))
 
 
-def loss_curve(
-    truth: Any,
-    ratios: Sequence[float] | None = None,
-    *,
-    loss: str = "frobenius",
-    reps: int = 10,
-    seed: Seed = 0,
-) -> Plot:
-    """Bands are two Monte Carlo errors. A singular estimate's infinite loss is not drawn."""
-    p = len(truth)
-    ratios = [x for x in _RATIOS if x <= p / 3] if ratios is None else sorted(ratios)
-    table = shrinkage.covariance_loss_curve(truth, ratios, loss=loss, reps=reps, random_seed=seed)
+def loss_curve(table: pd.DataFrame) -> Plot:
+    """From `losses_by_ratio`. A singular estimate's infinite loss is not drawn."""
+    p, reps, loss = table[["p", "reps", "kind"]].iloc[0]
     with drawing() as (figure, (axes,)):
         for key, rows in table[np.isfinite(table["loss"])].groupby("method", sort=False):
             name, x, mean, error = LABELS[key], rows["ratio"], rows["loss"], 2 * rows["mcse"]
@@ -117,4 +104,5 @@ def loss_curve(
         for key, x in zip(at["method"], at["loss"], strict=True)
     )
     caption = f"At p/n = {ratio:.2g}, the mean loss over {reps} samples is {', '.join(said)}."
+    caption += " Bands are two Monte Carlo errors."
     return Plot(figure, title="Loss against p/n", caption=caption)

@@ -1,4 +1,4 @@
-"""What shrinkage did to these estimates: where each went, by which rule, and at what threshold."""
+"""What shrinkage did to these estimates: where each went, and by which rule."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -6,13 +6,10 @@ from matplotlib.collections import LineCollection
 
 from ppmle.formatting import format_number, shortened
 from ppmle.report.drawing.panels import drawing
-from ppmle.report.drawing.theme import INK, MUTED, RULE, colour, marker
+from ppmle.report.drawing.theme import MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
 from ppmle.shrinkage.comparison import ShrinkageComparison
-from ppmle.shrinkage.estimators.rules import soft_rule
-from ppmle.shrinkage.estimators.sure_shrink import sure_path, universal_threshold
-from ppmle.shrinkage.result import Shrinkage
-from ppmle.shrinkage.verdict import loss_text, movement
+from ppmle.shrinkage.verdict import movement
 
 _MOST_NAMED, _MOST_DRAWN, _LABEL_LETTERS = 30, 150, 22
 _KNOTS = 300
@@ -25,8 +22,9 @@ def spread_out(values: np.ndarray, most: int) -> np.ndarray:
 
 
 def lines(found: ShrinkageComparison) -> Plot:
-    """The first method. A few entries get a named row each; many get Efron and Morris's fan."""
-    (key, result), problem = next(iter(found.results.items())), found.problem
+    """The best rule. A few entries get a named row each; many get Efron and Morris's fan."""
+    key, problem = found.best_rule, found.problem
+    result = found.results[key]
     label, rows = found.label(key), spread_out(problem.y, _MOST_DRAWN)
     levels = {"MLE": problem.y, label: result.values}
     levels |= {} if found.truth is None else {"Truth": found.truth}
@@ -92,49 +90,9 @@ def rules(found: ShrinkageComparison) -> Plot:
     ends = sorted((x.values[far], found.label(key)) for key, x in found.results.items())
     low, high = (f"{format_number(x, digits=3)} ({name})" for x, name in (ends[0], ends[-1]))
     caption = (
-        f"The estimate furthest out, in SEs, {format_number(y[far], digits=3)}, becomes "
+        "The raw estimate that is most standard errors from the median, "
+        f"{format_number(y[far], digits=3)}, becomes "
         + (f"anything from {low} to {high}" if len(ends) > 1 else low)
         + ("." if found.problem.noise.equal else "; the errors differ, so entries share no curve.")
     )
     return Plot(figure, title="The fitted rules", caption=caption)
-
-
-def sure_curve(result: Shrinkage, truth: np.ndarray | None) -> Plot:
-    """SURE of soft thresholding at every multiple of the SE, and the one that `result` took."""
-    y, se = result.problem.y, result.problem.noise.se
-    chosen, universal = result.tuning.get("threshold_in_se"), universal_threshold(y.size)
-    grid = np.linspace(0, 1.25 * max(universal, chosen or 0, 1), _KNOTS)
-    path, total = sure_path(y, se), float(se @ se)
-    # Between two knots, SURE grows by the survivors' variance times the change in t^2.
-    knots, z = path["threshold_in_se"].to_numpy(), np.abs(y / se)
-    order = np.argsort(z)
-    surviving = (
-        total - np.r_[0.0, np.cumsum(se[order] ** 2)][np.searchsorted(z[order], grid, "right")]
-    )
-    last = np.searchsorted(knots, grid, "right") - 1
-    sure = path["sure"].to_numpy()[last] + surviving * (grid**2 - knots[last] ** 2)
-    with drawing() as (figure, (axes,)):
-        shade = colour("soft threshold")
-        axes.axhline(total, color=colour("MLE"), label="MLE's risk")
-        axes.plot(grid, sure, color=shade, label="SURE")
-        if truth is not None:
-            loss = [np.sum((soft_rule(y, threshold=t * se) - truth) ** 2) for t in grid[::6]]
-            axes.plot(grid[::6], loss, "--", color=colour("truth"), lw=1.2, label="Realised loss")
-        axes.axvline(universal, color=MUTED, linewidth=1, linestyle=":", label="Universal")
-        if chosen is not None:
-            (dot,) = axes.plot(chosen, result.squared_sure, "o", color=shade, label="Chosen")
-            dot.set(markeredgecolor=INK, markersize=7, clip_on=False, zorder=5)
-        axes.set(xlim=(0, grid[-1]), xlabel="Threshold, in standard errors")
-        axes.set_ylabel("Total squared error")
-    least = path.iloc[int(path["sure"].argmin())]
-    caption = (
-        f"SURE is least, {loss_text(least['sure'])}, at {least['threshold_in_se']:.2f} standard "
-        "errors, but a minimum is optimistic"
-    )
-    if chosen is not None:
-        why = ", as the data look too sparse for SURE" * bool(result.findings)
-        caption += (
-            f": the threshold taken is {chosen:.2f}{why}, and its estimated risk, allowing for "
-            f"how it was chosen, is {loss_text(result.squared_sure)}"
-        )
-    return Plot(figure, title="SURE against the soft threshold", caption=f"{caption}.")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ppmle.files import check_writable
@@ -22,11 +21,10 @@ from ppmle.report.page.blocks import (
 from ppmle.report.shrinkage import tables
 from ppmle.shrinkage import EmpiricalBayes, Shrinkage
 from ppmle.shrinkage.comparison import ShrinkageComparison
-from ppmle.shrinkage.covariance_comparison import CovarianceComparison, compare_covariances
+from ppmle.shrinkage.covariance_comparison import CovarianceComparison
+from ppmle.shrinkage.theory import COLUMNS_SIMULATED, CovarianceTheory, SteinTheory
 
 SUFFIXES = (".html", *TABLE_SUFFIXES)
-_MOST_MEANS = 1000  # in the figures of theory, which hardly change beyond it
-_COLUMNS_SIMULATED = 40
 ABOUT = (
     "The estimates are taken to be normal, with known errors. James-Stein and empirical Bayes pull "
     "them towards a common centre. The thresholds and the point-normal prior pull them towards "
@@ -45,21 +43,19 @@ def shrinkage_page(
 ) -> Page:
     """`notes` are those of reading the file `source`."""
     from ppmle.report.page.html import MAX_TABLE_ROWS
-    from ppmle.report.shrinkage.figures import lines
+    from ppmle.report.shrinkage.figures import lines, rules
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("ppmle", "numpy", "scipy"))
     read: list[Block] = [Paragraph("In reading the data:"), Bullets(notes)] if notes else []
-    verdict: list[Block] = [
-        Callout(found.verdict),
-        Paragraph(ABOUT),
-        tables.risk_table(found),
-        *remarks(found),
-    ]
+    verdict: list[Block] = [Callout(found.verdict), tables.risk_table(found), *remarks(found)]
+    sliders = [slider(found, family) for family in found.paths]
+    theory = theory_blocks(found)
     sections = [
-        Section("Verdict", [*verdict, *read]),
+        Section("Verdict", [*verdict, Paragraph(ABOUT), *read]),
+        Section("How much to shrink?", [*sliders, *_with_a_known_truth(found)]),
         Section("Estimates", [lines(found), tables.shrunken_table(found, tables.MOST_SHOWN)]),
-        Section("The rules", rule_blocks(found)),
-        Section("Stein's phenomenon", theory_blocks(found)),
+        Section("The rules", [rules(found)]),
+        Section("Stein's phenomenon", theory),
         Section("How to reproduce this", [*[Code(command)] * bool(command), Paragraph(versions)]),
     ]
     if found.problem.y.size > tables.MOST_SHOWN:
@@ -74,7 +70,8 @@ def alone(result: Shrinkage, truth: ArrayLike | None) -> ShrinkageComparison:
     key = "empirical_bayes" if isinstance(result, EmpiricalBayes) else result.method
     key = "james_stein" if "James-Stein" in key else key
     known = result.problem.true_values(truth)
-    return ShrinkageComparison(results={key: result}, truth=known, omitted={})
+    target = result.tuning["centre"] if result.tuning.get("target") == "a point" else "mean"
+    return ShrinkageComparison(results={key: result}, truth=known, omitted={}, target=target)
 
 
 def remarks(found: ShrinkageComparison) -> list[Block]:
@@ -82,19 +79,44 @@ def remarks(found: ShrinkageComparison) -> list[Block]:
     return [*[Bullets(said)] * bool(said), *(Omitted(k, x) for k, x in found.omitted.items())]
 
 
-def rule_blocks(found: ShrinkageComparison) -> list[Block]:
-    from ppmle.report.shrinkage.figures import rules, sure_curve
+def slider(found: ShrinkageComparison, family: str) -> Block:
+    """For one of the `paths`. It marks the choice of any estimator here that lies on it."""
+    from ppmle.report.shrinkage.amount import amount_slider
 
-    soft = [x for x in found.results.values() if x.method == "Soft threshold"]
-    return [rules(found), *(sure_curve(x, found.truth) for x in soft)]
+    path, choices = found.paths[family], {}
+    for key, result in found.results.items():
+        if (amount := path.amount_of(result)) is not None:
+            choices[found.label(key)] = amount
+    return amount_slider(path, next(iter(choices.items()), None))
+
+
+def _with_a_known_truth(found: ShrinkageComparison) -> list[Block]:
+    """Real estimates have no true risk to set beside SURE, so simulated ones stand in."""
+    from ppmle.report.shrinkage.amount import amount_slider
+
+    if found.truth is not None:
+        return []
+    path = next(iter(found.paths.values())).simulated_at(found.results[found.best_rule].values)
+    about = (
+        f"To show how well SURE follows the true risk, the next figure takes the estimates of "
+        f"{found.label(found.best_rule)} for the truth, and draws new estimates around them with "
+        "the same errors. It is an illustration, and says nothing of these data's own risk."
+    )
+    return [Paragraph(about), amount_slider(path, None, title="Simulated, with the truth known")]
+
+
+def rule_blocks(found: ShrinkageComparison) -> list[Block]:
+    from ppmle.report.shrinkage.figures import rules
+
+    return [slider(found, next(iter(found.paths))), rules(found)]
 
 
 def theory_blocks(found: ShrinkageComparison) -> list[Block]:
-    """Exact risks for as many means as there are here."""
     from ppmle.report.shrinkage.risk import risk_by_dimension, risk_by_length
 
-    p = min(found.problem.y.size, _MOST_MEANS)
-    return [risk_by_length(p), risk_by_dimension(max(p, 100))] if p >= 3 else []
+    if (theory := SteinTheory.of(found.problem.y.size)) is None:
+        return []
+    return [risk_by_length(theory.by_length), risk_by_dimension(theory.by_dimension)]
 
 
 def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block]:
@@ -109,22 +131,19 @@ def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block
         *(Omitted(k, x) for k, x in found.omitted.items()),
         eigenvalues(found),
     ]
-    spectrum, p = found.results["linear"].eigenvalues, _COLUMNS_SIMULATED
-    if len(spectrum) < p / 2:
-        x = np.random.default_rng(0).standard_normal((4 * p + 1, 2 * p))
-        simulated = compare_covariances(x, truth=np.eye(2 * p), standardise=False)
+    theory = CovarianceTheory.of(found)
+    if theory.simulated is not None:
         about = (
-            f"So few columns cannot show the law, so the next figure is simulated: {2 * p} "
-            "independent columns, whose true eigenvalues are all 1."
+            "So few columns cannot show the law, so the next figure is simulated: "
+            f"{2 * COLUMNS_SIMULATED} independent columns, whose true eigenvalues are all 1."
         )
-        blocks += [Paragraph(about), eigenvalues(simulated, "Simulated eigenvalues")]
-    if spectrum.all():
-        truth = np.diag(np.quantile(spectrum, (np.arange(p) + 0.5) / p, method="inverted_cdf"))
+        blocks += [Paragraph(about), eigenvalues(theory.simulated, "Simulated eigenvalues")]
+    if theory.losses is not None:
         about = (
-            f"The loss is simulated in {p} columns, whose true eigenvalues are spread as those of "
-            "these data's linear estimate."
+            f"The loss is simulated in {COLUMNS_SIMULATED} columns, whose true eigenvalues are "
+            "spread as those of these data's linear estimate."
         )
-        blocks += [Paragraph(about), loss_curve(truth)]
+        blocks += [Paragraph(about), loss_curve(theory.losses)]
     return blocks
 
 

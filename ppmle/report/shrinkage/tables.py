@@ -60,7 +60,10 @@ def risk_table(
         for key, result in found.results.items()
         if result.sure_withheld
     ]
-    return Table(frame, title=title, note=" ".join(notes), shown=shown.rename_axis("Method"))
+    chosen = found.label(found.recommended)
+    shown = shown.rename(index={chosen: f"{chosen} (recommended)"}).rename_axis("Method")
+    missing = "SURE exists only for a smooth rule whose whole dependence on the data is known."
+    return Table(frame, title=title, note=" ".join(notes), shown=shown, missing=missing)
 
 
 def _tuning(result: Shrinkage) -> str:
@@ -126,7 +129,11 @@ def covariance_table(found: CovarianceComparison, name: str = "") -> Table:
     note = "The columns were standardised, so that their units do not matter, and the eigenvalues "
     note = f"{note}are on that scale." if found.scale is not None else ""
     return Table(
-        frame, title=title, note=note, shown=shown.rename(columns=names).rename_axis("Method")
+        frame,
+        title=title,
+        note=note,
+        shown=shown.rename(columns=names).rename_axis("Method"),
+        missing="the estimate is singular.",
     )
 
 

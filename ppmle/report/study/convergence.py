@@ -33,10 +33,10 @@ def captioned_step(study: Study, n: int | None) -> Figure:
     if n is not None and n not in sizes:
         raise ModelError(f"n is {n!r}, and the sizes at hand are {listing(sizes)}.")
     start = slider.start if n is None else sizes.index(n)
-    step = slider.steps[start]
-    said = "; ".join(f"{name}: {reading}" for name, reading in step.readings.items())
-    name = study.convergence.attrs["parameter"]
-    return captioned(replace(slider, start=start, caption=f"{name} at {step.value}. {said}."))
+    step, name = slider.steps[start], study.convergence.attrs["parameter"]
+    said = (f"{what}: {reading}." for what, reading in step.readings.items())
+    caption = " ".join([f"For {name} at {step.value}.", *said])
+    return captioned(replace(slider, start=start, caption=caption))
 
 
 def convergence_slider(study: Study) -> Slider:
@@ -116,16 +116,18 @@ def _posterior(axes: Axes, found: xr.Dataset, rows: list[xr.Dataset]) -> list[li
 def _readings(row: xr.Dataset, limit: Limit, found: xr.Dataset) -> dict[str, str]:
     """Every step has the same ones, so that nothing shifts as the slider moves."""
     gap = limit.distance(_errors(row), int(row["n"]))
-    said = {f"MLE: off the {limit.family} by": _points(gap)}
+    said = {f"MLE's distance from {limit.family}": _points(gap)}
     if np.isfinite(found["coverage_wald"]).any():
         covers = float(row["coverage_wald"])
-        said["95% Wald interval covers"] = "none exists" if np.isnan(covers) else percent(covers)
+        said["Coverage of the 95% Wald interval"] = (
+            "none exists" if np.isnan(covers) else percent(covers)
+        )
     if np.isfinite(found["se"]).any():
         falls = -row["loglik"].sel(offset=[-2.0, 2.0]).values
         sides = (f"{x:.2f}" if np.isfinite(x) else "out of range" for x in falls)
-        said["Log-likelihood's fall at -2, +2 SEs (parabola: 2)"] = ", ".join(sides)
+        said["Fall at 2 SEs each way (a parabola's is 2)"] = " and ".join(sides)
     if np.isfinite(found["laplace_distance"]).any():
-        said["Posterior: share that Laplace misplaces"] = _share(float(row["laplace_distance"]))
+        said["Share of posterior that Laplace misplaces"] = _share(float(row["laplace_distance"]))
     return said
 
 

@@ -58,7 +58,8 @@ def empirical_bayes(
         the American Statistical Association, 78.
     Kiefer, J. and Wolfowitz, J. (1956). Consistency of the maximum likelihood estimator in the
         presence of infinitely many incidental parameters. Annals of Mathematical Statistics, 27.
-    Stephens, M. (2017). False discovery rates: a new deal. Biostatistics, 18.
+    Stephens, M. (2017). False discovery rates: a new deal.
+        Biostatistics, 18.
 
     Examples
     --------

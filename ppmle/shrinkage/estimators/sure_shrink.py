@@ -55,7 +55,7 @@ def sure_path(
     cov: ArrayLike | None = None,
     loss: Loss = "squared",
 ) -> "pd.DataFrame":
-    """SURE of soft thresholding at 0 and at every |y|/se, where its local minima lie.
+    """SURE of soft thresholding at 0 and at every `|y|/se`, where its local minima lie.
 
     Parameters
     ----------
