@@ -1,5 +1,10 @@
-"""Open an HTML file in the Chromium on PATH, and report what a reader would meet."""
+"""Open an HTML file in the browsers on PATH, and report what a reader would meet.
 
+Playwright inspects pages in Chromium. It cannot drive a stock Firefox, so what has to work in both
+goes through WebDriver.
+"""
+
+import os
 import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
+from selenium import webdriver
 
 DESKTOP, PHONE = 1280, 375
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
@@ -20,12 +26,32 @@ class Visit:
     text: str
 
 
+def program(*names):
+    """The first of these on PATH. Without one the test is skipped, but in CI it fails."""
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or (pytest.fail if os.getenv("CI") else pytest.skip)(f"no {names[0]} on PATH")
+
+
+def webdriver_for(name):
+    """A headless "chromium" or "firefox". Both programs are named, so Selenium fetches nothing."""
+    if name == "firefox":
+        options = webdriver.FirefoxOptions()
+        options.binary_location = os.path.realpath(program("firefox-esr", "firefox"))
+        options.add_argument("-headless")
+        return webdriver.Firefox(options, webdriver.FirefoxService(program("geckodriver")))
+    options = webdriver.ChromeOptions()
+    options.binary_location = program(*_NAMES)
+    for flag in ("headless", "disable-background-networking", "disable-component-update"):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # it does not start as root otherwise
+        options.add_argument("--no-sandbox")
+    return webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver")))
+
+
 @contextmanager
 def open_tab():
-    """A Playwright page with no network. Skips the test where no Chromium is installed."""
-    executable = next(filter(None, map(shutil.which, _NAMES)), None)
-    if executable is None:
-        pytest.skip("no Chromium on PATH")
+    """A Playwright page in Chromium, with no network."""
+    executable = program(*_NAMES)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable)
         try:
