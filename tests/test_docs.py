@@ -1,25 +1,37 @@
-"""Every Python example in the README and the manual runs, and every link leads somewhere."""
+"""The examples of the README and the manual run and print what is shown, and links lead somewhere.
+
+The build of the site checks the manual's links too, but not those of the README or the gallery.
+"""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+NUMBER = r"-?\d[\d,]*\.?\d*"
+with_fresh_output = runpy.run_path(ROOT / "docs/site/outputs.py")["with_fresh_output"]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def words_and_numbers(text):
+    numbers = [float(x.replace(",", "")) for x in re.findall(NUMBER, text)]
+    return re.sub(NUMBER, " ", text).split(), numbers
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if "```python" in x.read_text()], ids=lambda page: page.name
+)
+def test_examples_run_and_those_that_teach_show_their_output(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(compile(example, page.name, "exec"), names)
+    words, numbers = words_and_numbers(with_fresh_output(page))
+    if page.parent.name == "learn":
+        shown, stale = words_and_numbers(page.read_text()), "Run docs/site/outputs.py."
+        assert shown[0] == words, stale
+        # Another processor's rounding sends a Markov chain elsewhere.
+        assert shown[1] == pytest.approx(numbers, rel=0.1, abs=0.1), stale
 
 
 def anchors(page):
