@@ -53,9 +53,10 @@ def verdict_sentences(found: "ShrinkageComparison") -> Iterator[str]:
             f"is {loss_text(rule.sure)} against {loss_text(rule.mle_risk)}."
         )
     if "loss" in risks:
+        mle, own = (loss_text(risks["loss"][x]) for x in ("mle", key))
         yield (
-            f"Against the true values, which play no part in the choice, its squared error is "
-            f"{loss_text(risks['loss'][key])} and the MLE's {loss_text(risks['loss']['mle'])}."
+            "Against the true values, which play no part in the choice, the squared error is "
+            f"{mle} for the MLE and {own} for {name}."
         )
 
 
