@@ -51,8 +51,11 @@ def _ladder_table(comparison: Comparison) -> Table:
         f"Distance: the largest gap between a method's distribution function and the {top}'s, over "
         f"all quantities. Good enough: the checks below pass, and no gap is above {MOST_DISTANCE}, "
         "unless chance explains it and those checks vouch for the method. Evaluations: of the "
-        "density, with or without its gradient; a Hessian counts once for each column."
+        "density, with or without its gradient; a Hessian counts once for each column. The "
+        "last row is the yardstick, so it has no distance."
     )
+    if frame["evaluations"].isna().any():
+        note += " The cost of draws that were supplied, or made by PyMC's samplers, is not known."
     if nested is not None and nested.effects:
         note += f" The methods rougher than the {Rung.NESTED} leave out the random effects."
     shown = pd.DataFrame(columns, names)
