@@ -1,12 +1,18 @@
 """Writes this folder: a page for each built-in model, with its best few figures.
 
+It also takes the picture of a first screen that the README shows.
+
 uv run python reports/build_gallery.py [MODEL ...]
 """
 
+import shutil
 import sys
+import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
+
+from playwright.sync_api import sync_playwright
 
 import ppmle
 from ppmle.comparison.details import ModelSource
@@ -15,10 +21,12 @@ from ppmle.report.comparison.page import comparison_page
 from ppmle.report.comparison.subject import Report
 from ppmle.report.exports import escape_markdown, save_figure, to_markdown
 from ppmle.report.page.blocks import Plot, Table
+from ppmle.report.page.html import save_html
 from ppmle.report.study.page import study_plot
 
 HERE = Path(__file__).parent
 SEED = 1
+IN_THE_README, FIRST_SCREEN = "challenger", HERE.parent / "docs/images/first-screen.png"
 
 # For each model: words from the titles of its report's figures, and the figures of its study.
 CHOSEN = {
@@ -47,6 +55,16 @@ def first(blocks, kind, words):
     sys.exit(f"No title has {words!r}. There are: {titles}")
 
 
+def photograph_first_screen(page):
+    chromium = shutil.which("chromium") or sys.exit("The README's picture needs chromium on PATH.")
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 1280, "height": 800}, offline=True
+        )
+        tab.goto(save_html(page, Path(folder, "page.html")).as_uri())
+        tab.screenshot(path=FIRST_SCREEN)
+
+
 def write_page(name):
     file, (titles, kinds) = load_model(name), CHOSEN[name]
     data = file.example_data()
@@ -54,7 +72,9 @@ def write_page(name):
     comparison = ppmle.compare(prepared, truth=file.truth_in(prepared.model), random_seed=SEED)
     comparison = replace(comparison, source=ModelSource(file, data), short_study=False)
     page = comparison_page(Report(comparison))
-    blocks = [block for section in page.sections for block in section.blocks]
+    blocks = page.blocks
+    if name == IN_THE_README:
+        photograph_first_screen(page)
     plots = [first(blocks, Plot, words) for words in titles]
     if kinds:
         study = ppmle.simulate(file, n="auto", random_seed=SEED)
@@ -65,7 +85,7 @@ def write_page(name):
         f"# {file.title}",
         file.description,
         f"> {escape_markdown(comparison.verdict)}",
-        to_markdown(table.frame if table.shown is None else table.shown).strip(),
+        to_markdown(table.cells).strip(),
     ]
     (folder := HERE / name).mkdir(exist_ok=True)
     for old in folder.glob("*.png"):

@@ -1,7 +1,7 @@
 """The groups of an ArviZ tree that come from the model."""
 
-import re
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,20 +16,15 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.discrete.conditional import conditional_log_likelihood, draw_latents
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.model.families import prior_name, readable
+from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.graphs import plain
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.pymc_sampling import quiet_pymc
+from ppmle.bridge.simulation.responses import draw_responses
 from ppmle.errors import NotApplicable
 from ppmle.numerics.objective import Floats
 
-
-def model_text(model: pm.Model, most_lines: int = 30) -> str:
-    """The model as PyMC prints it, less its data, and cut short if it is long."""
-    text = re.sub("<(shared|constant)>", "[…]", readable(model.str_repr()))
-    lines = [line.strip()[:200] for line in text.splitlines() if not line.endswith("= Data([…])")]
-    more = [f"... and {len(lines) - most_lines:,} more"] * (len(lines) > most_lines)
-    return "\n".join(lines[:most_lines] + more)
+_TERM_GROUPS = {"log_likelihood": "observed", "log_prior": "prior"}  # and their kinds of term
 
 
 def data_groups(density: Density) -> dict[str, xr.Dataset]:
@@ -51,46 +46,86 @@ def observed_size(model: pm.Model) -> int:
     )
 
 
-def pointwise_log_likelihood(density: Density, points: Floats, draws: xr.Dataset) -> xr.Dataset:
-    """Each observation's term, times its weight, at points of shape (chain, draw, coordinates)."""
-    terms, pointwise = density.target.terms, _pointwise(density, points, "observed")
-    if density.target.graphs.shares_latents:
+def term_kinds(density: Density) -> dict[str, str]:
+    """The groups of log-densities that a tree can have, and the kind of term in each."""
+    flat = density.target.is_flat
+    return {group: kind for group, kind in _TERM_GROUPS.items() if not (flat and kind == "prior")}
+
+
+def term_count(density: Density, *kinds: str) -> int:
+    """The number of entries in the terms of these kinds."""
+    terms = zip(density.target.terms, density.term_shapes, strict=True)
+    return sum(math.prod(shape) for term, shape in terms if term.kind in kinds)
+
+
+class TermEntries:
+    """Gives the entries of the `chosen` terms, times their weights, as a row for each point."""
+
+    def __init__(self, density: Density, chosen: Sequence[int]) -> None:
+        def entries(point: Any, data: Any) -> Any:
+            values, weights = density.kernel.terms(point, data, False), data.weights
+            return jnp.concatenate(
+                [
+                    jnp.ravel(x if w is None else jnp.where(w > 0, w * x, 0.0))
+                    for x, w in ((values[i], weights[i]) for i in chosen)
+                ]
+            )
+
+        self.sizes = [math.prod(density.term_shapes[i]) for i in chosen]
+        self._data, self._mapped = density.data, Mapped(entries)
+        self._numbers = max(sum(self.sizes), density.work.numbers)
+
+    def __call__(self, points: Floats) -> Floats:
+        return self._mapped([points], self._data, width=chunk_width(len(points), self._numbers))
+
+
+def term_groups(
+    density: Density, points: Floats, draws: xr.Dataset, kinds: Collection[str]
+) -> dict[str, xr.Dataset]:
+    """Those of `term_kinds` with these kinds, at points of shape (chain, draw, coordinates).
+
+    One program gives both. A prior is a variable's density given its parents, with no Jacobian.
+    """
+    terms, graphs, shape = density.target.terms, density.target.graphs, points.shape[:2]
+    if not (chosen := [i for i, term in enumerate(terms) if term.kind in kinds]):
+        return {}
+    entries = TermEntries(density, chosen)
+    parts = np.split(entries(points.reshape(-1, points.shape[-1])), np.cumsum(entries.sizes), 1)
+    arrays: dict[str, dict[str, Floats]] = {kind: {} for kind in _TERM_GROUPS.values()}
+    for i, part in zip(chosen, parts, strict=False):
+        arrays[terms[i].kind][terms[i].name] = part.reshape(shape + density.term_shapes[i])
+    if graphs.shares_latents and "observed" in kinds:
         weights = dict(zip((term.name for term in terms), density.data.weights, strict=True))
         for name, x in conditional_log_likelihood(density, points, draws).items():
             w = weights[name]
-            pointwise[name].values = x if w is None else w * np.where(w > 0, x, 0.0)
-    return pointwise
+            arrays["observed"][name] = x if w is None else w * np.where(w > 0, x, 0.0)
+    return {
+        group: _labelled(graphs.model, arrays[kind], ("chain", "draw"))
+        for group, kind in _TERM_GROUPS.items()
+        if arrays[kind]
+    }
 
 
-def pointwise_log_prior(density: Density, points: Floats) -> xr.Dataset:
-    """Likewise each continuous variable's log-density given its parents, with no Jacobian."""
-    return _pointwise(density, points, "prior")
+def predicted_data(
+    density: Density, points: Floats, draws: xr.Dataset, rng: np.random.Generator
+) -> xr.Dataset:
+    """`posterior_predictive`: a data set for each of the `draws`, given all that it holds."""
+    graphs, shape = density.target.graphs, points.shape[:2]
+    sets = []
+    for at in np.ndindex(shape):
+        latents = {rv: draws[rv.name].to_numpy()[at] for rv in graphs.latents}
+        sets.append(draw_responses(density, points[at], 1, rng, latents=latents))
+    arrays = {
+        rv.name: np.concatenate(x).reshape(shape + x[0].shape[1:])
+        for rv, x in zip(graphs.responses, zip(*sets, strict=True), strict=True)
+    }
+    coords = {dim: draws[dim] for dim in ("chain", "draw")}
+    return _labelled(graphs.model, arrays, ("chain", "draw")).assign_coords(coords)
 
 
 def has_improper_prior(density: Density) -> bool:
     """Whether a variable is declared `Flat` or `HalfFlat`."""
     return any(prior_name(rv) in ("Flat", "HalfFlat") for rv in density.space.variables)
-
-
-def _pointwise(density: Density, points: Floats, kind: str) -> xr.Dataset:
-    terms = density.target.terms
-    chosen = [i for i, term in enumerate(terms) if term.kind == kind]
-    labels = Labels.of(
-        density.target.graphs.model, {terms[i].name: density.term_shapes[i] for i in chosen}
-    )
-
-    def entries(point: Any, data: Any) -> Any:
-        values, weights = density.kernel.terms(point, data, False), data.weights
-        return jnp.concatenate(
-            [
-                jnp.ravel(x if w is None else jnp.where(w > 0, w * x, 0.0))
-                for x, w in ((values[i], weights[i]) for i in chosen)
-            ]
-        )
-
-    rows = points.reshape(-1, points.shape[-1])
-    values = Mapped(entries)([rows], density.data, width=chunk_width(len(rows), labels.size))
-    return labels.dataset(values.reshape(*points.shape[:2], -1), ("chain", "draw"))
 
 
 def latent_draws(density: Density, points: Floats, rng: np.random.Generator) -> xr.Dataset:

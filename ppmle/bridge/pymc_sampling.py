@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.distributions.censored import CensoredRV
 
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.roles import detached_variables
+from ppmle.errors import NotApplicable
 
 
 def discrete_latents(model: pm.Model) -> list[str]:
@@ -59,7 +61,22 @@ def sample_with_pymc(
         )
         if log_likelihood:
             pm.stats.compute_log_likelihood(tree, progressbar=False)
+            pm.stats.compute_log_prior(tree, progressbar=False)
     return tree
+
+
+def observed_data(model: pm.Model) -> xr.Dataset:
+    """ArviZ's group of this name."""
+    return pm.to_inference_data(model=model)["observed_data"].to_dataset()
+
+
+def predicted_data(model: pm.Model, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:
+    """`posterior_predictive`: a data set for each of the draws."""
+    if any(isinstance(rv.owner.op, CensoredRV) for rv in model.observed_RVs):
+        raise NotApplicable("Censored data cannot be simulated beside this discrete variable.")
+    with quiet_pymc():
+        tree = pm.sample_posterior_predictive(draws, model, progressbar=False, random_seed=rng)
+    return tree["posterior_predictive"].to_dataset()
 
 
 @contextmanager

@@ -11,9 +11,9 @@ import xarray as xr
 from scipy.stats import chi2
 from scipy.stats import t as student
 
-from ppmle.arguments import muted
+from ppmle.arguments import muted, stream
 from ppmle.bridge.arviz_groups import data_groups
-from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
+from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed
 from ppmle.inference.discrete_effects import DiscreteEffects
@@ -30,6 +30,7 @@ from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
+from ppmle.posterior.model_checks import ModelChecker
 from ppmle.progress import progress
 from ppmle.study.result import Study
 from ppmle.study.run import quick_study
@@ -38,9 +39,9 @@ if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
 
 # Each of these costs refits, so they are for the entries that matter most.
-MOST_TESTED = 15
 MOST_PROFILED = 6
 MOST_POOLED = 4  # random effects
+_LEAST_DRAWS = 100  # for the tails that Pareto smoothing fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,60 @@ class Details:
     omissions: Omissions = field(default_factory=Omissions)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PosteriorChecks:
+    """ArviZ's checks. A table with nothing to hold is empty, and `omissions` says why."""
+
+    groups: dict[str, xr.Dataset] = field(default_factory=dict)  # to add to the posterior's tree
+    predictive: pd.DataFrame = field(default_factory=pd.DataFrame)
+    loo: pd.DataFrame = field(default_factory=pd.DataFrame)
+    sensitivity: pd.DataFrame = field(default_factory=pd.DataFrame)
+    omissions: Omissions = field(default_factory=Omissions)
+
+
+def check_posterior(comparison: "Comparison") -> PosteriorChecks:
+    """The predictive check, LOO and the sensitivity to the priors, as far as each applies."""
+    lineup, rows, omissions = comparison.lineup, comparison.tabled_rows, Omissions()
+    if comparison.posterior is None or (draws := lineup.draws) is None:
+        return PosteriorChecks()
+    checker = ModelChecker(comparison.prepared, comparison.density, comparison.posterior)
+
+    def predictive() -> pd.DataFrame:
+        checker.add_predictions(stream(comparison.random_seed, "posterior predictive"))
+        _require_sound_draws(comparison)
+        return checker.predictive()
+
+    def loo() -> pd.DataFrame:
+        _require_sound_draws(comparison)
+        if comparison.covariance_type.clusters is not None:
+            raise NotApplicable(ignores_clusters("Leaving out one row at a time"))
+        return checker.loo(lineup.summary["ess_bulk"].mean())
+
+    def sensitivity() -> pd.DataFrame:
+        _require_sound_draws(comparison)
+        if comparison.prior == "flat":
+            raise NotApplicable("The priors are flat.")
+        effects = if_applicable(lambda: [rv.name for rv in comparison.prepared.roles.random])
+        return checker.sensitivity(draws[:, :, rows], lineup.index[rows], effects or ())
+
+    with progress("Checking the posterior", None, comparison.monte_carlo.progressbar):
+        checker.add_terms()
+        found = {
+            "predictive": omissions.attempt(Topic.PREDICTIVE, "the predictive check", predictive),
+            "loo": omissions.attempt(Topic.LOO, "the LOO estimate", loo),
+            "sensitivity": omissions.attempt(Topic.PRIORS, "the power-scaling", sensitivity),
+        }
+    tables = {name: table for name, table in found.items() if table is not None}
+    return PosteriorChecks(groups=checker.added, omissions=omissions, **tables)
+
+
+def _require_sound_draws(comparison: "Comparison") -> None:
+    if not comparison.trusts_posterior:
+        raise NotApplicable("The draws cannot be trusted, and so neither could this.")
+    if (draws := comparison.lineup.draws) is None or draws[..., 0].size < _LEAST_DRAWS:
+        raise NotApplicable(f"It needs at least {_LEAST_DRAWS} draws.")
+
+
 def gather_details(comparison: "Comparison") -> Details:
     """All that a page needs beyond what `compare` has computed."""
     fit, lineup, omissions = comparison.mle, comparison.lineup, Omissions()
@@ -74,7 +129,7 @@ def gather_details(comparison: "Comparison") -> Details:
         return Details()
     if comparison.advice.untested:
         omissions.note(Topic.TESTS, "the information-matrix test", comparison.advice.untested)
-    entries = lineup.positions(fit.solution)[lineup.focus(MOST_TESTED)]
+    entries = lineup.positions(fit.solution)[comparison.tabled_rows]
     entries = entries[entries >= 0]
     profiled = comparison.least_normal(
         MOST_PROFILED if affordable_refits(fit.solution.density) > 50 else 2
@@ -167,18 +222,25 @@ def _zero_tests(
     """Wald and likelihood-ratio tests of zero, for those entries that are unbounded parameters."""
     solution, space = fit.solution, fit.solution.density.space
     unbounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
-    entries = entries[: max(affordable_refits(fit.solution.density), MOST_PROFILED)]
     se, df = fit.cache.covariance(wanted).student(solution)
     entries = entries[np.isin(np.array(solution.labels.owners)[entries], unbounded)]
     entries = entries[se[entries] > 0]
     if fit.status != Status.OK or not entries.size:
+        reason = "They are for free parameters that have no bounds and a standard error."
+        if fit.status != Status.OK:
+            reason = f"They need a regular MLE, and this fit has status {fit.status!r}."
+        omissions.note(Topic.TESTS, "the tests of zero", reason)
         return pd.DataFrame()
     z = solution.estimate[entries] / se[entries]
     table = pd.DataFrame({"z": z}, entry_index(solution, entries))
     if wanted.clusters is not None:
         omissions.note(Topic.TESTS, "the likelihood-ratio tests of zero", ignores_clusters("They"))
         return table.assign(df=df[entries], p_wald=2 * student.sf(np.abs(z), df[entries]))
-    ratio = profile_at(solution, entries[:, None], np.zeros((len(entries), 1)))[0]
+    refitted = entries[: max(affordable_refits(solution.density), MOST_PROFILED)]
+    ratio = np.full(len(entries), np.nan)
+    ratio[: len(refitted)] = profile_at(solution, refitted[:, None], np.zeros((len(refitted), 1)))[
+        0
+    ]
     return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
 
 

@@ -42,6 +42,9 @@ class Topic(Enum):
     EFFECTS = auto()
     SHRINKAGE = auto()
     STUDY = auto()
+    PREDICTIVE = auto()
+    LOO = auto()
+    PRIORS = auto()
 
 
 @dataclass

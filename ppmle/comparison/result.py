@@ -12,8 +12,17 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.arguments import MonteCarlo, muted
+from ppmle.bridge.density.density import Density
 from ppmle.comparison import storage
-from ppmle.comparison.details import MOST_PROFILED, Details, ModelSource, gather_details, profiles
+from ppmle.comparison.details import (
+    MOST_PROFILED,
+    Details,
+    ModelSource,
+    PosteriorChecks,
+    check_posterior,
+    gather_details,
+    profiles,
+)
 from ppmle.comparison.extras import Extras, tabulate_tests
 from ppmle.comparison.interval_choice import WALD_MISSES, Advice
 from ppmle.comparison.ladder import ladder_table
@@ -40,6 +49,7 @@ if TYPE_CHECKING:
     from ppmle.shrinkage import CovarianceComparison, ShrinkageComparison
 
 SAVED_SUFFIXES = (".html", ".nc")
+MOST_TABLED = 24  # rows
 
 
 @portable
@@ -77,6 +87,7 @@ class Comparison:
     prepared: "Prepared"
     lineup: Lineup
     posterior: xr.DataTree | None
+    density: Density | None  # the posterior's, on the data as they were
     diagnostics: Diagnostics | None
     advice: Advice | None
     importance: Importance | None
@@ -94,6 +105,25 @@ class Comparison:
     def details(self) -> Details:
         """The further results that the page and the saved file show."""
         return gather_details(self)
+
+    @cached_property
+    def posterior_checks(self) -> PosteriorChecks:
+        """The predictive check, LOO and the sensitivity to the priors."""
+        return check_posterior(self)
+
+    @property
+    def trusts_posterior(self) -> bool:
+        """Whether any draws are fit to use."""
+        return not (self.diagnostics.failed if self.diagnostics else self.findings)
+
+    @cached_property
+    def tabled_rows(self) -> Indices:
+        """The rows of the summary that every table shows: all, or those that matter most."""
+        if len(rows := self.lineup.main_rows) <= MOST_TABLED:
+            return rows
+        doubted = self.least_normal(MOST_PROFILED)
+        unions = (np.union1d(doubted, self.lineup.focus(n)) for n in range(MOST_TABLED, 0, -1))
+        return next(rows for rows in unions if len(rows) <= MOST_TABLED)
 
     @property
     def omitted(self) -> dict[str, str]:
@@ -215,9 +245,8 @@ class Comparison:
 
     @cached_property
     def _ladder(self) -> pd.DataFrame:
-        trusted = not (self.diagnostics.failed if self.diagnostics else self.findings)
         return ladder_table(
-            self.lineup, self.importance, self.sampling_evaluations, trusted=trusted
+            self.lineup, self.importance, self.sampling_evaluations, trusted=self.trusts_posterior
         )
 
     def gaps(self) -> pd.DataFrame:
@@ -237,6 +266,39 @@ class Comparison:
         pandas.DataFrame
         """
         return tabulate_tests([*self.extras.tests, *filter(None, [self.model_test])])
+
+    def loo(self) -> pd.DataFrame:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as one row.
+
+        It is computed on first use, and is empty where it does not apply.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `elpd`, `se` and `p` as in `az.loo`, `looic` on AIC's scale, and whether it is
+            `reliable`.
+
+        References
+        ----------
+        Vehtari, Gelman and Gabry (2017), Statistics and Computing 27, 1413-1432.
+        """
+        return self.posterior_checks.loo.copy()
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """How far each posterior moves when the `prior` or the `likelihood` is power-scaled.
+
+        It is computed on first use, and is empty where it does not apply.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As `az.psense_summary`, for the rows that the page shows.
+
+        References
+        ----------
+        Kallioinen, Paananen, Bürkner and Vehtari (2024), Statistics and Computing 34, 57.
+        """
+        return self.posterior_checks.sensitivity.copy()
 
     def risks(self) -> pd.DataFrame:
         """For each array that was shrunk, each method's estimated total squared error (SURE).
@@ -385,7 +447,7 @@ class Comparison:
     def _figure(self, kind: str, var_names: VarNames) -> "Figure":
         from ppmle.report.comparison.subject import comparison_plot
 
-        return comparison_plot(self.lineup, kind, var_names).figure
+        return comparison_plot(self, kind, var_names).figure
 
     def to_datatree(self) -> xr.DataTree:
         """The draws and the tables, as `save` writes them to a .nc file.

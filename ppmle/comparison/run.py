@@ -214,6 +214,7 @@ class _Run:
             prepared=self.prepared,
             lineup=lineup,
             posterior=tree,
+            density=self.density,
             diagnostics=diagnostics,
             advice=advice,
             importance=importance,

@@ -26,7 +26,7 @@ FORMAT = Format("comparison", 2)
 # What the groups of ppmle's own are called, apart from the tables.
 _ARRAYS = (
     *("laplace", "mle_laplace", "mle", "mle_se", "map", "map_se", "shrinkage", "covariances"),
-    *("nested", "study_replicates", "study_estimates"),
+    *("nested", "study_replicates", "study_estimates", "log_totals"),
 )
 
 
@@ -92,6 +92,12 @@ class SavedComparison:
     def tests(self) -> pd.DataFrame:
         return self.table("tests")
 
+    def loo(self) -> pd.DataFrame:
+        return self.table("loo")
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        return self.table("prior_sensitivity")
+
     def risks(self) -> pd.DataFrame:
         return self.table("risks")
 
@@ -113,7 +119,7 @@ def as_tree(comparison: "Comparison") -> xr.DataTree:
     children = {} if comparison.posterior is None else comparison.posterior.children
     # Draws that came from a saved comparison bring its results along, which are stale.
     groups = {k: x.to_dataset() for k, x in children.items() if k not in (*tables, *_ARRAYS)}
-    groups |= _arrays(comparison)
+    groups |= comparison.posterior_checks.groups | _arrays(comparison)
     groups |= {name: table_dataset(x) for name, x in tables.items() if x is not None and len(x)}
     return FORMAT.tree(
         groups,
@@ -162,11 +168,15 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
     """Every table that a file can hold, with None or no rows for those that this one lacks."""
     details, extras, lineup = comparison.details, comparison.extras, comparison.lineup
     region, study, shrunk = extras.region, details.study, lineup.shrunk
+    checks = comparison.posterior_checks
     latents = {k: x.rename(index=str).rename_axis("entry") for k, x in details.latents.items()}
     curves = {x.name: x.to_frame().rename_axis("value") for x in details.profiles}
     return comparison.tables() | {
         "omitted": _reasons(comparison.omissions),
-        "omitted_details": _reasons(details.omissions),
+        "omitted_details": _reasons(details.omissions, checks.omissions),
+        "predictive_checks": checks.predictive,
+        "loo": checks.loo,
+        "prior_sensitivity": checks.sensitivity,
         "diagnostics": comparison.diagnostics
         and comparison.diagnostics.table.rename_axis("parameter"),
         "zero_tests": details.zero_tests,
@@ -191,8 +201,9 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
     }
 
 
-def _reasons(omissions: Omissions) -> pd.DataFrame:
-    return pd.DataFrame({"reason": omissions.reasons}).rename_axis("part")
+def _reasons(*omissions: Omissions) -> pd.DataFrame:
+    reasons = {what: why for one in omissions for what, why in one.reasons.items()}
+    return pd.DataFrame({"reason": reasons}).rename_axis("part")
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame], key: str) -> pd.DataFrame | None:

@@ -82,20 +82,21 @@ class Lineup:
     @cached_property
     def draws(self) -> Floats | None:
         """The posterior, of shape (chain, draw, rows). NaN for rows `between_modes`."""
-        if self._all_draws is None:
+        if self.all_draws is None:
             return None
-        return np.where(self.between_modes, np.nan, self._all_draws)
+        return np.where(self.between_modes, np.nan, self.all_draws)
 
     @cached_property
     def between_modes(self) -> Flags:
         """The rows whose draws weigh the posterior's modes only by where the chains began."""
-        if self._all_draws is None or self.modes == 1:
+        if self.all_draws is None or self.modes == 1:
             return np.zeros(len(self.entries), bool)
-        apart = convergence_table(self._all_draws)["r_hat"].to_numpy() > MOST_R_HAT
-        return apart | (len(self._all_draws) < self.modes)
+        apart = convergence_table(self.all_draws)["r_hat"].to_numpy() > MOST_R_HAT
+        return apart | (len(self.all_draws) < self.modes)
 
     @cached_property
-    def _all_draws(self) -> Floats | None:
+    def all_draws(self) -> Floats | None:
+        """Like `draws`, with none withheld."""
         if self.posterior is None:
             return None
         shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
@@ -160,9 +161,9 @@ class Lineup:
         convergence = np.full((len(table), 3), np.nan)
         if self.top == Rung.NESTED and self.nested is not None:  # which has no chains to compare
             convergence[table["posterior_sd"] > 0, 1:] = self.nested.effective_draws
-        elif self._all_draws is not None:
+        elif self.all_draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
-            convergence[rows] = convergence_table(self._all_draws[:, :, rows]).to_numpy()
+            convergence[rows] = convergence_table(self.all_draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = convergence
         return table
 
@@ -261,10 +262,28 @@ class Lineup:
         """Where `fitted_rows` lie among the MLE's quantities."""
         return self.positions(self.mle.solution)[self.fitted_rows] if self.mle else self.fitted_rows
 
-    @property
+    @cached_property
     def main_rows(self) -> Indices:
-        """All but the group effects, unless there is nothing else."""
-        return self.fitted_rows if self.fitted_rows.size else np.arange(len(self.entries))
+        """Of the `distinct_rows`, all but the group effects, unless there is nothing else."""
+        fitted = np.intersect1d(self.fitted_rows, self.distinct_rows)
+        return fitted if fitted.size else self.distinct_rows
+
+    @cached_property
+    def distinct_rows(self) -> Indices:
+        """All but the lower triangle of a symmetric matrix, and a diagonal that is constant."""
+        table, rows = self.summary, np.full(self.labels.size, -1)
+        values = table[["mle", "mle_se", "map", "laplace_lower", "posterior_mean"]].to_numpy()
+        constant = ((table["mle_se"] == 0) | (table["posterior_sd"] < 1e-12)).to_numpy()
+        rows[self.entries], kept = np.arange(len(table)), np.ones(len(table), bool)
+        for name, shape in self.labels.shapes.items():
+            if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] < 2:
+                continue
+            own = rows[self.labels.slices[name]].reshape(shape)
+            mirror = own.swapaxes(-1, -2)
+            both, below = (own >= 0) & (mirror >= 0), np.tri(shape[-1], k=-1, dtype=bool)
+            if np.allclose(values[own[both]], values[mirror[both]], 1e-7, 0, equal_nan=True):
+                kept[own[both & (below | ((own == mirror) & constant[own]))]] = False
+        return np.flatnonzero(kept) if kept.any() else np.arange(len(table))
 
     @cached_property
     def _ranking(self) -> Indices:
@@ -279,20 +298,24 @@ class Lineup:
             table[name].to_numpy()
             for name in ("mle", "mle_se", "map", "posterior_mean", "posterior_sd")
         )
+        owners = np.array(self.labels.owners)[self.entries]
         with np.errstate(all="ignore"):
             other = np.where(np.isnan(mean), mode, mean)
             apart = np.nan_to_num(np.abs(other - mle) / se) + np.nan_to_num(np.abs(np.log(sd / se)))
             apart += np.nan_to_num(np.abs(np.asarray(table.get("james_stein", mle)) - mle) / se)
-            # Where the methods agree, the estimates furthest from zero come first.
-            apart = np.where(apart > _AGREEING, apart, -1 / (1 + np.abs(mle / se)))
+            # Where the methods agree, the estimates furthest from zero come first. Comparable
+            # entries, as those that were shrunk are, stand out from their centre instead.
+            shrunk = np.isfinite(np.asarray(table.get("james_stein", np.nan * mle)))
+            centre = pd.Series(np.where(shrunk, mle, 0.0)).groupby(owners).transform("median")
+            size = np.abs((mle - np.where(shrunk, centre, 0.0)) / se)
+            apart = np.where(apart > _AGREEING, apart, -1 / (1 + size))
             fitted = self.positions(self.mle.solution) >= 0 if self.mle else np.zeros(len(se), bool)
             outlying = np.nan_to_num(np.abs(other - np.median(other)) / sd)
             constant = (se == 0) | (sd <= 1e-14 * np.abs(mean))
         score = pd.Series(np.where(fitted, np.where(se > 0, apart, np.inf), outlying))
-        owners = np.array(self.labels.owners)[self.entries]
         leads = score.mask(constant).groupby(owners).rank(method="first", ascending=False) == 1
         order = np.lexsort((-score, ~leads, ~fitted))
-        # The two halves of a symmetric matrix are one quantity.
+        # A Deterministic that only repeats another quantity says nothing new.
         drawn = table[["posterior_mean", "posterior_sd", "laplace_lower", "laplace_upper"]]
         repeated = (drawn.duplicated() & drawn.notna().any(axis=1)).to_numpy()
         return order[~(constant | repeated)[order]]

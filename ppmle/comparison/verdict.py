@@ -12,6 +12,7 @@ from ppmle.comparison.ladder import ladder_sentences
 from ppmle.comparison.omissions import Part, Rung
 from ppmle.formatting import format_interval, format_level, format_p, format_percent, listed
 from ppmle.inference.intervals.wald_rules import MOST_BEND
+from ppmle.inference.solution.findings import Finding
 
 if TYPE_CHECKING:
     from ppmle.comparison.result import Comparison
@@ -35,6 +36,7 @@ class Verdict:
     sound: bool  # the same, but for bounded parameters among others whose intervals hold
     likelihood: tuple[str, ...]
     posterior: tuple[str, ...]
+    cautions: tuple[str, ...] = ()  # those of `likelihood` that go beyond which interval to quote
 
     def __str__(self) -> str:
         return " ".join((self.headline, *self.likelihood, *self.posterior))
@@ -50,17 +52,20 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
             likelihood=(comparison.omitted[Part.MLE],),
             posterior=posterior,
         )
-    table = comparison.intervals()
+    lineup = comparison.lineup
+    table = comparison.intervals().iloc[np.isin(lineup.fitted_rows, lineup.distinct_rows)]
     table = table[table["reason"] != Reason.CONSTANT]
     test = comparison.model_test
     rejected = test is not None and test.p_value <= WRONG_MODEL_P
     sound, on_model = _is_sound(table) and not rejected, tuple(_on_model(comparison, table))
+    statuses = {x.fact for x in comparison.mle.findings if isinstance(x, Finding)}
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
         sound=sound,
         likelihood=(*on_model, *_on_intervals(comparison, table, sound and not on_model)),
         posterior=posterior,
+        cautions=tuple(x for x in on_model if x not in statuses and not x.startswith("Quote ")),
     )
 
 
@@ -135,7 +140,10 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame, named: bool) ->
     one = len(approved) == 1
     errors = "its standard error" if one else "standard errors"
     intervals = f"its {level} Wald interval" if one else f"{level} Wald intervals"
-    if len(approved) == len(table):
+    shrunk = {k: x for k, x in comparison.shrinkage.items() if x.recommended != "mle"}
+    if len(approved) == len(table) and shrunk:
+        yield f"For any one estimate by itself, quote its standard error or {level} Wald interval."
+    elif len(approved) == len(table):
         yield f"Quote the estimate{'s' * (not one)} with {errors}, or {intervals}."
     elif named:
         yield f"Quote {'it' if one else 'those'} with {errors}, or {intervals}."
@@ -163,6 +171,8 @@ def _on_intervals(comparison: "Comparison", table: pd.DataFrame, named: bool) ->
                     rows, RSTAR_MISSES, "In simulation, the r* limits for {} missed", ci_prob
                 )
             yield _quoting(rows, KIND_NAMES[quote], ci_prob)
+    for name, found in shrunk.items():
+        yield f"The entries of {name} are better estimated together. {found.recommendation}"
 
 
 def _on_tails(

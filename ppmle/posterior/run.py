@@ -53,7 +53,8 @@ def sample(
     initvals : dict, optional
         Where the search for the mode starts, on the declared scale.
     log_likelihood : bool, optional
-        Whether to keep each observation's term. By default, if that takes under 80 MB.
+        Whether to keep the groups `log_likelihood` and `log_prior`. By default, each is kept if it
+        takes under 80 MB.
     random_seed : int or Generator, optional
     progressbar : bool
 
@@ -189,8 +190,9 @@ def drawn_tree(
     posterior = posterior.assign(arviz_groups.latent_draws(density, points, rng))
     posterior = posterior.assign(arviz_groups.detached_draws(density, posterior, rng))
     drawn = {"posterior": posterior, **groups}
-    if settings.keeps(arviz_groups.observed_size(density.target.graphs.model)):
-        drawn["log_likelihood"] = arviz_groups.pointwise_log_likelihood(density, points, posterior)
+    kinds = arviz_groups.term_kinds(density).values()
+    kept = [kind for kind in kinds if settings.keeps(arviz_groups.term_count(density, kind))]
+    drawn |= arviz_groups.term_groups(density, points, posterior, kept)
     coords = {"chain": np.arange(settings.chains), "draw": np.arange(settings.draws)}
     attributes = {**attributes, "sample_dims": ["chain", "draw"]}
     drawn = {name: x.assign_coords(coords).assign_attrs(attributes) for name, x in drawn.items()}

@@ -24,7 +24,7 @@ from ppmle.progress import progress
 from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
-_MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
+MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class SamplerSettings:
     def keeps(self, terms: int) -> bool:
         """Whether the tree is to have a group, such as `log_likelihood`, of so many terms."""
         size = terms * self.draws * self.chains
-        wanted = size <= _MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
+        wanted = size <= MOST_POINTWISE if self.log_likelihood is None else self.log_likelihood
         return bool(size and wanted)
 
 

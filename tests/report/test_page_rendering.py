@@ -1,9 +1,14 @@
+import io
+
 import browser
+import numpy as np
 import pandas as pd
+from matplotlib.image import imread
 from sample_page import LABELS, overlays, sample_page
 
+from ppmle.report.drawing.panels import drawing
 from ppmle.report.page import html as render
-from ppmle.report.page.blocks import Page, Paragraph, Plot, Section, Table
+from ppmle.report.page.blocks import Page, Paragraph, Plot, Section, Table, described
 
 
 def test_the_page_in_a_browser(tmp_path):
@@ -61,3 +66,58 @@ def test_a_page_is_saved_as_its_parts(tmp_path):
     names = ["table-1-estimates.md", "figure-1-densities.svg", "figure-2-convergence.svg"]
     assert [path.name for path in written] == names
     assert "| slope | -0.232 | 0.108 |" in written[0].read_text("utf-8")
+
+
+def test_every_format_has_the_cells_that_are_shown(tmp_path):
+    frame = pd.DataFrame({"mle": [12345.678], "mle_lower": [1.0]}, ["a"])
+    table = Table(frame, title="T", shown=pd.DataFrame({"MLE": ["12,345.7"]}, ["a"]))
+    page = Page("Title", [Section("All", [table])])
+    assert "mle_lower" not in render.render_html(page)
+    assert render.save_parts(page, tmp_path)[0].read_text() == ",MLE\na,12345.7\n"
+
+
+def test_terms_are_explained_once_where_they_first_appear():
+    blocks = [Paragraph("Plain mu[MLE]."), Paragraph("The MLE."), Paragraph("The MLE again.")]
+    html = render.render_html(Page("Title", [Section("All", blocks)])).partition('id="terms"')[0]
+    assert html.count("<dt>MLE:") == 1
+    assert html.index("The MLE.") < html.index("<dt>MLE:") < html.index("The MLE again.")
+
+
+def test_backticks_in_a_description_become_code():
+    html = render.render_html(Page("T", [Section("All", described("Uses `x<1`\nand ``y``."))]))
+    assert "Uses <code>x&lt;1</code> and <code>y</code>." in html
+
+
+SMALLEST_LETTERING = """Math.min(...[...document.querySelectorAll("svg text")]
+    .filter(text => text.getClientRects().length)
+    .map(text => parseFloat(getComputedStyle(text).fontSize)
+        * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)))"""
+
+
+def test_a_phone_gets_legible_figures_pinned_labels_and_a_way_around(tmp_path):
+    with drawing(size=(5.6, 2.8)) as (wide, (axes,)):
+        axes.plot([0, 1], color="black", linewidth=9)
+    index = pd.MultiIndex.from_product([[10], ["slope"]], names=["n", "parameter"])
+    sections = [
+        Section("Top", [Plot(wide, title="Wide", caption="A line.")]),
+        Section("More", [Table(pd.DataFrame(1e6, index, range(12)), title="T")], folded=True),
+    ]
+    path = render.save_html(Page("Title", sections), tmp_path / "page.html")
+    with browser.open_tab() as tab:
+        assert browser.visit(path, tab=tab, widths=[browser.PHONE]).overflow == {browser.PHONE: 0}
+        assert tab.evaluate(SMALLEST_LETTERING) >= 11
+        assert tab.locator(".plot.wide").count() == 0  # it need not be scrolled
+        label = tab.locator("tbody th").last
+        assert not label.is_visible()
+        tab.emulate_media(media="print")
+        assert label.is_visible()
+        tab.emulate_media(media="screen")
+        tab.locator(".to-contents").click()
+        tab.locator("nav a", has_text="More").click()
+        tab.locator(".table.wide .scroll").evaluate("box => box.scrollLeft = 400")
+        left, right = (cell.bounding_box() for cell in tab.locator("tbody th").all())
+        assert 0 < left["x"] + left["width"] <= right["x"] + 1 < 200
+
+        tab.emulate_media(color_scheme="dark")
+        shades = imread(io.BytesIO(tab.locator(".for-phones").screenshot()))[..., :3].mean(axis=2)
+        assert np.median(shades) < 0.15 and shades.max() > 0.85  # a light line on a dark ground

@@ -91,12 +91,8 @@ _BOUNDED_COUNTS = (rvs.BernoulliRV, rvs.BinomialRV, rvs.BetaBinomialRV, *_CHOICE
 def prior_name(rv: Variable) -> str:
     """The distribution's name as PyMC prints it. For messages only: nothing is decided by it."""
     name = getattr(rv.owner.op, "_print_name", (type(rv.owner.op).__name__,))[0]
-    return readable(str(name)).lstrip("_").removesuffix("RV")
-
-
-def readable(printed: str) -> str:
-    """PyMC's text, with the public name of the one distribution that it prints by a private one."""
-    return printed.replace("_lkjcholeskycov", "LKJCholeskyCov")
+    public = str(name).replace("_lkjcholeskycov", "LKJCholeskyCov")  # it prints a private one
+    return public.lstrip("_").removesuffix("RV")
 
 
 def is_symmetric(rv: Variable) -> bool:

@@ -1,7 +1,7 @@
 """Draws new responses from the model itself, at given values of its parameters."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -97,17 +97,19 @@ def draw_responses(
     rng: np.random.Generator,
     *,
     rows: Indices | None = None,
+    latents: Mapping[Variable, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, ...]:
     """For each observed variable, `count` draws along a new first axis, ignoring any weights.
 
     A variable that feeds another is drawn first, and so is a random effect. `rows` picks the rows
-    of predictors: one vector for all the data sets, or a matrix with a vector for each.
+    of predictors: one vector for all the data sets, or a matrix with a vector for each. `latents`
+    holds discrete variables at these values, which are otherwise drawn too.
     """
     if rows is not None and density.rows is None:
         raise NotApplicable(
             "The observations are not independent rows, so they can be simulated only as they are."
         )
-    draw = _whole_sets(density, point, rng)
+    draw = _whole_sets(density, point, rng, latents or {})
     if rows is None:
         return tuple(draw(count))
     responses, axes = density.data.responses, density.row_axes.responses
@@ -117,7 +119,10 @@ def draw_responses(
 
 
 def _whole_sets(
-    density: Density, point: Floats, rng: np.random.Generator
+    density: Density,
+    point: Floats,
+    rng: np.random.Generator,
+    latents: Mapping[Variable, np.ndarray],
 ) -> Callable[[int], list[np.ndarray]]:
     """A function that draws any number of data sets shaped like the model's own."""
     target, space = density.target, density.space
@@ -130,10 +135,12 @@ def _whole_sets(
     unseen = unseen_limits(density)
     sides = tuple((limits.name, limits.sign) for limits in unseen)
     with _DRAWING:
-        sampler = _sampler(target.kernel, target.graphs.whole.model, space.variables, sides)
+        sampler = _sampler(
+            target.kernel, target.graphs.whole.model, (*space.variables, *latents), sides
+        )
     labels = density.quantities.labels
     declared = labels.split(density.quantities.values(point[None])[0])
-    values = [declared[rv.name] for rv in space.variables]
+    values = [declared[rv.name] for rv in space.variables] + list(latents.values())
 
     def draw(count: int) -> list[np.ndarray]:
         with _DRAWING:

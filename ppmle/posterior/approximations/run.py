@@ -10,7 +10,6 @@ import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import Seed, check_choice, stream
-from ppmle.bridge import arviz_groups
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import Prepared, prepare
@@ -134,8 +133,6 @@ def approximate_tree(
         "sampler": found.method,
     }
     groups = {"sample_stats": xr.Dataset()}
-    if not density.target.is_flat and settings.keeps(density.space.size):
-        groups["log_prior"] = arviz_groups.pointwise_log_prior(density, points)
     tree = drawn_tree(density, points, settings, rng, around, attributes, groups)
     tree["sample_stats"].attrs |= found.checks
     return tree

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from ppmle.comparison.details import MOST_TESTED
 from ppmle.comparison.omissions import Topic
-from ppmle.comparison.result import Comparison
 from ppmle.formatting import format_frame, format_interval
 from ppmle.report.comparison import tables
 from ppmle.report.comparison.subject import Report
-from ppmle.report.page.blocks import Block, Plot, Table
+from ppmle.report.page.blocks import Block, Omitted, Plot, Table
 
 _KINDS = {
     "observed": "Observed",
@@ -20,14 +18,12 @@ _KINDS = {
 
 
 def tests_section(report: Report) -> list[Block]:
-    comparison = report.comparison
-    blocks = [*_tests(comparison), *_standard_errors(comparison), *_requested(report)]
-    if blocks and len(comparison.lineup.fitted_rows) > MOST_TESTED:
-        blocks = [*report.selection(MOST_TESTED, "These tables show", briefly=True), *blocks]
+    blocks = [*_tests(report), *_standard_errors(report), *_requested(report)]
     return blocks + report.omitted(Topic.TESTS)
 
 
-def _tests(comparison: Comparison) -> Iterator[Block]:
+def _tests(report: Report) -> Iterator[Block]:
+    comparison = report.comparison
     clusters = comparison.covariance_type.clusters
     if len(zeros := comparison.details.zero_tests):
         names = {"z": "Wald z", "p_wald": "Wald p", "lr": "LR statistic", "p_lr": "LR p"}
@@ -36,25 +32,31 @@ def _tests(comparison: Comparison) -> Iterator[Block]:
             names["z"] = "Wald t"
             note = "From the bias-reduced clustered sandwich (CR2), with Satterthwaite's df."
         shown = format_frame(zeros, p_values=["p_wald", "p_lr"]).rename(columns=names)
-        yield Table(zeros, title="Is each parameter zero?", note=note, shown=shown)
+        note += report.absent(zeros.index, "only free parameters with no bounds are tested")
+        slow = "The refit would have been slow, or found no maximum; fit.test runs one test."
+        yield Table(zeros, title="Is each parameter zero?", note=note, shown=shown, missing=slow)
     if tests := [*comparison.extras.tests, *filter(None, [comparison.model_test])]:
         yield tables.test_results(tests)
     if comparison.extras.criteria is not None:
         yield tables.criteria_table(comparison.extras.criteria)
 
 
-def _standard_errors(comparison: Comparison) -> Iterator[Block]:
-    frame = comparison.details.standard_errors
+def _standard_errors(report: Report) -> Iterator[Block]:
+    comparison, title = report.comparison, "Standard errors by kind of information"
+    frame = comparison.details.standard_errors.reindex(report.tabled)
+    no_error = tables.why_no_error(comparison, comparison.tabled_rows)
+    refused = comparison.details.omissions.on(Topic.STANDARD_ERRORS)
     if frame.shape[1] < 2:
+        if reason := (no_error if frame.empty else " ".join(dict.fromkeys(refused.values()))):
+            yield Omitted("other kinds of standard error", reason)
         return
     notes = ["They agree in large samples if the model is right; the sandwich holds if it is not."]
     if comparison.covariance_type.clusters is not None:
         notes = ['Only "Clustered" allows for the clusters. The others are here to compare with.']
-    refused = comparison.details.omissions.on(Topic.STANDARD_ERRORS)
     notes += [f'"{_KINDS[kind]}" is left out. {why}' for kind, why in refused.items()]
     shown = format_frame(frame, se=frame.iloc[:, 0]).rename(columns=_KINDS)
-    title = "Standard errors by kind of information"
-    yield Table(frame, title=title, note=" ".join(notes), shown=shown)
+    note, missing = " ".join(notes) + report.cut, no_error or "That information is singular."
+    yield Table(frame, title=title, note=note, shown=shown, missing=missing)
 
 
 def _requested(report: Report) -> Iterator[Block]:
@@ -65,12 +67,12 @@ def _requested(report: Report) -> Iterator[Block]:
     if drawn is not None and summary is not None:
         kind = "Cluster" if clustered else drawn.kind.capitalize()
         title = f"{kind} bootstrap, {len(drawn.values):,} replicates"
-        shown = summary.index.isin(comparison.lineup.index[report.rows(MOST_TESTED)])
-        yield tables.interval_table(summary[shown], title, ci_prob, " ".join(drawn.findings))
+        shown, note = summary[summary.index.isin(report.tabled)], " ".join(drawn.findings)
+        yield tables.interval_table(shown, title, ci_prob, note + report.cut)
     if extras.firth is not None and len(summary := comparison.details.firth):
         source = "clustered sandwich" if clustered else "profile of the penalised likelihood"
         said = " ".join([f"The intervals are from the {source}.", *extras.firth.findings])
-        yield tables.interval_table(summary, "Firth's estimates", ci_prob, said)
+        yield tables.interval_table(summary, "Firth's estimates", ci_prob, said + report.cut)
     if (region := extras.region) is not None:
         inside = region.statistic <= region.cutoff
         spans = [region.x[inside], region.y[inside]]

@@ -40,7 +40,7 @@ _SHRINKERS = {
 
 def methods_section(report: Report) -> Iterator[Block]:
     comparison, seed = report.comparison, report.comparison.random_seed
-    parts = _estimation, _intervals, _tests, _further, _posterior, _shrinkage
+    parts = _estimation, _intervals, _tests, _further, _posterior, _posterior_checks, _shrinkage
     methods = " ".join(sentence for part in parts for sentence in part(comparison))
     yield Paragraph(methods)
     keywords = "".join(f", {name}={text}" for name, text in comparison.keywords.items())
@@ -181,3 +181,21 @@ def _posterior(comparison: Comparison) -> Iterator[str]:
             f"{attrs['tuning_steps']:,} of warm-up."
         )
     yield "Convergence was judged by R-hat and effective sizes (Vehtari et al. 2021)."
+
+
+def _posterior_checks(comparison: Comparison) -> Iterator[str]:
+    checks = comparison.posterior_checks
+    if len(checks.predictive):
+        sets = int(checks.predictive["sets"].iloc[0])
+        yield (
+            f"The data were compared with {sets} data sets drawn from the posterior predictive "
+            "distribution (Gelman, Meng and Stern 1996)."
+        )
+    if len(loo := checks.loo):
+        sampled = (loo["n_smoothed"] < loo["n_data_points"]).any()
+        yield (
+            "Leave-one-out cross-validation is by Pareto-smoothed importance sampling (Vehtari, "
+            f"Gelman and Gabry 2017){', on a subsample (Magnusson et al. 2020)' * int(sampled)}."
+        )
+    if len(checks.sensitivity):
+        yield "Sensitivity to the priors was measured by power-scaling (Kallioinen et al. 2024)."

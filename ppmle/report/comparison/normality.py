@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ppmle.arguments import critical_z
@@ -23,39 +24,35 @@ from ppmle.report.page.blocks import Plot
 
 def signed_roots(comparison: Comparison, profiles: Sequence[Profile]) -> Plot:
     """Each profile as a signed root, which is the Wald line where the likelihood is quadratic."""
+    quoted = comparison.intervals()
     with drawing(len(profiles)) as (figure, panels):
         for axes, profile in zip(panels, profiles, strict=True):
-            _draw_root(axes, profile)
+            _draw_root(axes, profile, quoted.loc[[profile.name]].iloc[0])
     bends = comparison.normality()["bend"].loc[[profile.name for profile in profiles]].dropna()
     lineless = [profile.name for profile in profiles if not profile.se > 0]
     if lineless:
-        caption = (
-            f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line; the "
-            "profile interval is where the curve lies in the shaded band."
-        )
+        caption = f"With no smooth peak in {listed(lineless, most=3)}, there is no Wald line."
     elif bends.empty:
         caption = "The profile could not be followed as far as the Wald limits."
     elif np.isinf(bends.max()):
         caption = f"A Wald limit of {bends.idxmax()} is not even a possible value."
     elif bends.max() < 0.005:
-        caption = "The profile lies on the dashed line, so the log-likelihood is quadratic."
+        caption = "The profile lies on Wald's line, so the log-likelihood is quadratic."
     else:
         caption = (
-            "A quadratic log-likelihood would follow the dashed line; at the Wald limits, "
+            "A quadratic log-likelihood would follow Wald's line; at the Wald limits, "
             f"{bends.index[int(bends.argmax())]} strays{' furthest,' * (len(bends) > 1)} by "
             f"{bends.max():.2f}."
         )
-    if any(np.isfinite(profile.rstar).any() for profile in profiles):
-        caption += " r* corrects the profile, and its interval is where it lies in the band."
+    caption += " Each curve's own interval ends where it crosses the dotted lines."
     return Plot(figure, title="The profile likelihood against the Wald line", caption=caption)
 
 
-def _draw_root(axes: Axes, profile: Profile) -> None:
-    z = critical_z(profile.ci_prob)
-    reach = max(z, np.sqrt(np.nan_to_num(profile.cutoff)))
-    axes.axhspan(
-        -reach, reach, color=MUTED, alpha=0.08, lw=0, label=f"{format_level(profile.ci_prob)} range"
-    )
+def _draw_root(axes: Axes, profile: Profile, quoted: pd.Series) -> None:
+    z, level = critical_z(profile.ci_prob), format_level(profile.ci_prob)
+    reach = np.sqrt(profile.cutoff) if profile.cutoff > 0 else z
+    for side in (-reach, reach):
+        axes.axhline(side, color=MUTED, linewidth=0.8, linestyle=":", label=f"{level} cutoff")
     axes.plot(profile.values, profile.signed_root, color=colour("profile"), label="Profile")
     if np.isfinite(profile.rstar).any():
         axes.plot(profile.values, profile.rstar, "-.", color=colour("rstar"), label="r*")
@@ -66,7 +63,10 @@ def _draw_root(axes: Axes, profile: Profile) -> None:
         )
     if np.isfinite(profile.estimate):
         axes.plot(profile.estimate, 0, marker("mle"), color=colour("mle"), label="MLE")
-    axes.set(ylim=(-1.6 * reach, 1.6 * reach), ylabel="Signed root of LR")
+    if not np.isnan(limits := quoted[["lower", "upper"]].to_numpy(float)).any():
+        ends = np.where(np.isinf(limits), axes.get_xlim(), limits)
+        axes.axvspan(*ends, color=MUTED, alpha=0.12, lw=0, label=f"{level} interval to quote")
+    axes.set(ylim=(-1.6 * max(reach, z), 1.6 * max(reach, z)), ylabel="Signed root of LR")
     name_panel(axes, profile.name)
 
 
@@ -83,7 +83,14 @@ def quantile_plots(lineup: Lineup, rows: Indices) -> Plot:
         for axes, (name, x) in zip(panels, found.items(), strict=True):
             shade: dict[str, Any] = {"color": colour(whose), "alpha": 0.2, "linewidth": 0}
             axes.fill_between(x.laplace, x.lower, x.upper, label="95% band for chance", **shade)
-            axes.plot(x.laplace, x.laplace, "--", color=colour(whose), linewidth=1)
+            axes.plot(
+                x.laplace,
+                x.laplace,
+                "--",
+                color=colour(whose),
+                linewidth=1,
+                label="Equal quantiles",
+            )
             dots: dict[str, Any] = {"color": colour(top), "markersize": 3}
             axes.plot(x.laplace, x.posterior, marker(top), label=top.label, **dots)
             axes.set(xlabel=whose.label, ylabel=top.label)

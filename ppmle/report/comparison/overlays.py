@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+import arviz_plots
 import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
@@ -16,6 +17,7 @@ from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level, shortened
 from ppmle.inference.solution.laplace import Laplace
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.report.drawing.arviz import CURVES_ONLY, SMOOTHING, by_panel, collection
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.drawing.theme import MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
@@ -42,12 +44,12 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
     if not rows.size or (lineup.draws is None and not _normals(lineup)):
         raise NotApplicable("There is neither a posterior nor an approximation to draw.")
     with drawing(len(rows)) as (figure, panels):
+        if lineup.draws is not None:
+            pooled = lineup.draws[:, :, rows].reshape(-1, len(rows))
+            _draw_samples(panels, pooled, lineup.top, filled=True)
+        if (nested := _nested(lineup)) is not None:
+            _draw_samples(panels, nested[:, rows], Rung.NESTED, filled=False)
         for axes, row in zip(panels, rows, strict=True):
-            if lineup.draws is not None and table["posterior_sd"].iloc[row] > 0:
-                _draw_posterior(axes, lineup.draws[:, :, row], lineup.top)
-            if (nested := _nested(lineup)) is not None and table["nested_sd"].iloc[row] > 0:
-                (line,) = axes.plot(*_smoothed(nested[:, row]), "-.", label=Rung.NESTED.label)
-                line.set(color=colour(Rung.NESTED), linewidth=1.2)
             for label, dashes, normal in _normals(lineup):
                 if (curve := _marginal(lineup, normal, row)) is not None:
                     axes.plot(*curve, dashes, color=colour(label), label=label)
@@ -66,15 +68,28 @@ def _mark_points(axes: Axes, row: pd.Series) -> None:
             dot.set(markersize=_MARKER_SIZES[label], clip_on=False, zorder=5)
 
 
-def _draw_posterior(axes: Axes, draws: Floats, rung: Rung) -> None:
-    curve = _smoothed(draws)
-    axes.plot(*curve, color=colour(rung), label=rung.label)
-    axes.fill_between(*curve, color=colour(rung), alpha=0.12, linewidth=0)
+def _draw_samples(panels: list[Axes], draws: Floats, rung: Rung, *, filled: bool) -> None:
+    """ArviZ's density of each column that varies, on the panel of that column."""
+    with np.errstate(invalid="ignore"):
+        varying = np.flatnonzero(draws.std(axis=0) > 1e-12 * np.abs(draws.mean(axis=0)))
+    if not varying.size:
+        return
+    data = by_panel(list(draws.T[varying]), ["sample"])
+    line: dict[str, object] = {"color": colour(rung), "label": rung.label}
+    line |= {} if filled else {"linestyle": "-.", "width": 1.2}
+    face = {"color": colour(rung), "alpha": 0.12, "linewidth": 0} if filled else False
+    arviz_plots.plot_dist(
+        data,
+        kind="kde",
+        sample_dims=["sample"],
+        plot_collection=collection([panels[i] for i in varying], data),
+        visuals=CURVES_ONLY | {"dist": line, "face": face},
+        stats={"dist": SMOOTHING},
+    )
 
 
 def _smoothed(values: Floats) -> tuple[Floats, Floats]:
-    # ArviZ's default bandwidth draws noise as bumps.
-    return array_stats.kde(values.ravel(), bw="silverman", grid_len=512)[:2]
+    return array_stats.kde(values.ravel(), **SMOOTHING)[:2]
 
 
 def _nested(lineup: Lineup) -> Floats | None:
@@ -160,7 +175,8 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
         "Standard errors from the MLE" if regular.any() else "Posterior sds from the posterior mean"
     )
     height = min(0.085 * len(standard) + 0.06, 0.52)
-    with row_panel(table.index, height, units) as (figure, axes):
+    daggers = np.where(regular | ~regular.any(), "", " †")
+    with row_panel(map(str.__add__, table.index, daggers), height, units) as (figure, axes):
         offsets = np.linspace(-0.5, 0.5, len(standard) + 2)[1:-1] * 1.05
         for offset, (label, (centre, lower, upper)) in zip(offsets, standard.items(), strict=True):
             y = np.arange(len(table)) + offset
@@ -188,7 +204,7 @@ def _shifts(
 ) -> str:
     level = format_level(ci_prob)
     other = next((x for x in reversed(Rung) if x.label in standard), None)
-    in_sds = " Rows with no standard error are in posterior sds from the posterior mean."
+    in_sds = " A row marked † has no standard error, and is in posterior sds from its mean."
     rest = "" if regular.all() else in_sds
     if not regular.any() or other is None:
         return f"Lines are {level} intervals, and only one method has any here."
@@ -227,7 +243,7 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
 def _ellipses(lineup: Lineup, rows: Indices) -> dict[str, list[Floats]]:
     """By label, the exact contours of a normal approximation that has them for these two rows."""
     found = {}
-    for label, _, normal in _normals(lineup):
+    for label, _, normal in _normals(lineup)[:1]:
         first, second = lineup.positions(normal.solution)[rows]
         if min(first, second) >= 0:
             outlines = [normal.ellipse((first, second), mass) for mass in _MASSES]
@@ -259,8 +275,10 @@ def _draw_pair(
         if not exact.get(label):
             _contours(axes, place(cloud), label, dashes)
     for method, size in (("MLE", 7), ("MAP", 4)):
-        if np.isfinite(at := place(table[method.lower()].to_numpy())).all():
-            axes.plot(*at, marker(method), color=colour(method), label=method, markersize=size)
+        if np.isfinite(at := table[method.lower()].to_numpy()).all():
+            axes.plot(
+                *place(at), marker(method), color=colour(method), label=method, markersize=size
+            )
     low, high = np.nanquantile(
         np.concatenate([place(x[:4000]) for x in clouds.values()]), [0.01, 0.99], axis=0
     )
@@ -295,6 +313,10 @@ def _contours(axes: Axes, cloud: Floats, label: str, dashes: str) -> None:
     white = white[:, (np.abs(white) < 6).all(axis=0)]
     density, u, v, levels = array_stats.kde2d(*white, gridsize=(64, 64), hdi_probs=_MASSES)
     x, y = centre[:, None, None] + np.tensordot(factor, np.meshgrid(u, v, indexing="ij"), 1)
+    low, high = cloud.min(axis=0), cloud.max(axis=0)  # smoothing must not cross a bound
+    density = np.ma.masked_where(
+        (x < low[0]) | (x > high[0]) | (y < low[1]) | (y > high[1]), density
+    )
     axes.contour(
         x, y, density, np.unique(levels), colors=[colour(label)], linestyles=dashes, linewidths=1.4
     )

@@ -6,18 +6,27 @@ from typing import Literal
 
 import numpy as np
 
-from ppmle.bridge.arviz_groups import model_text
-from ppmle.comparison.omissions import Part, Rung, Topic
+from ppmle.bridge.model.description import model_text, model_title
+from ppmle.comparison.interval_choice import Quote
+from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
 from ppmle.formatting import format_number, listed
+from ppmle.inference.solution.status import Status
 from ppmle.progress import progress
 from ppmle.report.comparison import tables
+from ppmle.report.comparison.first_screen import summary_section
 from ppmle.report.comparison.ladder_section import ladder_section
 from ppmle.report.comparison.likelihood_section import tests_section
 from ppmle.report.comparison.methods_section import methods_section
 from ppmle.report.comparison.normality import signed_roots
+from ppmle.report.comparison.posterior_sections import (
+    convergence_section,
+    predictive_section,
+    priors_section,
+    scores_section,
+)
 from ppmle.report.comparison.shrinkage_section import loss_table, shrinkage_section
-from ppmle.report.comparison.subject import MOST_BARS, MOST_PANELS, Report
+from ppmle.report.comparison.subject import Report
 from ppmle.report.fit.discrete import discrete_blocks
 from ppmle.report.fit.pooling import pooling_blocks
 from ppmle.report.page.blocks import (
@@ -31,12 +40,13 @@ from ppmle.report.page.blocks import (
     Paragraph,
     Plot,
     Section,
+    described,
 )
 from ppmle.report.page.html import save_html
 from ppmle.report.study.page import short_study_blocks
 from ppmle.table import origin_of
 
-_MOST_ROWS = 30
+type Writer = Callable[[Report], Iterable[Block]]
 
 
 def verdict_section(report: Report) -> Iterator[Block]:
@@ -47,30 +57,28 @@ def verdict_section(report: Report) -> Iterator[Block]:
         yield Callout(" ".join(verdict.posterior), title="The posterior", tone="warning")
     elif verdict.posterior:
         yield Paragraph(" ".join(verdict.posterior))
-    yield from (Paragraph(f"For {name}, {x.verdict}") for name, x in comparison.shrinkage.items())
-    if len(fitted := comparison.lineup.fitted_rows):
-        rows = comparison.least_normal(MOST_BARS)
-        if len(rows) < len(report.rows(len(fitted))):
-            yield Paragraph(
-                f"The table shows {len(rows)} of the {len(fitted):,} estimates: the least normal, "
-                "then those furthest from zero. The last section has them all."
-            )
-        yield tables.quote_table(comparison, rows)
+
+    if comparison.mle is not None and not verdict.approved:
+        title = "The intervals, and why"
+        yield tables.quote_table(comparison, comparison.tabled_rows, title, cut=report.cut)
 
 
 def model_section(report: Report) -> Iterator[Block]:
     comparison, fit = report.comparison, report.comparison.mle
     if (source := comparison.source) is not None:
-        passages = (" ".join(x.split()) for x in source.file.description.split("\n\n"))
-        yield from (Paragraph(x) for x in passages if x)
-    if fit is not None:
-        figures = {"Log-likelihood": fit.loglik}
-        if comparison.covariance_type.clusters is None:  # their penalties assume independence
-            figures |= {"AIC": fit.aic, "BIC": fit.bic}
-        counts = {"Observations": fit.n_obs, "Parameters": fit.n_params}
-        shown = {name: f"{x:z,.3f}" for name, x in figures.items() if not np.isnan(x)}
-        yield Facts({name: format_number(x) for name, x in counts.items()} | shown)
+        yield from described(source.file.description)
+    flat = " The priors are replaced by flat ones." * (comparison.prior == "flat")
+    yield Paragraph(
+        'In the model, "~" reads "is distributed as", and f(…) "a function of". The lines for the '
+        f"parameters are their priors.{flat}"
+    )
     yield Code(model_text(comparison.prepared.model))
+    if fit is not None:
+        counts = {"Observations": fit.n_obs, "Parameters": fit.n_params}
+        facts = {name: format_number(x) for name, x in counts.items() if not np.isnan(x)}
+        yield Facts(
+            facts | ({} if np.isnan(fit.loglik) else {"Log-likelihood": f"{fit.loglik:z,.3f}"})
+        )
     if source is not None and (notes := origin_of(source.data).notes):
         yield from (Paragraph("In reading the data:"), Bullets(notes))
     if fit is not None:
@@ -79,56 +87,47 @@ def model_section(report: Report) -> Iterator[Block]:
 
 
 def estimates_section(report: Report) -> Iterator[Block]:
-    comparison = report.comparison
-    yield from report.selection(_MOST_ROWS, "The table shows")
-    yield tables.estimates_table(comparison, tables.tabled_rows(comparison.lineup, _MOST_ROWS))
-    if len(known := comparison.details.known_answers):
-        yield tables.known_answers_table(known)
+    comparison, rows = report.comparison, report.comparison.tabled_rows
+    yield tables.estimates_table(comparison, rows, cut=report.cut)
+    known = comparison.details.known_answers
+    if len(known := known[known.index.isin(report.tabled)]):
+        absent = report.absent(known.index, "the model file gives no value")
+        yield tables.known_answers_table(known, absent, tables.why_no_error(comparison, rows))
     if losses := loss_table(comparison):
         yield losses
     mle, mode = comparison.mle, comparison.map
     if mode and mode.findings and not (mle and mle.findings and mle.status == mode.status):
         yield Paragraph(f"On the MAP: {' '.join(mode.findings)}")
-    if (diagnostics := comparison.diagnostics) is not None:
-        facts = {
-            "Posterior draws": f"{diagnostics.chains} x {diagnostics.draws:,}",
-            "Largest R-hat": f"{diagnostics.table['r_hat'].max():.3f}",
-            "Least bulk ESS": f"{diagnostics.table['ess_bulk'].min():,.0f}",
-            "Least tail ESS": f"{diagnostics.table['ess_tail'].min():,.0f}",
-        }
-        if diagnostics.divergences is not None:
-            facts["Divergences"] = f"{diagnostics.divergences:,}"
-        yield Facts(facts)
     for part, reason in comparison.omissions.on(Topic.ESTIMATES).items():
         yield Omitted(f"the {part}", reason)
 
 
 def overlays_section(report: Report) -> Iterator[Block]:
-    yield from report.selection(MOST_PANELS, "The panels show")
+    yield from report.selection()
     yield report.figure("densities", "the densities")
-    yield from report.selection(MOST_BARS, "The next figure shows", briefly=True)
     yield report.figure("forest", "the forest")
-    if len(report.rows(MOST_PANELS)) > 1 and isinstance(pairs := report.figure("pairs", ""), Plot):
+    if len(report.tabled) > 1 and isinstance(pairs := report.figure("pairs", ""), Plot):
         yield pairs
 
 
 def normality_section(report: Report) -> Iterator[Block]:
     comparison, profiles = report.comparison, report.comparison.details.profiles
-    yield from report.selection(MOST_PANELS, "The panels show", briefly=True)
+    yield from report.selection()
     yield from [signed_roots(comparison, profiles)] if profiles else report.omitted(Topic.PROFILES)
     yield report.figure("qq", "the Q-Q plots")
-    rows = np.union1d(report.rows(MOST_BARS), comparison.least_normal(MOST_PANELS))
-    if len((table := tables.normality_table(comparison, rows)).frame):
+    if not (
+        table := tables.normality_table(comparison, comparison.tabled_rows, report.cut)
+    ).frame.empty:
         yield table
 
 
 def gap_section(report: Report) -> list[Block]:
-    if report.comparison.mle is None or report.comparison.posterior is None:
+    comparison = report.comparison
+    if comparison.mle is None or comparison.posterior is None:
         return []
     if isinstance(figure := report.figure("gaps", "the split of the gap"), Omitted):
         return [figure]
-    some = report.selection(MOST_BARS, "This section shows", briefly=True)
-    return [*some, figure, tables.gaps_table(report.comparison, report.rows(MOST_BARS))]
+    return [figure, tables.gaps_table(comparison, comparison.tabled_rows, report.cut)]
 
 
 def effects_section(report: Report) -> list[Block]:
@@ -139,59 +138,101 @@ def discrete_section(report: Report) -> list[Block]:
     return discrete_blocks(report.comparison.details.latents)
 
 
-def simulation_section(report: Report) -> list[Block]:
-    study = report.comparison.details.study
-    return report.omitted(Topic.STUDY) if study is None else short_study_blocks(study)
+def simulation_section(report: Report) -> Iterator[Block]:
+    comparison = report.comparison
+    if comparison.mle is None or (study := comparison.details.study) is None:
+        yield from report.omitted(Topic.STUDY)
+        return
+    if comparison.mle.status == Status.NONREGULAR and Quote.PROFILE in set(
+        comparison.intervals()["quote"]
+    ):
+        yield Paragraph(
+            "The intervals here are those of the usual theory, which fails at a jump. They are not "
+            "the profile interval in the summary, whose cutoff is simulated for that reason."
+        )
+    yield from short_study_blocks(study)
 
 
 def appendix_section(report: Report) -> Iterator[Block]:
-    comparison = report.comparison
-    rows = np.arange(len(comparison.lineup.index))
-    if len(comparison.lineup.fitted_rows) > MOST_BARS:
+    comparison, rows = report.comparison, report.comparison.lineup.distinct_rows
+    if report.cut and comparison.mle is not None:
         yield tables.quote_table(comparison, rows, "What to quote, for every estimate")
-    if len(rows) > len(tables.tabled_rows(comparison.lineup, _MOST_ROWS)):
+    if len(rows) > len(report.tabled):
         yield tables.estimates_table(comparison, rows, "Every estimate")
 
 
-SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
-    "Verdict": verdict_section,
+# The sections that any reader needs. The first is the first screen.
+SECTIONS: dict[str, Writer] = {
+    "Summary": summary_section,
     "What was fitted": model_section,
-    "Estimates": estimates_section,
-    "The methods overlaid": overlays_section,
-    "Is it normal?": normality_section,
-    "Which approximation is enough?": ladder_section,
-    "Why the posterior differs": gap_section,
-    "Tests and other standard errors": tests_section,
-    "Group effects": effects_section,
-    "Discrete latent variables": discrete_section,
-    "Shrinkage": shrinkage_section,
-    "Does the normal theory hold at this n?": simulation_section,
-    "How to reproduce this": methods_section,
-    "Full tables": appendix_section,
+}
+# The detail, each with the line that shows while it is folded.
+FOLDED: dict[str, tuple[Writer, str]] = {
+    "Verdict": (verdict_section, "Why these intervals, in a statistician's words."),
+    "Estimates": (estimates_section, "Every method's answer, side by side."),
+    "Group effects": (effects_section, "Each group's own value, and how far groups are pooled."),
+    "Discrete latent variables": (
+        discrete_section,
+        "The probable values of what was not observed.",
+    ),
+    "Shrinkage": (shrinkage_section, "Whether pulling the estimates together lowers their error."),
+    "Simulated data beside the real": (
+        predictive_section,
+        "Can the model produce data like these?",
+    ),
+    "Do the priors matter?": (priors_section, "How far the Bayesian answer rests on assumptions."),
+    "Scores for choosing a model": (scores_section, "How well it should predict new data."),
+    "The methods overlaid": (overlays_section, "Each method's uncertainty, drawn together."),
+    "Is it normal?": (normality_section, "Whether a bell curve describes the uncertainty."),
+    "Which approximation is enough?": (ladder_section, "Quicker ways to the Bayesian answer."),
+    "Why the posterior differs": (gap_section, "The gap between the two kinds of estimate."),
+    "Did the sampler converge?": (convergence_section, "Whether its independent runs agree."),
+    "Tests and other standard errors": (
+        tests_section,
+        "Tests of zero, of the model, and any asked for.",
+    ),
+    "Does the normal theory hold at this n?": (
+        simulation_section,
+        "The fit, repeated on simulated data.",
+    ),
+    "How to reproduce this": (
+        methods_section,
+        "A methods paragraph, the command and the references.",
+    ),
+    "Full tables": (appendix_section, "Every estimate."),
 }
 
 
 def comparison_page(report: Report) -> Page:
     """Every section, in order. One that has no blocks does not appear."""
-    _ = report.comparison.details  # which shows a bar of its own
-    sections, shown = [], report.comparison.monte_carlo.progressbar
-    with progress("Writing the report", len(SECTIONS), shown) as advance:
-        for heading, blocks in SECTIONS.items():
-            sections.append(Section(heading, list(blocks(report))))
+    comparison = report.comparison
+    _ = comparison.details  # which shows a bar of its own
+    writers = {heading: (write, "") for heading, write in SECTIONS.items()} | FOLDED
+    sections: list[Section] = []
+    with progress(
+        "Writing the report", len(writers), comparison.monte_carlo.progressbar
+    ) as advance:
+        for heading, (write, about) in writers.items():
+            blocks, folded = list(write(report)), heading in FOLDED
+            sections.append(
+                Section(heading, blocks, folded=folded, about=about, beside=not sections)
+            )
             advance(1)
-    source = report.comparison.source
-    title = report.title or (source.file.title if source else "Likelihood and posterior compared")
-    return Page(title, sections, subtitle=_subtitle(report.comparison))
+    title, subtitle = _titles(comparison)
+    return Page(
+        report.title or title, sections, subtitle=subtitle or (title if report.title else "")
+    )
 
 
-def _subtitle(comparison: Comparison) -> str:
-    sampled = comparison.posterior if comparison.lineup.top == Rung.POSTERIOR else None
-    held = comparison.mle, comparison.map, comparison.laplace, comparison.nested, sampled
-    parts = listed(f"the {x}" for x, part in zip(Part, held, strict=True) if part is not None)
+def _titles(comparison: Comparison) -> tuple[str, str]:
+    """The title and the subtitle. One of the two names the model."""
+    fit, name = comparison.mle, model_title(comparison.prepared.model)
+    if fit is not None and (effects := [rv.name for rv in comparison.prepared.roles.random]):
+        name += f", with random effects {listed(effects, most=3)}"
     if (source := comparison.source) is None:
-        return f"This page shows {parts}."
+        return name, ""
     data = source.data_name or "its example data"
-    return f"The model {source.file.name}, on {data}: {parts}."
+    return source.file.title.replace("`", ""), f"{name}. From {source.file.name}, on {data}."
 
 
 def save_page(comparison: Comparison, path: Path, title: str | None) -> Path:

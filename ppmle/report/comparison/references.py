@@ -15,6 +15,8 @@ SOURCES = {
     "Efron 1987": "Better bootstrap confidence intervals. Journal of the American Statistical "
     "Association 82, 171-185.",
     "Firth 1993": "Bias reduction of maximum likelihood estimates. Biometrika 80, 27-38.",
+    "Gelman, Meng and Stern 1996": "Posterior predictive assessment of model fitness via realized "
+    "discrepancies. Statistica Sinica 6, 733-807.",
     "Hoerl and Kennard 1970": "Ridge regression: biased estimation for nonorthogonal problems. "
     "Technometrics 12, 55-67.",
     "Hoffman and Gelman 2014": "The No-U-Turn sampler. Journal of Machine Learning Research 15, "
@@ -24,6 +26,8 @@ SOURCES = {
     "James and Stein 1961": "Estimation with quadratic loss. Fourth Berkeley Symposium 1, 361-379.",
     "Johnstone and Silverman 2004": "Needles and straw in haystacks. Annals of Statistics 32, "
     "1594-1649.",
+    "Kallioinen et al. 2024": "Detecting and diagnosing prior and likelihood sensitivity with "
+    "power-scaling. Statistics and Computing 34, 57.",
     "Kiefer and Wolfowitz 1956": "Consistency of the maximum likelihood estimator in the presence "
     "of infinitely many incidental parameters. Annals of Mathematical Statistics 27, 887-906.",
     "Ledoit and Wolf 2004": "A well-conditioned estimator for large-dimensional covariance "
@@ -33,6 +37,8 @@ SOURCES = {
     "Liang and Zeger 1986": "Longitudinal data analysis using generalized linear models. "
     "Biometrika 73, 13-22.",
     "Liu and Pierce 1994": "A note on Gauss-Hermite quadrature. Biometrika 81, 624-629.",
+    "Magnusson et al. 2020": "Leave-one-out cross-validation for Bayesian model comparison in "
+    "large data. AISTATS, PMLR 108, 341-351.",
     "Morris 1983": "Parametric empirical Bayes inference: theory and applications. Journal of the "
     "American Statistical Association 78, 47-55.",
     "Neal 2003": "Slice sampling. Annals of Statistics 31, 705-767.",
@@ -55,6 +61,8 @@ SOURCES = {
     "Stephens 2017": "False discovery rates: a new deal. Biostatistics 18, 275-294.",
     "Tierney and Kadane 1986": "Accurate approximations for posterior moments and marginal "
     "densities. Journal of the American Statistical Association 81, 82-86.",
+    "Vehtari, Gelman and Gabry 2017": "Practical Bayesian model evaluation using leave-one-out "
+    "cross-validation and WAIC. Statistics and Computing 27, 1413-1432.",
     "Vehtari et al. 2021": "Rank-normalization, folding, and localization: an improved R-hat. "
     "Bayesian Analysis 16, 667-718.",
     "Vehtari et al. 2024": "Pareto smoothed importance sampling. Journal of Machine Learning "

@@ -1,6 +1,9 @@
 """The report's section on shrinkage, and its table of realised losses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
@@ -26,7 +29,7 @@ def shrinkage_section(report: Report) -> Iterator[Block]:
     comparison, shrunk = report.comparison, report.comparison.lineup.shrunk
     names = list(shrunk.arrays)
     for name in names[:_MOST_ARRAYS]:
-        yield from _array_blocks(comparison, name, first=name == names[0])
+        yield from _array_blocks(report, name, first=name == names[0])
     if rest := names[_MOST_ARRAYS:]:
         yield Paragraph(f"The comparison's .shrinkage has the same for {listed(rest)}.")
     if names:
@@ -41,9 +44,10 @@ def shrinkage_section(report: Report) -> Iterator[Block]:
     yield from report.omitted(Topic.SHRINKAGE)
 
 
-def _array_blocks(comparison: Comparison, name: str, *, first: bool) -> Iterator[Block]:
+def _array_blocks(report: Report, name: str, *, first: bool) -> Iterator[Block]:
     """The first array's come with the explanation, and with the figure of the rules."""
-    found, losses = comparison.shrinkage[name], comparison.lineup.shrinkage_losses(name)
+    comparison, lineup = report.comparison, report.comparison.lineup
+    found, losses = comparison.shrinkage[name], lineup.shrinkage_losses(name)
     yield Callout(found.verdict, title=f"Shrinking {name}")
     if first:
         yield Paragraph(f"{shrinkage_page.ABOUT} {_FITTED}")
@@ -51,9 +55,21 @@ def _array_blocks(comparison: Comparison, name: str, *, first: bool) -> Iterator
     yield risk_table(found, others, f"Risk in estimating {name}")
     yield from shrinkage_page.remarks(found)
     yield lines(found)
-    yield shrunken_table(found, MOST_SHOWN, f"Shrunken estimates of {name}")
+    yield _estimates(report, name)
     if first:
         yield from shrinkage_page.rule_blocks(found)
+
+
+def _estimates(report: Report, name: str) -> Table:
+    """For the rows that the other tables have, unless they have none of this array."""
+    comparison, title = report.comparison, f"Shrunken estimates of {name}"
+    lineup, found = comparison.lineup, comparison.shrinkage[name]
+    tabled = np.isin(lineup.shrunk.entries[name], lineup.entries[comparison.tabled_rows])
+    if not tabled.any():
+        return shrunken_table(found, MOST_SHOWN, title)
+    whole = shrunken_table(found, len(tabled), title)
+    frame, shown = whole.frame[tabled], whole.cells[tabled]
+    return replace(whole, frame=frame, shown=shown, note=(whole.note + report.cut).strip())
 
 
 def loss_table(comparison: Comparison) -> Table | None:
@@ -65,4 +81,5 @@ def loss_table(comparison: Comparison) -> Table | None:
     names = {"mle": "MLE", "laplace": "Gaussian at the mode", "posterior": "Posterior mean"}
     shown = frame.map(loss_text).rename(columns=_OTHERS | names | LABELS)
     note = "Squared error against the true values, summed over each variable's entries."
-    return Table(frame, title="Realised loss", note=note, shown=shown)
+    missing = "That method does not estimate this variable."
+    return Table(frame, title="Realised loss", note=note, shown=shown, missing=missing)

@@ -2,32 +2,32 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
+
 from ppmle.comparison.omissions import Topic
 from ppmle.comparison.result import Comparison
-from ppmle.comparison.summary import Lineup
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_level
+from ppmle.formatting import format_level, listed
 from ppmle.inference.solution.names import VarNames
-from ppmle.numerics.objective import Indices
 from ppmle.report.comparison import normality, overlays
 from ppmle.report.page.blocks import Block, Omitted, Paragraph, Plot
 
 MOST_PANELS = 6
-MOST_BARS = 12
 
-_FIGURES = {
-    "densities": (overlays.densities, MOST_PANELS),
-    "forest": (overlays.forest, MOST_BARS),
-    "pairs": (overlays.pairs, MOST_PANELS),
-    "qq": (normality.quantile_plots, MOST_PANELS),
-    "gaps": (normality.gap_bars, MOST_BARS),
+_IN_PANELS = {
+    "densities": overlays.densities,
+    "pairs": overlays.pairs,
+    "qq": normality.quantile_plots,
 }
+_IN_ROWS = {"forest": overlays.forest, "gaps": normality.gap_bars}
 
 
-def comparison_plot(lineup: Lineup, kind: str, var_names: VarNames = None) -> Plot:
+def comparison_plot(comparison: Comparison, kind: str, var_names: VarNames = None) -> Plot:
     """Of the rows with these names, or else of those that matter most."""
-    (draw, most), rows = _FIGURES[kind], lineup.rows_named(var_names)
-    return draw(lineup, lineup.focus(most) if rows is None else rows)
+    lineup = comparison.lineup
+    if (rows := lineup.rows_named(var_names)) is None:
+        rows = lineup.focus(MOST_PANELS) if kind in _IN_PANELS else comparison.tabled_rows
+    return (_IN_PANELS | _IN_ROWS)[kind](lineup, rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +42,43 @@ class Report:
     def level(self) -> str:
         return format_level(self.comparison.ci_prob)
 
-    def rows(self, most: int) -> Indices:
-        """The rows of the summary that matter most."""
-        return self.comparison.lineup.focus(most)
+    @property
+    def tabled(self) -> pd.Index:
+        """The names of the rows that every table shows."""
+        return self.comparison.lineup.index[self.comparison.tabled_rows]
 
-    def selection(self, most: int, what: str, *, briefly: bool = False) -> list[Block]:
-        """A sentence that says so, if `most` rows are not all."""
-        total = len(self.rows(len(self.comparison.lineup.index)))
-        how = (
-            ": those on which the methods differ most, then those furthest from zero, with at "
-            "least one of each variable"
+    @property
+    def cut(self) -> str:
+        """A table's note that its rows are not all, if they are not."""
+        total = len(self.comparison.lineup.main_rows)
+        said = (
+            f" Like every table, this shows {len(self.tabled)} of the {total:,} estimates: those "
+            'on which the methods differ most, then those that stand out. "Full tables" has all.'
         )
-        text = f"{what} {most} of the {total:,} quantities{'' if briefly else how}."
-        return [Paragraph(text)] if total > most else []
+        return said * (total > len(self.tabled))
+
+    def absent(self, present: pd.Index, reason: str) -> str:
+        """A table's note on the rows that it lacks, followed by the one on the cut."""
+        names = listed(self.tabled.difference(present, sort=False), most=4)
+        return f" There is no row for {names}: {reason}." * bool(names) + self.cut
+
+    def selection(self) -> list[Block]:
+        """A sentence that says so, if there is not a panel for every row."""
+        total = len(self.comparison.lineup.main_rows)
+        text = (
+            f"The panels show {MOST_PANELS} of the {total:,} estimates: those on which the methods "
+            "differ most, with one of each variable as far as there is room."
+        )
+        return [Paragraph(text)] if total > MOST_PANELS else []
 
     def figure(self, kind: str, what: str) -> Block:
         """One of the lineup's figures, or the reason why there is nothing to draw."""
         try:
-            return comparison_plot(self.comparison.lineup, kind)
+            return comparison_plot(self.comparison, kind)
         except NotApplicable as error:
             return Omitted(what, str(error))
 
     def omitted(self, topic: Topic) -> list[Block]:
         """A note for each thing on this topic that was left out."""
-        reasons = self.comparison.omissions.on(topic) | self.comparison.details.omissions.on(topic)
-        return [Omitted(what, reason) for what, reason in reasons.items()]
+        sources = self.comparison, self.comparison.details, self.comparison.posterior_checks
+        return [Omitted(*item) for one in sources for item in one.omissions.on(topic).items()]

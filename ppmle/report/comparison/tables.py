@@ -1,6 +1,6 @@
 """A comparison's tables as readers see them, on a page, in a terminal or in a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,6 @@ from ppmle.comparison.extras import tabulate_tests
 from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, Quote
 from ppmle.comparison.omissions import Rung
 from ppmle.comparison.result import Comparison
-from ppmle.comparison.summary import Lineup
 from ppmle.comparison.verdict import KIND_NAMES
 from ppmle.formatting import (
     format_estimate,
@@ -18,23 +17,21 @@ from ppmle.formatting import (
     format_level,
     format_number,
     format_percent,
+    listed,
 )
 from ppmle.inference.hypotheses.result import Test
-from ppmle.numerics.objective import Indices
+from ppmle.numerics.objective import Floats, Indices
 from ppmle.report.page.blocks import Callout, Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock
+from ppmle.shrinkage.comparison import LABELS, ShrinkageComparison
 
 _VISIBLE_BIAS = 0.02  # standard errors
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
-_MOST_PRINTED = 15
 
 
-def tabled_rows(lineup: Lineup, most: int) -> Indices:
-    """The rows that matter most, with the constants too if there is room for all."""
-    return lineup.main_rows if len(lineup.main_rows) <= most else lineup.focus(most)
-
-
-def estimates_table(comparison: Comparison, rows: Indices, title: str = "Estimates") -> Table:
+def estimates_table(
+    comparison: Comparison, rows: Indices, title: str = "Estimates", *, cut: str = ""
+) -> Table:
     """Each method's centre and spread. A method that was left out has no column."""
     frame, level = comparison.summary().iloc[rows], format_level(comparison.ci_prob)
     scale = frame["mle_se"].where(frame["mle_se"] > 0, frame["posterior_sd"].to_numpy())
@@ -64,7 +61,79 @@ def estimates_table(comparison: Comparison, rows: Indices, title: str = "Estimat
         + f" Its figures are the {Rung.NESTED}'s." * (comparison.lineup.top == Rung.NESTED),
     }
     note = " ".join(text for name, text in notes.items() if name in present)
-    return Table(frame, title=title, note=note, shown=shown)
+    missing = " ".join(_why_no_estimates(comparison, rows, present))
+    return Table(frame, title=title, note=(note + cut).strip(), shown=shown, missing=missing)
+
+
+def _why_no_estimates(comparison: Comparison, rows: Indices, columns: list[str]) -> Iterator[str]:
+    lineup, frame = comparison.lineup, comparison.lineup.summary.iloc[rows]
+    fitted = np.isin(rows, lineup.fitted_rows)
+    if "mle" in columns and not fitted.all():
+        owners = dict.fromkeys(lineup.labels.owners[i] for i in lineup.entries[rows[~fitted]])
+        yield (
+            "The MLE, the MAP and the Gaussian integrate out random effects and discrete "
+            f"variables, so only the posterior has {listed(owners, most=4)}."
+        )
+    if "mle" in columns and (why := why_no_error(comparison, rows)):
+        yield why
+    frame = frame[fitted] if fitted.any() else frame
+    causes = {
+        "map": "The priors and the data do not determine the MAP of {}.",
+        "laplace_mean": "The Gaussian gives impossible values of {}.",
+        "posterior_mean": "The draws of {} are absent, or withheld since they cannot be trusted.",
+        "james_stein": "Only comparable entries of an array are shrunk, which leaves out {}.",
+        "truth": "No true value was given for {}.",
+    }
+    for column, cause in causes.items():
+        if column in columns and frame[column].isna().any():
+            yield cause.format(listed(frame.index[frame[column].isna()], most=3))
+
+
+def why_no_error(comparison: Comparison, rows: Indices) -> str:
+    """For those of the rows that have an MLE but no standard error, a sentence with the causes."""
+    lineup = comparison.lineup
+    lacking = rows[~(lineup.summary["mle_se"].to_numpy()[rows] > 0)]
+    table = comparison.intervals().iloc[np.isin(lineup.fitted_rows, lacking)]
+    if table.empty:
+        return ""
+    causes = (
+        f"{listed(same.index, most=3)} ({reason})" for reason, same in table.groupby("reason")
+    )
+    return f"There is no standard error for {listed(causes)}."
+
+
+def quoted_values(comparison: Comparison, rows: Indices) -> pd.DataFrame:
+    """The `estimate`, `lower` and `upper` to quote, and the `scale` that sets their digits.
+
+    They are the MLE's or, where there is none, those of a posterior that can be trusted.
+    """
+    lineup, names = comparison.lineup, ["estimate", "lower", "upper"]
+    if comparison.mle is not None:
+        table = comparison.intervals().iloc[np.isin(lineup.fitted_rows, rows)][names]
+        spread = lineup.summary["mle_se"].to_numpy()[np.intersect1d(lineup.fitted_rows, rows)]
+    else:
+        found = lineup.summary.iloc[rows if comparison.trusts_posterior else []]
+        found = found.dropna(subset="posterior_mean")
+        table = found[["posterior_mean", "posterior_lower", "posterior_upper"]]
+        table, spread = table.set_axis(names, axis=1), found["posterior_sd"].to_numpy()
+    return table.assign(scale=np.where(spread > 0, spread, (table["upper"] - table["lower"]) / 4))
+
+
+def recommended_values(found: ShrinkageComparison) -> Floats:
+    """Those of the estimator that is recommended for an array."""
+    return found.problem.y if found.recommended == "mle" else found.columns[found.recommended]
+
+
+def recommended_columns(comparison: Comparison, rows: Indices) -> dict[str, pd.Series]:
+    """By estimator, its values of those rows for which it is recommended in place of the MLE."""
+    lineup = comparison.lineup
+    columns: dict[str, pd.Series] = {}
+    for name, found in comparison.shrinkage.items():
+        own = np.isin(lineup.entries[rows], lineup.shrunk.entries[name])
+        if (key := found.recommended) != "mle" and own.any():
+            values = lineup.summary[key].iloc[rows].where(own)
+            columns[LABELS[key]] = columns.get(LABELS[key], values).fillna(values)
+    return columns
 
 
 def errors_source(comparison: Comparison) -> str:
@@ -75,14 +144,24 @@ def errors_source(comparison: Comparison) -> str:
     )
 
 
-def quote_table(comparison: Comparison, rows: Indices, title: str = "What to quote") -> Table:
-    """For those of the rows that have an MLE."""
+def quote_table(
+    comparison: Comparison,
+    rows: Indices,
+    title: str = "What to quote",
+    *,
+    cut: str = "",
+    brief: bool = False,
+) -> Table:
+    """For those of the rows that have an MLE. If `brief`, without the technical columns."""
+    rows = np.intersect1d(comparison.lineup.fitted_rows, rows)
     frame = comparison.intervals().iloc[np.isin(comparison.lineup.fitted_rows, rows)]
-    se = comparison.summary()["mle_se"].iloc[np.intersect1d(comparison.lineup.fitted_rows, rows)]
+    se, shrunk = quoted_values(comparison, rows)["scale"], recommended_columns(comparison, rows)
     clusters, medians = comparison.covariance_type.clusters, frame["median_unbiased"]
     names = KIND_NAMES | ({Quote.SANDWICH: "clustered (CR2)"} if clusters else {})
-    columns = {"MLE": list(map(format_estimate, frame["estimate"], se))}
-    if differ := ((medians - frame["estimate"]).abs() > _VISIBLE_BIAS * se.to_numpy()).any():
+    values = shrunk | {"Estimate" if brief and not shrunk else "MLE": frame["estimate"]}
+    columns = {name: list(map(format_estimate, x, se)) for name, x in values.items()}
+    bias = (medians - frame["estimate"]).abs() / se.to_numpy()
+    if differ := (bias > _VISIBLE_BIAS).any() and not brief:
         columns["Median-unbiased"] = list(map(format_estimate, medians, se))
     columns[f"{format_level(comparison.ci_prob)} interval"] = limits(
         frame["lower"], frame["upper"], se
@@ -90,27 +169,36 @@ def quote_table(comparison: Comparison, rows: Indices, title: str = "What to quo
     columns["Kind"] = [names.get(quote, quote) for quote in frame["quote"]]
     if clusters:
         columns["df"] = [_fixed(df, 1) for df in frame["df"]]
-    if not frame["approved"].all():
-        columns["Why not Wald"] = list(frame["reason"])
+    if (frame["quote"] == Quote.NONE).any() if brief else not frame["approved"].all():
+        columns["Why not Wald"] = list(frame["reason"].replace("", "it holds"))
     lacking = frame["quote"].isin((Quote.RSTAR, Quote.PROFILE)) & frame["lower"].isna()
     notes = {
-        "r* is the profile's signed root, corrected for the sample's size.": differ
-        or (frame["quote"] == Quote.RSTAR).any(),
-        "It is zero at the median-unbiased estimate.": differ,
+        f"{listed(shrunk)}: the recommended estimates. The intervals are those of the MLE.": shrunk,
         "CR2 is the bias-reduced sandwich, with Student's t on Satterthwaite's df.": clusters,
-        "Limits that would have been slow are left to ppmle fit --interval.": lacking.any(),
     }
-    note = " ".join(text for text, applies in notes.items() if applies)
-    return Table(frame, title=title, note=note, shown=pd.DataFrame(columns, frame.index))
+    causes = {
+        "Limits that would have been slow are left to ppmle fit --interval.": lacking.any(),
+        "The last column says why an estimate or an interval does not exist.": (
+            frame["quote"] == Quote.NONE
+        ).any(),
+        "A median-unbiased estimate needs r*, which was not found for every row.": differ
+        and medians.isna().any(),
+        "Only comparable entries of an array are shrunk.": any(
+            x.isna().any() for x in shrunk.values()
+        ),
+    }
+    note, missing = (" ".join(text for text, holds in x.items() if holds) for x in (notes, causes))
+    shown = pd.DataFrame(columns, frame.index)
+    return Table(frame, title=title, note=(note + cut).strip(), shown=shown, missing=missing)
 
 
-def normality_table(comparison: Comparison, rows: Indices) -> Table:
+def normality_table(comparison: Comparison, rows: Indices, cut: str) -> Table:
     frame = comparison.normality()
     for name in RSTAR_MISSES:
         values = np.full(len(frame), np.nan)
         values[comparison.lineup.fitted_rows] = comparison.intervals().get(name, np.nan)
         frame[name] = values
-    frame = frame.iloc[rows].dropna(how="all").dropna(how="all", axis=1)
+    frame = frame.iloc[rows].dropna(how="all", axis=1)
     columns = {
         "bend": (
             "Profile bend",
@@ -146,11 +234,21 @@ def normality_table(comparison: Comparison, rows: Indices) -> Table:
         {head: list(map(text, frame[name])) for name, head, text, _ in kept}, frame.index
     )
     note = " ".join(f"{head}: {meaning}." for _, head, _, meaning in kept)
-    return Table(frame, title="Checks of normality", note=note, shown=shown)
+    causes = {
+        why_no_error(comparison, rows) or "Wald's limits could not be checked for every row.": (
+            "bend",
+            *WALD_MISSES,
+        ),
+        "r*'s limits are simulated only where it corrects the most.": RSTAR_MISSES,
+        "A distance needs draws that vary and can be trusted.": ("distance",),
+    }
+    lacking = set(frame.columns[frame.isna().any()])
+    missing = " ".join(cause for cause, names in causes.items() if lacking & set(names))
+    return Table(frame, title="Checks of normality", note=note + cut, shown=shown, missing=missing)
 
 
-def gaps_table(comparison: Comparison, rows: Indices) -> Table:
-    frame = comparison.gaps().iloc[rows].dropna(subset="gap").dropna(how="all", axis=1)
+def gaps_table(comparison: Comparison, rows: Indices, cut: str) -> Table:
+    frame = comparison.gaps().iloc[rows].dropna(how="all", axis=1)
     names = {
         "gap": "Gap",
         "prior_pull": "Prior's pull",
@@ -161,7 +259,8 @@ def gaps_table(comparison: Comparison, rows: Indices) -> Table:
     if "skew" in frame:
         note += " The pull is the MAP minus the MLE, and the skew is the rest."
     shown = frame.map(lambda x: _fixed(x, 2)).rename(columns=names)
-    return Table(frame, title="The gap, in parts", note=note, shown=shown)
+    missing = why_no_error(comparison, rows) or "It has no MAP, or its draws are withheld."
+    return Table(frame, title="The gap, in parts", note=note + cut, shown=shown, missing=missing)
 
 
 def test_results(tests: Sequence[Test]) -> Table:
@@ -184,7 +283,8 @@ def interval_table(summary: pd.DataFrame, title: str, ci_prob: float, note: str 
     )
     if "note" in summary and summary["note"].any():
         shown["Note"] = summary["note"].to_numpy()
-    return Table(summary, title=title, note=note, shown=shown)
+    missing = "The fit, or too many of the refits, had no regular estimate of it."
+    return Table(summary, title=title, note=note.strip(), shown=shown, missing=missing)
 
 
 def criteria_table(criteria: pd.DataFrame) -> Table:
@@ -193,21 +293,32 @@ def criteria_table(criteria: pd.DataFrame) -> Table:
         criteria[[*names, "weight", "status"]], se=np.ones(len(criteria)), percents=["weight"]
     )
     shown = shown.rename(columns=names | {"weight": "Akaike weight", "status": "Status"})
-    return Table(criteria, title="Information criteria", note="Lower is better.", shown=shown)
+    missing = "That fit has no maximum, or no count of observations, to score."
+    return Table(
+        criteria,
+        title="Information criteria",
+        note="Lower is better.",
+        shown=shown,
+        missing=missing,
+    )
 
 
-def known_answers_table(frame: pd.DataFrame) -> Table:
+def known_answers_table(frame: pd.DataFrame, absent: str, no_error: str) -> Table:
     """A model file's known answer, true values and rival estimators, beside the numerical MLE."""
     shown = format_frame(frame, se=frame["SE"] / 10 if "SE" in frame else None)
+    unknown = frame.drop(columns=["MLE", "SE"], errors="ignore").isna().to_numpy().any()
+    missing = f"{no_error} {'The model file gives no such value.' * int(unknown)}".strip()
     if "Known answer" not in frame:
-        return Table(frame, title="Beside other values", shown=shown)
+        title = "Beside other values"
+        return Table(frame, title=title, note=absent.strip(), shown=shown, missing=missing)
     known, note = frame["Known answer"], ""
     gap = (frame.get("MLE", np.nan) - known).abs().max()
     if gap <= 1e-12 * known[np.isfinite(known)].abs().max():
         note = "The MLE equals the known answer, to rounding error."
     elif not np.isnan(gap):
         note = f"The MLE differs from the known answer by at most {format_number(gap, digits=2)}."
-    return Table(frame, title="Beside the known answer", note=note, shown=shown)
+    title, note = "Beside the known answer", (note + absent).strip()
+    return Table(frame, title=title, note=note, shown=shown, missing=missing)
 
 
 def limits(lower: pd.Series, upper: pd.Series, se: pd.Series) -> list[str]:
@@ -220,15 +331,12 @@ def _fixed(value: float, decimals: int) -> str:
 
 def comparison_blocks(comparison: Comparison) -> list[TextBlock]:
     """The verdict, what to quote, the estimates, and what was left out."""
-    verdict, total = comparison.judgement, len(comparison.lineup.index)
-    rows, quoted = (
-        tabled_rows(comparison.lineup, _MOST_PRINTED),
-        comparison.least_normal(_MOST_PRINTED),
-    )
+    verdict, rows = comparison.judgement, comparison.tabled_rows
+    total = len(comparison.lineup.distinct_rows)
     cut = f"These are the {len(rows)} of {total:,} rows that matter most; the summary has all."
     return [
         Callout(" ".join((*verdict.likelihood, *verdict.posterior)), title=verdict.headline),
-        *([quote_table(comparison, quoted)] if quoted.size else []),
+        *([quote_table(comparison, rows)] if comparison.lineup.fitted_rows.size else []),
         estimates_table(comparison, rows),
         *([Paragraph(cut)] if total > len(rows) else []),
         *(Omitted(what, reason) for what, reason in comparison.omitted.items()),

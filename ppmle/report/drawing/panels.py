@@ -5,11 +5,12 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from rich.cells import cell_len
 
 from ppmle.report.drawing.fonts import settle_text
@@ -19,6 +20,12 @@ from ppmle.report.drawing.theme import style
 _LEFT, _RIGHT, _TOP, _BOTTOM = 0.68, 0.16, 0.34, 0.54
 _LETTER_WIDTH = 0.075
 _LEAST_AXES = 1.54  # inches across
+_STACK_WIDTH, _TICKS, _GAP = (
+    4.6,
+    0.26,
+    0.1,
+)  # of stacked panels: their width, and room below and above
+_ROW_PITCH, _FEW_ROWS = (0.34, 0.18), 8  # the height of a row among few, and among many
 _LEGEND_ROW = 0.24
 
 
@@ -26,6 +33,7 @@ class PanelFigure(Figure):
     """A figure that knows each panel's cell: (left, top, width, height) in inches."""
 
     cells: tuple[tuple[float, float, float, float], ...] = ()
+    finished = False
 
     def _repr_svg_(self) -> str:
         # A notebook shows a figure by itself only once pyplot has been used.
@@ -65,6 +73,38 @@ def panel_grid(
     return figure, list(figure.axes)
 
 
+def stacked_panels(row_labels: Sequence[Sequence[str]]) -> tuple[PanelFigure, list[Axes]]:
+    """One panel below another, each just tall enough for its own rows and tick labels."""
+    figure, left = PanelFigure(), _left_margin([x for labels in row_labels for x in labels])
+    width = max(_STACK_WIDTH, left + _LEAST_AXES + _RIGHT)
+    pitch = _ROW_PITCH[sum(map(len, row_labels)) > _FEW_ROWS]
+    heights = [pitch * len(labels) + _TICKS + _GAP for labels in row_labels]
+    tops, total = list(accumulate(heights, initial=0.0)), sum(heights)
+    figure.set_size_inches(width, total)
+    figure.cells = tuple((0, top, width, x) for top, x in zip(tops, heights, strict=False))
+    for labels, (_, top, _, height) in zip(row_labels, figure.cells, strict=True):
+        across, up = (width - left - 2 * _RIGHT) / width, (height - _TICKS - _GAP) / total
+        axes = figure.add_axes((left / width, 1 - (top + height - _TICKS) / total, across, up))
+        axes.locator_params(axis="x", nbins=4, min_n_ticks=3)
+        # An offset would be written below the ticks, where there is no room for it.
+        axes.xaxis.set_major_formatter(
+            FuncFormatter(lambda x, _: f"{x:z,.8g}".replace("-", "\u2212"))
+        )
+        axes.spines["left"].set_visible(False)
+        _label_rows(axes, labels)
+    return figure, list(figure.axes)
+
+
+def _left_margin(row_labels: Sequence[str]) -> float:
+    return max([_LEFT, *(0.2 + _LETTER_WIDTH * cell_len(str(label)) for label in row_labels)])
+
+
+def _label_rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+
+
 def arrange(
     figure: PanelFigure,
     *,
@@ -72,17 +112,14 @@ def arrange(
     size: tuple[float, float] | None = None,
     row_labels: Sequence[str] = (),
 ) -> PanelFigure:
-    """Lay out a figure's axes as `panel_grid` does, dropping those that are switched off.
-
-    ArviZ draws on a `PanelFigure` when given `figure_kwargs={"FigureClass": PanelFigure}`.
-    """
+    """Lay out a figure's axes as `panel_grid` does, dropping those that are switched off."""
     for unused in [axes for axes in figure.axes if not axes.axison]:
         unused.remove()
     count = len(figure.axes)
     columns = min(count, columns or (2 if count == 4 else 3))
     rows = math.ceil(count / columns)
     width, height = size or {1: (4.6, 2.9), 2: (3.6, 2.6)}.get(columns, (2.8, 2.2))
-    left = max([_LEFT, *(0.2 + _LETTER_WIDTH * cell_len(str(label)) for label in row_labels)])
+    left = _left_margin(row_labels)
     width = max(width, left + _LEAST_AXES + _RIGHT)
     figure.set_size_inches(columns * width, rows * height)
     figure.cells = tuple(
@@ -102,9 +139,7 @@ def arrange(
             if isinstance(locator, MaxNLocator):  # ticks are most of the cost of a draw
                 locator.set_params(nbins=4, min_n_ticks=3)
         if row_labels:
-            axes.set_yticks(range(len(row_labels)), row_labels)
-            axes.set_ylim(len(row_labels) - 0.5, -0.5)
-            axes.tick_params(axis="y", length=0)
+            _label_rows(axes, row_labels)
     return figure
 
 
@@ -149,6 +184,7 @@ def finish[F: Figure](figure: F) -> F:
     if isinstance(figure, PanelFigure) and not figure.legends:
         _fit_titles(figure)
         _add_legend(figure)
+        figure.finished = True
     settle_text(figure)
     if figure.canvas.manager is not None:
         from matplotlib import pyplot

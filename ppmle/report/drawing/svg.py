@@ -33,7 +33,7 @@ _MARKER_GLYPHS = dict(zip("oDd^sv<>pPhx|*", "●◆◆▲■▼◀▶⬟✚⬢�
 class LegendEntry:
     label: str
     colour: str
-    shape: str  # "solid", "dashed", "dotted", "area" or "point"
+    shape: str  # "solid", "dashed", "dotted", "dash-dot", "area" or "point"
     glyph: str = ""
 
 
@@ -100,7 +100,8 @@ def _marks(artist: Artist) -> int:
 
 def _render(figure: Figure, key: str, layout: str = "") -> ElementTree.Element:
     with style(), matplotlib.rc_context({"svg.hashsalt": key + layout}), ExitStack() as changes:
-        settle_text(figure)
+        if not (isinstance(figure, PanelFigure) and figure.finished):
+            settle_text(figure)
         for axes in figure.axes:
             for artist in (*axes.collections, *axes.lines):
                 if _marks(artist) > _MOST_MARKS:
@@ -136,7 +137,7 @@ def _entries(legend: Legend) -> Iterator[LegendEntry]:
         paint: object = MUTED
         shape, glyph = "point", "●"
         if isinstance(handle, Line2D):
-            styles = {"-": "solid", ":": "dotted", "None": "point"}
+            styles = {"-": "solid", ":": "dotted", "-.": "dash-dot", "None": "point"}
             paint, shape = handle.get_color(), styles.get(str(handle.get_linestyle()), "dashed")
             glyph = _MARKER_GLYPHS.get(str(handle.get_marker()), "●" if shape == "point" else "")
         elif isinstance(handle, Patch):

@@ -21,6 +21,9 @@ _SPREADS = {
     "empirical Bayes": "empirical Bayes sd",
     "posterior": "posterior sd",
 }
+_UNPOOLED = (
+    "The data of that group alone give no finite estimate, or too few groups have one to shrink."
+)
 _ABOUT = (
     "With no pooling, each group is estimated from its own data, with all else as fitted. "
     "James-Stein shrinks those estimates towards their mean by one factor. Empirical Bayes takes "
@@ -101,7 +104,7 @@ def _lined_up(table: pd.DataFrame, name: str) -> list[Block]:
     text = format_frame(shown, se=scale).rename(columns=_heading)
     return [
         Plot(pooling_figure(table, name), title=f"Pooling of {name}", caption=_caption(table)),
-        Table(shown, title=f"Estimates of {name}", note=note, shown=text),
+        Table(shown, title=f"Estimates of {name}", note=note, shown=text, missing=_UNPOOLED),
     ]
 
 

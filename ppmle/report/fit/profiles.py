@@ -31,7 +31,7 @@ def _draw_profile(axes: Axes, profile: Profile) -> None:
     if np.isfinite(profile.rstar).any():
         axes.plot(x, -(profile.rstar**2) / 2, "-.", color=colour("rstar"), label="Modified (r*)")
     if np.isfinite(level):
-        axes.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
+        axes.axhline(level, color=MUTED, linewidth=0.8, linestyle=":", label="Cutoff")
         ends = np.clip(profile.interval, x[0], x[-1])
         label = f"{format_level(profile.ci_prob)} profile interval"
         axes.axvspan(*ends, color=colour("profile"), alpha=0.1, linewidth=0, label=label)

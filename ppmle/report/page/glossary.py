@@ -1,6 +1,7 @@
 """The technical terms of the pages. Each is explained under the block where it first appears."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from ppmle.report.page.blocks import (
     Block,
     Bullets,
     Callout,
+    Code,
     Facts,
     Omitted,
     Paragraph,
@@ -31,8 +33,8 @@ TERMS = (
          "A range that holds the true value with the stated probability, given the model, the "
          "data and the priors."),
     Term("MLE", r"MLEs?|[Mm]aximum.likelihood",
-         "The maximum-likelihood estimate: the value under which the observed data are most "
-         "probable. It ignores the priors."),
+         "The maximum-likelihood estimate, which is the value under which the observed data "
+         "are most probable. It ignores the priors."),
     Term("Likelihood", r"(?<!aximum.)(?:[Ll]og-)?[Ll]ikelihood(?!-ratio)",
          "How probable the observed data are under given values of the parameters. The "
          "log-likelihood is its logarithm."),
@@ -48,14 +50,14 @@ TERMS = (
          "Treating an estimate's error as a symmetric bell curve, which becomes accurate as the "
          "data grow."),
     Term("Wald interval", r"Wald",
-         "The usual interval: the estimate plus or minus a multiple of its standard error, 1.96 "
-         "for 95%."),
+         "The usual interval, which is the estimate plus or minus a multiple of its standard "
+         "error, 1.96 for 95%."),
     Term("Profile", r"[Pp]rofiles?",
          "The best fit that is left when one parameter is held at each value in turn. The profile "
          "interval holds the values whose fit is not much worse than the best."),
     Term("r*", r"r\*",
-         "A correction of the profile interval for small samples, so that each limit misses as "
-         "often as it should."),
+         "An interval that follows how the fit worsens on each side of the estimate, and is "
+         "corrected for the size of the sample."),
     Term("Signed root", r"[Ss]igned.roots?",
          "How much worse than the best a value fits, on the scale of a z-score."),
     Term("Median-unbiased", r"[Mm]edian-unbiased",
@@ -75,8 +77,8 @@ TERMS = (
     Term("R-hat", r"R-hat",
          "Compares the sampler's independent runs, or chains. Up to 1.01, they agree."),
     Term("ESS", r"ESS",
-         "Effective sample size: how many independent draws the sampler's draws are worth, in the "
-         "middle (bulk) or at the ends (tail). 400 is enough."),
+         "Effective sample size, or how many independent draws the sampler's draws are worth, in "
+         "the middle (bulk) or at the ends (tail). 400 is enough."),
     Term("Divergence", r"[Dd]ivergences?",
          "A step at which the sampler lost its way. Even a few can mean that it missed a region."),
     Term("Monte Carlo error", r"Monte Carlo errors?",
@@ -85,8 +87,8 @@ TERMS = (
          "Scores for choosing between models of the same data: misfit plus a penalty for each "
          "parameter. Lower is better."),
     Term("LOO", r"LOO",
-         "Leave-one-out cross-validation: how well each observation is predicted from the others. "
-         "Its elpd is higher for a better model; LOOIC is -2 times that, on AIC's scale."),
+         "Leave-one-out cross-validation, or how well each observation is predicted from the "
+         "others. Its elpd is higher for a better model. LOOIC is -2 times that, like AIC."),
     Term("Likelihood-ratio (LR) test", r"LR|[Ll]ikelihood-ratio",
          "Judges a hypothesis by how much worse the best fit becomes when it is imposed."),
     Term("Information-matrix test", r"[Ii]nformation-matrix test",
@@ -105,7 +107,7 @@ TERMS = (
     Term("Risk", r"[Rr]isks?(?! ratio| difference)",
          "An estimator's squared error, summed over the estimates and averaged over data sets."),
     Term("SURE", r"SURE",
-         "Stein's unbiased risk estimate: the total squared error to expect, worked out without "
+         "Stein's unbiased estimate of the total squared error to expect, worked out without "
          "knowing the true values."),
     Term("Coverage", r"[Cc]overage",
          "The share of simulated data sets in which an interval contains the true value."),
@@ -119,7 +121,15 @@ class Glossary:
 
     used: list[Term] = field(default_factory=list)
 
-    def new_terms(self, block: Block) -> list[Term]:
+    def after_each(self, blocks: Sequence[Block]) -> list[list[Term]]:
+        """The terms to explain after each block. None parts a list from its lead-in."""
+        found = [self._new_terms(block) for block in blocks]
+        for i, block in enumerate(blocks[1:], 1):
+            if isinstance(block, Bullets | Code):
+                found[i - 1], found[i] = [], found[i - 1] + found[i]
+        return found
+
+    def _new_terms(self, block: Block) -> list[Term]:
         """Those that `block` is the first to use, in its own order."""
         text = " | ".join(_prose(block))
         uses = {

@@ -28,7 +28,7 @@ def render_html(page: Page) -> str:
     drawn, glossary = iter(_within_size(page.blocks)), Glossary()
     sections = []
     for section in (section for section in page.sections if section.blocks):
-        parts = [(next(drawn), glossary.new_terms(block)) for block in section.blocks]
+        parts = [(next(drawn), terms) for terms in glossary.after_each(section.blocks)]
         plots = [i for i, block in enumerate(section.blocks) if isinstance(block, Plot)]
         beside = plots[0] + 1 if section.beside and plots else 0
         sections.append((section, parts[:beside], parts[beside:]))

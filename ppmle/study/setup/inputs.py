@@ -11,7 +11,7 @@ import pandas as pd
 import pymc as pm
 
 from ppmle.arguments import check_count
-from ppmle.bridge.arviz_groups import model_text
+from ppmle.bridge.model.description import model_text
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit

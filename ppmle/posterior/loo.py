@@ -1,0 +1,102 @@
+"""Leave-one-out cross-validation, in time and memory that are bounded for large data.
+
+References
+----------
+Vehtari, Gelman and Gabry (2017), Statistics and Computing 27, 1413-1432.
+Magnusson, Andersen, Jonasson and Vehtari (2020), AISTATS, PMLR 108, 341-351.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from ppmle.inference.solution.laplace import MOST_PARETO_K
+from ppmle.numerics.objective import Floats, Indices
+
+MOST_SMOOTHED = 600  # terms; Pareto smoothing takes half a millisecond for each
+_MOST_POOR = 0.05  # of the terms, or one, may have a high Pareto k in a total that is reliable
+
+
+@dataclass(frozen=True, kw_only=True)
+class TermSummary:
+    """What is kept of a matrix of log-likelihoods, with a row a draw and a column a term."""
+
+    totals: Floats  # for each draw
+    means: Floats  # for each term, as are
+    variances: Floats
+    kept: Indices  # the terms whose whole `columns` are kept: the most variable, then a sample
+    columns: Floats
+
+
+def summarise_terms(blocks: Iterable[Floats]) -> TermSummary:
+    """One pass over the matrix, which comes as blocks of rows."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    origin, kept = first.mean(axis=0), _chosen(first.var(axis=0))
+    sums, squares, totals, columns = np.zeros_like(origin), np.zeros_like(origin), [], []
+    for block in chain([first], blocks):
+        totals.append(block.sum(axis=1))
+        columns.append(block[:, kept])
+        offsets = block - origin
+        sums += offsets.sum(axis=0)
+        squares += np.einsum("ij,ij->j", offsets, offsets)
+    count = sum(map(len, totals))
+    return TermSummary(
+        totals=np.concatenate(totals),
+        means=origin + sums / count,
+        variances=squares / count - (sums / count) ** 2,
+        kept=kept,
+        columns=np.concatenate(columns),
+    )
+
+
+def _chosen(variances: Floats) -> Indices:
+    order, half = np.argsort(-variances, kind="stable"), MOST_SMOOTHED // 2
+    if len(order) <= MOST_SMOOTHED:
+        return order
+    return np.r_[order[:half], np.random.default_rng(0).choice(order[half:], half, replace=False)]
+
+
+def loo_table(terms: TermSummary, efficiency: float) -> pd.DataFrame:
+    """One row, under ArviZ's names. `efficiency` is the draws' effective size over their number.
+
+    Terms that were not kept take the values that they would have if normally distributed, and the
+    sample of them that was kept corrects that by its mean error.
+    """
+    values = np.stack([terms.means - terms.variances / 2, terms.variances])
+    exact = np.array([_left_out(column, efficiency) for column in terms.columns.T]).T
+    if (count := values.shape[1]) > len(terms.kept):
+        sample = slice(MOST_SMOOTHED // 2, None)
+        values += (exact[:2, sample] - values[:, terms.kept[sample]]).mean(axis=1, keepdims=True)
+    values[:, terms.kept] = exact[:2]
+    (elpd, effective), pareto_k = values, exact[2]
+    poor, worst = int((pareto_k > MOST_PARETO_K).sum()), np.fmax.reduce(pareto_k)
+    row = {
+        "elpd": elpd.sum(),
+        "se": np.sqrt(count * elpd.var(ddof=1)),
+        "p": effective.sum(),
+        "looic": -2 * elpd.sum(),
+        "looic_se": 2 * np.sqrt(count * elpd.var(ddof=1)),
+        "n_data_points": count,
+        "n_smoothed": len(terms.kept),
+        "n_high_k": poor,
+        "largest_k": worst,
+        "reliable": bool(poor <= max(_MOST_POOR * count, 1) and not worst > 1),
+    }
+    return pd.DataFrame(row, pd.Index(["PSIS-LOO"], name="method"))
+
+
+def _left_out(draws: Floats, efficiency: float) -> tuple[float, float, float]:
+    """One term's elpd, its share of the effective parameters, and its Pareto k."""
+    from arviz_stats.base import array_stats
+
+    try:
+        elpd, pareto_k, effective = array_stats.loo(draws[None], r_eff=efficiency)
+    except ValueError:  # the largest weights are all equal, so there is no tail to smooth
+        elpd, pareto_k = -logsumexp(-draws, b=1 / len(draws)), np.nan
+        effective = logsumexp(draws, b=1 / len(draws)) - elpd
+    return float(elpd), float(effective), float(pareto_k)

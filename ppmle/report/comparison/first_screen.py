@@ -1,0 +1,167 @@
+"""The top of the report: the estimates and the intervals to quote, for any reader."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ppmle.arguments import critical_z
+from ppmle.comparison.interval_choice import Quote, Reason
+from ppmle.comparison.result import Comparison
+from ppmle.formatting import format_estimate, format_level, format_number, listed
+from ppmle.inference.solution.status import State
+from ppmle.report.comparison import tables
+from ppmle.report.comparison.subject import Report
+from ppmle.report.fit.forest import forest_figure
+from ppmle.report.page.blocks import Block, Callout, Paragraph, Plot
+
+_MOST_NAMED = 3  # estimates in the first sentence
+_MOST_AXES = 6  # variables in the figure
+_INTERCEPT = re.compile(r"\b(intercept|const(ant)?)\b", re.IGNORECASE)
+_IRREGULAR = {
+    State.INFINITE.note: "The data allow no finite estimate of {}: the fit improves without limit.",
+    State.UNDETERMINED.note: "The data cannot determine {}.",
+    State.BOUNDARY.note: "The estimate of {} is at the edge of its possible range.",
+    State.NONSMOOTH.note: "The estimate of {} lies at a sudden change in the fit, so it has no "
+    "standard error.",
+    Reason.SEVERAL_MAXIMA: "Quite different values of {} fit about as well, so no one interval "
+    "can be given.",
+    Reason.FEW_CLUSTERS: "The clusters are too few to give an interval for {}.",
+}
+
+
+def summary_section(report: Report) -> Iterator[Block]:
+    comparison, verdict = report.comparison, report.comparison.judgement
+    quoted = tables.quoted_values(comparison, comparison.tabled_rows)
+    if quoted.empty:
+        yield Callout(" ".join(verdict.likelihood), title=verdict.headline, tone="warning")
+    else:
+        yield Paragraph(_estimates_sentence(comparison, quoted))
+        if advice := " ".join(_advice(comparison, quoted)):
+            yield Paragraph(advice)
+    if verdict.cautions:
+        yield Callout(" ".join(verdict.cautions), title="Read with care", tone="warning")
+    if not comparison.trusts_posterior:
+        unused = " The estimates here do not use it." * (comparison.mle is not None)
+        said = f"{' '.join(comparison.findings)}{unused}"
+        yield Callout(said, title="The posterior cannot be trusted", tone="warning")
+    if np.isfinite(quoted[["estimate", "lower", "upper"]].to_numpy(float)).any():
+        yield _picture(comparison, quoted)
+    if len(comparison.lineup.fitted_rows):
+        yield tables.quote_table(comparison, comparison.tabled_rows, cut=report.cut, brief=True)
+
+
+def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
+    """Names a few estimates in the model's order, so that none is picked for its result."""
+    start, usable = _from_the_data(comparison), quoted[np.isfinite(quoted["estimate"])]
+    total = len(comparison.lineup.main_rows)
+    if usable.empty:
+        return f"{start} no estimate can be given."
+    for name, found in comparison.shrinkage.items():
+        if (size := found.problem.y.size) > total / 2:  # the array is what the model is about
+            values, se = tables.recommended_values(found), float(np.median(found.problem.noise.se))
+            low, high = (format_estimate(x, se) for x in (values.min(), values.max()))
+            return f"{start} the {size:,} estimates of {name} run from {low} to {high}."
+    if len(usable) > _MOST_NAMED + 1:
+        is_intercept = np.array([bool(_INTERCEPT.search(name)) for name in usable.index])
+        usable = usable.iloc[np.sort(np.argsort(is_intercept, kind="stable")[:_MOST_NAMED])]
+    kind = f"{format_level(comparison.ci_prob)} {_interval_kind(comparison)} interval "
+    clauses: list[str] = []
+    for name, row in usable.iterrows():
+        verb = "at" if clauses else "is estimated at"
+        estimate, reach = format_estimate(row["estimate"], row["scale"]), _reach(row)
+        clauses.append(f"{name} {verb} {estimate}" + f" ({kind}{reach})" * bool(reach))
+        kind = "" if reach else kind
+    others = total - len(usable) - (~np.isfinite(quoted["estimate"])).sum()
+    more = f" The tables below have {others:,} more." * int(others > 0 and bool(comparison.mle))
+    return f"{start} {listed(clauses)}.{more}"
+
+
+def _from_the_data(comparison: Comparison) -> str:
+    fit, model = comparison.mle or comparison.map, comparison.prepared.model
+    names = listed((rv.name.removesuffix("_observed") for rv in model.observed_RVs), most=3)
+    priors = " and the priors" * (comparison.mle is None and comparison.prior != "flat")
+    if fit is None or not names or not fit.n_obs > 0:
+        return f"From the data{priors}," if names or model.potentials else "From the priors,"
+    count = format_number(fit.n_obs)
+    return f"From {count} observation{'s' * (fit.n_obs != 1)} of {names}{priors},"
+
+
+def _interval_kind(comparison: Comparison) -> str:
+    return "credible" if comparison.mle is None else "confidence"
+
+
+def _reach(row: pd.Series) -> str:
+    """An interval in words, or nothing where there is none."""
+    lower, upper = (format_estimate(row[end], row["scale"]) for end in ("lower", "upper"))
+    if np.isnan(row["lower"]) or np.isnan(row["upper"]):
+        return ""
+    return {
+        (True, True): f"{lower} to {upper}",
+        (True, False): f"{lower} or more",
+        (False, True): f"{upper} or less",
+        (False, False): "any value",
+    }[bool(np.isfinite(row["lower"])), bool(np.isfinite(row["upper"]))]
+
+
+def _advice(comparison: Comparison, quoted: pd.DataFrame) -> Iterator[str]:
+    """What a reader must know to quote the numbers rightly."""
+    if comparison.mle is None:
+        yield "These are posterior means, since the model has no maximum-likelihood fit."
+        return
+    table = comparison.intervals().iloc[
+        np.isin(comparison.lineup.fitted_rows, comparison.lineup.main_rows)
+    ]
+    for reason, sentence in _IRREGULAR.items():
+        if names := listed(table.index[table["reason"] == reason], most=3):
+            yield sentence.format(names)
+    for name, row in quoted[np.isinf(quoted["estimate"])].head(_MOST_NAMED).iterrows():
+        if reach := _reach(row):
+            yield f"The {format_level(comparison.ci_prob)} interval for {name} is {reach}."
+    for name, found in comparison.shrinkage.items():
+        if found.recommended != "mle":
+            yield (
+                f"For {name}, quote the {found.label(found.recommended)} estimates. They draw on "
+                "each other, and should be nearer the truth in total than each one's own."
+            )
+    if sentence := _on_the_kinds(comparison, table):
+        yield sentence
+
+
+def _on_the_kinds(comparison: Comparison, table: pd.DataFrame) -> str:
+    usual = f"estimate ± {critical_z(comparison.ci_prob):.2f} standard errors"
+    some = not table["reason"][table["quote"] == Quote.NONE].isin([Reason.CONSTANT]).all()
+    table = table[table["quote"] != Quote.NONE]
+    unusual = table.index[table["quote"] != Quote.WALD]
+    if table.empty:
+        return ""
+    if (clusters := comparison.covariance_type.clusters) is not None:
+        return f"The intervals allow for the {clusters.count:,} clusters in the data."
+    these = "this interval" if len(table) == 1 else "these intervals"
+    if some:
+        these = f"the interval{'s' * (len(table) > 1)} of {listed(table.index, most=3)}"
+    elif tables.recommended_columns(comparison, comparison.tabled_rows):
+        these = "the intervals around the unshrunken estimates"
+    if unusual.empty:
+        return f"The usual rule, {usual}, is accurate for {these}."
+    where = "here" if len(unusual) == len(table) else f"for {listed(unusual, most=3)}"
+    return f"Quote {these} as given, since the usual rule, {usual}, cannot be relied on {where}."
+
+
+def _picture(comparison: Comparison, quoted: pd.DataFrame) -> Plot:
+    quoted = quoted[np.isfinite(quoted[["estimate", "lower", "upper"]]).any(axis=1)]
+    variables = pd.factorize(np.array([name.partition("[")[0] for name in quoted.index]))[0]
+    shown, level = quoted[variables < _MOST_AXES], format_level(comparison.ci_prob)
+    others = tables.recommended_columns(comparison, comparison.tabled_rows)
+    method = "posterior" if comparison.mle is None else "MLE"
+    own = "Each on its own" if others else "Estimate"
+    figure = forest_figure(
+        shown, label=f"{own}, with {level} interval", method=method, others=others
+    )
+    caption = "A longer line means a less certain estimate."
+    if variables[variables < _MOST_AXES].max() > 0:
+        caption = "Each variable has its own scale."
+    if len(shown) < (total := len(comparison.lineup.main_rows)):
+        caption += f" These are {len(shown)} of the {total:,}."
+    return Plot(figure, title="The estimates", caption=caption)
