@@ -19,11 +19,15 @@ import numpy as np
 
 from ppmle.errors import PpmleError
 from ppmle.numerics import program_store
+from ppmle.progress import stage
 from ppmle.runtime import float64_on_every_thread, jax_settings
 
 # JAX has no class for this error, and words it differently for each operation.
 _NO_DERIVATIVE = re.compile(r"differentia|derivative|gradient|autodiff|\bJVP\b", re.IGNORECASE)
-_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+_LEVEL = "xla_backend_optimization_level"
+_FEW_OPERATIONS = 5e4  # a call then costs more than the work in it
+_A_TRANSCENDENTAL = 12  # operations
+_LONG_AXIS = 4096  # wide vectors run such an axis 40% faster. A short one they only unroll, slowly
 
 
 class NoDerivativeError(Exception):
@@ -51,7 +55,7 @@ class Compiled:
     """Like `jax.jit(function)`, for positional arguments that are trees of arrays.
 
     Where calls cost more than the work in them, code that is not `optimised` compiles in about
-    half the time and runs as fast.
+    half the time and runs as fast. A program with next to no arithmetic is never optimised.
     """
 
     def __init__(self, function: Callable[..., Any], optimised: bool = True) -> None:
@@ -69,7 +73,8 @@ class Compiled:
             lowering, build = self._find(arrays, structure)
             if lowering.calls_back:
                 float64_on_every_thread()
-            return jax.tree.unflatten(lowering.outputs, build()(*arrays))
+            code = program_store.in_memory(lowering.key) or _awaited(build)
+            return jax.tree.unflatten(lowering.outputs, code(*arrays))
 
     def compile_aside(self, *arguments: Any) -> Future:
         """Trace now, so that errors are raised here, and compile on another thread."""
@@ -77,14 +82,10 @@ class Compiled:
             build = self._find(*jax.tree.flatten(arguments))[1]
 
         def compile() -> "Compiled":
-            with jax_settings():
-                build()
+            build()
             return self
 
-        compiler = ThreadPoolExecutor(1)
-        future = compiler.submit(compile)
-        compiler.shutdown(wait=False)
-        return future
+        return _on_a_thread(compile)
 
     def _find(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, Callable[[], Any]]:
         """The program for these arguments, and a function that gives its machine code."""
@@ -96,7 +97,7 @@ class Compiled:
         lowering, lowered = self._lower(arrays, structure)
         if known is None:
             known = self._lowerings.setdefault(signature, lowering)
-        build = partial(lowered.compile, None if self._optimised else _UNOPTIMISED)
+        build = partial(_compile, lowered, self._optimised)
         return known, lambda: program_store.obtain(known.key, build, on_disk=not known.calls_back)
 
     def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
@@ -119,6 +120,36 @@ class Compiled:
         for constant in lowered._lowering.const_args:
             digest.update(np.ascontiguousarray(constant))
         return _Lowering(digest.hexdigest(), outputs[0], calls_back), lowered
+
+
+def _compile(lowered: jax.stages.Lowered, optimised: bool) -> jax.stages.Compiled:
+    """With as much effort as the program's size repays. That depends on its text alone."""
+    shapes = [x.shape for x in jax.tree.leaves(lowered.args_info)]
+    if optimised and any(length >= _LONG_AXIS for shape in shapes for length in shape):
+        return lowered.compile({"xla_cpu_prefer_vector_width": 512})
+    text = lowered.as_text()
+    if optimised and ("stablehlo.while" in text or "stablehlo.custom_call" in text):
+        return lowered.compile({_LEVEL: 1})  # XLA cannot count their work
+    counts = (optimised and lowered.cost_analysis()) or {}
+    operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
+    return lowered.compile({_LEVEL: 0} if operations < _FEW_OPERATIONS else None)
+
+
+def _awaited[T](build: Callable[[], T]) -> T:
+    """The compiler does not hear Ctrl-C, so it runs on a thread of its own while this one waits."""
+    with stage("Compiling"):
+        return _on_a_thread(build).result()
+
+
+def _on_a_thread[T](build: Callable[[], T]) -> Future[T]:
+    def run() -> T:
+        with jax_settings():
+            return build()
+
+    compiler = ThreadPoolExecutor(1, "ppmle")
+    future = compiler.submit(run)
+    compiler.shutdown(wait=False)
+    return future
 
 
 def on_device[T](arrays: T) -> T:

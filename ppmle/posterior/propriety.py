@@ -21,6 +21,7 @@ from ppmle.inference.solution.solve import solve
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 from ppmle.numerics.optimise.local import maximise
+from ppmle.posterior.columns import Columns
 from ppmle.posterior.initialise import Initialisation
 from ppmle.posterior.tails import Subspace, Tails, are_heavy, straight_falls
 
@@ -66,9 +67,13 @@ def check_proper(
 
 def check_stayed(density: Density, points: Floats) -> None:
     """Refuse draws that ran away: the last sign of an improper posterior."""
-    with np.errstate(all="ignore"):
-        lower, upper = np.quantile(points, [0.25, 0.75], axis=1)
-        gone = ~(np.abs(points).max(axis=(0, 1)) < 1e100) | ((upper - lower).max(axis=0) > 1e25)
+
+    @np.errstate(all="ignore")
+    def ran_off(values: Floats) -> Flags:
+        lower, upper = np.quantile(values, [0.25, 0.75], axis=1)
+        return ~(np.abs(values).max(axis=(0, 1)) < 1e100) | ((upper - lower).max(axis=0) > 1e25)
+
+    gone = Columns.of([points]).summarise(ran_off)
     if gone.any():
         names = listed(dict.fromkeys(np.array(density.space.labels.owners)[gone].tolist()))
         raise NotApplicable(

@@ -1,6 +1,7 @@
 """JAX functions of one point, compiled once and run over batches."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from ppmle.numerics.compilation import Compiled
 
 VECTORISED_FROM = 400  # problems; for fewer, one call each costs less than another compilation
+_IN_FLIGHT = 8  # calls, which JAX runs while Python prepares the next
 
 
 class Mapped:
@@ -44,14 +46,27 @@ class Mapped:
             return jax.tree.unflatten(structure, picked)
 
         if width == 1:
-            calls = [self.single(*(x[i] for x in arguments), data_for(i)) for i in range(count)]
-            return np.array([np.asarray(result) for result in calls])
+            calls = (self.single(*(x[i] for x in arguments), data_for(i)) for i in range(count))
+            return _gathered(calls, count, stacked=False)
         if flags not in self._wide:
             axes = jax.tree.unflatten(structure, [0 if own else None for own in flags])
             self._wide[flags] = Compiled(jax.vmap(self._function, (*(0 for _ in arguments), axes)))
         chunks = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
-        calls = [self._wide[flags](*(x[r] for x in arguments), data_for(r)) for r in chunks]
-        return np.concatenate(calls)[:count]
+        calls = (self._wide[flags](*(x[r] for x in arguments), data_for(r)) for r in chunks)
+        return _gathered(calls, count, stacked=True)
+
+
+def _gathered(calls: Iterator[jax.Array], count: int, *, stacked: bool) -> np.ndarray:
+    """The first `count` results. Only a few calls are in flight, to bound memory and a Ctrl-C."""
+    results, filled = np.empty(0), 0
+    for group in itertools.batched(calls, _IN_FLIGHT):
+        for part in map(np.asarray, group):
+            part = part[: count - filled] if stacked else part[None]
+            if not filled:
+                results = np.empty((count, *part.shape[1:]), part.dtype)
+            results[filled : filled + len(part)] = part
+            filled += len(part)
+    return results
 
 
 def chunk_width(count: int, cost: int) -> int:

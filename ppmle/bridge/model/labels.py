@@ -167,8 +167,12 @@ class Labels:
 
     def dataset(self, values: np.ndarray, leading: Sequence[str] = ()) -> xr.Dataset:
         """Label values whose last axis is the flat vector and whose others are `leading`."""
-        arrays = {name: ((*leading, *self.dims[name]), x) for name, x in self.split(values).items()}
-        return xr.Dataset(arrays, self._coordinates)
+        return self.labelled(self.split(values), leading)
+
+    def labelled(self, arrays: Mapping[str, np.ndarray], leading: Sequence[str]) -> xr.Dataset:
+        """Likewise for values that are split by name already."""
+        variables = {name: ((*leading, *self.dims[name]), x) for name, x in arrays.items()}
+        return xr.Dataset(variables, self._coordinates)
 
     @cached_property
     def _coordinates(self) -> xr.Coordinates:

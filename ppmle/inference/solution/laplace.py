@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import xarray as xr
@@ -9,8 +10,9 @@ from scipy.special import logsumexp
 
 from ppmle.arguments import Seed, check_count, stream
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.model.space import Angles
+from ppmle.bridge.model.space import Angles, Space
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution, solve
@@ -63,17 +65,38 @@ def draws_dataset(
     Deterministics with an entry for each row are left out if they would take too much memory.
     """
     check_draw_names(density.quantities.labels)
-    (chains, draws, size), points = points.shape, density.space.wrap(points, around)
+    (chains, draws, _), points = points.shape, density.space.wrap(points, around)
     parts = [density.quantities]
     if keep_large and 0 < density.large_quantities.labels.size * chains * draws <= _MOST_VALUES:
         parts.append(density.large_quantities)
-    datasets = [
-        part.labels.dataset(
-            part.values(points.reshape(-1, size)).reshape(chains, draws, -1), ("chain", "draw")
-        )
-        for part in parts
-    ]
+    datasets = [_declared(part, density.space, points) for part in parts]
     return xr.merge(datasets).assign_coords(chain=np.arange(chains), draw=np.arange(draws))
+
+
+def _declared(part: Quantities, space: Space, points: Floats) -> xr.Dataset:
+    """Where the draws are very many, a variable with no transform is a view of its coordinates."""
+    labels, leading, rows = part.labels, points.shape[:2], points.reshape(-1, points.shape[2])
+    if len(rows) * labels.size <= _MOST_VALUES:
+        return labels.dataset(part.values(rows).reshape(*leading, -1), ("chain", "draw"))
+    coordinates = space.labels.split(points)
+    first_draw = labels.split(part.values(rows[:1])[0])
+    plain = {
+        rv.name
+        for rv in space.variables
+        if space.graphs.transforms[rv] is None
+        and np.array_equal(coordinates[rv.name][0, 0], first_draw.get(rv.name, np.nan))
+    }
+    arrays = {
+        name: coordinates[name] if name in plain else np.empty(leading + shape)
+        for name, shape in labels.shapes.items()
+    }
+    step = max(int(_MOST_VALUES / 10) // labels.size, 1)
+    for chain, first in product(range(leading[0]), range(0, leading[1], step)):
+        block = chain, slice(first, first + step)
+        for name, values in labels.split(part.values(points[block])).items():
+            if name not in plain:
+                arrays[name][block] = values
+    return labels.labelled(arrays, ("chain", "draw"))
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,8 @@ from ppmle.numerics.compilation import Compiled
 
 BLOCK = 100
 MOST_DOUBLINGS = 10
+UNTUNED = np.zeros(5)  # the dual averaging of a step size that has not begun
+_GENERATOR = "philox2x32"  # JAX's default has loops, which make a quarter of a block's compilation
 
 type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 
@@ -28,31 +30,31 @@ type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 class BlockRequest(NamedTuple):
     """What one chain is to do next."""
 
-    seed: Any  # two 32-bit words
+    seed: Any  # 32 bits
     centre: Any
     cov_factor: Any  # a matrix, or the diagonal of one
     count: Any  # at most BLOCK
     step_size: Any
     target_accept: Any  # zero keeps the step size as it is
+    tuning: Any  # the state of that adaptation, from the block before
 
 
 def compile_block(
     kind: str, log_density: TracedLogDensity, context: Any, factor_shape: tuple[int, ...]
 ) -> Future:
-    """Start to compile `block(request, context)`, which gives records and the next step size.
+    """Start to compile `block(request, context)`, for records, step size and tuning.
 
     `kind` is "nuts" or "slice". Tracing is done here, so a missing derivative raises at once.
     """
     block = partial(_nuts_block if kind == "nuts" else _slice_block, log_density)
-    request = BlockRequest(
-        np.zeros(2, np.uint32), np.zeros(factor_shape[0]), np.zeros(factor_shape), 1, 1.0, 0.8
-    )
+    centre, cov_factor = np.zeros(factor_shape[0]), np.zeros(factor_shape)
+    request = BlockRequest(np.uint32(0), centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
     return Compiled(block).compile_aside(request, context)
 
 
 def _nuts_block(
     log_density: TracedLogDensity, request: BlockRequest, context: Any
-) -> tuple[Any, Any]:
+) -> tuple[Any, Any, Any]:
     density, origin = _preconditioned(log_density, request, context), jnp.zeros_like(request.centre)
     kernel, adapting = blackjax.nuts.build_kernel(), request.target_accept > 0
     begin, update, final = dual_averaging_adaptation(request.target_accept)
@@ -73,14 +75,16 @@ def _nuts_block(
             "step_size": step_size,
         }
 
-    first = blackjax.nuts.init(origin, density), begin(request.step_size)
+    fresh = begin(request.step_size)
+    resumed = jnp.where(request.tuning.any(), request.tuning, jnp.array(fresh))
+    first = blackjax.nuts.init(origin, density), type(fresh)(*resumed)
     (_, tuning), records = _repeat(transition, first, request)
-    return records, jnp.where(adapting, final(tuning), request.step_size)
+    return records, jnp.where(adapting, final(tuning), request.step_size), jnp.array(tuning)
 
 
 def _slice_block(
     log_density: TracedLogDensity, request: BlockRequest, context: Any
-) -> tuple[Any, Any]:
+) -> tuple[Any, Any, Any]:
     density = _preconditioned(log_density, request, context)
     kernel = slicing.build_coordinate_kernel(
         slicing.stepping_out,
@@ -95,7 +99,7 @@ def _slice_block(
         return state, {"u": state.position, "lp": state.logdensity, "n_steps": steps}
 
     first = slicing.init(jnp.zeros_like(request.centre), density)
-    return _repeat(transition, first, request)[1], request.step_size
+    return _repeat(transition, first, request)[1], request.step_size, request.tuning
 
 
 def _preconditioned(
@@ -107,7 +111,7 @@ def _preconditioned(
 
 def _repeat(transition: Callable[..., Any], first: Any, request: BlockRequest) -> tuple[Any, Any]:
     """`request.count` transitions. The rows of the records beyond that stay zero."""
-    keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), BLOCK)
+    keys = jax.random.split(jax.random.key(request.seed, impl=_GENERATOR), BLOCK)
     # So that finding the shapes does not trace it a second time.
     traced = jax.jit(transition)  # noqa: TID251
     first = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), first)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ppmle.numerics.mcmc.kernels import BLOCK, BlockRequest
+from ppmle.numerics.mcmc.kernels import BLOCK, UNTUNED, BlockRequest
 from ppmle.numerics.objective import Floats, count_evaluations
+from ppmle.runtime import stop_if_abandoned
 
 type Records = dict[str, np.ndarray]  # each of shape (chain, draw, ...)
 
@@ -27,17 +28,32 @@ class Chains:
     rng: np.random.Generator
     pool: Executor
     advanced: Callable[[int], None]  # told of each block's transitions
+    block_length: int = BLOCK  # fewer where transitions are slow, so that Ctrl-C is heard
 
     def run(
-        self, count: int, target_accept: float = 0.0, *, until_divergence: bool = False
+        self,
+        count: int,
+        target_accept: float = 0.0,
+        *,
+        until_divergence: bool = False,
+        adapting: bool = True,
     ) -> Records:
-        """`count` transitions of each chain, tuning its step size if there is a target."""
-        blocks = []
-        for indices in np.array_split(np.arange(count), -(-count // BLOCK)):
-            blocks.append(self._block(len(indices), target_accept))
-            if until_divergence and np.any(blocks[-1].get("diverging")):
-                break
-        return {name: np.concatenate([b[name] for b in blocks], axis=1) for name in blocks[0]}
+        """`count` transitions of each chain, tuning its step size if there is a target.
+
+        Offsets and gradients, each as large as the positions, are kept only for `adapting`.
+        """
+        records: Records = {}
+        tunings = np.tile(UNTUNED, (len(self.positions), 1))
+        for indices in np.array_split(np.arange(count), -(-count // self.block_length)):
+            block = self._block(len(indices), target_accept, tunings)
+            for name in block if adapting else (x for x in block if x not in ("u", "gradient")):
+                chains, _, *shape = block[name].shape
+                if name not in records:
+                    records[name] = np.empty((chains, count, *shape), block[name].dtype)
+                records[name][:, indices] = block[name]
+            if until_divergence and np.any(block.get("diverging")):
+                return {name: x[:, : indices[-1] + 1] for name, x in records.items()}
+        return records
 
     def warm_up(self, count: int, target_accept: float) -> None:
         """Learn the mass matrix and the step sizes in `count` transitions."""
@@ -48,10 +64,12 @@ class Chains:
             gradients = records["gradient"][:, settled] if "gradient" in records else None
             self.cov_factor = _adapted(self.cov_factor, records["u"][:, settled], gradients)
         if count:
-            self.run(count - sum(windows), target_accept)
+            self.run(count - sum(windows), target_accept, adapting=False)
 
-    def _block(self, count: int, target_accept: float) -> Records:
-        seeds = self.rng.integers(2**32, size=(len(self.positions), 2), dtype=np.uint32)
+    def _block(self, count: int, target_accept: float, tunings: Floats) -> Records:
+        """`tunings` has a row for each chain, and is brought up to date."""
+        stop_if_abandoned()
+        seeds = self.rng.integers(2**32, size=len(self.positions), dtype=np.uint32)
 
         def one(chain: int) -> tuple[Records, float]:
             step = float(self.step_sizes[chain])
@@ -62,8 +80,9 @@ class Chains:
                 count,
                 step,
                 float(target_accept),
+                tunings[chain].copy(),
             )
-            records, step = self.block(request, self.context)
+            records, step, tunings[chain] = self.block(request, self.context)
             return {name: np.asarray(x)[:count] for name, x in records.items()}, float(step)
 
         parts, steps = zip(*self.pool.map(one, range(len(seeds))), strict=True)
