@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHARES = np.arange(21) / 20
-_THRESHOLD_STEP = 0.1  # standard errors
+_MOST_THRESHOLDS = 40  # each a whole number of tenths of a standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,8 @@ class ThresholdPath(ShrinkagePath):
     @property
     def amounts(self) -> np.ndarray:
         most = 1.25 * max(universal_threshold(self.problem.y.size), 1)
-        return np.round(np.arange(0, most + _THRESHOLD_STEP, _THRESHOLD_STEP), 1)
+        step = np.ceil(10 * most / _MOST_THRESHOLDS) / 10
+        return np.round(np.arange(0, most + step, step), 1)
 
     def values(self, amount: float) -> np.ndarray:
         return soft_rule(self.problem.y, threshold=amount * self.problem.noise.se)

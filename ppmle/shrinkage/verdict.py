@@ -28,7 +28,7 @@ def recommendation(found: "ShrinkageComparison") -> str:
             f"{LEAST_GAIN:.0%} of its total squared error."
         )
     size = f"{format_percent(sure[key] / sure['mle'], decimals=0)} of the MLE's"
-    size = size if sure[key] > 0 else "near zero"
+    size = size if sure[key] > 0 else "far below the MLE's"
     rank = f"the least of the {scored} estimators that have one, and " * (scored > 2)
     return f"Use {found.label(key)}: its estimated total squared error (SURE) is {rank}{size}."
 
@@ -41,11 +41,9 @@ def verdict_sentences(found: "ShrinkageComparison") -> Iterator[str]:
     chosen = key == found.recommended
     yield f"{'It' if chosen else name} {movement(rule)}."
     if np.isfinite(sure[key]):
-        noisy = ", since SURE is unbiased but noisy" * bool(sure[key] <= 0)
-        yield (
-            f"Its SURE is {loss_text(sure[key])}{noisy}, against {loss_text(sure['mle'])} for the "
-            "MLE."
-        )
+        noisy = ": SURE is unbiased but noisy, so it can be negative" * bool(sure[key] < 0)
+        own, mle = loss_text(sure[key]), loss_text(sure["mle"])
+        yield f"Its SURE is {own}, against {mle} for the MLE{noisy}."
     if rule.loss == "mahalanobis" and rule.guarantee:
         errors = "unequal" if rule.problem.noise.cov is None else "correlated"
         yield (

@@ -82,8 +82,8 @@ def _caption(path: ShrinkagePath, chosen: tuple[str, float] | None) -> str:
     if chosen is not None:
         said += f"; {chosen[0]} takes {_text(path, chosen[1])}"
     said += (
-        ". The curves are for an amount fixed in advance. Choosing it from the data costs a little "
-        "more, which each estimator's own SURE includes."
+        ". The curves are for an amount fixed in advance. Choosing it from the data costs more, "
+        "which each estimator's own SURE includes."
     )
     if "risk" in table:
         return f"{said} The true risk is the average over data sets of the realised loss."

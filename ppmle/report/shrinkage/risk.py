@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from ppmle import shrinkage
 from ppmle.errors import ModelError
@@ -82,6 +83,7 @@ def _draw(axes: Axes, table: pd.DataFrame, across: str, every: pd.Series, *, bou
     axes.set(
         yscale="log", ylim=(min(ratios) / 1.3, max(ratios) * 1.3), ylabel="Risk over the MLE's"
     )
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=12))
 
 
 def plain_rules(threshold: float, factor: float) -> Plot:

@@ -12,6 +12,7 @@ from ppmle.formatting import (
     format_level,
     format_number,
     format_percent,
+    listed,
 )
 from ppmle.report.page.blocks import Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock, as_text
@@ -55,15 +56,15 @@ def risk_table(
     ]
     if (frame["sure"] < 0).any():
         notes.append("It is noisy, so it can be negative.")
-    notes += [
-        f"{found.label(key)} has none, because the rule jumps."
+    missing = [
+        f"{found.label(key)} has no SURE, because the rule jumps."
         for key, result in found.results.items()
         if result.sure_withheld
     ]
     chosen = found.label(found.recommended)
     shown = shown.rename(index={chosen: f"{chosen} (recommended)"}).rename_axis("Method")
-    missing = "SURE exists only for a smooth rule whose whole dependence on the data is known."
-    return Table(frame, title=title, note=" ".join(notes), shown=shown, missing=missing)
+    missing += [f"No SURE is worked out for {listed(others)}."] if others else []
+    return Table(frame, title=title, note=" ".join(notes), shown=shown, missing=" ".join(missing))
 
 
 def _tuning(result: Shrinkage) -> str:
