@@ -30,7 +30,7 @@ from ppmle.study.summaries.tables import Cell
 SIZES = 8
 _ROUND_SIZES = [k * 10**power for power in range(7) for k in (1, 2, 3, 5)]
 _FEWEST_ROWS, _ROWS_A_PARAMETER = 5, 3  # at the smallest size that is added
-_SPAN = 200  # the largest size that is added, over the smallest
+_SPAN = 100  # the largest size that is added, over the smallest: it spans eight round ones
 _LEAST_REPS = 100  # for a histogram
 _SHARE = 0.25  # of the budget for optional work, for each size that is added
 _WALD_REACH = np.abs(OFFSETS) <= 2  # the offsets that a 95% interval depends on

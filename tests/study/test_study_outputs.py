@@ -70,7 +70,7 @@ def test_trend_figures_draw_the_tables(study):
     rows = study.summary().xs("rate[乙]", level="parameter")
     axes = study.plot_coverage(var_names="rate[乙]").axes[0]
     np.testing.assert_array_equal(
-        labelled(axes, "likelihood ratio").get_ydata(), rows["coverage_lr"]
+        labelled(axes, "profile").get_ydata(), rows["coverage_lr"]
     )
     axes = study.plot_rate(var_names="rate[乙]").axes[0]
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")

@@ -105,7 +105,10 @@ def accuracy_table(study: Study, names: list[str]) -> Table:
 
 
 def coverage_table(study: Study, names: list[str]) -> Table:
-    distance = "The distance from normal is the largest gap between the distribution functions."
+    distance = (
+        "The distance from normal is the largest gap between the distribution functions, in "
+        "percentage points."
+    )
     note = " ".join([_COUNTING, *_where_wald_exists(study), distance, _BRACKETS])
     headings = {key: _HEADINGS[key] for key in _INTERVALS}
     return _table(study.summary(), names, headings, "Coverage and normality", note)
@@ -146,6 +149,8 @@ def _cell(value: float, error: float, key: str, bracketed: bool) -> str:
         return MISSING
     if key in _SHARES:
         text, doubt = format_percent(value), f"{100 * error:.1f}"
+    elif key == "normal_distance":
+        text, doubt = f"{100 * value:.1f}", f"{100 * error:.1f}"
     elif key == "efficiency":
         text, doubt = f"{value:.1%}", f"{100 * error:.1f}"
     elif not bracketed:

@@ -16,7 +16,7 @@ from ppmle.report.study.layout import across_n, histogram, n_axis, percent_tick
 from ppmle.study.result import Study
 from ppmle.study.summaries.tables import MLE, estimators
 
-INTERVALS = {"wald": "Wald", "sandwich": "sandwich", "lr": "likelihood ratio"}
+INTERVALS = {"wald": "Wald", "sandwich": "sandwich", "lr": "profile"}
 
 
 def coverage(study: Study, columns: Sequence[int]) -> Plot:
