@@ -14,6 +14,7 @@ from scipy.stats import t as student
 from ppmle.arguments import muted, stream
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
+from ppmle.comparison.shrinkage import ShrinkageDetails
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed
 from ppmle.inference.discrete_effects import DiscreteEffects
@@ -64,6 +65,7 @@ class Details:
     profiles: tuple[profile.Profile, ...] = ()
     pooling: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by kind of effect
     latents: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by discrete variable
+    shrinkage: ShrinkageDetails = field(default_factory=ShrinkageDetails)
     study: Study | None = None
     omissions: Omissions = field(default_factory=Omissions)
 
@@ -125,8 +127,9 @@ def _require_sound_draws(comparison: "Comparison") -> None:
 def gather_details(comparison: "Comparison") -> Details:
     """All that a page needs beyond what `compare` has computed."""
     fit, lineup, omissions = comparison.mle, comparison.lineup, Omissions()
+    shrinkage = ShrinkageDetails.of(lineup.shrunk)
     if fit is None or comparison.advice is None:
-        return Details()
+        return Details(shrinkage=shrinkage)
     if comparison.advice.untested:
         omissions.note(Topic.TESTS, "the information-matrix test", comparison.advice.untested)
     entries = lineup.positions(fit.solution)[comparison.tabled_rows]
@@ -146,6 +149,7 @@ def gather_details(comparison: "Comparison") -> Details:
             profiles=omissions.attempt(Topic.PROFILES, "the profiles", curves) or (),
             pooling=pooling_tables(fit, comparison.posterior, omissions),
             latents=latent_tables(fit, comparison.posterior),
+            shrinkage=shrinkage,
             study=omissions.attempt(Topic.STUDY, "the simulation", partial(_study, comparison)),
             omissions=omissions,
         )

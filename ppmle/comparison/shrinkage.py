@@ -22,6 +22,7 @@ from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.shrink import shrinkage_input
 from ppmle.inference.solution.names import name_list
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.shrinkage.theory import CovarianceTheory, SteinTheory
 
 FEWEST_ENTRIES = 4
 _METHOD = "shrinkage_method"  # a dim of a saved group, where a model may have its own "method"
@@ -77,11 +78,33 @@ class ShrunkArrays:
             stacked = labels.dataset(np.stack([columns[key] for key in methods]), [_METHOD])
             groups["shrinkage"] = stacked[list(self.arrays)].assign_coords({_METHOD: methods})
             for name, found in self.arrays.items():
-                groups["shrinkage"][name].attrs["verdict"] = found.verdict
+                groups["shrinkage"][name].attrs |= {
+                    "verdict": found.verdict,
+                    "recommended": found.recommended,
+                }
         if self.covariances:
             matrices = [_matrices(name, found) for name, found in self.covariances.items()]
             groups["covariances"] = xr.merge(matrices, join="outer", combine_attrs="drop_conflicts")
         return groups
+
+
+@dataclass(frozen=True, eq=False)
+class ShrinkageDetails:
+    """The curves and simulations that only a page and a saved file show."""
+
+    paths: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by array
+    stein: SteinTheory | None = None  # for as many means as the first array has
+    covariances: Mapping[str, CovarianceTheory] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, shrunk: ShrunkArrays) -> "ShrinkageDetails":
+        paths = {
+            name: pd.concat({k: x.table for k, x in found.paths.items()}, names=["family"])
+            for name, found in shrunk.arrays.items()
+        }
+        first = next(iter(shrunk.arrays.values()), None)
+        covariances = {name: CovarianceTheory.of(x) for name, x in shrunk.covariances.items()}
+        return cls(paths, SteinTheory.of(first.problem.y.size) if first else None, covariances)
 
 
 def _matrices(name: str, found: shrinkage.CovarianceComparison) -> xr.Dataset:

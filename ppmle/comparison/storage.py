@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ppmle.comparison.omissions import Omissions
+from ppmle.comparison.shrinkage import ShrinkageDetails
 from ppmle.comparison.summary import Lineup
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import OBSERVED
@@ -196,8 +197,25 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
         "covariance_methods": _stacked(
             {name: x.summary() for name, x in shrunk.covariances.items()}, "variable"
         ),
+        **_shrinkage_theory(details.shrinkage),
         "study_summary": study and study.summary().reset_index(),
         "study_risk": study and study.risk().reset_index(),
+    }
+
+
+def _shrinkage_theory(found: ShrinkageDetails) -> dict[str, pd.DataFrame | None]:
+    stein, covariances = found.stein, found.covariances
+    losses = {
+        name: x.losses.set_index("ratio") for name, x in covariances.items() if x.losses is not None
+    }
+    simulated = next((x.simulated for x in covariances.values() if x.simulated), None)
+    return {
+        "shrinkage_paths": _stacked(found.paths, "variable"),
+        "risk_by_length": stein and stein.by_length,
+        "risk_by_dimension": stein and stein.by_dimension,
+        "covariance_losses": _stacked(losses, "variable"),
+        "simulated_eigenvalues": simulated
+        and pd.DataFrame({key: x.eigenvalues for key, x in simulated.results.items()}),
     }
 
 

@@ -13,8 +13,10 @@ import ppmle
 from ppmle.bridge.density.kernel import CompiledObjective
 from ppmle.model_file import load_model
 from ppmle.report.comparison.page import comparison_page
+from ppmle.report.comparison.shrinkage_section import shrinkage_section
 from ppmle.report.comparison.subject import Report
-from ppmle.report.page.blocks import Facts, Omitted, Table
+from ppmle.report.page.blocks import Facts, Omitted, Plot, Table
+from ppmle.shrinkage import theory
 
 
 @cache
@@ -89,6 +91,20 @@ def test_the_curves_and_the_study_are_saved_too(tmp_path):
         saved.table("region")["statistic"], comparison.extras.region.statistic.ravel()
     )
     pd.testing.assert_frame_equal(saved.study.summary(), comparison.details.study.summary())
+
+
+@pytest.mark.parametrize("build", [conjugate, with_a_covariance])
+def test_the_shrinkage_figures_are_drawn_from_what_is_saved(build, monkeypatch):
+    comparison = build()
+    numbers = saved_numbers(comparison.to_datatree())
+    for name in ("risk_curve", "covariance_loss_curve", "compare_covariances"):
+        monkeypatch.setattr(theory, name, lambda *_, **__: pytest.fail("It simulated."))
+    plots = [x for x in shrinkage_section(Report(comparison)) if isinstance(x, Plot)]
+    lines = [x for plot in plots for axes in plot.figure.axes for x in axes.lines]
+    curves = [x for x in lines if x.get_label() in ("SURE", "Linear Ledoit-Wolf")]
+    assert curves and len(plots) >= 3
+    for curve in curves[-2:]:
+        assert np.isin(curve.get_ydata(), numbers).all()
 
 
 def test_draws_from_a_saved_comparison_bring_no_stale_results(tmp_path):

@@ -69,9 +69,7 @@ def test_the_band_is_simultaneous():
 def test_trend_figures_draw_the_tables(study):
     rows = study.summary().xs("rate[乙]", level="parameter")
     axes = study.plot_coverage(var_names="rate[乙]").axes[0]
-    np.testing.assert_array_equal(
-        labelled(axes, "profile").get_ydata(), rows["coverage_lr"]
-    )
+    np.testing.assert_array_equal(labelled(axes, "profile").get_ydata(), rows["coverage_lr"])
     axes = study.plot_rate(var_names="rate[乙]").axes[0]
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     np.testing.assert_allclose(
@@ -177,6 +175,6 @@ def test_a_reports_section_is_a_small_study_or_the_reason_for_none():
     with pytest.raises(ppmle.NotApplicable, match="no sampler"):
         quick_study(ppmle.fit_mle(model), MonteCarlo())
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mu"), 1, observed=np.zeros(500_000))
+        pm.Normal("y", pm.Normal("mu"), 1, observed=np.zeros(5_000_000))
     with pytest.raises(ppmle.NotApplicable, match="more than a few seconds"):
         quick_study(ppmle.fit_mle(model), MonteCarlo())

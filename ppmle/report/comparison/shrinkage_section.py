@@ -27,15 +27,14 @@ _OTHERS = {"map": "MAP", "laplace_mean": "Gaussian at the mode", "posterior_mean
 def shrinkage_section(report: Report) -> Iterator[Block]:
     """It has no blocks where the model has no array to shrink."""
     comparison, shrunk = report.comparison, report.comparison.lineup.shrunk
-    names = list(shrunk.arrays)
+    names, theory = list(shrunk.arrays), comparison.details.shrinkage
     for name in names[:_MOST_ARRAYS]:
         yield from _array_blocks(report, name, first=name == names[0])
     if rest := names[_MOST_ARRAYS:]:
         yield Paragraph(f"The comparison's .shrinkage has the same for {listed(rest)}.")
-    if names:
-        yield from shrinkage_page.theory_blocks(shrunk.arrays[names[0]])
+    yield from shrinkage_page.theory_blocks(theory.stein)
     for name, found in shrunk.covariances.items():
-        yield from shrinkage_page.covariance_blocks(found, name)
+        yield from shrinkage_page.covariance_blocks(found, theory.covariances[name], name)
     for name, reason in shrunk.unlike.items():
         if comparison.mle and comparison.mle.solution.density.space.is_entrywise(name):
             how = f"--shrink {name}" if report.command else f"shrink={name!r}"
@@ -45,7 +44,7 @@ def shrinkage_section(report: Report) -> Iterator[Block]:
 
 
 def _array_blocks(report: Report, name: str, *, first: bool) -> Iterator[Block]:
-    """The first array's come with the explanation, and with the figure of the rules."""
+    """The first array's come with the explanation, the slider and the figure of the rules."""
     comparison, lineup = report.comparison, report.comparison.lineup
     found, losses = comparison.shrinkage[name], lineup.shrinkage_losses(name)
     yield Callout(found.verdict, title=f"Shrinking {name}")

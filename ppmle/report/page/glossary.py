@@ -67,7 +67,7 @@ TERMS = (
          "spread wrong."),
     Term("Bootstrap", r"[Bb]ootstrap",
          "Refitting the model to many simulated or resampled data sets, to see how results vary."),
-    Term("Gaussian at the mode", r"Gaussian at the mode",
+    Term("Gaussian at the mode", r"Gaussian at the mode|Laplace approximation",
          "A bell curve matched to the posterior at its peak. Also called Laplace's approximation."),
     Term("Nested approximation", r"[Nn]ested approximation",
          "The posterior by numerical integration, with no Markov chains."),
@@ -79,7 +79,7 @@ TERMS = (
     Term("ESS", r"ESS",
          "Effective sample size, or how many independent draws the sampler's draws are worth, in "
          "the middle (bulk) or at the ends (tail). 400 is enough."),
-    Term("Divergence", r"[Dd]ivergences?",
+    Term("Divergence", r"(?<!KL )[Dd]ivergences?",
          "A step at which the sampler lost its way. Even a few can mean that it missed a region."),
     Term("Monte Carlo error", r"Monte Carlo errors?",
          "The part of a figure that is due to using a finite number of random draws."),
@@ -109,6 +109,12 @@ TERMS = (
     Term("SURE", r"SURE",
          "Stein's unbiased estimate of the total squared error to expect, worked out without "
          "knowing the true values."),
+    Term("KL divergence", r"KL",
+         "How much less probable a wrong value makes the data than the true one does, on average "
+         "and on the scale of the log-likelihood."),
+    Term("Cramer-Rao bound", r"Cramer-Rao",
+         "The least spread that any unbiased estimate can have with this much data."),
+    Term("RMSE", r"RMSE", "Root mean squared error: the typical distance from the true value."),
     Term("Coverage", r"[Cc]overage",
          "The share of simulated data sets in which an interval contains the true value."),
 )

@@ -49,7 +49,7 @@ def shrinkage_page(
     read: list[Block] = [Paragraph("In reading the data:"), Bullets(notes)] if notes else []
     verdict: list[Block] = [Callout(found.verdict), tables.risk_table(found), *remarks(found)]
     sliders = [slider(found, family) for family in found.paths]
-    theory = theory_blocks(found)
+    theory = theory_blocks(SteinTheory.of(found.problem.y.size))
     sections = [
         Section("Verdict", [*verdict, Paragraph(ABOUT), *read]),
         Section("How much to shrink?", [*sliders, *_with_a_known_truth(found)]),
@@ -111,15 +111,17 @@ def rule_blocks(found: ShrinkageComparison) -> list[Block]:
     return [slider(found, next(iter(found.paths))), rules(found)]
 
 
-def theory_blocks(found: ShrinkageComparison) -> list[Block]:
+def theory_blocks(theory: SteinTheory | None) -> list[Block]:
     from ppmle.report.shrinkage.risk import risk_by_dimension, risk_by_length
 
-    if (theory := SteinTheory.of(found.problem.y.size)) is None:
+    if theory is None:
         return []
     return [risk_by_length(theory.by_length), risk_by_dimension(theory.by_dimension)]
 
 
-def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block]:
+def covariance_blocks(
+    found: CovarianceComparison, theory: CovarianceTheory, name: str = ""
+) -> list[Block]:
     """Few columns cannot show the law, so a simulation with more follows their own figure."""
     from ppmle.report.shrinkage.covariance import eigenvalues, loss_curve
 
@@ -131,7 +133,6 @@ def covariance_blocks(found: CovarianceComparison, name: str = "") -> list[Block
         *(Omitted(k, x) for k, x in found.omitted.items()),
         eigenvalues(found),
     ]
-    theory = CovarianceTheory.of(found)
     if theory.simulated is not None:
         about = (
             "So few columns cannot show the law, so the next figure is simulated: "
@@ -167,5 +168,5 @@ def save_covariances(found: CovarianceComparison, path: Path, title: str | None)
     from ppmle.report.page.html import save_html
 
     path = check_writable(path, suffixes=(".html",))
-    section = Section("Covariance estimators", covariance_blocks(found))
+    section = Section("Covariance estimators", covariance_blocks(found, CovarianceTheory.of(found)))
     return save_html(Page(title or "Covariance shrinkage beside the MLE", [section]), path)
