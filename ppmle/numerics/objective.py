@@ -22,6 +22,9 @@ class Objective(ABC):
         """The batch made of these problems, repeats allowed. One function serves any batch."""
         return self
 
+    def get_ready(self, point: Floats) -> None:  # noqa: B027  (most have nothing to do)
+        """A search is about to start here. Its programs may be compiled side by side."""
+
     def project(self, points: Floats) -> Floats:
         """The points at which the function is really evaluated, where restrictions move them."""
         return points

@@ -11,10 +11,12 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppmle.bridge.density import chunks
+from ppmle.bridge.density.chain_rule import ChainedObjective, ChainRule
 from ppmle.bridge.density.concavity import prove_concave
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.density.observations import Observations, count_observations
 from ppmle.bridge.density.operations import Work, work_of_a_value
+from ppmle.bridge.density.predictors import find_predictors
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
@@ -25,6 +27,7 @@ from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 
 _ROWS_A_PARAMETER = 30  # in a subsample: with fewer, its maximum may be at infinity by chance
+_WORTH_A_RULE = 200_000  # rows times parameters: below this, one general call is the quicker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +85,9 @@ class Density:
         return self.space.start(initvals, self.shared, argument=argument)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Chunks are views of the data, which a pickle would copy."""
-        return {name: value for name, value in vars(self).items() if name != "_chunks"}
+        """Chunks are views of the data, which a pickle would copy. Compiled rules stay behind."""
+        dropped = "_chunks", "has_chain_rule"
+        return {name: value for name, value in vars(self).items() if name not in dropped}
 
     def bindings(self, point: Floats) -> dict[Variable, Any]:
         """Values for all the inputs of the terms' own graphs."""
@@ -111,7 +115,7 @@ class Density:
 
     def objective(self) -> Objective:
         """The density of the data at hand, for any number of points."""
-        return CompiledObjective(self.kernel, self._chunks)
+        return self._objective_of(self._chunks)
 
     def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
@@ -192,7 +196,7 @@ class Density:
             for weight, by_row in zip(data.weights, self.row_structure.terms, strict=True)
         ]
         sample = data._replace(weights=tuple(shares))
-        return CompiledObjective(self.kernel, self._cut(sample, count))
+        return self._objective_of(self._cut(sample, count))
 
     def in_chunks(self) -> list[Data]:
         """The data, or where they are large, chunks whose weighted sums add up to theirs."""
@@ -253,6 +257,26 @@ class Density:
             return False
         terms = zip(self.term_shapes, self.row_structure.terms, strict=True)
         return bool(sum(np.prod(s) for s, by_row in terms if not by_row) < chunks.CHUNK_ROWS / 4)
+
+    def _objective_of(self, parts: Sequence[Data]) -> CompiledObjective:
+        if self.has_chain_rule:
+            return ChainedObjective(self.kernel, parts, rule=self.kernel.derived["chain rule"])
+        return CompiledObjective(self.kernel, parts)
+
+    @cached_property
+    def has_chain_rule(self) -> bool:
+        """Whether derivatives go through linear predictors, which must be worth it, and right."""
+        size = self.space.size
+        if (self.rows or 0) * size < _WORTH_A_RULE or not self.kernel.differentiable:
+            return False
+        if "chain rule" not in self.kernel.derived:
+            found = find_predictors(self.target, self.row_structure.terms, self.data)
+            self.kernel.derived["chain rule"] = found and ChainRule(found)
+        rule = self.kernel.derived["chain rule"]
+        if rule is None or 2 * rule.passes > size:
+            return False
+        trial = ChainedObjective(self.kernel, self._chunks[:1], rule=rule)
+        return trial.is_right(self.start() + 0.01 * np.cos(np.arange(size)))
 
     def _cut(self, data: Data, rows: int) -> list[Data]:
         terms = zip(self.term_shapes, self.row_structure.terms, strict=True)

@@ -1,6 +1,8 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
 from typing import Any, Concatenate, NamedTuple
@@ -14,6 +16,8 @@ from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
 from ppmle.runtime import chunk_threads
+
+_MOST_RESCUES = 150  # cells of Hessians taken by differences, before guards are worth compiling
 
 
 class Data(NamedTuple):
@@ -52,20 +56,24 @@ class Kernel:
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
 
     def compiled(self, kind: str, nan_safe: bool) -> Mapped:
-        """The "value", "value_and_grad" or "derivatives" of the total, for a batch of points."""
+        """One of the functions named below, for a batch of points."""
         if (kind, nan_safe) not in self._compiled:
             functions: dict[str, Callable[..., jax.Array]] = {
                 "value": self.total,
                 "value_and_grad": self._value_and_grad,
                 "derivatives": self._derivatives,
+                "way_back": self._way_back,
             }
             self._compiled[kind, nan_safe] = Mapped(partial(functions[kind], nan_safe=nan_safe))
         return self._compiled[kind, nan_safe]
 
     def _value_and_grad(self, point: jax.Array, data: Data, nan_safe: bool) -> jax.Array:
         value, gradient = jax.value_and_grad(self.total)(point, data, nan_safe)
-        back = -jax.grad(lambda x: jnp.asarray(self._violation(x, data), float))(point)
-        return jnp.concatenate([value[None], gradient, back])
+        return jnp.concatenate([value[None], gradient])
+
+    def _way_back(self, point: jax.Array, data: Data, nan_safe: bool) -> jax.Array:
+        """The direction into the support."""
+        return -jax.grad(lambda x: jnp.asarray(self._violation(x, data), float))(point)
 
     def _derivatives(
         self, point: jax.Array, basis: jax.Array, data: Data, nan_safe: bool
@@ -116,6 +124,19 @@ class CompiledObjective(Objective):
     def take(self, items: Indices) -> "CompiledObjective":
         return self if self.items is None else replace(self, items=self.items[items])
 
+    def get_ready(self, point: Floats) -> None:
+        if self.width == 1 and self.items is None and "ready" not in self.kernel.derived:
+            self.kernel.derived["ready"] = True
+            value = self.compile_value_aside(point)
+            with suppress(NoDerivativeError):  # the first step meets it again
+                derivatives = self.kernel.compiled("derivatives", False).single
+                derivatives.compile_aside(point, np.eye(point.size), self.chunks[0]).result()
+            value.result()
+
+    def compile_value_aside(self, point: Floats) -> Future:
+        """Start to compile the value on another thread."""
+        return self.kernel.compiled("value", False).single.compile_aside(point, self.chunks[0])
+
     def value(self, points: Floats) -> Floats:
         return self._run("value", points) if len(points) else np.empty(0)
 
@@ -130,14 +151,16 @@ class CompiledObjective(Objective):
         return value, gradient, (hessian + hessian.transpose(0, 2, 1)) / 2
 
     def value_and_grad(self, points: Floats) -> tuple[Floats, Floats]:
-        size = points.shape[1]
-        packed = self._exactly("value_and_grad", 1 + size, points)
-        value, gradient = packed[:, 0], packed[:, 1 : size + 1]
-        if (bad := _spoiled(packed[:, : size + 1])).size:
+        packed = self._exactly("value_and_grad", 1 + points.shape[1], points)
+        value, gradient = packed[:, 0], packed[:, 1:]
+        if (bad := _spoiled(packed)).size:
             gradient[bad] = differenced_gradient(self.take(bad), points[bad])
-        back = packed[:, size + 1 :] if packed.shape[1] > size + 1 else 0.0
-        uphill = np.where(np.isfinite(value)[:, None], gradient, back)
-        return value, np.where(np.isfinite(uphill), uphill, 0.0)
+        if (outside := np.flatnonzero(~np.isfinite(value))).size:
+            gradient[outside] = 0.0
+            with suppress(NoDerivativeError):
+                if self.kernel.differentiable:
+                    gradient[outside] = self.take(outside)._run("way_back", points[outside])
+        return value, np.where(np.isfinite(gradient), gradient, 0.0)
 
     def _exactly(self, kind: str, length: int, points: Floats, *rest: Floats) -> Floats:
         """The value and exact derivatives in `length` columns, with NaN for any not to be had."""
@@ -149,9 +172,9 @@ class CompiledObjective(Objective):
             except NoDerivativeError:
                 self.kernel.differentiable = False
             else:
-                if _spoiled(packed[:, :length]).size and not self.differentiation.nan_safe:
+                if _spoiled(packed).size and not self.differentiation.nan_safe:
                     self.differentiation.rescues += len(points[0]) ** 2
-                    if self.differentiation.rescues > 150 or self.width > 1:
+                    if self.differentiation.rescues > _MOST_RESCUES or self.width > 1:
                         self.differentiation.nan_safe = True
                         packed = self._run(kind, points, *rest)
                 return packed
@@ -160,12 +183,18 @@ class CompiledObjective(Objective):
     def _run(self, kind: str, *arguments: Floats) -> Floats:
         columns = arguments[1].shape[2] if kind == "derivatives" else 0
         count_evaluations(len(arguments[0]) * (1 + columns))
-        function = self.kernel.compiled(kind, self.differentiation.nan_safe and kind != "value")
+        guarded = self.differentiation.nan_safe and kind not in ("value", "way_back")
+        function = self.kernel.compiled(kind, guarded)
         run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
-        # The first chunk goes alone, because it may have to compile.
-        first = run(self.chunks[0])
-        rest = chunk_threads().map(run, self.chunks[1:]) if len(self.chunks) > 1 else ()
-        return sum(rest, first)
+        parts = over_chunks(run, self.chunks)
+        return sum(parts, next(parts))
+
+
+def over_chunks[T](function: Callable[[Data], T], chunks: Sequence[Data]) -> Iterator[T]:
+    """Each chunk's result, in order. The first goes alone, because it may have to compile."""
+    yield function(chunks[0])
+    if len(chunks) > 1:
+        yield from chunk_threads().map(function, chunks[1:])
 
 
 def _spoiled(packed: Floats) -> Indices:

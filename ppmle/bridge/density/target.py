@@ -15,7 +15,7 @@ from ppmle.bridge.density.quantities import Readout, readouts
 from ppmle.bridge.graph.indexing import READS, UPDATES, index_arguments, is_mask
 from ppmle.bridge.graph.nodes import downstream
 from ppmle.bridge.graph.program import Program
-from ppmle.bridge.graph.stable_gamma import with_stable_ratios
+from ppmle.bridge.graph.rewrites.stable_gamma import with_stable_ratios
 from ppmle.bridge.graph.support import violation
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles, refuse_discrete

@@ -1,7 +1,7 @@
 """A graph turned into a function of parameters and data, with the data as arguments."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -19,7 +19,9 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.stable_gamma import undefined_where_vast
+from ppmle.bridge.graph.rewrites.covariances import with_closed_forms
+from ppmle.bridge.graph.rewrites.stable_gamma import undefined_where_vast
+from ppmle.bridge.graph.rewrites.survival import with_direct_survival
 from ppmle.bridge.graph.to_jax import call_back, translate
 
 _SIZED = Reshape | Split | Repeat | SplitDims  # their later arguments give the result's shape
@@ -85,6 +87,7 @@ class Program:
             self.covariates.append(replacements[source])
         rebuilt = clone_replace(list(outputs), replacements, rebuild_strict=False)
         stable = rewrite_pregrad(rebuilt) if rebuilt else []
+        stable = stable if interpreted else list(map(with_direct_survival, stable))
         self.outputs = [undefined_where_vast(output) for output in stable]
 
     def load(self, shared: Mapping[Variable, Any] | None = None) -> tuple[np.ndarray, ...]:
@@ -106,16 +109,25 @@ class Program:
         outputs: Sequence[Variable] | None = None,
     ) -> list[Any]:
         """Evaluate on NumPy or traced values. `outputs` may be built from the program's own."""
-        wanted = self.outputs if outputs is None else outputs
+        values = [*inputs, *covariates]
+        is_traced = any(isinstance(x, jax.Array) for x in values)
+        own = self._for_jax if is_traced and not self.interpreted else self.outputs
+        wanted = own if outputs is None else outputs
 
         def run(values: Sequence[Any]) -> list[Any]:
             given = dict(zip(self.inputs + self.covariates, values, strict=True))
             return evaluate(wanted, given, traced=partial(translate, nan_safe=nan_safe))
 
-        values = [*inputs, *covariates]
-        if self.interpreted and any(isinstance(x, jax.Array) for x in values):
-            return call_back(run, values, wanted)
-        return run(values)
+        return call_back(run, values, wanted) if self.interpreted and is_traced else run(values)
+
+    @cached_property
+    def _for_jax(self) -> list[Variable]:
+        """The outputs with operations that the readers of graphs would not know."""
+        return with_closed_forms(self.outputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """JAX's rules of differentiation stay behind."""
+        return {name: value for name, value in vars(self).items() if name != "_for_jax"}
 
 
 def _may_vary(origin: Variable, numbers: Collection[float]) -> bool:

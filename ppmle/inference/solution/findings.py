@@ -52,9 +52,10 @@ def _irregularities(solution: Solution, what: str) -> Iterator[str]:
 
     best = solution.maxima
     if best.unbounded[0]:
+        spike = "a prior's density is infinite there, or " * ("posterior" in what)
         yield (
             f"The {what} is unbounded: it grows without limit as {_heading(solution)}, "
-            "because the model can fit some of the data exactly. Use more data or fewer "
+            f"because {spike}the model can fit some of the data exactly. Use more data or fewer "
             "parameters, bound the scale away from zero, or use the posterior."
         )
         if withheld := names(State.UNDETERMINED, State.NONREGULAR_SE):

@@ -66,7 +66,7 @@ def _classify(
     directions = _without_rounding(directions, span, run[item], identified[item], ahead, behind)
     maxima.null_directions[item[ridge], :, coordinate[ridge]] = directions[ridge]
     outward = behind.closed.astype(float) - ahead.closed
-    outward *= _proportions(item, outward * run.point[item, coordinate], span)
+    outward *= run_proportions(item, outward * run.point[item, coordinate], span)
     np.add.at(maxima.recession, item, outward[:, None] * directions)
     maxima.nonsmooth[item[top], coordinate[top]] = True
     for side in (ahead, behind):
@@ -76,7 +76,7 @@ def _classify(
     _find_joint_recession(objective, maxima, run, tangents, identified)
     centre_flat_tops(objective, maxima, run, tangents, identified)
     _release_bystanders(objective, maxima, free, identified)
-    _finish_runs(objective, maxima, identified)
+    finish_runs(objective, maxima, identified)
     _compare_along_ridges(objective, maxima, identified)
     return maxima
 
@@ -94,7 +94,7 @@ def _without_rounding(
     return np.where(identified & slight, 0.0, moves)
 
 
-def _proportions(item: Indices, come: Floats, span: Floats) -> Floats:
+def run_proportions(item: Indices, come: Floats, span: Floats) -> Floats:
     """Factors that keep one problem's runs in proportion to how far out each has `come`."""
     far, least = come > tol.FAR_OUT, np.full(item.max() + 1, np.inf)
     np.minimum.at(least, item[far], (span / come)[far])
@@ -249,7 +249,7 @@ def _compare_along_ridges(objective: Objective, maxima: Maxima, identified: Flag
     maxima.nonregular_se[items] = level[:, None] & (direction == 0) & changes
 
 
-def _finish_runs(objective: Objective, maxima: Maxima, identified: Flags) -> None:
+def finish_runs(objective: Objective, maxima: Maxima, identified: Flags) -> None:
     """Go further out where rounding allows, so that the others reach their limits exactly."""
     items = np.flatnonzero(maxima.found & maxima.recession.any(axis=1))
     if not items.size:

@@ -43,7 +43,7 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     regular = [stop for stop in profile if is_regular(objective, stop)[0]]
     first, second, last = (regular if len(regular) >= 3 else profile)[-3:]
     earlier, later = second.value - first.value, last.value - second.value
-    if not _is_steady(earlier, later)[0]:
+    if not is_steady(earlier, later)[0]:
         return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
     running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > tol.LEAST_RUN)
@@ -65,7 +65,7 @@ def rises_until_overflow(objective: Objective, maxima: Maxima) -> Flags:
         stride = maxima.recession[items] / np.abs(maxima.recession[items]).max(axis=1)[:, None]
         back = np.arange(-3, 0)[:, None] * stride[:, None]
         earlier, later = np.diff(objective.take(items).values_around(maxima.point[items], back)).T
-        rises[items] = _is_steady(earlier, later)
+        rises[items] = is_steady(earlier, later)
     return rises
 
 
@@ -74,7 +74,7 @@ def overflowing(points: Floats) -> Flags:
     return np.abs(np.abs(points) - 680) < 80
 
 
-def _is_steady(earlier: Floats, later: Floats) -> Flags:
+def is_steady(earlier: Floats, later: Floats) -> Flags:
     """From the gains of two strides."""
     return (earlier > tol.STEADY_GAIN) & (later > tol.STEADY_RISE * earlier)
 

@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 
 from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective
+from ppmle.numerics.optimise.elimination import LEAST_LEVELS, approach_by_elimination
 from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
@@ -75,8 +76,10 @@ def search(
 ) -> Search:
     """Maximise from `start`, then from scattered starts for as long as they find something new."""
     rng = np.random.default_rng(0)
+    objective.get_ready(start)
     start = possible_start(objective, start, free, rng)
-    first = maximise(objective, start[None], free)
+    near = approach_by_elimination(objective, start, free) if free.sum() > LEAST_LEVELS else start
+    first = maximise(objective, near[None], free)
     smooth = first.found[0] and not (first.nonsmooth.any() or first.unbounded[0])
     if exploration is None or not free.any() or (exploration.concave and smooth):
         return _conclude(objective, [first], free)

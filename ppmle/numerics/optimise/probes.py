@@ -8,7 +8,7 @@ from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Batch, Flags, Floats, Objective, apply, diagonal
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 
-_LADDER = 4.0 ** np.arange(-14, 6)
+LADDER = 4.0 ** np.arange(-14, 6)
 
 
 def is_regular(objective: Objective, run: NewtonRun) -> Flags:
@@ -105,7 +105,7 @@ def walk(
     noise = 10 * rounding_noise(objective, points, run.stiffness * identified)
     threshold = np.maximum(1e-10 if exactly else tol.REAL_CHANGE + 3e-7 * np.abs(value), 3 * noise)
     unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
-    ladder = unit[:, None] * _LADDER
+    ladder = unit[:, None] * LADDER
     values = objective.values_around(points, ladder[:, :, None] * directions[:, None])
     # NaN is no change: a stretch that cannot be computed may lie between a limit and the rest.
     changed = np.abs(values - value[:, None]) > threshold[:, None]
