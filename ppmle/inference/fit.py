@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
 from ppmle.bridge.prepared import Prepared
@@ -26,6 +27,8 @@ from ppmle.inference.information.covariance import CovarianceType, FitCovariance
 from ppmle.inference.intervals.bootstrap import Bootstrap, bootstrap
 from ppmle.inference.intervals.profile import Profile, Region, curves, region
 from ppmle.inference.intervals.restarts import restarting
+from ppmle.inference.prediction import verbs
+from ppmle.inference.prediction.request import NewRows, Request, forecasters
 from ppmle.inference.shrink import shrink
 from ppmle.inference.solution.derived import with_expressions
 from ppmle.inference.solution.findings import describe
@@ -34,6 +37,7 @@ from ppmle.inference.solution.names import VarNames, entry_index, find_entries, 
 from ppmle.inference.solution.solve import Solution, constant
 from ppmle.inference.solution.status import Status
 from ppmle.pickling import portable
+from ppmle.progress import progress
 from ppmle.shrinkage import Shrinkage
 
 
@@ -479,6 +483,195 @@ class Fit:
         find_entries(solution, var_names)
         clusters = Clusters.of(solution.density, cluster)
         return bootstrap(solution, kind, clusters, MonteCarlo.of(reps, random_seed, progressbar))
+
+    def predictors(self, var_name: str | None = None) -> pd.DataFrame:
+        """The fitted values of what `predict`, `slopes` and `contrast` can set.
+
+        Parameters
+        ----------
+        var_name : str, optional
+            The observed variable, if the model has several.
+
+        Returns
+        -------
+        DataFrame
+            A column for each `pm.Data` vector, for each column of a `pm.Data` matrix, or for each
+            column of a model file's table that the variable depends on. `predict` takes it.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> ppmle.fit_mle(load_model("challenger").build()).predictors().columns.tolist()
+        ['temperature']
+        """
+        return forecasters(self).response(var_name).rows(None).frame()
+
+    @progress("Predicting")
+    def predict(
+        self,
+        data: NewRows = None,
+        *,
+        steps: int | None = None,
+        of: str = "mean",
+        at: ArrayLike | None = None,
+        var_name: str | None = None,
+        effects: str = "fitted",
+        by: Any = None,
+        method: str = "wald",
+        ci_prob: float = 0.95,
+        kind: str | None = None,
+        cluster: Cluster = None,
+    ) -> pd.DataFrame:
+        """Predictions for the fitted rows or for new ones, with standard errors and limits.
+
+        Parameters
+        ----------
+        data : dict or DataFrame, optional
+            New values by the name of each `pm.Data`, or a table like that of a model file. No
+            response is needed. By default, the fitted rows.
+        steps : int, optional
+            In place of `data`, for a series with no predictors: how many rows to forecast.
+        of : {"mean", "quantile", "cdf", "observation"} or str
+            Or the name of a Deterministic. "observation" gives a prediction interval. A censored
+            variable is described without its censoring.
+        at : float or array_like, optional
+            The probability of a quantile, or the argument of the cdf: one value, one for each
+            row, or a column of values at each of which every row is predicted.
+        var_name : str, optional
+            The observed variable, if the model has several.
+        effects : {"fitted", "zero", "average"}
+            Random effects as they were estimated, at the centre of their distribution, or
+            integrated over a new group.
+        by : True, str, list of str or array_like, optional
+            Averages over all the rows, or within the groups that columns or labels give.
+        method : {"wald", "profile", "rstar"}
+            Wald's limits are formed where the quantity is unbounded, and mapped back.
+        ci_prob : float
+        kind, cluster
+            As for `se`.
+
+        Returns
+        -------
+        DataFrame
+            The columns `estimate`, `se`, `lower` and `upper`. If any number is withheld, a `note`
+            says why.
+
+        References
+        ----------
+        Kass and Steffey (1989), Journal of the American Statistical Association 84, 717-726, for
+        known groups. Skrondal and Rabe-Hesketh (2009), Journal of the Royal Statistical Society A
+        172, 659-687, for new ones.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> fit.predict({"temperature": [60]}).round(2).iloc[0].to_dict()
+        {'estimate': 0.75, 'se': 0.19, 'lower': 0.29, 'upper': 0.96}
+        """
+        wanted = self._interval_type(method, kind, cluster)
+        return verbs.predict(
+            self, Request(data, of, at, var_name, effects, by, method, ci_prob, wanted, steps)
+        )
+
+    @progress("Averaging slopes")
+    def slopes(
+        self,
+        name: VarNames,
+        *,
+        data: NewRows = None,
+        of: str = "mean",
+        at: ArrayLike | None = None,
+        var_name: str | None = None,
+        effects: str = "fitted",
+        by: Any = None,
+        method: str = "wald",
+        ci_prob: float = 0.95,
+        kind: str | None = None,
+        cluster: Cluster = None,
+    ) -> pd.DataFrame:
+        """Average marginal effects: the slope of the prediction, averaged over the rows.
+
+        Parameters
+        ----------
+        name : str or list of str
+            Predictors, as `predictors` lists them. A matrix stands for each of its columns.
+        data, of, at, var_name, effects, by, method, ci_prob, kind, cluster
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            `predict`'s columns, and the `p_value` of a slope of zero.
+
+        References
+        ----------
+        Arel-Bundock, Greifer and Heiss (2024), Journal of Statistical Software 111(9).
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> round(fit.slopes("temperature")["estimate"].item(), 4)
+        -0.0321
+        """
+        wanted = self._interval_type(method, kind, cluster)
+        return verbs.slopes(
+            self, name, Request(data, of, at, var_name, effects, by, method, ci_prob, wanted)
+        )
+
+    @progress("Averaging the contrast")
+    def contrast(
+        self,
+        first: Mapping[str, Any],
+        second: Mapping[str, Any],
+        scale: str = "difference",
+        *,
+        data: NewRows = None,
+        of: str = "mean",
+        at: ArrayLike | None = None,
+        var_name: str | None = None,
+        effects: str = "fitted",
+        by: Any = None,
+        method: str = "wald",
+        ci_prob: float = 0.95,
+        kind: str | None = None,
+        cluster: Cluster = None,
+    ) -> pd.DataFrame:
+        """The mean prediction with every row set one way, against that with them set another.
+
+        Parameters
+        ----------
+        first, second : dict
+            Values of some predictors, as in `{"treated": 1}`: one for all rows, or one for each.
+        scale : {"difference", "ratio"}
+            A ratio is that of the two means. Its limits and p-value come from its logarithm.
+        data, of, at, var_name, effects, by, method, ci_prob, kind, cluster
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            `predict`'s columns, and the `p_value` of no difference.
+
+        References
+        ----------
+        Graubard and Korn (1999), Biometrics 55, 652-659.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> round(fit.contrast({"temperature": 60}, {"temperature": 70})["estimate"].item(), 3)
+        0.523
+        """
+        wanted = self._interval_type(method, kind, cluster)
+        request = Request(data, of, at, var_name, effects, by, method, ci_prob, wanted)
+        return verbs.contrast(self, first, second, scale, request)
 
     def derive(self, expressions: Mapping[str, str]) -> "Fit":
         """This fit with further functions of its parameters.

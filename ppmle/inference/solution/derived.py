@@ -74,7 +74,13 @@ def with_large_quantities(solution: Solution) -> Solution:
     own, large = solution.quantities, solution.density.large_quantities
     if set(large.labels.shapes) <= set(own.labels.shapes):
         return solution
-    return _reporting(solution, _Joined(own.readout, own.covariates, own, large))
+    return with_quantities(solution, large)
+
+
+def with_quantities(solution: Solution, more: Quantities) -> Solution:
+    """The solution, with these quantities after those that it has."""
+    own = solution.quantities
+    return _reporting(solution, _Joined(own.readout, own.covariates, own, more))
 
 
 def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> Solution:

@@ -85,7 +85,7 @@ def _affine_form(graphs: Graphs, rv: Variable, z: Variable, transform: str | Non
         return Form(location + scale * z, positive(standard, scale))
     if (moments := families.multivariate_normal(rv)) and transform is None:
         location, covariance = graphs.declared(moments)
-        root = _root(covariance)
+        root = covariance_root(covariance)
         if all(root.type.broadcastable[:-2]):
             return Form(location + z @ root[(0,) * (root.ndim - 2)].T, log_normal(z))
         return Form(location + (root * z[..., None, :]).sum(axis=-1), log_normal(z))
@@ -126,7 +126,7 @@ def _labelled_form(graphs: Graphs, rv: Variable, z: Variable) -> Form | None:
     return Form(location + scale * z, positive(log_normal(z), scale))
 
 
-def _root(covariance: Variable) -> Variable:
+def covariance_root(covariance: Variable) -> Variable:
     """A covariance that was built from a factor is not factored again: it may be singular."""
     product = covariance
     while product.owner and isinstance(product.owner.op, DimShuffle):

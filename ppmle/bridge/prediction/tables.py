@@ -1,0 +1,407 @@
+"""The rows to predict, given as a table like the one that the model was built from.
+
+The model is built again, on the fitted rows followed by the new ones. That shifts whatever it took
+from the data, such as a centring mean or the order of a factor's levels. The fitted rows show
+what the shift was, so it can be undone in the new rows.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pandas.api.types import is_numeric_dtype
+from pytensor.graph.basic import Variable
+
+from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.prediction.design import is_alike_by_row
+from ppmle.bridge.prediction.graphs import sources
+from ppmle.bridge.prediction.growth import Layout, NewData
+from ppmle.bridge.prediction.inputs import as_dtype_of, refuse_plain_arrays
+from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
+from ppmle.formatting import listed, listing, unknown_name
+from ppmle.table import DataTable, find_column, locate, numbers, origin_of
+
+_EXACT = 1e-9  # of a column's size: what rounding leaves of a linear change that is undone
+_ATTRIBUTE = "_ppmle_table"
+
+type Arrays = dict[Variable, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTable:
+    """The DataFrame that a model was built from, and one of two ways to its arrays on other rows.
+
+    Attributes
+    ----------
+    build : callable, optional
+        Makes the same model from another table.
+    inputs : callable, optional
+        Gives the value of each `pm.Data` for some rows, by name.
+    columns : sequence of str, optional
+        Those that may be predictors. By default, any.
+    """
+
+    data: pd.DataFrame
+    build: Callable[[pd.DataFrame], pm.Model] | None = None
+    inputs: Callable[[pd.DataFrame], Mapping[str, np.ndarray]] | None = None
+    columns: Sequence[str] | None = None
+
+    def attach(self, model: pm.Model) -> None:
+        """Fits of this model will then take new rows as a DataFrame."""
+        setattr(model, _ATTRIBUTE, self)
+
+    @staticmethod
+    def of(model: pm.Model) -> "ModelTable | None":
+        """The table that was attached to the model, if one was."""
+        return vars(model).get(_ATTRIBUTE)
+
+
+class TableReader:
+    """Knows which columns a subject depends on, and turns their values into the model's arrays."""
+
+    def __init__(self, layout: Layout, table: ModelTable) -> None:
+        self.layout, self.subject, self.table = layout, layout.subject, table
+        self._codes = {
+            v
+            for v in sources(x.codes for x in layout.lookups)
+            if v.dtype.startswith(("int", "uint"))
+        }
+
+    @cached_property
+    def predictors(self) -> dict[str, set[Variable]]:
+        """Each column that matters, and the arrays that change when its values change places."""
+        data, subject = self.table.data, self.subject
+        own = self._arrays(data)
+        if any(not _same(x, subject.value(v)) for v, x in own.items()):
+            raise NotApplicable(
+                "Building the model again from its table gives other arrays than were fitted. It "
+                "may draw random numbers, or its data may have been changed since."
+            )
+        if subject.row_axes and (len(data) != subject.rows or self._reorders()):
+            raise NotApplicable(
+                f"The model sorts, drops or combines the {len(data):,} rows of its table, so new "
+                "rows cannot be traced through it. Do that to the table beforehand."
+            )
+
+        def search(columns: list[str]) -> dict[str, set[Variable]]:
+            moved = self._moved_by(columns, own)
+            if len(columns) > 1 and moved != set():
+                return search(columns[: len(columns) // 2]) | search(columns[len(columns) // 2 :])
+            return {} if moved == set() else {columns[0]: moved or set(subject.row_axes)}
+
+        columns = list(data.columns if self.table.columns is None else self.table.columns)
+        return search(columns) if subject.row_axes and columns else {}
+
+    def factors(self) -> list[str]:
+        """The predictors whose values are levels: text, or the codes of groups."""
+        data = self.table.data
+        pairs = self.predictors.items()
+        return [k for k, x in pairs if not is_numeric_dtype(data.dtypes[k]) or x <= self._codes]
+
+    def read(self, rows: pd.DataFrame, changed: Sequence[str] | None = None) -> NewData:
+        """`rows` has every column. They are the fitted rows if the `changed` columns are named."""
+        subject, data, count = self.subject, self.table.data, len(rows)
+        unseen = self._unseen(rows)
+        rows = self._relabelled(rows)
+        try:
+            whole = self._arrays(pd.concat([pd.DataFrame(data), rows], ignore_index=True))
+        except PpmleError as error:
+            if unseen:
+                raise DataError(f"{next(iter(unseen.values()))}.") from error
+            raise
+        wanted = subject.row_axes.keys()
+        if changed is not None:
+            wanted = {v: 0 for name in changed for v in self.predictors[name]}.keys()
+        by_row = {}
+        for variable, axis in subject.row_axes.items():
+            array, shape = np.moveaxis(whole[variable], axis, 0), subject.shapes[variable]
+            if len(array) == subject.rows:
+                continue  # it does not come from the table
+            if array.shape == (subject.rows + count, *shape[:axis], *shape[axis + 1 :]):
+                by_row[variable] = array
+            elif not is_alike_by_row(subject, variable):
+                raise self._untraceable(variable)
+        values = {}
+        for variable in (v for v in by_row if v in wanted):
+            array = self._as_fitted(variable, by_row, rows)
+            array = np.moveaxis(array, 0, subject.row_axes[variable])
+            values[variable] = as_dtype_of(self.layout, variable, array, self._named(variable))
+        if changed is not None:
+            return NewData(values, None, unseen)
+        refuse_plain_arrays(self.layout, values)
+        for variable, array in whole.items():  # those that describe groups, or steps
+            fitted = subject.value(variable)
+            longer = variable not in subject.row_axes and array.ndim and len(array) > len(fitted)
+            if longer and _same(array[: len(fitted)], fitted):
+                values[variable] = array
+        return NewData(values, count, unseen)
+
+    def completed(self, given: pd.DataFrame, effects: str) -> pd.DataFrame:
+        """The user's new rows, checked, with stand-ins for the columns that do not matter."""
+        data, source, columns = self.table.data, origin_of(given).name, {}
+        source = "the new data" if source == "the data" else source
+        if not len(given):
+            raise DataError(f"There are no rows in {source}.")
+        given = given if isinstance(given, DataTable) else DataTable(given)
+        for name, fitted in data.items():
+            moved = self.predictors.get(str(name))
+            optional = moved is None or (effects != "fitted" and moved <= self.layout.grouping)
+            # A column that never varied cannot be seen to matter, so it is used if it is there.
+            usable = name in given and (moved is not None or fitted.nunique() == 1)
+            if usable or not optional:
+                found = find_column(str(name), given.columns, source=source, hint=False)
+                columns[name] = _checked(given, found, fitted)
+            else:
+                least = is_numeric_dtype(fitted) and fitted.notna().any()
+                stand_in = fitted.min() if least else fitted.iloc[fitted.notna().argmax()]
+                columns[name] = pd.Series([stand_in] * len(given), given.index, fitted.dtype)
+        table = DataTable(columns, index=given.index)
+        table._origin = replace(origin_of(given), name=source, faults={})
+        return table
+
+    def _unseen(self, rows: pd.DataFrame) -> dict[int, str]:
+        """Rows with levels that were not fitted. Raises unless the level only picks a group."""
+        found: dict[int, str] = {}
+        for name in self.factors():
+            levels, cells = self.table.data.loc[:, name], rows.loc[:, name]
+            if levels.dtype.kind in "mM":
+                continue
+            known = listing(sorted(levels.dropna().unique().tolist(), key=str))
+            for row in np.flatnonzero(~cells.isin(levels)).tolist():
+                found.setdefault(
+                    row,
+                    f"Column {name!r} holds {str(cells.iloc[row])!r} in {locate(rows, row)}, which "
+                    f"is not among the fitted levels ({known})",
+                )
+                if not self.predictors[name] <= self._codes:
+                    raise DataError(f"{found[row]}, so the fit has no estimate for it.")
+        return found
+
+    def _relabelled(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """A model may insist that no two rows share a label."""
+        rows, later = pd.DataFrame(rows).copy(), np.arange(1, len(rows) + 1)
+        for name, fitted in self.table.data.items():
+            if name in self.predictors or not fitted.is_unique or len(fitted) < 2:
+                continue
+            if fitted.dtype.kind in "iufmM" and fitted.is_monotonic_increasing:
+                rows[name] = fitted.iloc[-1] + later * (fitted.iloc[-1] - fitted.iloc[-2])
+            elif fitted.dtype.kind == "O":
+                rows[name] = [f"{fitted.max()} +{k:09}" for k in later]
+        return rows
+
+    def _as_fitted(self, variable: Variable, by_row: Arrays, rows: pd.DataFrame) -> np.ndarray:
+        """The new rows of one array, as they would be under the fit's own statistics."""
+        subject, array = self.subject, by_row[variable]
+        count = subject.rows
+        fitted = np.moveaxis(subject.value(variable), subject.row_axes[variable], 0)
+        if _same(array[:count], fitted):
+            return array[count:]
+        if variable in self._codes:
+            found = _recoded(array, fitted)
+        else:
+            raw = [k for k in self.predictors if k not in self.factors()]
+            others = [x.reshape(len(x), -1) for x in by_row.values()]
+            others.append(np.vstack([self.table.data[raw], rows[raw]]).astype(float))
+            found = _shifted_back(array, fitted, np.hstack(others))
+        if found is None:
+            raise self._untraceable(variable)
+        return found
+
+    def _untraceable(self, variable: Variable) -> NotApplicable:
+        return NotApplicable(
+            f"What the model makes of {self._named(variable)} changes when rows are added, in a "
+            "way that cannot be undone, as knots at quantiles, ranks and bins do. Write those "
+            "statistics into the model as numbers."
+        )
+
+    def _named(self, variable: Variable) -> str:
+        names = [repr(name) for name, moved in self.predictors.items() if variable in moved]
+        return listed(names) or "its columns"
+
+    def _moved_by(self, columns: list[str], own: Arrays) -> set[Variable] | None:
+        """None if the model refuses the columns in any other order."""
+        data = self.table.data
+        orders = [np.random.default_rng(0).permutation(len(data))]
+        if len(columns) == 1:  # of two rows alone, whose values are next to each other
+            ranked = np.argsort(codes := pd.factorize(data[columns[0]], sort=True)[0])
+            for k in np.flatnonzero(np.diff(codes[ranked]))[:3]:
+                orders.append(np.arange(len(data)))
+                orders[-1][ranked[[k, k + 1]]] = ranked[[k + 1, k]]
+        for order in orders:
+            trial = data.copy()
+            for name in columns:
+                trial[name] = data.loc[:, name].iloc[order].set_axis(data.index)
+            try:
+                arrays = self._arrays(trial)
+            except PpmleError:
+                continue
+            return {v for v in self.subject.row_axes if not _same(arrays[v], own[v])}
+        return None
+
+    def _reorders(self) -> bool:
+        """Whether the responses keep their order when the table's rows are reversed."""
+        subject, data = self.subject, self.table.data
+        if self.table.build is None:
+            return False
+        try:
+            model = self.table.build(data.iloc[::-1].reset_index(drop=True))
+        except PpmleError:  # it insists on the order that it was given
+            return False
+        pairs = zip(subject.model.observed_RVs, model.observed_RVs, strict=False)
+        for old, new in pairs:
+            before = subject.value(subject.graphs.observations[old])
+            after = evaluate([model.rvs_to_values[new]])[0]
+            if before.ndim and _same(before, after) and not _same(before, before[::-1]):
+                return True
+        return False
+
+    def _arrays(self, data: pd.DataFrame) -> Arrays:
+        """What stands in the place of each of the subject's arrays, in the model of this table."""
+        if self.table.build is None:
+            named = self.table.inputs(data) if self.table.inputs else {}
+            value = self.subject.value
+            return {v: np.asarray(named.get(v.name, value(v))) for v in self.subject.data}
+        own, other = self.subject.model, self.table.build(data)
+        pairs = [(own[k], other[k]) for k in own.named_vars if k in other.named_vars]
+        pairs += [
+            (own.rvs_to_values[a], other.rvs_to_values[b])
+            for a, b in pairs
+            if a in own.observed_RVs
+        ]
+        matched: dict[Variable, Variable] = {}
+        while pairs:
+            a, b = pairs.pop()
+            if a not in matched:
+                matched[a] = b
+                if a.owner and b.owner and type(a.owner.op) is type(b.owner.op):
+                    pairs += zip(a.owner.inputs, b.owner.inputs, strict=False)
+        wanted = self.subject.data
+        if not matched.keys() >= set(wanted):
+            raise NotApplicable("With other rows the model has another form than the fitted one.")
+        values = evaluate([matched[v] for v in wanted])
+        return dict(zip(wanted, map(np.asarray, values), strict=True))
+
+
+@dataclass(frozen=True)
+class TableRows:
+    """A predictor is a column of the table. `rows` has every column, or is None for the fitted."""
+
+    reader: TableReader
+    rows: pd.DataFrame | None = None
+    edits: Mapping[str, Any] | None = None
+
+    @cached_property
+    def new(self) -> NewData:
+        reader, edited = self.reader, self._table.copy()
+        for name, value in (self.edits or {}).items():
+            edited[name] = value
+        if self.rows is not None:
+            fitted = reader.table.data[list(reader.predictors)].to_numpy()
+            as_fitted = fitted.size and np.array_equal(edited[list(reader.predictors)], fitted)
+            return NewData() if as_fitted and reader.layout.is_sequence else reader.read(edited)
+        return reader.read(edited, list(self.edits)) if self.edits else NewData()
+
+    @property
+    def index(self) -> pd.Index | None:
+        return None if self.rows is None else self.rows.index
+
+    def frame(self) -> pd.DataFrame:
+        if not self.reader.predictors and self.rows is None:
+            return pd.DataFrame(index=range(self.reader.subject.rows))
+        return pd.DataFrame(self._table)[list(self.reader.predictors)]
+
+    def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
+        name = self._find(name, argument)
+        return {name: self._table.loc[:, name].to_numpy()}
+
+    def changed(self, values: Mapping[str, Any], argument: str) -> "TableRows":
+        edits, table = dict(self.edits or {}), self._table
+        for given, value in values.items():
+            name = self._find(given, argument)
+            if name not in self.reader.predictors:
+                subject = self.reader.subject.name
+                raise ModelError(f"{argument} names {name!r}, on which {subject} does not depend.")
+            if np.shape(value) not in ((), (len(table),)):
+                raise DataError(
+                    f"{argument} gives {name} the shape {np.shape(value)}. Give one value for "
+                    f"every row, or {len(table):,} values."
+                )
+            cells = DataTable({name: np.asarray(value) if np.ndim(value) else value}, table.index)
+            edits[name] = _checked(cells, name, self.reader.table.data.loc[:, name])
+        return replace(self, edits=edits)
+
+    @property
+    def _table(self) -> pd.DataFrame:
+        return self.reader.table.data if self.rows is None else self.rows
+
+    def _find(self, name: str, argument: str) -> str:
+        if name not in DataTable(self._table):
+            raise unknown_name(argument, name, list(self.reader.predictors), "predictor")
+        return find_column(name, self._table.columns, source="the data")
+
+
+def _checked(table: DataTable, name: str, fitted: pd.Series) -> pd.Series:
+    """A new column, of the same kind as the fitted one."""
+    cells = table.loc[:, name]
+    if is_numeric_dtype(fitted):
+        values = pd.Series(numbers(table, name), table.index)
+        whole = fitted.dtype.kind in "biu" and (values.astype(fitted.dtype) == values).all()
+        return values.astype(fitted.dtype) if whole else values
+    if cells.isna().any():
+        raise DataError(f"Column {name!r} has no value in {locate(table, cells.isna().argmax())}.")
+    if fitted.dtype.kind == "M":
+        return pd.to_datetime(cells)
+    levels = {str(level): level for level in fitted.dropna().unique()}  # 2 may stand for "2"
+    cells = cells.astype(object).map(lambda cell: levels.get(str(cell), cell))
+    return cells.astype(fitted.dtype) if cells.isin(fitted).all() else cells
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.shape(a) == np.shape(b) and bool(
+        np.allclose(a, b, rtol=1e-13, atol=0, equal_nan=True)
+    )
+
+
+def _recoded(codes: np.ndarray, fitted: np.ndarray) -> np.ndarray | None:
+    """The new rows' codes in the fitted numbering. New levels come after the fitted ones."""
+    old, new = codes[: len(fitted)], codes[len(fitted) :]
+    pairs = np.unique(np.column_stack([old.ravel(), fitted.ravel()]), axis=0)
+    if any(np.unique(column).size < len(pairs) for column in pairs.T):
+        return None
+    unseen = np.setdiff1d(new, old)
+    table = np.r_[pairs[:, 1], fitted.max() + 1 + np.arange(unseen.size)]
+    return table[pd.Index(np.r_[pairs[:, 0], unseen]).get_indexer(new.ravel())].reshape(new.shape)
+
+
+def _shifted_back(array: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.ndarray | None:
+    """Each fitted column must be linear in its new self or, failing that, in all the `others`."""
+    count, flat = len(fitted), array.reshape(len(array), -1).astype(float)
+    columns = []
+    for own, target in zip(flat.T, fitted.reshape(count, -1).T, strict=True):
+        if _same(own[:count], target):
+            columns.append(own[count:])
+        elif (found := _extended(own[:, None], target)) is not None or (
+            found := _extended(others, target)
+        ) is not None:
+            columns.append(found)
+        else:
+            return None
+    return np.column_stack(columns).reshape(-1, *array.shape[1:])
+
+
+def _extended(design: np.ndarray, target: np.ndarray) -> np.ndarray | None:
+    """`target` on the design's later rows, if the first rows settle it as a linear function."""
+    count = len(target)
+    design = design[:, np.isfinite(design).all(axis=0)]
+    centred = design - design[:count].mean(axis=0)
+    design = np.column_stack(
+        [np.ones(len(design)), centred / np.abs(centred).max(axis=0).clip(1e-300)]
+    )
+    weights, _, rank, _ = np.linalg.lstsq(design[:count], target, rcond=_EXACT)
+    exact = np.abs(design[:count] @ weights - target).max() <= _EXACT * np.abs(target).max()
+    settled = rank < count and rank == np.linalg.matrix_rank(design, rtol=_EXACT)
+    return design[count:] @ weights if exact and settled else None

@@ -1,0 +1,1 @@
+"""Predictions, and slopes and contrasts that are averaged over the rows."""

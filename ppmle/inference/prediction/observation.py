@@ -1,0 +1,77 @@
+"""Intervals from the Gaussian approximation to all that is unknown, where there is no slope."""
+
+import numpy as np
+
+from ppmle.inference.information.covariance import FitCovariance
+from ppmle.inference.prediction.estimand import with_function
+from ppmle.inference.prediction.mixture import Mixture
+from ppmle.inference.prediction.rowwise import RowWise
+from ppmle.inference.prediction.rules import Rule, settled_rule, sobol_rule, triangular_root
+from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.objective import Floats
+
+_TOLERANCE = 1e-4  # on the probability beyond a limit
+_SD_TOLERANCE = 1e-3
+_STEPPED_POINTS = 512
+
+
+def predictor_covariance(solution: Solution, rowwise: RowWise, covariance: FitCovariance) -> Floats:
+    """Of each cell's predictors, through the parameters. One with no standard error stays put."""
+    predicted = rowwise.predicted
+
+    def flat(points: Floats) -> Floats:
+        return predicted.predictors(points).reshape(len(points), -1)
+
+    extended, entries = with_function(solution, "linear predictor", flat, predicted.centre.size)
+    factor = np.nan_to_num(covariance.factor(extended)[entries])
+    factor = factor.reshape(*predicted.centre.shape[1:], covariance.cov_factor.shape[1])
+    return factor @ factor.mT
+
+
+def observation_limits(tails: RowWise, by_parameters: Floats) -> tuple[Floats, Floats]:
+    """The sd of a new observation, and the quantiles that `tails` asks for."""
+    predicted, spread = tails.predicted, tails.spread
+    covariance = by_parameters + (
+        spread.covariance if spread.is_linear else spread.known_covariance
+    )
+    root, axes = triangular_root(covariance)
+    root, count = root[None, ..., axes], int(axes.sum())
+
+    def mixed(rule: Rule) -> Mixture:
+        return Mixture.normal(predicted, predicted.centre, root, rule)
+
+    if spread.is_linear:
+        rule, unsettled = tails.settle(count, mixed, _TOLERANCE)
+        mixture = mixed(rule)
+        rule, no_sd = settled_rule(count, lambda x: mixed(x).sd(), lambda sd: _SD_TOLERANCE * sd)
+        sd = np.where(no_sd, np.nan, mixed(rule).sd())
+    else:
+        rule, unsettled = sobol_rule(count + spread.new_size), np.zeros((), bool)
+        normal = mixed(Rule(rule.nodes[:, :count], rule.weights))
+
+        def members(part: slice) -> Floats:
+            drawn = spread.drawn(predicted.point, rule.nodes[part, count:])
+            return normal.members(part) + (drawn - predicted.centre)[:, None]
+
+        mixture = Mixture(predicted, 1, members, rule.weights)
+        sd = mixture.sd()
+    limits = np.where(unsettled, np.nan, tails.of_mixture(mixture))
+    return sd.ravel(), limits.reshape(2, -1).T
+
+
+def stepped_limits(
+    rowwise: RowWise, by_parameters: Floats, ci_prob: float
+) -> tuple[Floats, Floats]:
+    """The sd and the percentiles of a count's quantile, which moves in whole steps."""
+    predicted = rowwise.predicted
+    by_effects = rowwise.spread.covariance if rowwise.is_uncertain else 0.0
+    root, axes = triangular_root(by_parameters + by_effects)
+    nodes = sobol_rule(max(int(axes.sum()), 1), _STEPPED_POINTS).nodes[:, : axes.sum()]
+    predictors = predicted.centre + np.moveaxis(root[..., axes] @ nodes.T, -1, 0)
+    points = np.tile(predicted.point, (len(nodes), 1))
+    values = rowwise.of_mixture(rowwise.mixture(points, predictors)).reshape(len(nodes), -1)
+    tail = (1 - ci_prob) / 2
+    values = np.where(np.isnan(values), np.nanmin(values, axis=0), values)
+    return values.std(axis=0), np.quantile(
+        values, [tail, 1 - tail], axis=0, method="inverted_cdf"
+    ).T
