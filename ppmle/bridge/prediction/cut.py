@@ -20,8 +20,8 @@ from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import Subtensor
 
 from ppmle.bridge.graph.indexing import READS, indices_by_axis
-from ppmle.bridge.graph.nodes import is_float, scalar_op
-from ppmle.bridge.prediction.graphs import rebuilt, value_inputs
+from ppmle.bridge.graph.nodes import scalar_op
+from ppmle.bridge.prediction.graphs import rebuilt, sources, value_inputs
 
 _SUMS = scalar.Add | scalar.Sub
 _COPIES = scalar.Neg | scalar.Identity | scalar.Cast | scalar.Second
@@ -91,11 +91,12 @@ class Cut:
 
         @cache
         def visit(v: Variable, core: int) -> None:
-            inner = _core_of_inputs(v, core)
             moving = [x for x in value_inputs(v) if self.moves(x)]
-            linear = self._is_linear(v) if self._is_latent(v) else isinstance(scalar_op(v), _SUMS)
-            contracts = v.owner is not None and isinstance(v.owner.op, Sum)
-            if inner is None or (linear and len(moving) > 1) or (contracts and self._is_linear(v)):
+            if core == v.ndim > 0 and not self._is_latent(v):  # such as weights or cutpoints
+                inputs = [x for x in sources([v]) if x.owner is None and self.moves(x)]
+                found.update({x: x.ndim for x in inputs})
+                return
+            if (inner := _core_of_inputs(v, core)) is None or self._ends(v, core, len(moving)):
                 found.setdefault(v, core)
                 return
             for x in moving:
@@ -104,7 +105,16 @@ class Cut:
         for argument, core in zip(arguments, cores, strict=True):
             if self.moves(argument):
                 visit(argument, core)
-        return {v: core for v, core in found.items() if is_float(v) or v.owner}
+        return found
+
+    def _ends(self, variable: Variable, core: int, moving: int) -> bool:
+        """Whether it is a sum of terms. With none of the effects among them, it need not be linear."""
+        if isinstance(variable.owner.op, Sum):
+            products = isinstance(scalar_op(variable.owner.inputs[0]), scalar.Mul)
+            return self._is_linear(variable) if self._is_latent(variable) else products
+        if self._is_latent(variable):
+            return moving > 1 and self._is_linear(variable)
+        return moving > 1 and not core and isinstance(scalar_op(variable), _SUMS)
 
     def link(self, graph: Variable) -> Link | None:
         """If `graph` is a monotone function of one array, which keeps it within bounds."""

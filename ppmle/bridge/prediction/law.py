@@ -14,13 +14,13 @@ from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import downstream
 from ppmle.bridge.model import families
 from ppmle.bridge.prediction.graphs import (
     arguments,
     checks_by_entry,
     is_distribution,
     rebuilt,
+    varying_with,
     without_checks,
 )
 from ppmle.bridge.prediction.subject import Subject
@@ -73,9 +73,12 @@ class Law:
             self.arguments, self.inputs = [], [pt.dvector(), pt.dvector()]
             self.distribution = pm.Normal.dist(*self.inputs)
         else:
-            data = [*subject.slots.values(), *subject.data]
-            moving = downstream(data, subject.roots)
-            self.arguments = [x for x in arguments(graph) if x in moving and _may_move(x, subject)]
+            named = (v for v in subject.data if v.name)
+            moving = varying_with(
+                [*subject.slots.values(), *named, *subject.row_axes], subject.roots
+            )
+            # A plain number stays where PyMC's formulas look for it, as for a limit of infinity.
+            self.arguments = [x for x in arguments(graph) if x in moving]
             self.inputs = [x.type() for x in self.arguments]
             replacements = dict(zip(self.arguments, self.inputs, strict=True))
             (self.distribution,) = rebuilt([graph], replacements)
@@ -160,15 +163,6 @@ class Law:
 
         checks = without_checks if any(self.cores) else checks_by_entry
         return rebuilt([graph], draws, resized, checks)[0]
-
-
-def _may_move(argument: Variable, subject: Subject) -> bool:
-    """A plain number stays where PyMC's formulas look for it, as for a limit of infinity."""
-    return (
-        argument.owner is not None
-        or argument not in subject.data
-        or bool(argument.name or argument in subject.row_axes)
-    )
 
 
 def _declared_cores(distribution: Variable) -> dict[Variable, int]:

@@ -84,7 +84,9 @@ class Mixture:
         """Likewise."""
         predicted = self.predicted
         if len(self.weights) == 1 and predicted.law.graph("icdf") is not None:
-            return predicted.call("icdf", self.members(slice(1))[0], probability)
+            found = predicted.call("icdf", self.members(slice(1))[0], probability)
+            if not np.isnan(found).any():
+                return found
         start, width = self._start(int(np.prod(self._shape)))
         found = univariate.quantiles(
             lambda x: self.cdf(x.reshape(self._shape)).ravel(),
@@ -104,7 +106,7 @@ class Mixture:
     def _blocks(self, work: int) -> Iterator[tuple[slice, Floats]]:
         width = max(1, MOST_AT_ONCE // (work * self.points * self.predicted.count))
         for first in range(0, len(self.weights), width):
-            members = self.members(part := slice(first, first + width))
+            members = self.members(part := slice(first, min(first + width, len(self.weights))))
             yield part, members.reshape(len(members) * self.points, *members.shape[2:])
 
     @np.errstate(all="ignore")

@@ -1,5 +1,7 @@
 """Intervals from the Gaussian approximation to all that is unknown, where there is no slope."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ppmle.inference.information.covariance import FitCovariance
@@ -12,6 +14,7 @@ from ppmle.numerics.objective import Floats
 
 _TOLERANCE = 1e-4  # on the probability beyond a limit
 _SD_TOLERANCE = 1e-3
+_SD_NODES = 256  # each needs a quadrature of its own, and the sd is smooth in them
 _STEPPED_POINTS = 512
 
 
@@ -43,7 +46,9 @@ def observation_limits(tails: RowWise, by_parameters: Floats) -> tuple[Floats, F
     if spread.is_linear:
         rule, unsettled = tails.settle(count, mixed, _TOLERANCE)
         mixture = mixed(rule)
-        rule, no_sd = settled_rule(count, lambda x: mixed(x).sd(), lambda sd: _SD_TOLERANCE * sd)
+        rule, no_sd = settled_rule(
+            count, lambda x: mixed(x).sd(), lambda sd: _SD_TOLERANCE * sd, _SD_NODES
+        )
         sd = np.where(no_sd, np.nan, mixed(rule).sd())
     else:
         rule, unsettled = sobol_rule(count + spread.new_size), np.zeros((), bool)
@@ -54,7 +59,7 @@ def observation_limits(tails: RowWise, by_parameters: Floats) -> tuple[Floats, F
             return normal.members(part) + (drawn - predicted.centre)[:, None]
 
         mixture = Mixture(predicted, 1, members, rule.weights)
-        sd = mixture.sd()
+        sd = replace(mixture, weights=np.full(_SD_NODES, 1 / _SD_NODES)).sd()
     limits = np.where(unsettled, np.nan, tails.of_mixture(mixture))
     return sd.ravel(), limits.reshape(2, -1).T
 

@@ -50,14 +50,17 @@ def coarse_rule(axes: int) -> Rule:
 
 
 def settled_rule(
-    axes: int, integral: Callable[[Rule], Floats], tolerance: Callable[[Floats], Floats | float]
+    axes: int,
+    integral: Callable[[Rule], Floats],
+    tolerance: Callable[[Floats], Floats | float],
+    most: int = _MOST_NODES,
 ) -> tuple[Rule, Flags]:
     """The coarsest product rule that no finer one betters, and the entries for which none serves.
 
     Each axis gets more nodes until the `integral` changes by less than its `tolerance`.
     """
     if axes > _MOST_AXES:
-        return sobol_rule(axes), np.zeros((), bool)
+        return sobol_rule(axes, min(most, SOBOL_POINTS)), np.zeros((), bool)
     ladder, levels = (*_HERMITE, *_EQUAL_STEPS), [0] * axes
     current = integral(_product([ladder[0]] * axes))
     unsettled = np.zeros(current.shape, bool)
@@ -65,7 +68,7 @@ def settled_rule(
         moved = np.zeros(current.shape, bool)
         while levels[axis] + 1 < len(ladder):
             counts = [ladder[level + (k == axis)] for k, level in enumerate(levels)]
-            if np.prod(counts) > _MOST_NODES:
+            if np.prod(counts) > most:
                 break
             finer = integral(_product(counts))
             with np.errstate(invalid="ignore"):
