@@ -108,7 +108,7 @@ class Cut:
         return found
 
     def _ends(self, variable: Variable, core: int, moving: int) -> bool:
-        """Whether it is a sum of terms. With none of the effects among them, it need not be linear."""
+        """Whether it is a sum of terms, which must be linear in any effects among them."""
         if isinstance(variable.owner.op, Sum):
             products = isinstance(scalar_op(variable.owner.inputs[0]), scalar.Mul)
             return self._is_linear(variable) if self._is_latent(variable) else products

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor import scalar
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
@@ -113,6 +114,14 @@ def exact_complements(node: Apply, inputs: list[Variable]) -> Variable | None:
     return None
 
 
+def _inlined(node: Apply, inputs: list[Variable]) -> Variable | None:
+    """A rule that spells out such ops as `logsumexp`, whose steps can be batched one by one."""
+    op = node.op
+    if not isinstance(op, OpFromGraph) or len(node.outputs) > 1 or is_distribution(node.out):
+        return None
+    return rebuilt(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)), _inlined)[0]
+
+
 class Batched:
     """Graphs evaluated for many values of some inputs, which lie along a first axis.
 
@@ -120,7 +129,8 @@ class Batched:
     """
 
     def __init__(self, outputs: Sequence[Variable], varying: Sequence[Variable]) -> None:
-        self._outputs, self._varying = list(outputs), list(varying)
+        outputs = rebuilt(outputs, {v: v for v in varying}, _inlined)
+        self._outputs, self._varying = outputs, list(varying)
         moving = downstream(varying, outputs)
         nodes = [n for n in toposort(outputs, blockers=varying) if n.outputs[0] in moving]
         used = dict.fromkeys([*(v for node in nodes for v in node.inputs), *outputs])
