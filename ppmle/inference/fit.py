@@ -30,7 +30,7 @@ from ppmle.inference.intervals.restarts import restarting
 from ppmle.inference.prediction import verbs
 from ppmle.inference.prediction.request import NewRows, Request, forecasters
 from ppmle.inference.shrink import shrink
-from ppmle.inference.solution.derived import with_expressions
+from ppmle.inference.solution.derived import Derivation, with_expressions
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
@@ -673,13 +673,14 @@ class Fit:
         request = Request(data, of, at, var_name, effects, by, method, ci_prob, wanted)
         return verbs.contrast(self, first, second, scale, request)
 
-    def derive(self, expressions: Mapping[str, str]) -> "Fit":
+    def derive(self, expressions: Mapping[str, Derivation]) -> "Fit":
         """This fit with further functions of its parameters.
 
         Parameters
         ----------
-        expressions : dict of str
-            Formulas by name. They are parsed, never run as Python.
+        expressions : dict of str or callable
+            By name: formulas such as "exp(beta)", which are parsed and never run as Python, or
+            functions of a dict of arrays. An array keeps the dims of what it is made from.
 
         Returns
         -------

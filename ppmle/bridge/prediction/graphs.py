@@ -119,7 +119,12 @@ def _inlined(node: Apply, inputs: list[Variable]) -> Variable | None:
     op = node.op
     if not isinstance(op, OpFromGraph) or len(node.outputs) > 1 or is_distribution(node.out):
         return None
-    return rebuilt(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)), _inlined)[0]
+    new = dict(zip(op.inner_inputs, inputs, strict=True))
+    for step in toposort(op.inner_outputs):  # an inner graph is frozen, and cannot be cloned
+        made = step.op.make_node(*(new.get(v, v) for v in step.inputs))
+        inner = _inlined(made, made.inputs)
+        new |= zip(step.outputs, made.outputs if inner is None else [inner], strict=True)
+    return new.get(op.inner_outputs[0], op.inner_outputs[0])
 
 
 class Batched:

@@ -15,6 +15,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.indexing import indices_by_axis, is_mask
+from ppmle.bridge.graph.nodes import is_float
 from ppmle.bridge.prediction.continuation import is_series
 from ppmle.bridge.prediction.graphs import arguments, sources, value_inputs, varying_with
 from ppmle.bridge.prediction.law import is_joint
@@ -71,6 +72,12 @@ class Layout:
                 arrays = [(k, x) for k, x in placed if not isinstance(x, slice) and x in of_data]
                 found += [Lookup(node.inputs[0], k, x) for k, x in arrays if not is_mask(x)]
         return found
+
+    @cached_property
+    def codes(self) -> list[Variable]:
+        """The arrays of whole numbers by which estimated arrays are looked up."""
+        behind = set(sources(lookup.codes for lookup in self.lookups))
+        return [v for v in self.subject.data if v in behind and not is_float(v)]
 
     @cached_property
     def positional(self) -> dict[Variable, int]:

@@ -11,7 +11,6 @@ from pytensor.graph.basic import Variable
 
 from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.prediction.design import is_alike_by_row
-from ppmle.bridge.prediction.graphs import sources
 from ppmle.bridge.prediction.growth import Layout, NewData
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed, unknown_name
@@ -34,7 +33,7 @@ class Rows(Protocol):
         """The labels that the user gave the rows."""
 
     def frame(self) -> pd.DataFrame:
-        """A column for each predictor."""
+        """A column for each predictor. Its `attrs["factors"]` are those that hold levels."""
 
     def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
         """One predictor's values, or those of each column of a matrix."""
@@ -90,9 +89,9 @@ class ArrayRows:
 
     def frame(self) -> pd.DataFrame:
         columns = {k: x for name in self._settable for k, x in self._by_row(name).items()}
-        return pd.DataFrame(
-            columns, index=self.index if self.index is not None else range(self._count)
-        )
+        frame = pd.DataFrame(columns, range(self._count) if self.index is None else self.index)
+        frame.attrs["factors"] = [v.name for v in self.layout.codes if v.name in columns]
+        return frame
 
     def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
         variable, column = self._find(name, argument)
@@ -215,8 +214,7 @@ def as_dtype_of(layout: Layout, variable: Variable, array: np.ndarray, name: str
         own = array.astype(variable.dtype)
     if (own == array).all():
         return own
-    codes = [lookup.codes for lookup in layout.lookups]
-    if variable in sources(codes) and not any(v.dtype.startswith("float") for v in sources(codes)):
+    if variable in layout.codes:
         row = np.argwhere(own != array)[0]
         raise DataError(
             f"{name} holds codes, which are whole numbers, so it cannot be {array[tuple(row)]:g} "

@@ -18,7 +18,6 @@ from pytensor.graph.basic import Variable
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.prediction.design import is_alike_by_row
-from ppmle.bridge.prediction.graphs import sources
 from ppmle.bridge.prediction.growth import Layout, NewData
 from ppmle.bridge.prediction.inputs import as_dtype_of, refuse_plain_arrays
 from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
@@ -65,11 +64,7 @@ class TableReader:
 
     def __init__(self, layout: Layout, table: ModelTable) -> None:
         self.layout, self.subject, self.table = layout, layout.subject, table
-        self._codes = {
-            v
-            for v in sources(x.codes for x in layout.lookups)
-            if v.dtype.startswith(("int", "uint"))
-        }
+        self._codes = set(layout.codes)
 
     @cached_property
     def predictors(self) -> dict[str, set[Variable]]:
@@ -310,9 +305,11 @@ class TableRows:
         return None if self.rows is None else self.rows.index
 
     def frame(self) -> pd.DataFrame:
-        if not self.reader.predictors and self.rows is None:
-            return pd.DataFrame(index=range(self.reader.subject.rows))
-        return pd.DataFrame(self._table)[list(self.reader.predictors)]
+        frame = pd.DataFrame(self._table)[list(self.reader.predictors)]
+        if frame.columns.empty and self.rows is None:
+            frame = pd.DataFrame(index=range(self.reader.subject.rows))
+        frame.attrs = {"factors": self.reader.factors()}
+        return frame
 
     def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
         name = self._find(name, argument)

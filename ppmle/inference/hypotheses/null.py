@@ -12,7 +12,7 @@ from ppmle.errors import ModelError
 from ppmle.formatting import listed
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.constraints import Fixed, is_angle
-from ppmle.inference.solution.derived import Formula, covering, with_formula
+from ppmle.inference.solution.derived import Formula, bound_function, covering, with_formula
 from ppmle.inference.solution.expressions import Expression
 from ppmle.inference.solution.solve import Solution, generic_point
 from ppmle.numerics.objective import Floats, Indices
@@ -107,7 +107,9 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
         text = solution.labels.equations(given.entries, given.values)
         return solution, given.entries, given.values, text
     if callable(hypothesis):
-        formula, count = _from_function(solution, hypothesis)
+        solution, function = bound_function(solution, hypothesis, "The hypothesis")
+        formula: Formula = function
+        count = function.size
         name = getattr(hypothesis, "__name__", "<lambda>")
         text = f"{'the function' if name == '<lambda>' else name} = 0"
     else:
@@ -134,32 +136,6 @@ def _read(solution: Solution, hypothesis: Hypothesis) -> tuple[Solution, Indices
 def _stacked(parts: Sequence[Expression]) -> Formula:
     """All the entries of these expressions, end to end."""
     return lambda quantities: np.concatenate([part(quantities) for part in parts], axis=-1)
-
-
-def _from_function(solution: Solution, function: Callable[..., Any]) -> tuple[Formula, int]:
-    labels = solution.labels
-
-    def one(quantities: np.ndarray) -> np.ndarray:
-        return np.ravel(np.asarray(function(labels.split(quantities))))
-
-    try:
-        example = one(solution.quantities.values(solution.maxima.point)[0])
-    except KeyError as error:
-        raise ModelError(
-            f"The hypothesis asked for {error}, and is given {listed(labels.shapes)}: a dict with "
-            "a NumPy array for each variable."
-        ) from error
-    if example.dtype.kind != "f":
-        raise ModelError(
-            f"The hypothesis returned {example!r}. It must return numbers that are zero when it "
-            "holds: write a - b, not a == b."
-        )
-
-    def formula(quantities: np.ndarray) -> np.ndarray:
-        rows = [one(row) for row in quantities.reshape(-1, labels.size)]
-        return np.reshape(rows, (*quantities.shape[:-1], example.size))
-
-    return formula, example.size
 
 
 def _independent(solution: Solution, point: Floats, entries: Indices) -> Indices:

@@ -10,13 +10,16 @@ import numpy as np
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ModelError
-from ppmle.inference.solution.expressions import Expression
+from ppmle.formatting import listed
+from ppmle.inference.solution.expressions import Expression, Function
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.differences import differenced_slopes
 from ppmle.numerics.objective import Floats
 
 # From a density's quantities along the last axis to new ones along the last axis.
 type Formula = Callable[[np.ndarray], np.ndarray]
+# As a user gives it: text, or a function of a dict of arrays.
+type Derivation = str | Callable[[dict[str, np.ndarray]], Any]
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,12 @@ class _Computed(Quantities):
 
     source: Quantities
     formula: Formula
-    names: tuple[str, ...]
+    added: Labels
     analytic: bool  # the formula takes complex numbers, whose imaginary part carries a derivative
 
     @cached_property
     def labels(self) -> Labels:
-        scalars = dict.fromkeys(self.names, ())
-        return _merged(self.source.labels, Labels(scalars, scalars, {}))
+        return _merged(self.source.labels, self.added)
 
     def values(self, points: Floats) -> Floats:
         values = self.source.values(points)
@@ -85,13 +87,18 @@ def with_quantities(solution: Solution, more: Quantities) -> Solution:
 
 def with_formula(solution: Solution, names: Sequence[str], formula: Formula) -> Solution:
     """The solution, with a scalar quantity for each name, after those that it has."""
+    scalars = dict.fromkeys(names, ())
+    return _with_computed(solution, Labels(scalars, scalars, {}), formula)
+
+
+def _with_computed(solution: Solution, added: Labels, formula: Formula) -> Solution:
     own, point = solution.quantities, solution.maxima.point
     exact, differenced = (
-        _Computed(own.readout, own.covariates, own, formula, tuple(names), analytic)
+        _Computed(own.readout, own.covariates, own, formula, added, analytic)
         for analytic in (True, False)
     )
     try:
-        a, b = (x.slopes(point)[1][0, -len(names) :] for x in (exact, differenced))
+        a, b = (x.slopes(point)[1][0, -added.size :] for x in (exact, differenced))
     except (TypeError, np.exceptions.ComplexWarning):
         return _reporting(solution, differenced)
     agree = ~(np.abs(a - b) > 1e-3 * np.abs(b).max(axis=1, keepdims=True)).any()
@@ -106,21 +113,49 @@ def _merged(a: Labels, b: Labels) -> Labels:
     return Labels({**a.shapes, **b.shapes}, {**a.dims, **b.dims}, {**a.coords, **b.coords})
 
 
-def with_expressions(solution: Solution, expressions: Mapping[str, str]) -> Solution:
-    """The solution, with a further scalar quantity for each name."""
+def with_expressions(solution: Solution, expressions: Mapping[str, Derivation]) -> Solution:
+    """The solution, with a further quantity for each name."""
     if not isinstance(expressions, Mapping) or not expressions:
         raise ModelError(f"derive takes a dict such as {{'ratio': 'a / b'}}, not {expressions!r}.")
-    for name, text in expressions.items():
-        solution = covering(solution, [text])
+    for name, given in expressions.items():
+        solution = solution if callable(given) else covering(solution, [given])
         labels = solution.labels
         large = solution.density.large_quantities.labels
         if name in {*labels.shapes, *labels.coords, *large.shapes}:
             raise ModelError(f"The fit already has something called {name!r}. Choose another name.")
-        part = Expression(str(text), labels, f"{name} =")
-        if part.size != 1 or part.is_equation:
-            raise ModelError(f"{name} = {text!r} must be one number, not an array or an equation.")
-        solution = with_formula(solution, [name], part)
+        formula: Expression | Function
+        if callable(given):
+            solution, formula = bound_function(solution, given, f"The function for {name}")
+        elif (formula := Expression(str(given), labels, f"{name} =")).is_equation:
+            raise ModelError(f"{name} = {given!r} must be a formula, not an equation.")
+        solution = _with_computed(solution, _labelled(name, formula, solution.labels), formula)
     return solution
+
+
+def bound_function(
+    solution: Solution, function: Callable[..., Any], what: str
+) -> tuple[Solution, Function]:
+    """A user's function of the quantities, and a solution that has those which it asks for."""
+    try:
+        values = solution.quantities.values(solution.maxima.point)[0]
+        return solution, Function(function, solution.labels, values, what)
+    except KeyError as error:
+        if (whole := covering(solution, error.args)) is not solution:
+            return bound_function(whole, function, what)
+        raise ModelError(
+            f"{what} asked for {error}, and is given {listed(solution.labels.shapes)}: a dict with "
+            "a NumPy array for each variable."
+        ) from error
+
+
+def _labelled(name: str, formula: Expression | Function, labels: Labels) -> Labels:
+    """An array takes the dims of the variables that it is made from, if they have its shape."""
+    shape = formula.shape
+    alike = {labels.dims[x] for x in formula.variables if labels.shapes[x] == shape}
+    if len(alike) == 1:
+        return Labels({name: shape}, {name: alike.pop()}, {})
+    coords = {f"{name}_dim_{axis}": range(length) for axis, length in enumerate(shape)}
+    return Labels({name: shape}, {name: tuple(coords)}, coords)
 
 
 def covering(solution: Solution, texts: Sequence[Any]) -> Solution:

@@ -65,6 +65,21 @@ class Expression:
             return sides[0]
         return np.concatenate([side - sides[-1] for side in sides[:-1]], axis=-1)
 
+    @property
+    def variables(self) -> list[str]:
+        """Those that take part whole."""
+        places = {(s.start, s.stop - s.start): name for name, s in self._labels.slices.items()}
+        return [places[key] for x in self._entries.values() if (key := (x[0], x.size)) in places]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the arrays in it, unless it adds them up."""
+        shapes = {self._labels.shapes[name] for name in self.variables}
+        own = {shape for shape in shapes if np.prod(shape) == self.size > 1}
+        if len(own) > 1:
+            raise self._refusal("combines arrays of different shapes")
+        return own.pop() if own else () if self.size == 1 else (self.size,)
+
     def plain(self) -> tuple[np.ndarray, float] | None:
         """The entries and their value, if this only sets a name equal to a number, or to zero."""
         first, *rest = self._sides
@@ -100,6 +115,43 @@ class Expression:
             f"{self._argument} {self._text!r} {problem}. Use the model's names, numbers, "
             f"+ - * / ** and the functions {listed(_FUNCTIONS)}, as in 'beta[0] = 2 * beta[1]'."
         )
+
+
+class Function:
+    """A user's function of a dict of arrays, over any number of points.
+
+    Raises `KeyError` for a variable that the labels lack.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], labels: Labels, example: np.ndarray, what: str
+    ) -> None:
+        self._function, self._labels = function, labels
+        arrays = _Watched(labels.split(example))
+        value = np.asarray(function(arrays))
+        if value.dtype.kind != "f" or not value.size:
+            raise ModelError(
+                f"{what} returned {value!r}. It must return numbers: for a hypothesis, those that "
+                "are zero when it holds, so write a - b, not a == b."
+            )
+        self.shape, self.size, self.variables = value.shape, value.size, arrays.read
+
+    def __call__(self, quantities: np.ndarray) -> np.ndarray:
+        points = quantities.reshape(-1, self._labels.size)
+        rows = [np.ravel(np.asarray(self._function(self._labels.split(x)))) for x in points]
+        return np.reshape(rows, (*quantities.shape[:-1], self.size))
+
+
+class _Watched(dict[str, np.ndarray]):
+    """Notes which variables are read."""
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        super().__init__(arrays)
+        self.read: list[str] = []
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.read.append(name)
+        return super().__getitem__(name)
 
 
 def _name_pattern(labels: Labels) -> re.Pattern[str]:
