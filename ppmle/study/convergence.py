@@ -182,15 +182,16 @@ def _spread(size: _Size) -> dict[str, object]:
 def _curves(size: _Size, notes: list[str]) -> dict[str, object]:
     """Those of one data set: of a few, that whose log-likelihood is a middling parabola."""
     sets, loglik, marginal = size.sets, np.full(OFFSETS.size, np.nan), None
-    if sets is not None:
-        curves = profile_logliks(sets)
-        gaps = np.abs(curves + OFFSETS**2 / 2)[:, _WALD_REACH].max(axis=1)
-        typical = int(np.argsort(gaps, kind="stable")[len(gaps) // 2])
-        sets, loglik = sets.only(typical), curves[typical]
-        try:
+    try:
+        if sets is not None:
+            curves = profile_logliks(sets)
+            gaps = np.abs(curves + OFFSETS**2 / 2)[:, _WALD_REACH].max(axis=1)
+            typical = int(np.argsort(gaps, kind="stable")[len(gaps) // 2])
+            sets, loglik = sets.only(typical), curves[typical]
             (marginal,) = marginals(sets)
-        except NotApplicable as refusal:
-            notes.append(f"{_NO_POSTERIOR} {refusal}")
+    except NotApplicable as refusal:
+        neither = "Nor is the log-likelihood. " * bool(np.isnan(loglik).all())
+        notes.append(f"{_NO_POSTERIOR} {neither}{refusal}")
     missing = np.full(EDGES.size - 1, np.nan)
     return {
         "estimate": sets.estimates[0] if sets else np.nan,

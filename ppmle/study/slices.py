@@ -104,6 +104,9 @@ def total_variation(first: Floats, second: Floats) -> float:
 @np.errstate(all="ignore")
 def profile_logliks(sets: FittedSets) -> Floats:
     """A row for each data set, at the `OFFSETS`, less its maximum. NaN outside the support."""
+    slopes = sets.design.density.quantities.slopes(sets.spec.truth.start[None])[1]
+    if not slopes[0, sets.entry].any():
+        raise NotApplicable("At the true value this entry does not move with the parameters.")
     offsets = np.r_[OFFSETS, -_HAIR, _HAIR]
     values = (sets.estimates[:, None] + np.outer(sets.units, offsets)).reshape(-1, 1)
     held = constrain(

@@ -110,3 +110,14 @@ def test_a_series_keeps_its_own_size_and_says_why():
     study = ppmle.simulate(model, reps=30, lr_tests=0, random_seed=1)
     assert study.convergence["n"].values.tolist() == [30]
     assert "not independent rows" in json.loads(study.convergence.attrs["notes"])[0]
+
+
+def test_an_entry_with_no_profile_does_not_stop_the_save(tmp_path):
+    with pm.Model() as model:
+        pm.Deterministic("square", (mu := pm.Normal("mu")) ** 2)
+        pm.Normal("y", mu, 1, observed=np.zeros(4))
+    study = ppmle.simulate(
+        model, truth={"mu": 0}, var_names="square", reps=30, lr_tests=0, random_seed=1
+    )
+    slider = convergence_slider(ppmle.Study.load(study.save(tmp_path / "study.nc")))
+    assert len(slider.figure.axes) == 1 and "does not move" in slider.caption

@@ -14,6 +14,7 @@ import ppmle
 from ppmle.arguments import MonteCarlo
 from ppmle.report.page.blocks import Plot, Table
 from ppmle.report.page.slider import Slider
+from ppmle.report.shrinkage.page import shrinkage_page
 from ppmle.report.study.layout import histogram
 from ppmle.report.study.page import short_study_blocks, study_page
 from ppmle.report.study.shapes import simultaneous_band
@@ -113,6 +114,18 @@ def test_the_page_has_every_figure_and_keeps_labels_as_text(study, tmp_path):
     assert not seen.errors and not seen.requests and not any(seen.overflow.values())
     assert study.verdict in seen.text and LABEL in seen.text and "Left out" not in seen.text
     assert LABEL not in study._repr_html_() and LABEL in repr(study)
+
+
+def test_every_broken_line_of_a_study_or_a_shrinkage_page_is_in_its_legend(study):
+    found = ppmle.shrinkage.compare([3.0, -1, 2, 4, 0], 1.0, truth=np.ones(5))
+    plots = [
+        x for x in study_page(study).blocks + shrinkage_page(found).blocks if isinstance(x, Plot)
+    ]
+    assert len(plots) > 15
+    for plot in plots:
+        named = [text.get_text() for legend in plot.figure.legends for text in legend.get_texts()]
+        lines = (line for axes in plot.figure.axes for line in axes.lines)
+        assert all(x.get_label() in named for x in lines if x.is_dashed()), plot.title
 
 
 def test_a_saved_study_comes_back_whole(study, tmp_path):

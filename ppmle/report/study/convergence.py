@@ -122,7 +122,7 @@ def _readings(row: xr.Dataset, limit: Limit, found: xr.Dataset) -> dict[str, str
         said["Coverage of the 95% Wald interval"] = (
             "none exists" if np.isnan(covers) else percent(covers)
         )
-    if np.isfinite(found["se"]).any():
+    if np.isfinite(found["se"]).any() and np.isfinite(found["loglik"]).any():
         falls = -row["loglik"].sel(offset=[-2.0, 2.0]).values
         sides = (f"{x:.2f}" if np.isfinite(x) else "out of range" for x in falls)
         said["Fall at 2 SEs each way (a parabola's is 2)"] = " and ".join(sides)
