@@ -89,6 +89,7 @@ class ModelFile:
         Returns
         -------
         pm.Model or Prepared
+            A `bambi.Model` comes back prepared.
 
         Examples
         --------
@@ -98,9 +99,11 @@ class ModelFile:
         """
         import pymc as pm
 
-        from ppmle.bridge.prepared import Prepared
+        from ppmle.bridge.formula.design import is_bambi_model
+        from ppmle.bridge.prepared import Prepared, prepare
 
         model = self.model(self.example() if data is None else data)
+        model = prepare(model) if is_bambi_model(model) else model
         if not isinstance(model, pm.Model | Prepared):
             got = "nothing" if model is None else f"a {type(model).__name__}"
             raise ModelError(

@@ -1,7 +1,7 @@
 """A model with its roles settled and its compiled functions kept."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -24,6 +24,7 @@ from ppmle.bridge.effects.coefficients import find_coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.posterior import PosteriorTarget, marginal_posterior
 from ppmle.bridge.effects.target import JointTarget
+from ppmle.bridge.formula.design import Formula, formula_of, is_bambi_model
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.graphs import Graphs
@@ -31,6 +32,9 @@ from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.numerics.compilation import result_shapes
 from ppmle.pickling import portable
+
+if TYPE_CHECKING:
+    import bambi
 
 
 @portable
@@ -78,6 +82,11 @@ class Prepared:
         if self._roles is None:
             self._roles = settle_roles(self._graphs, self.random, self.potentials)
         return self._roles
+
+    @property
+    def formula(self) -> Formula | None:
+        """The formula and its table, if the model came from Bambi."""
+        return formula_of(self.model)
 
     @property
     def needs_pymc(self) -> bool:
@@ -230,7 +239,8 @@ class Prepared:
         return density.interpreted(known.untraceable)
 
     def _weighted(self, traced: "_Traced", data: Data, shared: Mapping[Variable, Any]) -> Density:
-        target, ledger = traced.target, traced.target.ledger
+        target = traced.target
+        ledger = (*(self.formula.ledger if self.formula else ()), *target.ledger)
         weights = term_weights(target, traced.shapes, self.weights)
         if self.weights is not None:
             ledger += ("Each observation counts as many times as its weight.",)
@@ -268,8 +278,11 @@ def _trace(target: Target, data: Data, shared: Mapping[Variable, Any]) -> _Trace
     return _Traced(target, shapes, find_rows(target, data, shapes), untraceable)
 
 
+type AnyModel = pm.Model | bambi.Model | Prepared | None
+
+
 def prepare(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
@@ -280,7 +293,7 @@ def prepare(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, the model of the enclosing `with` block.
     random : list of str, optional
         The variables to integrate out, in place of those that ppmle recognises.
@@ -312,10 +325,19 @@ def prepare(
         weights = model.weights if weights is None else weights
         quadrature = model.quadrature if quadrature is None else quadrature
         model = model.model
+    elif is_bambi_model(model):
+        from ppmle.bridge.formula.translate import translate
+
+        model = translate(model)
+        if weights is not None and model.formula.weights is not None:
+            raise ModelError("The formula has weighted(...) already, so it takes no more weights.")
+        weights = model.formula.weights if weights is None else weights
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, BaseModel):
         seen = "none was given" if model is None else f"this is a {type(model).__name__}"
-        raise ModelError(f"Pass a pm.Model, or call inside a `with model:` block; {seen}.")
+        raise ModelError(
+            f"Pass a pm.Model or a bambi.Model, or call inside a `with model:` block; {seen}."
+        )
     if random is not None:
         random = [getattr(x, "name", x) for x in ([random] if isinstance(random, str) else random)]
     whole = isinstance(quadrature, int | np.integer) and not isinstance(quadrature, bool)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ppmle.cli.options import Inference, Source
+from ppmle.cli.options import Inference, Source, assignments, is_formula, names
 from ppmle.errors import DataError, ModelError
 from ppmle.model_file import ModelFile, load_model
 
@@ -33,7 +33,7 @@ def read_inputs(
     from ppmle.data.reader import complete_rows
 
     table = source.table(also=reserved)
-    files = [load_model(source.model, example=source.example), *map(load_model, others)]
+    files = _model_files(source, others)
     if table is None or not source.drop_missing:
         return table, files
     counted = gappy = list(table.columns[table.isna().any()])
@@ -41,6 +41,27 @@ def read_inputs(
         used = {*_spelt(table, reserved)}.union(*(file.reads(table, gappy) for file in files))
         counted = [name for name in gappy if name in used]
     return complete_rows(table, counted), files
+
+
+def _model_files(source: Source, others: Sequence[str]) -> list[ModelFile]:
+    """Every formula of one command has the same family, link and levels."""
+    models = [source.model, *others]
+    if not any(map(is_formula, models)):
+        if given := [x for x in ("family", "link", "levels") if getattr(source, x)]:
+            raise ModelError(f"--{given[0]} goes with a formula, such as 'y ~ x + (1|g)'.")
+    elif source.data is None and is_formula(source.model):
+        raise DataError("A formula needs a table: give one with --data FILE.")
+    ordered = assignments("--levels", source.levels, "dose=low,high", str.partition)
+    levels = {column: names(text) for column, text in ordered.items()}
+
+    def one(model: str, example: str | None = None) -> ModelFile:
+        if not is_formula(model):
+            return load_model(model, example=example)
+        from ppmle.formula_file import formula_file
+
+        return formula_file(model, family=source.family, link=source.link, levels=levels)
+
+    return [one(source.model, source.example), *map(one, others)]
 
 
 def load(source: Source, asked: Inference) -> Loaded:
@@ -65,11 +86,11 @@ def load(source: Source, asked: Inference) -> Loaded:
     return Loaded(files[0], tables[0], prepared, cluster, rivals)
 
 
-def _spelt(table: "pd.DataFrame", names: Collection[str]) -> list[str]:
-    """`names` as the table spells them."""
+def _spelt(table: "pd.DataFrame", columns: Collection[str]) -> list[str]:
+    """`columns` as the table spells them."""
     from ppmle.table import find_column, origin_of
 
-    return [find_column(name, table.columns, source=origin_of(table).name) for name in names]
+    return [find_column(name, table.columns, source=origin_of(table).name) for name in columns]
 
 
 def _blame_gaps(prepared: "Prepared", data: "pd.DataFrame") -> None:

@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _data = partial(Option, rich_help_panel="Data", show_default=False)
+_formula = partial(Option, rich_help_panel="Formulas", show_default=False)
 _more = partial(Option, rich_help_panel="Likelihood inference", show_default=False)
 _run = partial(Option, rich_help_panel="Running", show_default=False)
 
@@ -30,17 +31,17 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
     """Show Typer the fields of each dataclass parameter as options of the command itself."""
     own = inspect.signature(command).parameters
     groups: dict[str, Any] = {k: x.annotation for k, x in own.items() if is_dataclass(x.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(command)
     def flat(**given: Any) -> Any:
-        built = {k: groups[k](**{name: given.pop(name) for name in fields[k]}) for k in groups}
+        built = {k: groups[k](**{name: given.pop(name) for name in members[k]}) for k in groups}
         return command(**built, **given)
 
     parameters = [
         one.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for name, parameter in own.items()
-        for one in (fields[name].values() if name in fields else [parameter])
+        for one in (members[name].values() if name in members else [parameter])
     ]
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {one.name: one.annotation for one in parameters}
@@ -91,14 +92,28 @@ class FileOptions:
 class Source(FileOptions):
     """Which model, on which data."""
 
-    model: Annotated[str, Argument(help="A built-in name, or a Python file with model(data).")]
+    model: Annotated[
+        str, Argument(help="A built-in name, a Python file with model(data), or 'y ~ x + (1|g)'.")
+    ]
     data: Annotated[Path | None, _data(help=DATA_FILE)] = None
     example: Annotated[str | None, _data(help="Another of the model's example data sets.")] = None
+    family: Annotated[str | None, _formula(help="Bambi's, as poisson. By default, gaussian.")] = (
+        None
+    )
+    link: Annotated[str | None, _formula(help="Such as probit. By default, the family's.")] = None
+    levels: Annotated[
+        list[str] | None, _formula(help="A column's levels, the reference first, as dose=low,high.")
+    ] = None
+
+    @property
+    def stem(self) -> str:
+        """What the names of files begin with, by default."""
+        return (self.data if self.data and is_formula(self.model) else Path(self.model)).stem
 
     def table(self, also: Sequence[str] = ()) -> "pd.DataFrame | None":
         """The data file, if there is one. `also` names columns that --keep must not lose."""
         if self.data is None:
-            unused = [k for k, x in vars(self).items() if x and k not in ("model", "example")]
+            unused = [one.name for one in fields(FileOptions) if getattr(self, one.name)]
             if unused:
                 flag = unused[0].replace("_", "-")
                 raise DataError(f"--{flag} describes a data file. Give one with --data FILE.")
@@ -148,6 +163,11 @@ class Exports:
     tables: Annotated[Literal["csv", "md", "tex"], Option(help="For --export.")] = "csv"
     figures: Annotated[Literal["png", "svg", "pdf"], Option(help="For --export.")] = "png"
     title: Annotated[str | None, Option(help="The page's title.")] = None
+
+
+def is_formula(model: str) -> bool:
+    """A path may hold a ~ too, but a model file's ends in .py."""
+    return "~" in model and not model.lower().endswith(".py")
 
 
 def names(text: str | None) -> list[str]:

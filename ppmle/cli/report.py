@@ -47,7 +47,7 @@ def run(
         raise ModelError("Give either --shrink or --no-shrink, not both.")
     if how.approximate and (how.posterior or not how.sample):
         raise ModelError("--approximate takes neither --posterior nor --no-sample.")
-    default = f"{Path(source.model).stem}-report.html"
+    default = f"{source.stem}-report.html"
     paths = destinations(exports, default, [source.data, how.posterior])
     with printing(running.json) as printed:
         loaded = load(source, asked)

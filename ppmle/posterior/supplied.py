@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.formula.design import formula_of
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import unconstrain
 from ppmle.errors import DataError, ModelError
@@ -40,6 +41,8 @@ def given_posterior(
         raise ModelError(
             f"posterior has dims {listed(map(str, draws.dims))}; it needs chain and draw."
         )
+    if (formula := formula_of(model)) is not None:
+        draws = formula.completed(draws)
     if absent := [name for name in free if name not in draws]:
         raise ModelError(
             f"posterior has no draws of {listed(absent)}, only of {listed(map(str, draws))}. Pass "

@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Max, Min
 
 from ppmle.bridge.graph.evaluate import evaluate
-from ppmle.bridge.graph.nodes import COMPARISONS, downstream, scalar_op
+from ppmle.bridge.graph.nodes import COMPARISONS, downstream, is_float, scalar_op
 from ppmle.numerics.objective import Floats
 
 _REACH = 8.0 ** np.arange(8)  # distances along a line, in the effects' own units
@@ -55,6 +55,8 @@ def _branches(term: Variable, effects: set[Variable]) -> Iterator[tuple[Variable
         if variable not in live or variable.owner is None:
             continue
         op, inputs = variable.owner.op, variable.owner.inputs
+        if not any(is_float(x) and x in live for x in inputs):  # it depends on a shape alone
+            continue
         kind = scalar_op(variable)
         if isinstance(op, Max | Min):
             yield variable, pt.argmax(inputs[0] if isinstance(op, Max) else -inputs[0], op.axis)

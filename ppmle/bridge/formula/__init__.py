@@ -1,0 +1,1 @@
+"""Bambi's formula models, declared again in PyMC as ppmle needs them."""
