@@ -20,8 +20,10 @@ from .inference.hypotheses.result import Test as Test
 from .inference.intervals.bootstrap import Bootstrap as Bootstrap
 from .inference.intervals.profile import Profile as Profile
 from .inference.intervals.profile import Region as Region
+from .inference.saved import SavedFit as SavedFit
 from .inference.selection import information_criteria as information_criteria
 from .inference.selection import lr_test as lr_test
+from .inference.side_by_side import model_table as model_table
 from .posterior.approximations.run import approximate as approximate
 from .posterior.run import sample as sample
 from .study.divergence import fisher_information as fisher_information

@@ -13,10 +13,12 @@ from rich.cells import cell_len
 from ppmle.errors import ModelError
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
 MISSING = "n/a"
 _SE_DIGITS = 3
+_SAME_UNITS = 1000  # the most by which standard errors differ and still share their decimals
 _FLOAT_DIGITS = 15
 _TERMINAL_WIDTH = 88
 _MOST_LISTED = 30
@@ -112,6 +114,32 @@ def format_frame(
         for row, scale in zip(frame.astype(object).to_numpy(), scales, strict=True)
     ]
     return type(frame)(rows, index=frame.index, columns=frame.columns)
+
+
+def format_summary(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """A table of estimates and their `se` as text, with the same decimals down each column."""
+    scales = even_scales(frame["se"].to_numpy(float))
+    cells = format_frame(frame, se=scales, p_values=["p_value"])
+    for name, decimals in {"z": 2, "df": 1}.items():
+        if name in frame:
+            cells[name] = [MISSING if math.isnan(x) else f"{x:z,.{decimals}f}" for x in frame[name]]
+    for name in frame.columns.intersection(["z", "p_value"]):  # a scale has no test to miss
+        cells[name] = cells[name].replace(MISSING, "")
+    return cells
+
+
+def even_scales(se: "np.ndarray") -> "np.ndarray":
+    """Stand-ins for the standard errors, under which `format_estimate` rounds all rows alike.
+
+    That is the least of them, but a row in quite other units keeps its own.
+    """
+    import numpy as np
+
+    if not (usable := np.isfinite(se) & (se > 0)).any():
+        return se
+    typical = np.quantile(se[usable], 0.5, method="higher")
+    alike = usable & (se > typical / _SAME_UNITS) & (se < typical * _SAME_UNITS)
+    return np.where(alike, se[alike].min(), se)
 
 
 def _exponent(value: float, digits: int) -> int:

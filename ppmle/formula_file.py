@@ -74,12 +74,13 @@ def formula_file(
     )
 
 
-def _syntax_errors() -> tuple[type[Exception], ...]:
+def _formula_errors() -> tuple[type[Exception], ...]:
+    """What Bambi and its parser raise for a formula that does not suit the family or the data."""
     from formulae import parser, resolver, scanner
     from formulae.terms.call_resolver import CallResolverError
 
     own = scanner.ScanError, parser.ParseError, resolver.ResolverError, CallResolverError
-    return (*own, ValueError, TypeError, AttributeError, IndexError)
+    return (*own, ValueError, TypeError, AttributeError, IndexError, AssertionError)
 
 
 def _columns(formulas: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
@@ -88,7 +89,7 @@ def _columns(formulas: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
 
     try:
         first, *others = map(model_description, formulas)
-    except _syntax_errors() as error:
+    except _formula_errors() as error:
         hint = " Write (x|g) for (x||g): Bambi's effects are independent." * ("||" in str(formulas))
         raise ModelError(
             f"Cannot read the formula {'; '.join(formulas)!r}: {str(error).rstrip('.')}. A formula "
@@ -122,7 +123,7 @@ def _model(
         model = bambi.Model(formula, frame, extra_namespace=_NAMESPACE, **keywords)
     except KeyError as error:
         raise ModelError(f"{what}: it has no function or link {error}.") from error
-    except (*_syntax_errors(), AssertionError) as error:
+    except _formula_errors() as error:
         raise ModelError(f"{what}: {error}") from error
     return prepare(model)
 

@@ -29,6 +29,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
+from ppmle.bridge.prediction.tables import ModelTable
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.numerics.compilation import result_shapes
 from ppmle.pickling import portable
@@ -326,12 +327,7 @@ def prepare(
         quadrature = model.quadrature if quadrature is None else quadrature
         model = model.model
     elif is_bambi_model(model):
-        from ppmle.bridge.formula.translate import translate
-
-        model = translate(model)
-        if weights is not None and model.formula.weights is not None:
-            raise ModelError("The formula has weighted(...) already, so it takes no more weights.")
-        weights = model.formula.weights if weights is None else weights
+        model, weights = _from_bambi(model, weights)
     model = pm.Model.get_context(error_if_none=False) if model is None else model
     if not isinstance(model, BaseModel):
         seen = "none was given" if model is None else f"this is a {type(model).__name__}"
@@ -346,3 +342,15 @@ def prepare(
             f"quadrature is {quadrature!r}. Give a number of nodes from 1 to 100, such as 25."
         )
     return Prepared(model, random, dict(potentials or {}), weights, quadrature)
+
+
+def _from_bambi(spec: "bambi.Model", weights: Any) -> tuple[pm.Model, Any]:
+    """The same model in PyMC, and the weights of its rows."""
+    from ppmle.bridge.formula.translate import translate
+
+    model = translate(spec)
+    formula = model.formula
+    ModelTable(formula.frame, columns=formula.predictors, inputs=formula.data).attach(model)
+    if weights is not None and formula.weights is not None:
+        raise ModelError("The formula has weighted(...) already, so it takes no more weights.")
+    return model, formula.weights if weights is None else weights

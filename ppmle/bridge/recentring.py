@@ -3,6 +3,9 @@
 An effect with prior N(loc, scale) and a likelihood near N(location, 1 / precision) is sampled as
 a standard normal deviation from the product of the two. That is the non-centred form where the
 data are weak and the centred form where they are strong. Any precision gives the right posterior.
+
+A diagonal mass matrix cannot follow an intercept far from the data either. So in a large formula
+model, the intercept is sampled at the means of the predictors.
 """
 
 from typing import Any, NamedTuple
@@ -15,26 +18,30 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.formula.design import formula_of
 from ppmle.bridge.graph.batching import Mapped
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.roles import parents
-from ppmle.numerics.objective import Flags, Floats
+from ppmle.bridge.model.space import Space
+from ppmle.numerics.objective import Flags, Floats, Indices
 
 
 class Recentring(NamedTuple):
-    """Arrays over all the coordinates. While `on` is false, positions are the model's points."""
+    """Arrays over all the coordinates. While `on` is false, effects keep the model's own."""
 
     on: Any
     precision: Any
     location: Any
     covariates: tuple[Any, ...]
+    centring: Any  # a row for each intercept: times the point, it is what centring adds
 
 
 class Funnels:
     """The normal effects of a posterior whose scale is unknown."""
 
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: Density, *, centre: bool = False) -> None:
         space, graphs = density.space, density.target.graphs
+        self._intercepts, self._centring = _centring(space, centre)
         with_priors = {term.name for term in density.target.terms if term.kind == "prior"}
         effects = [
             rv for rv in space.variables if rv.name in with_priors and _is_funnel(density, rv)
@@ -47,7 +54,14 @@ class Funnels:
     def off(self, density: Density) -> Recentring:
         """The model's own coordinates, on this density's data."""
         zeros = np.zeros(self._space.size)
-        return Recentring(np.array(False), zeros, zeros, self._program.load(density.shared))
+        covariates = self._program.load(density.shared)
+        return Recentring(np.array(False), zeros, zeros, covariates, self._centring)
+
+    def positions(self, points: Floats) -> Floats:
+        """Those of the model's points, before anything is learnt."""
+        positions = points.copy()
+        positions[:, self._intercepts] += points @ self._centring.T
+        return positions
 
     def place(self, position: jax.Array, recentring: Recentring) -> tuple[jax.Array, jax.Array]:
         """The model's point, and the log-Jacobian of the map to it."""
@@ -56,7 +70,8 @@ class Funnels:
 
     def points(self, positions: Floats, recentring: Recentring) -> Floats:
         """The model's points at positions of any leading shape."""
-        return self._describe(positions, recentring)[0] if recentring.on else positions
+        moved = recentring.on or self._intercepts.size
+        return self._describe(positions, recentring)[0] if moved else positions
 
     def learn(
         self, points: Floats, gradients: Floats, off: Recentring
@@ -73,9 +88,8 @@ class Funnels:
             precision = -((points - middle) * pull).mean(axis=axes) / points.var(axis=axes)
             felt = np.isfinite(precision) & (precision * points.var(axis=axes) > 1e-6)
             location = np.where(felt, middle + pull.mean(axis=axes) / precision, 0.0)
-        learnt = Recentring(
-            np.array(True), np.where(felt, precision, 0.0), location, off.covariates
-        )
+        precision = np.where(felt, precision, 0.0)
+        learnt = off._replace(on=np.array(True), precision=precision, location=location)
         mean, sd = _conditional(loc, scale, learnt.precision, location)
         effect = np.isin(self._space.labels.owners, self.names)
         return learnt, np.where(effect, (points - mean) / sd, points)
@@ -87,6 +101,8 @@ class Funnels:
 
     def _place(self, point: jax.Array, recentring: Recentring) -> tuple[jax.Array, ...]:
         labels = self._space.labels
+        if self._intercepts.size:
+            point = point.at[self._intercepts].add(-recentring.centring @ point)
         locs, scales, log_jacobian = jnp.zeros_like(point), jnp.ones_like(point), jnp.zeros(())
         for index, name in enumerate(self.names):  # parents come first, so they are placed already
             outputs, where = self._program.outputs[2 * index : 2 * index + 2], labels.slices[name]
@@ -121,6 +137,21 @@ def hyper_scales(density: Density) -> Flags:
         if graphs.transforms[parent] is not None
     ]
     return np.isin(space.labels.owners, names)
+
+
+def _centring(space: Space, wanted: bool) -> tuple[Indices, Floats]:
+    """The coordinates of a formula's intercepts, and for each the means of its predictors."""
+    formula, slices = formula_of(space.graphs.model), space.labels.slices
+    plain = {rv.name for rv in space.variables if space.graphs.transforms[rv] is None}
+    rows: dict[int, Floats] = {}
+    for name, means in formula.means.items() if formula and wanted else ():
+        intercepts = np.arange(space.size)[slices[name] if name in plain else slice(0)]
+        for term in plain & set(means) if len(intercepts) else ():
+            # A categorical response has an intercept, and a row of slopes, for each category.
+            slopes = np.arange(space.size)[slices[term]].reshape(len(intercepts), -1)
+            for intercept, own in zip(intercepts, slopes, strict=True):
+                rows.setdefault(intercept, np.zeros(space.size))[own] = means[term].to_numpy()
+    return np.array(list(rows), int), np.reshape(list(rows.values()), (len(rows), space.size))
 
 
 def _conditional(loc: Any, scale: Any, precision: Any, location: Any) -> tuple[Any, Any]:

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from ppmle.cli.inputs import Loaded, load
-from ppmle.cli.options import Fixed, Inference, Running, Source, assignments, names, values
+from ppmle.cli.options import (
+    Exponentiate,
+    Fixed,
+    Inference,
+    Running,
+    Source,
+    assignments,
+    names,
+    values,
+)
 from ppmle.cli.outputs import Printed, checked, printing
 from ppmle.errors import ModelError
 from ppmle.progress import progress
@@ -39,11 +48,13 @@ class Fitting:
         Literal["wald", "profile", "rstar", "bootstrap"] | None,
         Option(help="The kind of interval. By default, Wald."),
     ] = None
+    exponentiate: Exponentiate = False
     check_model: Annotated[
         bool, Option("--check-model", help="Run the information-matrix test.")
     ] = False
     output: Annotated[
-        Path | None, Option("--output", "-o", help="Save the table as .csv, .md or .tex.")
+        list[Path] | None,
+        Option("--output", "-o", help="Save the table as .csv, .md or .tex, or the fit as .nc."),
     ] = None
     plot: Annotated[
         Path | None, Option(help="Save the profiles, or the --region, as .png, .svg or .pdf.")
@@ -71,12 +82,13 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
             **monte_carlo.keywords,
         )
         fit = summary.attrs.get("fit", fit)  # profiling may have found a higher maximum
-        _print_estimates(printed, fit, summary, how, asked)
+        shown = _exponentiated(fit, summary) if how.exponentiate else summary
+        _print_estimates(printed, fit, shown, how, asked)
         _print_tests(printed, fit, loaded, how, asked, monte_carlo)
         printed.values["random_seed"] = seed
         if method == "bootstrap" or printed.values["tests"]:
             printed.passages.append(f"Any simulated figure is from --seed {seed}.")
-        printed.finish(_write(fit, summary, how, asked))
+        printed.finish(_write(fit, summary, shown, how, asked))
 
 
 def _check_options(method: str, source: Source, how: Fitting, asked: Inference) -> None:
@@ -98,9 +110,10 @@ def _check_options(method: str, source: Source, how: Fitting, asked: Inference) 
         raise ModelError("--region is drawn as a figure: name its file with --plot.")
     from ppmle.report.exports import FIGURE_SUFFIXES, TABLE_SUFFIXES
 
-    for path, suffixes in ((how.output, TABLE_SUFFIXES), (how.plot, FIGURE_SUFFIXES)):
-        if path is not None:
-            checked(path, suffixes, [source.data])
+    for path in how.output or ():
+        checked(path, (*TABLE_SUFFIXES, ".nc"), [source.data])
+    if how.plot:
+        checked(how.plot, FIGURE_SUFFIXES, [source.data])
 
 
 def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
@@ -117,14 +130,22 @@ def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
     return fit.derive(derived) if derived else fit
 
 
+def _exponentiated(fit: "Fit", summary: "pd.DataFrame") -> "pd.DataFrame":
+    from ppmle.inference.zero_tests import exponentiated, is_unbounded
+
+    labels = zip(fit.solution.labels.entries, is_unbounded(fit.solution), strict=True)
+    return exponentiated(summary, summary.index.isin([x for x, unbounded in labels if unbounded]))
+
+
 def _print_estimates(
     printed: Printed, fit: "Fit", summary: "pd.DataFrame", how: Fitting, asked: Inference
 ) -> None:
+    from ppmle.inference.summaries import INTERVAL_NAMES
     from ppmle.report.fit.text import fit_blocks
     from ppmle.report.page.text import as_text
 
     method = summary.attrs["method"]
-    name = {"rstar": "r*", "wald": how.interval and "Wald"}.get(method, method.capitalize())
+    name = None if method == "wald" and not how.interval else INTERVAL_NAMES[method]
     printed.passages.append(as_text(fit_blocks(fit, summary, name, asked.ci_prob)))
     if method == "bootstrap":
         kind, reps = summary.attrs["kind"], summary.attrs["reps"]
@@ -169,11 +190,18 @@ def _print_tests(
     printed.values |= {"tests": [test.to_dict() for test in tests], "omitted": refused}
 
 
-def _write(fit: "Fit", summary: "pd.DataFrame", how: Fitting, asked: Inference) -> Iterator[Path]:
+def _write(
+    fit: "Fit", summary: "pd.DataFrame", shown: "pd.DataFrame", how: Fitting, asked: Inference
+) -> Iterator[Path]:
+    from ppmle.inference.summaries import in_support
     from ppmle.report.exports import save_figure, save_table
 
-    if how.output:
-        yield save_table(summary, how.output)
+    for path in how.output or ():
+        if path.suffix.lower() != ".nc":
+            yield save_table(shown, path)
+        else:  # with the limits that were printed
+            plain = how.interval or asked.bootstrap
+            yield fit.save(path, summary=summary if plain else in_support(fit, summary))
     if how.plot and asked.region:
         yield save_figure(fit.profile(names(asked.region), ci_prob=asked.ci_prob).plot(), how.plot)
     elif how.plot:

@@ -24,6 +24,9 @@ Json = Annotated[bool, _run("--json", help="Print JSON in place of tables.")]
 Truth = Annotated[list[str] | None, Option(help="A true value, as sigma=2 or 'mu=[0, 1]'.")]
 Fixed = Annotated[list[str] | None, Option(help="Hold a parameter at a value, as sigma=1.")]
 CiProb = Annotated[float, Option(help="The intervals' probability.")]
+Exponentiate = Annotated[
+    bool, Option("--exponentiate", help="Show coefficients as odds, rate or time ratios.")
+]
 DATA_FILE = "A CSV, TSV, Excel, OpenDocument, Parquet or Stata file."
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
@@ -47,7 +46,7 @@ def run(
     ] = False,
 ) -> None:
     """Refit data drawn from the model: is the MLE normal yet?"""
-    paths = destinations(exports, f"{Path(source.model).stem}-study.html", [source.data])
+    paths = destinations(exports, f"{source.stem}-study.html", [source.data])
     how: dict[str, Any] = running.keywords() | {
         "truth": values("--truth", truth),
         "fixed": values("--fixed", fixed),
@@ -55,11 +54,12 @@ def run(
         "rstar": rstar,
     }
     with printing(running.json) as printed:
-        data, (file,) = read_inputs(source)
+        data, (file, *others) = read_inputs(source, [data_from] if data_from else [])
         from ppmle.report.study.page import study_page
         from ppmle.study.run import simulate
 
-        study = simulate(file, data=data, var_names=var or None, data_from=data_from, **how)
+        how["data_from"] = others[0] if others else None
+        study = simulate(file, data=data, var_names=var or None, **how)
         tables = {
             "summary": study.summary(),
             "failures": study.failures(),

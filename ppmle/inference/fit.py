@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,8 +16,7 @@ from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, 
 from ppmle.bridge.prepared import Prepared
 from ppmle.bridge.simulation.censoring import censoring_ledger
 from ppmle.errors import ModelError, NotApplicable
-from ppmle.formatting import json_ready
-from ppmle.inference import summaries
+from ppmle.inference import saved, summaries
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects, effects
 from ppmle.inference.hypotheses.classical import run_test
@@ -36,6 +37,7 @@ from ppmle.inference.solution.laplace import laplace_tree, posterior_mode
 from ppmle.inference.solution.names import VarNames, entry_index, find_entries, name_list
 from ppmle.inference.solution.solve import Solution, constant
 from ppmle.inference.solution.status import Status
+from ppmle.inference.zero_tests import Exponentiate
 from ppmle.pickling import portable
 from ppmle.progress import progress
 from ppmle.shrinkage import Shrinkage
@@ -83,6 +85,11 @@ class Fit:
     def reml(self) -> bool:
         """Whether the likelihood was the restricted one, which `loglik` then is too."""
         return bool(self.solution.density.restricted.any())
+
+    @property
+    def marginal(self) -> bool:
+        """Whether any variables were integrated out."""
+        return self.solution.density.is_marginal
 
     @property
     def status(self) -> Status:
@@ -270,30 +277,36 @@ class Fit:
         *,
         ci_prob: float = 0.95,
         var_names: VarNames = None,
+        exponentiate: Exponentiate = False,
         kind: str | None = None,
         cluster: Cluster = None,
         reps: int | None = DEFAULT_REPS,
         random_seed: Seed = DEFAULT_SEED,
         progressbar: bool = True,
     ) -> pd.DataFrame:
-        """A row for each entry: its estimate, standard error and limits.
+        """A row for each entry: its estimate, standard error, limits and test of zero.
 
         Parameters
         ----------
         method, ci_prob, var_names, kind, cluster, reps, random_seed, progressbar
             As for `interval`.
+        exponentiate : bool, str or list of str
+            The rows to show as `exp(name)`, for odds, rate or time ratios. True means every
+            parameter that may be any number.
 
         Returns
         -------
         DataFrame
             The columns `estimate`, `se`, `lower`, `upper`, and a `note` on why any is missing.
+            An MLE has `z` and `p_value`, from the test that the limits invert, for each quantity
+            that can take either sign. The bootstrap has neither.
             "rstar" adds the `median_unbiased` estimate, at which r* is zero. With clusters,
             Wald's limits come from the added `cr2_se` and `df`.
         """
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         wanted, names = self._interval_type(method, kind, cluster), name_list(var_names)
         request = summaries.IntervalRequest(method, ci_prob, monte_carlo, names, wanted, kind)
-        return summaries.summary_frame(self, request)
+        return summaries.summary_frame(self, request, exponentiate)
 
     def profile(
         self,
@@ -765,12 +778,38 @@ class Fit:
         dict
             NaN is None, and infinities are "inf" and "-inf".
         """
-        described = "method", "penalty", "reml", "status", "findings", "ledger"
-        heights = ("loglik", "penalised_loglik") if self.penalty else ("loglik",)
-        names = *described, "n_obs", "n_params", *heights, "aic", "bic"
-        values = {name: getattr(self, name) for name in names}
-        parameters = self.summary(ci_prob=ci_prob, cluster=cluster).to_dict("index")
-        return json_ready(values | {"ci_prob": ci_prob, "parameters": parameters})
+        return summaries.described(self, self.summary(ci_prob=ci_prob, cluster=cluster))
+
+    def save(self, path: str | PathLike, *, summary: pd.DataFrame | None = None) -> Path:
+        """Write the estimates, their covariance and the findings to a file that needs no model.
+
+        Parameters
+        ----------
+        path : str or Path
+            Ending in .nc.
+        summary : DataFrame, optional
+            A table from `summary` to keep as well, such as one with profile limits.
+
+        Returns
+        -------
+        Path
+        """
+        return saved.save_fit(self, path, summary)
+
+    @staticmethod
+    def load(path: str | PathLike) -> saved.SavedFit:
+        """Read a file that `save` wrote, in this format version or an earlier one.
+
+        Parameters
+        ----------
+        path : str or Path
+
+        Returns
+        -------
+        SavedFit
+            Its numbers and tables. Whatever needs the model or the data raises `NotApplicable`.
+        """
+        return saved.SavedFit(saved.FORMAT.read(path))
 
     def __repr__(self) -> str:
         from ppmle.report.fit.text import fit_blocks

@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppmle.arguments import MonteCarlo, check_choice, critical_z
 from ppmle.errors import ModelError
+from ppmle.formatting import json_ready
 from ppmle.inference.information.covariance import (
     OBSERVED,
     CovarianceType,
@@ -27,10 +28,21 @@ from ppmle.inference.solution.derived import names_large_quantity, with_large_qu
 from ppmle.inference.solution.names import entry_index, find_entries, limits_dataset
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
+from ppmle.inference.zero_tests import (
+    Exponentiate,
+    chosen_entries,
+    exponentiated,
+    is_unbounded,
+    root_columns,
+    wald_columns,
+)
 from ppmle.numerics.objective import Floats, Indices
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
+    from ppmle.inference.saved import SavedFit
+
+INTERVAL_NAMES = {"wald": "Wald", "profile": "Profile", "rstar": "r*", "bootstrap": "Bootstrap"}
 
 
 class FitCache:
@@ -82,10 +94,13 @@ class _Answer:
 def interval_dataset(fit: "Fit", request: IntervalRequest) -> xr.Dataset:
     """Wald limits cost nothing, so by default they cover the large Deterministics too."""
     answer = _answer(fit, request, table=False)
-    return limits_dataset(answer.solution, answer.entries, answer.limits).assign_attrs(answer.attrs)
+    limits = limits_dataset(answer.solution.labels, answer.entries, answer.limits)
+    return limits.assign_attrs(answer.attrs)
 
 
-def summary_frame(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
+def summary_frame(fit: "Fit", request: IntervalRequest, exponentiate: Exponentiate) -> pd.DataFrame:
+    known = fit.cache.covering(request.names)
+    powers = chosen_entries(exponentiate, is_unbounded(known), known.labels.find)
     answer = _answer(fit, request, table=True)
     solution, entries = answer.solution, answer.entries
     states = solution.state[entries]
@@ -104,18 +119,31 @@ def summary_frame(fit: "Fit", request: IntervalRequest) -> pd.DataFrame:
     }
     table = pd.DataFrame(columns, index=entry_index(solution, entries))
     table.attrs = answer.attrs
+    return exponentiated(table, np.isin(entries, powers))
+
+
+def in_support(fit: "Fit", summary: pd.DataFrame) -> pd.DataFrame:
+    """A Wald summary, with the limits of bounded quantities formed on the unconstrained scale."""
+    solution, table = fit.cache.covering(list(summary.index)), summary.copy()
+    entries = pd.Index(solution.labels.entries).get_indexer(summary.index)
+    rows = (entries >= 0) & ~is_unbounded(solution)[entries]  # an exponentiated row is no entry
+    if rows.any():
+        wald = summary.loc[rows, ["lower", "upper"]].to_numpy(float)
+        table.loc[rows, ["lower", "upper"]] = limits_in_support(solution, entries[rows], wald)
     return table
 
 
-def wald_in_support(fit: "Fit", summary: pd.DataFrame) -> Floats:
-    """For these rows of a Wald summary, the limits that are formed on the unconstrained scale."""
-    solution = fit.cache.covering(list(summary.index))
-    entries = pd.Index(solution.labels.entries).get_indexer(summary.index)
-    return limits_in_support(solution, entries, summary[["lower", "upper"]].to_numpy(float))
+def described(fit: "Fit | SavedFit", summary: pd.DataFrame) -> dict[str, Any]:
+    """The status, the figures of fit and this summary, for `json.dumps`."""
+    facts = "method", "penalty", "reml", "status", "findings", "ledger"
+    heights = ("loglik", "penalised_loglik") if fit.penalty else ("loglik",)
+    names = *facts, "n_obs", "n_params", *heights, "aic", "bic"
+    table = {"ci_prob": summary.attrs["ci_prob"], "parameters": summary.to_dict("index")}
+    return json_ready({name: getattr(fit, name) for name in names} | table)
 
 
 def _answer(fit: "Fit", request: IntervalRequest, *, table: bool) -> _Answer:
-    check_choice("method", request.method, ("wald", "profile", "rstar", "bootstrap"))
+    check_choice("method", request.method, tuple(INTERVAL_NAMES))
     ci_prob, monte_carlo, names = request.ci_prob, request.monte_carlo, request.names
     critical_z(ci_prob)
     wanted = request.covariance_type
@@ -123,13 +151,15 @@ def _answer(fit: "Fit", request: IntervalRequest, *, table: bool) -> _Answer:
     solution = fit.cache.whole if everything else fit.cache.covering(names)
     entries = find_entries(solution, names)
     attrs: dict[str, Any] = {"method": request.method, "ci_prob": ci_prob}
+    tested = table and fit.method == "MLE"  # a MAP's z would be no test
     if request.method == "wald":
         found = fit.cache.covariance(wanted)
         se = found.errors(solution)[entries]
         reach = found.half_widths(solution, ci_prob)[entries]
         limits = solution.estimate[entries, None] + np.outer(reach, [-1, 1])
-        student = found.student(solution) if table and wanted.clusters is not None else ()
-        columns = {name: x[entries] for name, x in zip(("cr2_se", "df"), student, strict=False)}
+        errors, df = (x[entries] for x in found.student(solution)) if table else (se, se)
+        columns = {"cr2_se": errors, "df": df} if table and wanted.clusters is not None else {}
+        columns |= wald_columns(solution, entries, errors, df) if tested else {}
         return _Answer(solution, entries, se, limits, attrs | found.attrs, columns)
     if request.method == "bootstrap":
         drawn = fit.bootstrap(
@@ -144,16 +174,17 @@ def _answer(fit: "Fit", request: IntervalRequest, *, table: bool) -> _Answer:
             "cluster. For one that allows for a wrong model, use 'wald' or 'bootstrap'."
         )
 
-    def intervals(_: "Fit", solution: Solution) -> Floats:
-        if request.method == "rstar":
+    def intervals(_: "Fit", solution: Solution) -> tuple[Floats, dict[str, Floats]]:
+        if modified := request.method == "rstar":
             values, attrs["covariances"] = rstar_intervals(solution, entries, ci_prob, median=table)
-            return values
-        cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
-        return profile_intervals(solution, entries, cutoffs)
+        else:
+            cutoffs = profile_cutoffs(solution, entries[:, None], ci_prob, monte_carlo)
+            values = profile_intervals(solution, entries, cutoffs)
+        return values, root_columns(solution, entries, modified=modified) if tested else {}
 
-    final, limits = restarting(fit, names, intervals)
+    final, (limits, tests) = restarting(fit, names, intervals)
     solution = final.cache.covering(names)
     attrs |= {} if final is fit else {"fit": final}
     se, medians = final.cache.covariance().errors(solution)[entries], limits[:, 2:].T
     columns = dict(zip(["median_unbiased"], medians, strict=False))
-    return _Answer(solution, entries, se, limits[:, :2], attrs, columns)
+    return _Answer(solution, entries, se, limits[:, :2], attrs, columns | tests)

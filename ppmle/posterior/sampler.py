@@ -72,7 +72,7 @@ class Sampler:
 
     def __init__(self, density: Density, start: Floats) -> None:
         self.density, self.start = verified(density.with_jacobian(), start), start
-        self._funnels = Funnels(self.density)
+        self._funnels = Funnels(self.density, centre=not is_dense(self.density))
         self._context = on_device(self.density.data), self._funnels.off(self.density)
         self._gradients = self._try("nuts", nan_safe=False) is not None
 
@@ -132,7 +132,7 @@ class Sampler:
             chains = Chains(
                 block=block.result(),
                 context=self._context,
-                positions=positions,
+                positions=self._funnels.positions(positions),
                 cov_factor=self.initialisation.cov_factor,
                 step_sizes=np.full(len(positions), 0.5 / positions.shape[1] ** 0.25),
                 rng=rng,

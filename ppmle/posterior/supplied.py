@@ -42,7 +42,7 @@ def given_posterior(
             f"posterior has dims {listed(map(str, draws.dims))}; it needs chain and draw."
         )
     if (formula := formula_of(model)) is not None:
-        draws = formula.completed(draws)
+        draws = formula.completed(draws, free)
     if absent := [name for name in free if name not in draws]:
         raise ModelError(
             f"posterior has no draws of {listed(absent)}, only of {listed(map(str, draws))}. Pass "

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from ppmle.errors import OutputError
 from ppmle.files import atomic_write, check_writable, write_text
-from ppmle.formatting import MISSING, format_cell, format_frame
+from ppmle.formatting import MISSING, format_cell, format_frame, format_summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,8 +66,10 @@ def text_table(frame: pd.DataFrame) -> TextTable:
     header, labels = _header_and_labels(frame)
     cells = format_frame(frame).to_numpy().tolist()
     depth = len(header) - frame.shape[1]
+    # A model table has a few words below its numbers.
     numeric = [
         all(_NUMERIC_CELL.fullmatch(row[column]) for row in cells)
+        or (frame.columns.nlevels == 2 and frame.columns[column][1] == "Estimate")
         for column in range(frame.shape[1])
     ]
     return TextTable(
@@ -111,6 +114,7 @@ def to_latex(frame: pd.DataFrame) -> str:
         " & ".join(map(_latex_cell, row)) + r" \\" for row in [table.header, *table.rows]
     ]
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    header = _spanning_header(frame, table) if frame.columns.nlevels == 2 else header
     top = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
     lines = [*top, *rows, r"\bottomrule", r"\end{tabular}", ""]
     preamble = _OTHER_SCRIPTS if any(r"\unicodechar" in line for line in lines) else ()
@@ -123,7 +127,7 @@ def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
     Parameters
     ----------
     frame : DataFrame
-        Such as a result's `summary()`.
+        Such as a result's `summary()`, or a `model_table`.
     path : str or Path
         Ending in .csv, which keeps every digit, or .md or .tex, which round. A .tex file is a
         `tabular` that needs the booktabs package.
@@ -145,6 +149,8 @@ def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
         # Without the byte-order mark, Excel garbles every label that is not ASCII.
         text = to_csv(frame)
         return write_text(path, text, encoding="utf-8" if text.isascii() else "utf-8-sig")
+    if "estimate" in frame.columns and pd.api.types.is_float_dtype(frame.get("se")):
+        frame = format_summary(frame)
     return write_text(path, (to_markdown if path.suffix.lower() == ".md" else to_latex)(frame))
 
 
@@ -187,6 +193,20 @@ def save_figure(figure: "Figure", path: str | Path, *, dpi: int = 200) -> Path:
         with atomic_write(path) as temporary:
             figure.savefig(temporary, format=kind, dpi=dpi, metadata=undated)
     return path
+
+
+def _spanning_header(frame: pd.DataFrame, table: TextTable) -> str:
+    """Two rows, in which each label of the columns' first level stands once over its columns."""
+    spans, rules, end = [""] * table.label_columns, [], table.label_columns
+    for label, run in groupby(frame.columns.get_level_values(0)):
+        start, end = end + 1, end + len(list(run))
+        spans.append(
+            rf"\multicolumn{{{end - start + 1}}}{{c}}{{{_latex_cell(format_cell(label))}}}"
+        )
+        rules.append(rf"\cmidrule(lr){{{start}-{end}}}")
+    below = [*table.header[: table.label_columns], *frame.columns.get_level_values(1)]
+    names = " & ".join(_latex_cell(format_cell(name)) for name in below)
+    return f"{' & '.join(spans)} \\\\\n{' '.join(rules)}\n{names} \\\\"
 
 
 def _header_and_labels(frame: pd.DataFrame) -> tuple[list[str], list[tuple[Any, ...]]]:

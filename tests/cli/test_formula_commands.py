@@ -94,3 +94,20 @@ def test_without_bambi_a_formula_says_what_to_install(run, monkeypatch):
     assert code == 1
     assert "pip install bambi" in err
     assert run("fit normal")[0] == 0
+
+
+def test_saved_fits_make_a_table_with_the_limits_that_were_printed(run, visits, tmp_path):
+    line = "--family poisson --data visits.csv"
+    assert run(f"fit 'y ~ 1' {line} -o null.nc")[0] == 0
+    out = run(f"fit 'y ~ x' {line} --se sandwich --exponentiate -o robust.nc -o robust.csv")[1]
+    peer = smf.poisson("Y ~ x", visits).fit(disp=0, cov_type="HC0")
+    limits = np.exp(peer.conf_int().loc["x"])
+    written = pd.read_csv(tmp_path / "robust.csv", index_col=0)
+    assert "exp(x)" in out
+    assert_allclose(written.loc["exp(x)", ["lower", "upper"]].astype(float), limits, rtol=1e-5)
+    (tmp_path / "visits.csv").unlink()
+    code, out, _ = run("table null.nc robust.nc --exponentiate --decimals 3 -o both.md")
+    assert code == 0
+    assert "[{:.3f}, {:.3f}]".format(*limits) in out
+    assert "sandwich" in (tmp_path / "both.md").read_text()
+    assert "no such file" in run("table absent.nc")[2]

@@ -29,9 +29,9 @@ def test_the_terminal_table():
     assert repr(shuttle()).splitlines()[:7] == [
         "Maximum likelihood, status: ok",
         "",
-        "           estimate     SE  Wald 2.5%   97.5%",
-        "intercept     15.04   7.38       0.58   29.50",
-        "slope        -0.232  0.108     -0.444  -0.020",
+        "           estimate     SE  Wald 2.5%   97.5%      z      p",
+        "intercept    15.043  7.379      0.581  29.505   2.04  0.041",
+        "slope        -0.232  0.108     -0.444  -0.020  -2.14  0.032",
         "",
         "n = 23, 2 parameters, log-likelihood -10.158, AIC 24.315, BIC 26.586",
     ]

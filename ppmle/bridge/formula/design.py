@@ -1,7 +1,7 @@
 """What a formula model knows of its table: the fitted rows, and how to read new ones."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,8 +48,8 @@ class Formula:
     weights: np.ndarray | None = None
     ledger: list[str] = field(default_factory=list)
     arrays: dict[str, Array] = field(default_factory=dict)
-    # For each intercept whose free variable stays centred, the means of the terms beside it.
-    centred: dict[str, dict[str, xr.DataArray]] = field(default_factory=dict)
+    # For each intercept, the means of the columns of the terms beside it.
+    means: dict[str, dict[str, xr.DataArray]] = field(default_factory=dict)
 
     @property
     def predictors(self) -> list[str]:
@@ -70,10 +70,10 @@ class Formula:
         both = pd.concat([pd.DataFrame(self.frame[needed]), new], ignore_index=True)
         return {name: self._new_rows(array, both, table) for name, array in self.arrays.items()}
 
-    def completed(self, draws: xr.Dataset) -> xr.Dataset:
-        """Bambi's draws, with any centred intercept that the model has as a free variable."""
-        for name, means in self.centred.items():
-            if {name, *means} <= set(draws):
+    def completed(self, draws: xr.Dataset, free: Collection[str]) -> xr.Dataset:
+        """Bambi's draws, with any centred intercept that is among these free variables."""
+        for name, means in self.means.items():
+            if f"{name}_centered" in free and {name, *means} <= set(draws):
                 shift = sum((draws[term] * x).sum(x.dims) for term, x in means.items())
                 draws = draws.assign({f"{name}_centered": draws[name] + shift})
         return draws
@@ -91,7 +91,8 @@ class Formula:
         count, parts = len(self.frame), {name: read(both) for name, read in array.parts.items()}
         for name, values in parts.items():
             require_finite(name, values[count:], table)
-        values = sum(parts.values()) if array.summed else np.column_stack(list(parts.values()))
+        values = np.column_stack(list(parts.values()))
+        values = values.sum(axis=1) if array.summed else values
         values = np.reshape(values, (len(both), *array.fitted.shape[1:]))
         slack = 1e-10 * np.abs(array.fitted).max(axis=0)
         if (moved := (np.abs(values[:count] - array.fitted) > slack).any(axis=0)).any():

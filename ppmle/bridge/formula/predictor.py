@@ -81,8 +81,7 @@ class Predictor:
         if (term := self.component.intercept_term) is None:
             return parts
         intercept = priors.intercept(term, shift, self.categories)
-        if intercept not in self.model.free_RVs:
-            self.model.formula.centred[intercept.name] = {printed_name(x): _means(x) for x in terms}
+        self.model.formula.means[intercept.name] = {printed_name(x): _means(x) for x in terms}
         self.centred_intercepts[printed_name(term)] = intercept + (0 if shift is None else shift)
         # Its prior needed the slopes, but a table begins with it.
         self.model.free_RVs.insert(first, self.model.free_RVs.pop())

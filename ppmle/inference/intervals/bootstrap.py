@@ -117,7 +117,7 @@ class Bootstrap:
             With a last dimension `ci_bound`. NaN where the bootstrap gives no interval.
         """
         entries = find_entries(self.solution, var_names)
-        return limits_dataset(self.solution, entries, self.limits(entries, method, ci_prob))
+        return limits_dataset(self.solution.labels, entries, self.limits(entries, method, ci_prob))
 
     def summary(
         self,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppmle.bridge.model.labels import Labels
 from ppmle.errors import ModelError
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats, Indices
@@ -37,9 +38,8 @@ def entry_index(solution: Solution, entries: Indices) -> pd.Index:
     return pd.Index([names[entry] for entry in entries], name="parameter")
 
 
-def limits_dataset(solution: Solution, entries: Indices, limits: Floats) -> xr.Dataset:
+def limits_dataset(labels: Labels, entries: Indices, limits: Floats) -> xr.Dataset:
     """The variables that have any of these entries, with NaN for their other entries."""
-    labels = solution.labels
     everything = np.full((2, labels.size), np.nan)
     everything[:, entries] = limits.T
     dataset = labels.dataset(everything, ["ci_bound"]).assign_coords(ci_bound=["lower", "upper"])

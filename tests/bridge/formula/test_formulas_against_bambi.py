@@ -96,7 +96,7 @@ def test_the_posterior_is_bambis_at_the_values_that_it_prints(name):
     for variable, draws in printed.items():
         assert draws.dims[2:] == template[variable].dims
         xr.align(draws, template[variable], join="exact")
-    at = ours.formula.completed(printed).isel(chain=0, draw=0)
+    at = ours.formula.completed(printed, labels.shapes).isel(chain=0, draw=0)
     expected = log_posterior(theirs, inside.isel(chain=0, draw=0))
     assert log_posterior(ours, at) == pytest.approx(expected, rel=1e-9)
 
@@ -186,3 +186,17 @@ def test_what_bambi_would_fit_wrongly_is_refused(formula, keywords, message):
     data = DATA.assign(gap=DATA["x"].shift(1), hole=DATA["x"].shift(-1))
     with pytest.raises(ppmle.PpmleError, match=message):
         ppmle.prepare(bmb.Model(formula, data, **keywords))
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.SamplingWarning")
+def test_chains_mix_though_the_intercept_is_far_from_the_data():
+    """With 320 groups the mass matrix is diagonal, and the intercept is that of the year 0."""
+    rng, g = np.random.default_rng(1), np.arange(960) % 320
+    year = rng.normal(2000, 5, 960)
+    y = 0.1 * year + rng.normal(size=320)[g] + rng.normal(size=960)
+    model = bmb.Model("y ~ year + (1|g)", pd.DataFrame({"y": y, "year": year, "g": g}))
+    draws = ppmle.sample(model, draws=300, chains=2, random_seed=1)["posterior"]["Intercept"]
+    peer = smf.mixedlm("y ~ year", model.data, groups=g).fit()
+    mean, se = peer.params["Intercept"], peer.bse["Intercept"]
+    assert_allclose(draws.mean("draw"), mean, atol=0.25 * se)
+    assert_allclose(draws.std("draw"), se, rtol=0.2)
