@@ -24,6 +24,7 @@ _SAMPLE_DIMS = ("chain", "draw")
 _LEAST_THINNED = 400  # draws, however large the data
 _MOST_TERMS = 40_000_000  # over all draws, beyond which the draws are thinned
 _BLOCK_TERMS = 2**22  # held at a time: 32 MB
+_LEAST_BLOCK = 8  # draws; the first block's variances choose the terms that LOO smooths
 _LEAST_LEFT_OUT = 4  # terms; with fewer, leaving one out is no small change
 _GRID = np.linspace(0, 1, 201)  # the quantiles at which distribution functions are compared
 
@@ -175,7 +176,9 @@ class ModelChecker:
         """The entries of these terms as a row for each thinned draw, a few rows at a time."""
         count = self._thinned.sizes["chain"] * self._thinned.sizes["draw"]
         if (stored := self._stored(group, names)) is not None:
-            yield np.hstack([as_rows(x) for x in spread_over_chains(stored, count).values()])
+            parts = [as_rows(x) for x in spread_over_chains(stored, count).values()]
+            for rows in _slices(count, sum(x.shape[1] for x in parts)):
+                yield np.hstack([x[rows] for x in parts])
             return
         if self.density is None:
             raise NotApplicable(f"It needs the group {group}, which these draws lack.")
@@ -183,14 +186,19 @@ class ModelChecker:
         chosen = [i for i, term in enumerate(terms) if term.name in names and term.kind in kinds]
         entries = arviz_groups.TermEntries(self.density, chosen)
         points = self._points(self._thinned).reshape(count, -1)
-        step = max(_BLOCK_TERMS // sum(entries.sizes), 4)
-        yield from (entries(points[i : i + step]) for i in range(0, count, step))
+        yield from (entries(points[rows]) for rows in _slices(count, sum(entries.sizes)))
+
+
+def _slices(draws: int, terms: int) -> Iterator[slice]:
+    step = max(_BLOCK_TERMS // terms, _LEAST_BLOCK)
+    return (slice(first, first + step) for first in range(0, draws, step))
 
 
 def spread_over_chains(draws: xr.Dataset, most: int) -> xr.Dataset:
     """About `most` draws, evenly spaced along every chain."""
-    length = draws.sizes["draw"]
-    return draws.isel(draw=_evenly(length, int(np.clip(most // draws.sizes["chain"], 1, length))))
+    if most >= draws.sizes["chain"] * (length := draws.sizes["draw"]):
+        return draws
+    return draws.isel(draw=_evenly(length, max(most // draws.sizes["chain"], 1)))
 
 
 def thinned(values: Floats, each: int) -> Floats:

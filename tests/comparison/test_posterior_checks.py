@@ -9,6 +9,7 @@ from compared import challenger, quietly
 from matplotlib import pyplot
 from scipy import stats
 
+import ppmle
 from ppmle.model_file import load_model
 from ppmle.posterior.loo import MOST_SMOOTHED, loo_table, summarise_terms
 
@@ -108,3 +109,13 @@ def test_what_does_not_apply_is_left_out_with_its_reason():
     clustered = normal_mean(y, cluster=np.arange(40) // 2)
     assert clustered.loo().empty
     assert "clustered" in clustered.posterior_checks.omissions.reasons["the LOO estimate"]
+
+
+def test_a_potential_counts_as_likelihood_but_cannot_be_left_out():
+    y = np.linspace(-1.5, 1.5, 20)
+    with pm.Model() as model:
+        pm.Potential("fit", pm.logp(pm.Normal.dist(pm.Normal("mu", 3, 0.3), 1), y))
+    comparison = quietly(ppmle.prepare(model, potentials={"fit": "likelihood"}), reps=0, draws=500)
+    assert comparison.prior_sensitivity().loc["mu", "diagnosis"] == "possible conflict"
+    assert comparison.loo().empty
+    assert "standard_errors" in comparison.to_datatree().children

@@ -53,7 +53,7 @@ def _shared_cost(density: Density, order: int) -> float | None:
     """For each data set, or None unless sharing saves much and fits in memory."""
     kernel, passes = density.kernel, 1 + density.space.size
     plain = kernel.differentiable and not (density.is_marginal or density.is_penalised)
-    if not plain or density.spread < _LEAST_SAVING * passes:
+    if not (plain and density.data.responses) or density.spread < _LEAST_SAVING * passes:
         return None
     work = _work_together(density)
     each = passes * work.operations / _WIDTH

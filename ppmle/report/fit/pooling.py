@@ -26,9 +26,9 @@ _UNPOOLED = (
 )
 _ABOUT = (
     "With no pooling, each group is estimated from its own data, with all else as fitted. "
-    "James-Stein shrinks those estimates towards their mean by one factor. Empirical Bayes takes "
-    "each effect's mode given the data, as if the fitted parameters were known. The posterior "
-    "also averages over those parameters, under their priors."
+    "James-Stein shrinks those estimates by one factor towards their mean, weighted by precision. "
+    "Empirical Bayes takes each effect's mode given the data, as if the fitted parameters were "
+    "known. The posterior also averages over those parameters, under their priors."
 )
 
 
