@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from arviz_base import dict_to_dataset
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_observations
 from pymc.distributions.censored import CensoredRV
 
 from ppmle.bridge.model.graphs import Graphs
@@ -67,7 +69,8 @@ def sample_with_pymc(
 
 def observed_data(model: pm.Model) -> xr.Dataset:
     """ArviZ's group of this name."""
-    return pm.to_inference_data(model=model)["observed_data"].to_dataset()
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset(find_observations(model), coords=coords, dims=dims, sample_dims=[])
 
 
 def predicted_data(model: pm.Model, draws: xr.Dataset, rng: np.random.Generator) -> xr.Dataset:

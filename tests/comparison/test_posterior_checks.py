@@ -119,3 +119,14 @@ def test_a_potential_counts_as_likelihood_but_cannot_be_left_out():
     assert comparison.prior_sensitivity().loc["mu", "diagnosis"] == "possible conflict"
     assert comparison.loo().empty
     assert "standard_errors" in comparison.to_datatree().children
+
+
+def test_draws_from_pymcs_own_samplers_are_checked_too():
+    y = np.random.default_rng(0).normal(3, 1, 30)
+    with pm.Model() as model:
+        pm.Normal("y", 0.1 * pm.Poisson("k", 30), 1, observed=y)
+    comparison = quietly(model, draws=1000, chains=2, tune=300)
+    assert comparison.density is None
+    assert comparison.loo()["elpd"].item() == pytest.approx(exact_elpd(y), abs=0.5)
+    assert comparison.posterior_checks.predictive.loc["y", "sets_further"] > 5
+    assert comparison.prior_sensitivity().loc["k", "diagnosis"] == ""

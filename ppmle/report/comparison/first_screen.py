@@ -138,15 +138,14 @@ def _on_the_kinds(comparison: Comparison, table: pd.DataFrame) -> str:
         return ""
     if (clusters := comparison.covariance_type.clusters) is not None:
         return f"The intervals allow for the {clusters.count:,} clusters in the data."
-    these = "this interval" if len(table) == 1 else "these intervals"
-    if some:
-        these = f"the interval{'s' * (len(table) > 1)} of {listed(table.index, most=3)}"
-    elif tables.recommended_columns(comparison, comparison.tabled_rows):
-        these = "the intervals around the unshrunken estimates"
     if unusual.empty:
-        return f"The usual rule, {usual}, is accurate for {these}."
+        where = f"for {listed(table.index, most=3)}" if some else "here"
+        if tables.recommended_columns(comparison, comparison.tabled_rows):
+            where = "for each one's own estimate"
+        return f"The usual interval, {usual}, is accurate {where}."
+    these = "this interval" if len(table) == 1 else "these intervals"
     where = "here" if len(unusual) == len(table) else f"for {listed(unusual, most=3)}"
-    return f"Quote {these} as given, since the usual rule, {usual}, cannot be relied on {where}."
+    return f"Quote {these} as given, since the usual one, {usual}, cannot be relied on {where}."
 
 
 def _picture(comparison: Comparison, quoted: pd.DataFrame) -> Plot:
