@@ -29,12 +29,12 @@ type Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence |
 _muted = ContextVar("muted", default=False)
 
 
-def warn(message: str) -> None:
-    """A `FitWarning` that points at the user's own line."""
-    if _muted.get():
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """A warning that points at the user's own line."""
+    if _muted.get() and category is FitWarning:
         return
     package = f"{Path(__file__).parent}{os.sep}"
-    warnings.warn(message, FitWarning, stacklevel=2, skip_file_prefixes=(package,))
+    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(package,))
 
 
 @contextmanager

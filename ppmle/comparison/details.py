@@ -120,7 +120,7 @@ def check_posterior(comparison: "Comparison") -> PosteriorChecks:
 def _require_sound_draws(comparison: "Comparison") -> None:
     if not comparison.trusts_posterior:
         raise NotApplicable("The draws cannot be trusted, and so neither could this.")
-    if (draws := comparison.lineup.draws) is None or draws[..., 0].size < _LEAST_DRAWS:
+    if (draws := comparison.lineup.draws) is None or draws[:, :, 0].size < _LEAST_DRAWS:
         raise NotApplicable(f"It needs at least {_LEAST_DRAWS} draws.")
 
 

@@ -1,6 +1,5 @@
 """The verb that lines the methods up: `compare`."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,14 +9,15 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import MonteCarlo, Seed, muted, settle_seed, warn
+from ppmle.arguments import MonteCarlo, Seed, muted, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.prepared import Prepared, prepare
 from ppmle.bridge.pymc_sampling import latent_labels
 from ppmle.comparison.extras import Extras, Inquiry
-from ppmle.comparison.interval_choice import advise
+from ppmle.comparison.interval_choice import Advice, advise
+from ppmle.comparison.modes import ModeSearch
 from ppmle.comparison.omissions import Omissions, Part, Rung, Topic, if_applicable
 from ppmle.comparison.options import GivenPosterior, Options, Others, Shrink, changed_keywords
 from ppmle.comparison.result import Comparison
@@ -26,29 +26,26 @@ from ppmle.comparison.summary import Lineup
 from ppmle.errors import ModelError, SamplingWarning
 from ppmle.formatting import listed
 from ppmle.inference.fit import Fit
-from ppmle.inference.fitting import fit_mle, map_from, peak
+from ppmle.inference.fitting import fit_mle
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace import Importance, Laplace, check_draw_names
+from ppmle.inference.solution.laplace import check_draw_names
 from ppmle.inference.solution.names import VarNames, name_list
-from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.numerics.objective import Floats, Indices, counting
-from ppmle.posterior.approximations.nested import Approximation, nested, no_gaussian
+from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.approximations.run import approximate_tree, refuse_improper, warn_if_poor
 from ppmle.posterior.diagnostics import Diagnostics
-from ppmle.posterior.initialise import MOST_EXPLORED
 from ppmle.posterior.run import SamplerSettings, make_sampler, posterior_tree
-from ppmle.posterior.sampler import Sampler
+from ppmle.posterior.sampler import Draws, Sampler
 from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
+from ppmle.runtime import aside
 
-_IMPORTANCE_WORK = 2e8  # terms of the density, over all the importance draws
 _NESTED_VALUES = 1e7  # in the draws of the nested approximation, beside those of a sampler
-_INTEGRAL_WORK = 1000  # terms that cost as much as each number in an integral over random effects
 
 
+@progress("Comparing")
 def compare(
     model: pm.Model | Prepared | None = None,
     *,
@@ -163,7 +160,7 @@ def compare(
     if (clusters := comparison.covariance_type.clusters) is not None and clusters.cautions:
         warn(" ".join(clusters.cautions))
     if comparison.diagnostics is not None and comparison.diagnostics.findings:
-        warnings.warn(" ".join(comparison.diagnostics.findings), SamplingWarning, stacklevel=2)
+        warn(" ".join(comparison.diagnostics.findings), SamplingWarning)
     if options.approximates and comparison.nested is not None:
         warn_if_poor(comparison.nested)
     return comparison
@@ -180,26 +177,29 @@ class _Run:
     omissions: Omissions = field(default_factory=Omissions)
 
     def comparison(self) -> Comparison:
-        """All that can refuse an argument comes before the sampling."""
+        """The sampler, the posterior's mode and the checks of the MLE run side by side.
+
+        Each has its own random stream, so the results are those of one after the other.
+        """
         options, labels, names = self.options, self.labels, name_list(self.options.var_names)
         entries = np.arange(labels.size) if names is None else np.unique(labels.find(names))
         check_draw_names(labels)
         asked = read_shrink(options.shrink, labels)
         truth = read_truth(options.truth, labels, self.prepared.model)
-        given = self._given_posterior()
-        with progress("Fitting", None, self.monte_carlo.progressbar):
-            sampler = self._sampler()  # made first, so that it compiles while the fits run
+        given, sampler = self._given_posterior(), self._sampler()
+        # The stream of `sample`, so that one seed gives the same draws from either verb.
+        rng = self.monte_carlo.stream()
+        with aside(lambda: sampler.draw(self.settings, rng) if sampler else None) as sampled:
             fit = partial(fit_mle, self.prepared, initvals=self.settings.initvals)
-            mle = self._attempt(Part.MLE, fit)
-        inquiry, extras = self._extras(mle)
-        with progress("Checking the intervals", None, self.monte_carlo.progressbar):
-            lineup, centre = self._lineup(inquiry, sampler, entries, asked, truth)
-            advice = advise(inquiry, lineup.fitted_entries, options.ci_prob) if inquiry else None
-        with progress("Approximating the posterior", None, self.monte_carlo.progressbar):
-            importance = _importance(lineup.laplace) if lineup.laplace else None
-            lineup = replace(lineup, nested=self._nested(centre))
-        with counting() as tally:
-            tree, diagnostics = given or self._drawn(sampler, lineup)
+            inquiry, extras = self._extras(self._attempt(Part.MLE, fit))
+            lineup = self._mle_lineup(inquiry, entries, asked, truth)
+            modes = self._modes(lineup.mle, sampler)
+            with aside(modes.find) as find:
+                advice, found = self._advice(inquiry, lineup), find()
+            self.omissions.extend(modes.omissions)
+            lineup = replace(lineup, map=found.map, laplace=found.laplace, nested=found.nested)
+            draws = self._attempt(Part.POSTERIOR, sampled)
+        tree, diagnostics = given or self._drawn(sampler, draws, lineup, rng)
         if tree is not None:
             lineup = replace(
                 lineup,
@@ -217,8 +217,8 @@ class _Run:
             density=self.density,
             diagnostics=diagnostics,
             advice=advice,
-            importance=importance,
-            sampling_evaluations=tally.count if sampler else np.nan,
+            importance=found.importance,
+            sampling_evaluations=draws.evaluations if draws else np.nan,
             extras=extras,
             omissions=self.omissions,
             prior=options.prior,
@@ -245,41 +245,55 @@ class _Run:
     def _attempt[T](self, part: Part, work: Callable[[], T]) -> T | None:
         return self.omissions.attempt(Topic.ESTIMATES, part, work)
 
-    def _lineup(
+    def _mle_lineup(
         self,
         inquiry: Inquiry | None,
-        sampler: Sampler | None,
         entries: Indices,
         asked: Mapping[str, Asked] | None,
         truth: Floats | None,
-    ) -> tuple[Lineup, Solution | None]:
-        """The methods that maximise, and the posterior's unconstrained mode."""
+    ) -> Lineup:
+        """The MLE and its shrinkage, with no other method yet."""
         mle, wanted = (inquiry.fit, inquiry.covariance_type) if inquiry else (None, OBSERVED)
         shrinker = Shrinker(self.labels, truth, self.options.ci_prob, wanted, self.omissions)
-        shrunk, density = shrinker.shrink(mle, asked, entries), self._marginal(mle)
-        marginal = density is not None and density.is_marginal
-        start = density.start(self.settings.initvals) if density and marginal else self.start
-        # With effects, the mode that the sampler has found is the joint one.
-        known = sampler.initialisation.mode if sampler and density and not marginal else None
-        mode = self._map(density, start, mle, known)
-        angles = next((fit.solution.angles for fit in (mle, mode) if fit), {})
-        if mode is not None and angles:
-            mode = replace(mode, solution=mode.solution.turned_towards(angles))
-        centre = self._centre(density, start, mode, known)
-        centre = centre and centre.turned_towards(angles)
-        lineup = Lineup(
+        return Lineup(
             labels=self.labels,
             entries=entries,
             mle=mle,
             covariance_type=wanted,
-            map=mode,
-            laplace=self._laplace(centre),
-            shrunk=shrunk,
+            map=None,
+            laplace=None,
+            shrunk=shrinker.shrink(mle, asked, entries),
             truth=truth,
             ci_prob=self.options.ci_prob,
             seed=self.monte_carlo.seed,
         )
-        return lineup, centre
+
+    def _advice(self, inquiry: Inquiry | None, lineup: Lineup) -> Advice | None:
+        with progress("Checking the intervals"):
+            return advise(inquiry, lineup.fitted_entries, lineup.ci_prob) if inquiry else None
+
+    def _modes(self, mle: Fit | None, sampler: Sampler | None) -> ModeSearch:
+        density = self._marginal(mle)
+        marginal = density is not None and density.is_marginal
+        return ModeSearch(
+            prepared=self.prepared,
+            density=density,
+            start=density.start(self.settings.initvals) if density and marginal else self.start,
+            mle=mle,
+            sampler=None if marginal else sampler,  # with effects, its mode is the joint one
+            flat=self.options.prior == "flat",
+            improper=self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons,
+            nested_draws=self._nested_draws(),
+            nested_asked=self.options.approximates,
+            monte_carlo=self.monte_carlo,
+        )
+
+    def _nested_draws(self) -> int:
+        """It is a kind of posterior, so it goes where the posterior is switched off."""
+        if self.options.approximates:
+            return self.settings.draws * self.settings.chains
+        count = int(np.clip(_NESTED_VALUES // self.labels.size, 1000, 4000))
+        return 0 if self.options.posterior is False else count
 
     def _note_withheld(self, lineup: Lineup) -> None:
         if names := listed(lineup.index[lineup.between_modes], most=4):
@@ -318,50 +332,6 @@ class _Run:
             return if_applicable(build) or self.density
         return self._attempt(Part.MAP, build)
 
-    def _map(
-        self, density: Density | None, start: Floats | None, mle: Fit | None, known: Solution | None
-    ) -> Fit | None:
-        if density is None or start is None:
-            return None
-        if self.options.prior == "flat":
-            return mle
-        # Where the sampler's search met only one mode, that search need not be repeated.
-        if known and not known.search.other_maxima and start.size <= MOST_EXPLORED:
-            search = partial(map_from, self.prepared, density, known.point, explore=False)
-        else:
-            search = partial(map_from, self.prepared, density, start)
-        return self._attempt(Part.MAP, search)
-
-    def _centre(
-        self,
-        density: Density | None,
-        start: Floats | None,
-        mode: Fit | None,
-        known: Solution | None,
-    ) -> Solution | None:
-        improper = self.options.prior == "flat" and Part.POSTERIOR in self.omissions.reasons
-        if mode is None or density is None or start is None or improper:
-            return None
-        start = mode.solution.point if mode.status == Status.OK else start
-        search = partial(peak, self.prepared, density.with_jacobian(), start)
-        return known or self._attempt(Part.LAPLACE, search)
-
-    def _laplace(self, centre: Solution | None) -> Laplace | None:
-        if centre is not None and centre.status == Status.OK:
-            return Laplace(centre, settle_seed(self.monte_carlo.stream("Laplace")))
-        if centre is not None:
-            self.omissions.note(Topic.ESTIMATES, Part.LAPLACE, no_gaussian(centre))
-        return None
-
-    def _nested(self, centre: Solution | None) -> Approximation | None:
-        """It is a kind of posterior, so it goes where the posterior is switched off."""
-        if centre is None or self.options.posterior is False:
-            return None
-        count = int(np.clip(_NESTED_VALUES // self.labels.size, 1000, 4000))
-        count = self.settings.draws * self.settings.chains if self.options.approximates else count
-        work = partial(nested, centre, count, self.monte_carlo.stream("nested"))
-        return self.omissions.attempt(Topic.LADDER, Part.NESTED, work)
-
     def _given_posterior(self) -> tuple[xr.DataTree, Diagnostics] | None:
         if (
             self.options.posterior is None
@@ -385,31 +355,22 @@ class _Run:
         )
 
     def _drawn(
-        self, sampler: Sampler | None, lineup: Lineup
+        self, sampler: Sampler | None, draws: Draws | None, lineup: Lineup, rng: np.random.Generator
     ) -> tuple[xr.DataTree | None, Diagnostics | None]:
         if self.options.posterior is False:
             self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, "Sampling was switched off.")
         if Part.POSTERIOR in self.omissions.reasons:
             return None, None
-        # The stream of `sample`, so that one seed gives the same draws from either verb.
-        same = self.settings, self.monte_carlo.stream(), lineup.angles
+        same = self.settings, rng, lineup.angles
         if not self.options.approximates:
-            draw = partial(posterior_tree, self.prepared, sampler, *same)
+            draw = partial(posterior_tree, self.prepared, sampler, *same, draws=draws)
             return self._attempt(Part.POSTERIOR, draw) or (None, None)
         if lineup.nested is not None:
-            draws = partial(approximate_tree, lineup.nested, *same)
-            return self._attempt(Part.POSTERIOR, draws), None
+            tree = partial(approximate_tree, lineup.nested, *same)
+            return self._attempt(Part.POSTERIOR, tree), None
         reasons = self.omissions.reasons
         why = next(
             reasons[x] for x in (Part.NESTED, Part.LAPLACE, Part.MAP, Part.MLE) if x in reasons
         )
         self.omissions.note(Topic.ESTIMATES, Part.POSTERIOR, f"It cannot be approximated. {why}")
         return None, None
-
-
-def _importance(laplace: Laplace) -> Importance:
-    density = laplace.solution.density
-    terms = sum(map(np.prod, density.term_shapes))
-    if isinstance(density, MarginalDensity):
-        terms = int(_INTEGRAL_WORK * density.size)
-    return laplace.importance(int(np.clip(_IMPORTANCE_WORK // terms, 400, 4000)))

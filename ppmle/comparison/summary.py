@@ -16,12 +16,13 @@ from ppmle.comparison.shrinkage import ShrunkArrays
 from ppmle.formatting import unknown_name
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
-from ppmle.inference.solution.laplace import Laplace
+from ppmle.inference.solution.laplace import Laplace, draws_dataset
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.posterior.approximations.nested import Approximation
+from ppmle.posterior.columns import Columns
 from ppmle.posterior.diagnostics import MOST_R_HAT, convergence_table
 
 _QQ_LEVELS = ndtr(np.linspace(-2.4, 2.4, 25))
@@ -80,34 +81,33 @@ class Lineup:
         return np.where(positions >= 0, values[..., positions], np.nan)
 
     @cached_property
-    def draws(self) -> Floats | None:
+    def draws(self) -> Columns | None:
         """The posterior, of shape (chain, draw, rows). NaN for rows `between_modes`."""
-        if self.all_draws is None:
+        if (every := self.all_draws) is None:
             return None
-        return np.where(self.between_modes, np.nan, self.all_draws)
+        withheld = self.between_modes
+        return Columns(lambda rows: np.where(withheld[rows], np.nan, every.read(rows)), every.shape)
 
     @cached_property
     def between_modes(self) -> Flags:
         """The rows whose draws weigh the posterior's modes only by where the chains began."""
         if self.all_draws is None or self.modes == 1:
             return np.zeros(len(self.entries), bool)
-        apart = convergence_table(self.all_draws)["r_hat"].to_numpy() > MOST_R_HAT
-        return apart | (len(self.all_draws) < self.modes)
+        r_hat = self.all_draws.summarise(lambda x: convergence_table(x)["r_hat"].to_numpy())
+        return (r_hat > MOST_R_HAT) | (self.all_draws.shape[0] < self.modes)
 
     @cached_property
-    def all_draws(self) -> Floats | None:
+    def all_draws(self) -> Columns | None:
         """Like `draws`, with none withheld."""
-        if self.posterior is None:
+        if (posterior := self.posterior) is None:
             return None
-        shape = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
-        values = np.full((*shape, self.labels.size), np.nan)
-        for name, place in self.labels.slices.items():
-            if name in self.posterior:
-                values[:, :, place] = self.posterior[name].to_numpy().reshape(*shape, -1)
+        shape, arrays = (posterior.sizes["chain"], posterior.sizes["draw"]), {}
+        for name, own in self.labels.shapes.items():
+            drawn = posterior[name].to_numpy() if name in posterior else np.nan
+            arrays[name] = np.broadcast_to(drawn, shape + own).reshape(*shape, -1)
         for name, centre in self.angles.items():  # draws that were supplied lie between -pi and pi
-            place = self.labels.slices[name]
-            values[:, :, place] = within_half_a_turn(values[:, :, place], centre)
-        return values[:, :, self.entries]
+            arrays[name] = within_half_a_turn(arrays[name], centre)
+        return Columns.of(list(arrays.values())).chosen(self.entries)
 
     @property
     def angles(self) -> Angles:
@@ -115,14 +115,16 @@ class Lineup:
         return next((fit.solution.angles for fit in (self.mle, self.map) if fit), {})
 
     @cached_property
-    def nested_draws(self) -> Floats | None:
-        """Of shape (draws, rows)."""
+    def nested_draws(self) -> Columns | None:
+        """Of shape (chain, draw, rows)."""
         if self.top == Rung.NESTED and self.draws is not None:
-            return self.draws.reshape(-1, len(self.index))
+            return self.draws
         if (nested := self.nested) is None:
             return None
-        points = nested.density.space.wrap(nested.points, self.angles)
-        return nested.density.quantities.values(points)[:, self.entries]
+        density, points = nested.density, nested.points[None]
+        drawn = draws_dataset(density, points, keep_large=False, around=self.angles)
+        arrays = [drawn[name].to_numpy() for name in density.quantities.labels.shapes]
+        return Columns.of(arrays).chosen(self.entries)
 
     @cached_property
     def mle_laplace(self) -> Laplace | None:
@@ -150,9 +152,12 @@ class Lineup:
     @cached_property
     def summary(self) -> pd.DataFrame:
         columns = self._points()
-        normal = self.spread(self.laplace.solution, self.laplace.values) if self.laplace else None
-        pooled = None if self.draws is None else self.draws.reshape(-1, len(self.index))
-        columns |= self._moments("laplace", normal) | self._moments("posterior", pooled)
+        if self.laplace is not None:  # only its own quantities are drawn, which may be few
+            normal = self._moments("laplace", Columns.of([self.laplace.values[None]]))
+            columns |= {name: self.spread(self.laplace.solution, x) for name, x in normal.items()}
+        else:
+            columns |= self._moments("laplace", None)
+        columns |= self._moments("posterior", self.draws)
         columns |= self._moments("nested", self.nested_draws)
         more = self.shrunk.columns(self.labels.size)
         more |= {} if self.truth is None else {"truth": self.truth}
@@ -327,7 +332,8 @@ class Lineup:
         (values, columns, effective), size = self._approximations[rung], self._sizes[row]
         if columns[row] < 0 or not size > 0 or self.between_modes[row]:
             return None
-        drawn, normal = np.sort(self.draws[:, :, row].ravel()), np.sort(values[:, columns[row]])
+        drawn, normal = self.draws[:, :, row], values[:, :, columns[row]]
+        drawn, normal = np.sort(drawn, axis=None), np.sort(normal, axis=None)
         return drawn, normal, 1 / (1 / min(size, len(drawn)) + 1 / effective)
 
     @cached_property
@@ -335,11 +341,11 @@ class Lineup:
         return self.summary[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy()
 
     @cached_property
-    def _approximations(self) -> dict[Rung, tuple[Floats, Indices, float]]:
+    def _approximations(self) -> dict[Rung, tuple[Columns, Indices, float]]:
         """Each one's draws, the column of each row among them, and their effective number."""
         normal = self.mle_laplace if self.covariance_type.is_observed else None
         found = {
-            rung: (x.values, self.positions(x.solution), float(len(x.values)))
+            rung: (Columns.of([x.values[None]]), self.positions(x.solution), float(len(x.values)))
             for rung, x in ((Rung.NORMAL, normal), (Rung.GAUSSIAN, self.laplace))
             if x is not None
         }
@@ -362,10 +368,13 @@ class Lineup:
         errors = covariance.usable_errors(solution), covariance.half_widths(solution, self.ci_prob)
         return self.spread(solution, np.stack([solution.estimate, *errors]))
 
-    def _moments(self, name: str, values: Floats | None) -> dict[str, Floats]:
-        values = np.full((1, len(self.index)), np.nan) if values is None else values
-        with np.errstate(all="ignore"):
-            limits = np.quantile(values, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2], axis=0)
-            columns = values.mean(axis=0), values.std(axis=0), *limits
+    def _moments(self, name: str, draws: Columns | None) -> dict[str, Floats]:
+        @np.errstate(all="ignore")
+        def moments(values: Floats) -> Floats:
+            pooled = values.reshape(-1, values.shape[2])
+            limits = np.quantile(pooled, [(1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2], axis=0)
+            return np.stack([pooled.mean(axis=0), pooled.std(axis=0), *limits])
+
+        found = draws.summarise(moments) if draws else np.full((4, len(self.index)), np.nan)
         names = (f"{name}_{moment}" for moment in ("mean", "sd", "lower", "upper"))
-        return dict(zip(names, columns, strict=True))
+        return dict(zip(names, found, strict=True))

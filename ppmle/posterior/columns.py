@@ -39,9 +39,13 @@ class Columns:
         return cls(read, (chains, draws, int(ends[-1])))
 
     def __getitem__(self, key: tuple[slice, slice, int | Sequence[int] | np.ndarray]) -> Floats:
-        entries = np.arange(self.shape[2])[key[2]]
+        entries = np.arange(self.shape[2])[np.asarray(key[2])]
         values = self.read(np.atleast_1d(entries))[key[:2]]
         return values if entries.ndim else values[:, :, 0]
+
+    def chosen(self, entries: Indices) -> "Columns":
+        """These entries alone, still unread."""
+        return Columns(lambda some: self.read(entries[some]), (*self.shape[:2], len(entries)))
 
     def summarise(self, statistic: Callable[[Floats], np.ndarray]) -> np.ndarray:
         """A statistic whose last axis runs over the entries, taken a block of them at a time."""

@@ -9,6 +9,7 @@ import xarray as xr
 
 from ppmle.formatting import listed
 from ppmle.numerics.objective import Floats
+from ppmle.posterior.columns import Columns
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400  # both as Vehtari and others (2021) advise
@@ -35,7 +36,7 @@ class Diagnostics:
 
 
 def diagnose(
-    values: Floats, names: Sequence[str], statistics: xr.Dataset | None, *, modes: int = 1
+    values: Columns, names: Sequence[str], statistics: xr.Dataset | None, *, modes: int = 1
 ) -> Diagnostics:
     """`values` has shape (chain, draw, entries). `modes` counts those that a search found."""
     chains, draws, _ = values.shape
@@ -79,14 +80,17 @@ def _varies(values: Floats) -> np.ndarray:
         return np.ptp(values, axis=(0, 1)) > 1e-14 * np.abs(values).max(axis=(0, 1))
 
 
-def _suspects(values: Floats) -> np.ndarray:
+def _suspects(values: Columns) -> np.ndarray:
     """The entries whose means differ most between stretches of the chains."""
     if values.shape[2] <= _MOST_DIAGNOSED or values.shape[1] < 10:
         return np.arange(min(values.shape[2], _MOST_DIAGNOSED))
+    return np.sort(np.argsort(-values.summarise(_unevenness))[:_MOST_DIAGNOSED])
+
+
+@np.errstate(all="ignore")
+def _unevenness(values: Floats) -> Floats:
     means = np.concatenate([part.mean(axis=1) for part in np.array_split(values, 10, axis=1)])
-    with np.errstate(all="ignore"):
-        unevenness = np.nan_to_num(means.var(axis=0) / values.var(axis=(0, 1)))
-    return np.sort(np.argsort(-unevenness * _varies(values))[:_MOST_DIAGNOSED])
+    return np.nan_to_num(means.var(axis=0) / values.var(axis=(0, 1))) * _varies(values)
 
 
 def _findings(

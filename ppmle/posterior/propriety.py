@@ -5,13 +5,13 @@ integral. So each parameter's marginal density, by Laplace's method, is followed
 Where there are many, a straight line along every tail picks out those to follow.
 """
 
-import warnings
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from ppmle.arguments import warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import MOST_PARAMETERS
 from ppmle.errors import ConvergenceError, NotApplicable, SamplingWarning
@@ -100,11 +100,10 @@ def _check_conditional_modes(density: Density, centre: Floats, movable: Flags) -
     """Ridges and separation among these coordinates show with all the others held."""
     coordinates = np.flatnonzero(movable)
     if coordinates.size > MOST_PARAMETERS:
-        warnings.warn(
+        warn(
             f"With over {MOST_PARAMETERS:,} flat parameters, a ridge that joins distant ones, as "
             "collinear predictors make, cannot be ruled out. It would show in R-hat.",
             SamplingWarning,
-            stacklevel=4,
         )
     width = MOST_PARAMETERS if coordinates.size <= MOST_PARAMETERS else _PART
     for first in range(0, coordinates.size, width):

@@ -1,6 +1,5 @@
 """The verb that samples: `sample`."""
 
-import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppmle.arguments import check_choice, stream
+from ppmle.arguments import check_choice, stream, warn
 from ppmle.bridge import arviz_groups
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import Labels
@@ -19,11 +18,14 @@ from ppmle.bridge.pymc_sampling import discrete_latents, sample_with_pymc
 from ppmle.errors import NotApplicable, SamplingWarning
 from ppmle.inference.solution.laplace import check_draw_names, draws_dataset
 from ppmle.numerics.objective import Floats
+from ppmle.posterior.columns import Columns
 from ppmle.posterior.diagnostics import Diagnostics, diagnose
 from ppmle.posterior.propriety import check_proper, check_stayed
-from ppmle.posterior.sampler import Sampler, SamplerSettings
+from ppmle.posterior.sampler import Draws, Sampler, SamplerSettings
+from ppmle.progress import progress
 
 
+@progress("Sampling")
 def sample(
     model: pm.Model | Prepared | None = None,
     *,
@@ -98,7 +100,7 @@ def sample(
     sampler = make_sampler(prepared, prior, start)
     tree, diagnostics = posterior_tree(prepared, sampler, settings, stream(random_seed))
     if diagnostics.findings:
-        warnings.warn(" ".join(diagnostics.findings), SamplingWarning, stacklevel=2)
+        warn(" ".join(diagnostics.findings), SamplingWarning)
     return tree
 
 
@@ -128,13 +130,16 @@ def posterior_tree(
     settings: SamplerSettings,
     rng: np.random.Generator,
     around: Angles | None = None,
+    *,
+    draws: Draws | None = None,
 ) -> tuple[xr.DataTree, Diagnostics]:
-    """The draws with all their groups, and their convergence diagnostics."""
+    """The draws with all their groups, and their diagnostics. They may have been drawn already."""
     if sampler is None:
         tree, modes = _from_pymc(prepared.model, settings, rng), 1
         names = [rv.name for rv in prepared.model.free_RVs]
     else:
-        tree, modes = _from_sampler(sampler, settings, rng, around)
+        draws = draws or sampler.draw(settings, rng)
+        tree, modes = _from_sampler(sampler.density, draws, settings, rng, around), draws.modes
         names = list(sampler.density.space.labels.shapes)
     diagnostics = diagnose_tree(prepared.model, tree, names, modes=modes)
     tree["sample_stats"].attrs["findings"] = " ".join(diagnostics.findings)
@@ -150,18 +155,20 @@ def diagnose_tree(
     return diagnose(values, labels.entries, statistics, modes=modes)
 
 
-def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Floats]:
+def flattened(model: pm.Model, draws: xr.Dataset) -> tuple[Labels, Columns]:
     """Labels of the entries, and their draws in an array of shape (chain, draw, entries)."""
     arrays = {str(k): x.transpose("chain", "draw", ...).to_numpy() for k, x in draws.items()}
     labels = Labels.of(model, {name: x.shape[2:] for name, x in arrays.items()})
-    columns = [x.reshape(*x.shape[:2], -1) for x in arrays.values()]
-    return labels, np.concatenate(columns, axis=2, dtype=float)
+    return labels, Columns.of(list(arrays.values()))
 
 
 def _from_sampler(
-    sampler: Sampler, settings: SamplerSettings, rng: np.random.Generator, around: Angles | None
-) -> tuple[xr.DataTree, int]:
-    density, result = sampler.density, sampler.draw(settings, rng)
+    density: Density,
+    result: Draws,
+    settings: SamplerSettings,
+    rng: np.random.Generator,
+    around: Angles | None,
+) -> xr.DataTree:
     check_stayed(density, result.points)
     attributes = {
         "inference_library": "blackjax",
@@ -171,9 +178,7 @@ def _from_sampler(
     } | ({"target_accept": result.target_accept} if result.method == "nuts" else {})
     statistics = {name: (("chain", "draw"), x) for name, x in result.statistics.items()}
     groups = {"sample_stats": xr.Dataset(statistics)}
-    return drawn_tree(
-        density, result.points, settings, rng, around, attributes, groups
-    ), result.modes
+    return drawn_tree(density, result.points, settings, rng, around, attributes, groups)
 
 
 def drawn_tree(

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, partial
 from numbers import Real
+from threading import Lock
 from typing import Any
 
 import jax
@@ -15,15 +17,18 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.recentring import Funnels
 from ppmle.errors import ModelError
+from ppmle.inference.solution.budget import affordable, evaluation_cost
 from ppmle.numerics.compilation import NoDerivativeError, on_device
-from ppmle.numerics.mcmc.kernels import compile_block
+from ppmle.numerics.mcmc.kernels import BLOCK, compile_block
 from ppmle.numerics.mcmc.warmup import Chains, Records
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Floats, counting
 from ppmle.posterior.initialise import Initialisation, dispersed, initialise, is_dense
-from ppmle.progress import progress
+from ppmle.progress import stage
 from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
+_EVALUATIONS_A_TRANSITION = 30  # roughly
+_BLOCK_SHARE = 0.1  # of the budget: a block of transitions takes under a second
 MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
 
 
@@ -65,6 +70,7 @@ class Draws:
     tune: int
     target_accept: float
     modes: int
+    evaluations: int  # of the density, by the chains
 
 
 class Sampler:
@@ -75,21 +81,23 @@ class Sampler:
         self._funnels = Funnels(self.density, centre=not is_dense(self.density))
         self._context = on_device(self.density.data), self._funnels.off(self.density)
         self._gradients = self._try("nuts", nan_safe=False) is not None
+        self._initialise, self._lock = cache(partial(initialise, self.density, start)), Lock()
 
-    @cached_property
+    @property
     def initialisation(self) -> Initialisation:
-        return initialise(self.density, self.start)
+        """Found once, though the chains and the search for the MAP may ask from two threads."""
+        with self._lock:
+            return self._initialise()
 
     def draw(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         """Warm up and sample. With no `target_accept`, divergences bring shorter steps."""
         initial, draws, chains = self.initialisation, settings.draws, settings.chains
         targets = _TARGETS if settings.target_accept is None else (settings.target_accept,)
         tune = (200 if initial.mode else 400) if settings.tune is None else settings.tune
-        workers = min(chains, thread_count())
-        with (
-            progress("Sampling the posterior", tune + draws, settings.progressbar) as advanced,
-            ThreadPoolExecutor(workers) as pool,
-        ):
+        pool = ThreadPoolExecutor(min(chains, thread_count()), "ppmle")
+        with ExitStack() as stack, counting() as tally:
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+            advanced = stack.enter_context(stage("Sampling the posterior", tune + draws))
             method, running = self._begin(
                 dispersed(self.density, initial, chains, rng), rng, pool, advanced
             )
@@ -98,9 +106,10 @@ class Sampler:
             running.warm_up(tune, targets[0])
             for target in targets:
                 if target != targets[0]:
-                    running.run(100, target)
+                    running.run(100, target, adapting=False)
                 last = target == targets[-1] or not tune
-                records = running.run(draws, until_divergence=not last)
+                records = {}  # so that two sets of draws are never held
+                records = running.run(draws, until_divergence=not last, adapting=False)
                 if last or not np.any(records.get("diverging")):
                     break
         points = self._funnels.points(records["position"], running.context[1])
@@ -114,6 +123,7 @@ class Sampler:
             tune=tune,
             target_accept=target,
             modes=len(initial.centres),
+            evaluations=tally.count,
         )
 
     def _begin(
@@ -126,6 +136,7 @@ class Sampler:
         """NUTS where the density has gradients and no boundary nearby; else slice sampling."""
         smooth = self._gradients and not self.initialisation.near_boundary
         choices = [("nuts", False), ("nuts", True)] * smooth + [("slice", False)]
+        transition = _EVALUATIONS_A_TRANSITION * evaluation_cost(self.density)
         for method, nan_safe in choices:
             if (block := self._try(method, nan_safe=nan_safe)) is None:
                 continue
@@ -138,6 +149,7 @@ class Sampler:
                 rng=rng,
                 pool=pool,
                 advanced=advanced,
+                block_length=int(np.clip(affordable(transition, _BLOCK_SHARE), 1, BLOCK)),
             )
             if np.isfinite(chains.run(1).get("gradient", 0.0)).all():
                 break

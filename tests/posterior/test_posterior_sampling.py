@@ -10,6 +10,7 @@ from scipy import stats
 
 import ppmle
 from ppmle import ModelError, SamplingWarning
+from ppmle.posterior.columns import Columns
 from ppmle.posterior.diagnostics import diagnose
 from ppmle.posterior.initialise import initialise
 from ppmle.posterior.propriety import check_proper
@@ -206,6 +207,6 @@ def test_bad_keywords_are_named(keywords):
 def test_one_bad_entry_among_many_is_found():
     values = np.random.default_rng(0).normal(size=(4, 300, 260))
     values[0, :, 255] += 1
-    diagnostics = diagnose(values, [f"x[{i}]" for i in range(260)], None)
+    diagnostics = diagnose(Columns.of([values]), [f"x[{i}]" for i in range(260)], None)
     assert diagnostics.failed
     assert "disagree on x[255]" in diagnostics.findings[0]

@@ -17,6 +17,7 @@ from ppmle.errors import NotApplicable
 from ppmle.formatting import format_level, shortened
 from ppmle.inference.solution.laplace import Laplace
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.posterior.columns import Columns
 from ppmle.report.drawing.arviz import CURVES_ONLY, SMOOTHING, by_panel, collection
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.drawing.theme import MUTED, RULE, colour, marker
@@ -48,7 +49,9 @@ def densities(lineup: Lineup, rows: Indices) -> Plot:
             pooled = lineup.draws[:, :, rows].reshape(-1, len(rows))
             _draw_samples(panels, pooled, lineup.top, filled=True)
         if (nested := _nested(lineup)) is not None:
-            _draw_samples(panels, nested[:, rows], Rung.NESTED, filled=False)
+            _draw_samples(
+                panels, nested[:, :, rows].reshape(-1, len(rows)), Rung.NESTED, filled=False
+            )
         for axes, row in zip(panels, rows, strict=True):
             for label, dashes, normal in _normals(lineup):
                 if (curve := _marginal(lineup, normal, row)) is not None:
@@ -92,7 +95,7 @@ def _smoothed(values: Floats) -> tuple[Floats, Floats]:
     return array_stats.kde(values.ravel(), **SMOOTHING)[:2]
 
 
-def _nested(lineup: Lineup) -> Floats | None:
+def _nested(lineup: Lineup) -> Columns | None:
     """Its draws, unless they are shown already in the posterior's place."""
     return lineup.nested_draws if lineup.top == Rung.POSTERIOR else None
 
