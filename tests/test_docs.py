@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NUMBER = r"-?\d[\d,]*\.?\d*"
-with_fresh_output = runpy.run_path(ROOT / "docs/site/outputs.py")["with_fresh_output"]
+OUTPUTS = runpy.run_path(ROOT / "docs/site/outputs.py")
 
 
 def words_and_numbers(text):
@@ -26,8 +26,8 @@ def words_and_numbers(text):
 )
 def test_examples_run_and_those_that_teach_show_their_output(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    words, numbers = words_and_numbers(with_fresh_output(page))
-    if page.parent.name == "learn":
+    words, numbers = words_and_numbers(OUTPUTS["with_fresh_output"](page))
+    if page in OUTPUTS["SHOWING_OUTPUT"]:
         shown, stale = words_and_numbers(page.read_text()), "Run docs/site/outputs.py."
         assert shown[0] == words, stale
         # Another processor's rounding sends a Markov chain elsewhere.

@@ -6,11 +6,10 @@ from numbers import Real
 from os import PathLike
 from typing import Any, Literal
 
-import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import check_choice, critical_z
-from ppmle.bridge.prepared import Prepared
+from ppmle.bridge.prepared import AnyModel
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.null import Hypothesis
@@ -20,7 +19,7 @@ from ppmle.posterior.sampler import SamplerSettings
 
 type GivenPosterior = xr.DataTree | xr.Dataset | str | PathLike | Literal[False] | None
 type Shrink = bool | VarNames | Mapping[Any, Mapping[str, Any]]
-type Others = Mapping[str, pm.Model | Prepared | Fit]
+type Others = Mapping[str, AnyModel | Fit]
 
 _LONGEST_VALUE = 120  # letters, in the call that a page prints
 

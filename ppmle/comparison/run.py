@@ -6,14 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import MonteCarlo, Seed, muted, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.model.labels import Labels
-from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.prepared import AnyModel, Prepared, prepare
 from ppmle.bridge.pymc_sampling import latent_labels
 from ppmle.comparison.extras import Extras, Inquiry
 from ppmle.comparison.interval_choice import Advice, advise
@@ -47,7 +46,7 @@ _NESTED_VALUES = 1e7  # in the draws of the nested approximation, beside those o
 
 @progress("Comparing")
 def compare(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     posterior: GivenPosterior = None,
     prior: str = "declared",
@@ -76,7 +75,7 @@ def compare(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, that of the enclosing `with` block.
     posterior : DataTree, Dataset, path, "approximate" or False, optional
         Draws that you already have, those of `approximate`, or False for none. By default they are

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pymc as pm
-
 from ppmle.arguments import check_choice, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.target import check_size
 from ppmle.bridge.effects.marginal import MarginalDensity
-from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.prepared import AnyModel, Prepared, prepare
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.information.firth import Penalised
@@ -23,7 +21,7 @@ from ppmle.progress import progress
 
 @progress("Finding the MLE")
 def fit_mle(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     initvals: Mapping[str, Any] | None = None,
     fixed: Mapping[str, Any] | None = None,
@@ -37,7 +35,7 @@ def fit_mle(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, that of the enclosing `with` block.
     initvals : dict, optional
         Starting values, on the declared scale.
@@ -102,7 +100,7 @@ def fit_mle(
 
 @progress("Finding the MAP")
 def fit_map(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     initvals: Mapping[str, Any] | None = None,
     marginal: bool = False,
@@ -112,7 +110,7 @@ def fit_map(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, that of the enclosing `with` block.
     initvals : dict, optional
         Starting values, on the declared scale.

@@ -13,7 +13,7 @@ from ppmle.bridge import arviz_groups
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Angles
-from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.prepared import AnyModel, Prepared, prepare
 from ppmle.bridge.pymc_sampling import discrete_latents, sample_with_pymc
 from ppmle.errors import NotApplicable, SamplingWarning
 from ppmle.inference.solution.laplace import check_draw_names, draws_dataset
@@ -27,7 +27,7 @@ from ppmle.progress import progress
 
 @progress("Sampling")
 def sample(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     prior: str = "declared",
     draws: int = 1000,
@@ -43,7 +43,7 @@ def sample(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, that of the enclosing `with` block.
     prior : {"declared", "flat"}
         "flat" drops each prior's density and keeps its support. An improper posterior is refused.

@@ -34,7 +34,7 @@ def kl_divergence(
 
     Parameters
     ----------
-    model : pymc.Model, Prepared, Fit or a model file
+    model : pymc.Model, bambi.Model, Prepared, Fit or a model file
     truth : dict, optional
         By default the MLE.
     other : dict
@@ -83,7 +83,7 @@ def fisher_information(
 
     Parameters
     ----------
-    model : pymc.Model, Prepared, Fit or a model file
+    model : pymc.Model, bambi.Model, Prepared, Fit or a model file
     at : dict, optional
     n : int or None
         The number of rows, averaged over the data's predictors. None means all the data.

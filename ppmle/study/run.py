@@ -65,7 +65,7 @@ def simulate(
 
     Parameters
     ----------
-    model : pymc.Model, Prepared, Fit, or a model file (loaded, or its name or path)
+    model : pymc.Model, bambi.Model, Prepared, Fit, or a model file (loaded, or its name or path)
     truth : dict, optional
         The values to draw at, by variable, entry or Deterministic. The rest are the MLE.
     n : int, list of int or "auto", optional

@@ -6,13 +6,12 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from ppmle.arguments import Seed, check_choice, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.space import Angles
-from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.prepared import AnyModel, Prepared, prepare
 from ppmle.errors import SamplingWarning
 from ppmle.inference.fitting import peak
 from ppmle.inference.solution.laplace import check_draw_names
@@ -27,7 +26,7 @@ _METHODS = {"nested": nested, "gaussian": gaussian}
 
 
 def approximate(
-    model: pm.Model | Prepared | None = None,
+    model: AnyModel = None,
     *,
     method: str = "nested",
     prior: str = "declared",
@@ -45,7 +44,7 @@ def approximate(
 
     Parameters
     ----------
-    model : pm.Model or Prepared, optional
+    model : pm.Model, bambi.Model or Prepared, optional
         By default, that of the enclosing `with` block.
     method : {"nested", "gaussian"}
         "gaussian" is the Gaussian at the mode, with no correction.

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 
 from ppmle.arguments import check_count
 from ppmle.bridge.model.description import model_text
-from ppmle.bridge.prepared import Prepared, prepare
+from ppmle.bridge.prepared import AnyModel, prepare
 from ppmle.errors import ModelError
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import with_a_sound_integral
@@ -24,7 +23,7 @@ from ppmle.numerics.objective import Floats, Indices
 from ppmle.study.setup.design import ModelData
 from ppmle.study.setup.truth import settle_truth
 
-type ModelLike = pm.Model | Prepared | Fit | ModelFile | str | Path | None
+type ModelLike = AnyModel | Fit | ModelFile | str | Path
 type Sizes = int | Iterable[int] | str | None
 
 

@@ -200,3 +200,29 @@ def test_chains_mix_though_the_intercept_is_far_from_the_data():
     mean, se = peer.params["Intercept"], peer.bse["Intercept"]
     assert_allclose(draws.mean("draw"), mean, atol=0.25 * se)
     assert_allclose(draws.std("draw"), se, rtol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["terms", "offset", "stopping"])
+def test_predictions_for_new_rows_are_bambis_at_the_estimates(name):
+    formula, keywords = MODELS[name]
+    model, new = bmb.Model(formula, DATA, **keywords), DATA.tail(4).assign(x=12.0, z=-1.0)
+    fit = ppmle.fit_mle(model)
+    values = xr.merge([fit.estimate, fit.effects.mode]) if fit.marginal else fit.estimate
+    values = values.drop_dims("__obs__").expand_dims(chain=[0], draw=[0])
+    tree = xr.DataTree.from_dict({"posterior": values})
+    model.build()
+    model.predict(tree, data=new)
+    expected = tree["posterior"][model.family.likelihood.parent].to_numpy().ravel()
+    assert_allclose(fit.predict(new[fit.predictors().columns])["estimate"], expected, rtol=1e-6)
+
+
+def test_a_slope_goes_through_the_terms_that_hold_its_column():
+    fit = ppmle.fit_mle(bmb.Model("y ~ scale(x) * f + I(x ** 2)", DATA))
+    peer = smf.ols("y ~ x * f + I(x ** 2)", DATA).fit()
+    b, shares = peer.params, DATA["f"].value_counts(normalize=True)
+    slope = b["x"] + 2 * b["I(x ** 2)"] * DATA["x"].mean()
+    slope += sum(b[f"x:f[T.{level}]"] * shares[level] for level in "bc")
+    assert fit.slopes("x")["estimate"].item() == pytest.approx(slope, rel=1e-6)
+    gap = (peer.predict(DATA.assign(f="c")) - peer.predict(DATA.assign(f="a"))).mean()
+    assert fit.contrast({"f": "c"}, {"f": "a"})["estimate"].item() == pytest.approx(gap, rel=1e-6)
