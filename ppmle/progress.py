@@ -61,7 +61,7 @@ def stage(label: str, total: int | None = None) -> progress:
 def methods_show_progress[T: type](cls: T) -> T:
     """Runs each public method of a result as a call, since most compute on first use."""
     for name, member in vars(cls).items():
-        if isfunction(member) and not name.startswith("_"):
+        if isfunction(member) and not name.startswith("_") and not hasattr(member, "__wrapped__"):
             setattr(cls, name, progress(f"{cls.__name__}.{name}")(member))
     return cls
 

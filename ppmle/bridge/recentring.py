@@ -8,6 +8,7 @@ A diagonal mass matrix cannot follow an intercept far from the data either. So i
 model, the intercept is sampled at the means of the predictors.
 """
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,8 @@ from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.roles import parents
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.objective import Flags, Floats, Indices
+
+_WIDTH = 64  # points that are mapped together
 
 
 class Recentring(NamedTuple):
@@ -69,9 +72,12 @@ class Funnels:
         return point, log_jacobian
 
     def points(self, positions: Floats, recentring: Recentring) -> Floats:
-        """The model's points at positions of any leading shape."""
-        moved = recentring.on or self._intercepts.size
-        return self._describe(positions, recentring)[0] if moved else positions
+        """The model's points, written over the positions, of shape (chain, draw, coordinates)."""
+        if recentring.on or self._intercepts.size:
+            for chain, first in product(positions, range(0, positions.shape[1], _WIDTH)):
+                block = chain[first : first + _WIDTH]
+                block[:] = self._describe(block, recentring)[0]
+        return positions
 
     def learn(
         self, points: Floats, gradients: Floats, off: Recentring
@@ -96,7 +102,7 @@ class Funnels:
 
     def _describe(self, positions: Floats, recentring: Recentring) -> Floats:
         rows = positions.reshape(-1, positions.shape[-1])
-        described = self._described([rows], recentring, width=64)
+        described = self._described([rows], recentring, width=_WIDTH)
         return described.transpose(1, 0, 2).reshape(3, *positions.shape)
 
     def _place(self, point: jax.Array, recentring: Recentring) -> tuple[jax.Array, ...]:

@@ -18,6 +18,7 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
 from ppmle.pickling import portable
+from ppmle.progress import methods_show_progress
 from ppmle.shrinkage.estimators.stein import james_stein
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ METHODS = ("no pooling", "James-Stein", "empirical Bayes", "posterior")
 
 
 @portable
+@methods_show_progress
 @dataclass(frozen=True, repr=False, eq=False)
 class Effects:
     """The random effects, and Deterministics of them, given the data and the fitted parameters."""

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ppmle.arguments import check_choice, critical_z
 from ppmle.errors import ModelError, PpmleError
 from ppmle.formatting import json_ready
+from ppmle.progress import methods_show_progress, progress
 from ppmle.shrinkage.bayes.estimator import empirical_bayes
 from ppmle.shrinkage.bayes.posterior import EmpiricalBayes
 from ppmle.shrinkage.estimators.stein import james_stein, ridge
@@ -39,6 +40,7 @@ LABELS = {
 _FEWEST_FOR_NPMLE, _MOST_FOR_MIXTURES = 50, 100_000
 
 
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ShrinkageComparison:
     """Several estimators on the same estimates, as `shrinkage.compare` returns them.
@@ -300,6 +302,7 @@ class ShrinkageComparison:
         return as_html(shrinkage_blocks(self))
 
 
+@progress("Shrinking")
 def compare(
     y: ArrayLike,
     se: ArrayLike | None = None,

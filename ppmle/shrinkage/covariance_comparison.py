@@ -10,6 +10,7 @@ import numpy as np
 
 from ppmle.errors import DataError
 from ppmle.formatting import format_number, format_percent
+from ppmle.progress import methods_show_progress, progress
 from ppmle.shrinkage.covariances import Covariance, covariance, covariance_loss, read_rows
 from ppmle.shrinkage.labels import is_frame
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 LABELS = {"mle": "MLE", "linear": "Linear Ledoit-Wolf", "nonlinear": "Non-linear Ledoit-Wolf"}
 
 
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CovarianceComparison:
     """Three covariance estimates, as `compare_covariances` returns them.
@@ -151,6 +153,7 @@ class CovarianceComparison:
         return covariance_text(self)
 
 
+@progress("Shrinking")
 def compare_covariances(
     x: Any,
     *,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ppmle.arguments import Seed, check_count, stream
 from ppmle.errors import ModelError
+from ppmle.progress import progress
 from ppmle.shrinkage.bayes.estimator import empirical_bayes
 from ppmle.shrinkage.estimators import linear_rules, stein, threshold
 from ppmle.shrinkage.estimators.target import read_target
@@ -68,6 +69,7 @@ class Risk:
     reps: int  # 0 where the value is exact
 
 
+@progress("Simulating the risk")
 def risk(
     estimator: Estimator,
     mean: ArrayLike,
@@ -200,6 +202,7 @@ def _simulate(
     return bias_squared, value - bias_squared, float(losses.std(ddof=1) / np.sqrt(reps))
 
 
+@progress("Simulating the risks")
 def risk_curve(
     estimators: Mapping[str, Estimator],
     *,

@@ -16,6 +16,7 @@ from ppmle.files import check_writable
 from ppmle.formatting import format_percent as percent
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Floats
+from ppmle.progress import methods_show_progress, progress
 from ppmle.study.dispatch import Workers
 from ppmle.study.result import Study
 from ppmle.study.run import simulate
@@ -28,6 +29,7 @@ GROWING, FIXED = "p grows with n", "p fixed"
 _SIGNAL = 5.0  # the variance of the linear predictor, whatever p is
 
 
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class HighDimensional:
     """Logistic regressions whose p grows with n, beside the same with p held at its first value."""
@@ -86,6 +88,7 @@ class HighDimensional:
         return f"{self.verdict}\n{self.summary().filter(regex='(?<!_mcse)$').round(3)}"
 
 
+@progress("Running the studies")
 def high_dimensional(
     *,
     ratio: float = 0.2,

@@ -12,6 +12,7 @@ from ppmle.formatting import listed
 from ppmle.inference.information.expected import expected_information, expected_loglik
 from ppmle.inference.solution.names import VarNames
 from ppmle.numerics.restricted import choose_pivots
+from ppmle.progress import progress
 from ppmle.study.setup.design import ModelData, row_count
 from ppmle.study.setup.inputs import ModelLike, StudiedModel
 from ppmle.study.setup.truth import settle_truth
@@ -23,6 +24,7 @@ class Divergence(float):
     mcse: float = 0.0
 
 
+@progress("Finding the divergence")
 def kl_divergence(
     model: ModelLike = None,
     truth: Mapping[str, Any] | None = None,
@@ -72,6 +74,7 @@ def kl_divergence(
     return divergence
 
 
+@progress("Finding the information")
 def fisher_information(
     model: ModelLike = None,
     at: Mapping[str, Any] | None = None,

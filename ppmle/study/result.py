@@ -15,6 +15,7 @@ from ppmle.files import check_writable
 from ppmle.inference.solution.names import VarNames
 from ppmle.netcdf import Format, write_tree
 from ppmle.pickling import portable
+from ppmle.progress import methods_show_progress
 from ppmle.study.convergence import convergence
 from ppmle.study.setup.plan import STATUSES, Plan
 from ppmle.study.summaries import tables, verdict
@@ -35,6 +36,7 @@ class _ByEntry(pd.Series):
 
 
 @portable
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Study:
     """The MLE of many simulated data sets, beside what large-sample theory says of it.

@@ -214,7 +214,10 @@ class _Simulated(ScoreCovariances):
 
     @classmethod
     def of(cls, density: Density, point: Floats, basis: Floats) -> "_Simulated":
-        batches = simulated_batches(density, point, simulated_draws(point.size), _draws_stream())
+        count = simulated_draws(point.size)
+        # An integral's programs for a small batch run as fast, and the refits compile them anyway.
+        most = VECTORISED_FROM - 1 if density.is_marginal else count
+        batches = simulated_batches(density, point, count, _draws_stream(), most=most)
         return cls(list(batches), point, basis)
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:

@@ -30,12 +30,14 @@ from ppmle.inference.solution.solve import Solution, at_jump, constant
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.pickling import portable
+from ppmle.progress import methods_show_progress
 
 METHODS = (None, "bca", "percentile", "basic")
 _NO_SPREAD = 1e-4  # in standard errors: replicates this close differ by their searches' error
 
 
 @portable
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Bootstrap:
     """The replicates of `Fit.bootstrap`. One that ran off to infinity is kept, as infinite.

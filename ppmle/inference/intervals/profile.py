@@ -18,6 +18,7 @@ from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.solution.solve import Solution, constant
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.pickling import portable
+from ppmle.progress import methods_show_progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 
 @portable
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Profile:
     """The likelihood with one quantity held at each of `values` and the rest maximised.

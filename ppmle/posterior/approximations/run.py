@@ -1,6 +1,5 @@
 """The verb that does without MCMC: `approximate`."""
 
-import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppmle.arguments import Seed, check_choice, stream
+from ppmle.arguments import Seed, check_choice, stream, warn
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.space import Angles
 from ppmle.bridge.prepared import AnyModel, Prepared, prepare
@@ -112,10 +111,10 @@ def refuse_improper(prepared: Prepared, whole: Density, initvals: Mapping[str, A
 
 
 def warn_if_poor(found: Approximation) -> None:
-    """As from the caller of the function that calls this."""
+    """Warn of whatever the approximation's own checks found."""
     if found.findings:
         message = f"{' '.join(found.findings)} Check against ppmle.sample."
-        warnings.warn(message, SamplingWarning, stacklevel=3)
+        warn(message, SamplingWarning)
 
 
 def approximate_tree(
