@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import structured_fits
 from harness import Row, caches, fresh, peak_megabytes, show, timed
 
 
@@ -76,7 +77,7 @@ def first_fit(method):
     return timed(method, logit_model(*logit_data(200, 5)))
 
 
-def refits(n):
+def refits(n, with_find_map):
     import pymc as pm
 
     import ppmle
@@ -87,12 +88,12 @@ def refits(n):
         x, y = logit_data(n, 5, seed)
         pm.set_data({"x": x, "response": y}, model=model)
         runs = {"ppmle": timed(by_ppmle, prepared), "statsmodels": timed(by_statsmodels, x, y)}
-        if seed < 4:
+        if seed < 4 and with_find_map:
             runs["find_MAP"] = timed(by_find_map, model)
         for name, (seconds, answer) in runs.items():
             agree(runs["ppmle"][1], answer)
             times[name].append(seconds)
-    return {name: median(seconds[1:]) for name, seconds in times.items()}
+    return {name: median(seconds[1:]) for name, seconds in times.items() if seconds}
 
 
 def large_logit(n, p, ours):
@@ -181,7 +182,7 @@ def censored_by_survreg(family):
     return seconds, np.reshape(numbers, (2, -1))
 
 
-def rows():
+def first_fits():
     with caches() as ours, caches() as theirs:
         for state, target in (("cold", "3x"), ("warm", "ahead")):
             (mine, a), (peer, b) = (
@@ -190,27 +191,50 @@ def rows():
             )
             agree(a, b)
             yield Row(f"First MLE, logit 200 x 5, {state} caches", mine, "find_MAP", peer, target)
-        for n in (200, 10_000):
-            times = fresh(refits, n, cache=theirs)
-            for peer, target in (("find_MAP", "100x"), ("statsmodels", "1x")):
-                work = f"Refit on new data, logit {n:,} x 5, compiled"
-                yield Row(work, times["ppmle"], peer, times[peer], target)
 
+
+def compiled_refits(sizes=(200, 10_000), with_find_map=True):
+    with caches() as cache:
+        for n in sizes:
+            times = fresh(refits, n, with_find_map, cache=cache)
+            work, mine = f"Refit on new data, logit {n:,} x 5, compiled", times.pop("ppmle")
+            for peer, seconds in times.items():
+                yield Row(work, mine, peer, seconds, "100x" if peer == "find_MAP" else "1x")
+
+
+def large_logits():
     for n, p in ((5_000_000, 20), (200_000, 200)):
         (mine, a, memory), (peer, b, _) = (fresh(large_logit, n, p, ours) for ours in (True, False))
         agree(a, b)
         work = f"Logit {n:,} x {p}, in {memory:.1f}x the data's memory"
         yield Row(work, mine, "statsmodels", peer, "2x, in 3x the memory")
 
-    for family in ("tobit", "Weibull"):
-        peers = {"iminuit": censored_by_iminuit, "survreg": censored_by_survreg}
-        peers |= {"lifelines": censored_by_lifelines} if family == "Weibull" else {}
-        mine, answer = fresh(censored_by_ppmle, family)
-        runs = {name: fresh(peer, family) for name, peer in peers.items()}
-        for _, theirs in runs.values():
-            agree(answer, theirs, within=0.1)
-        best = min(runs, key=lambda name: runs[name][0])
-        yield Row(f"Censored regression, {family} 1,000,000 x 6", mine, best, runs[best][0], "2x")
+
+def censored(family, peers):
+    mine, answer = fresh(censored_by_ppmle, family)
+    runs = {name: fresh(CENSORING_PEERS[name], family) for name in peers}
+    for _, theirs in runs.values():
+        agree(answer, theirs, within=0.1)
+    best = min(runs, key=lambda name: runs[name][0])
+    yield Row(f"Censored regression, {family} 1,000,000 x 6", mine, best, runs[best][0], "2x")
+
+
+CENSORING_PEERS = {
+    "iminuit": censored_by_iminuit,
+    "survreg": censored_by_survreg,
+    "lifelines": censored_by_lifelines,
+}
+
+
+def rows():
+    yield from first_fits()
+    yield from compiled_refits()
+    yield from large_logits()
+    yield from censored("tobit", ["iminuit", "survreg"])
+    yield from censored("Weibull", CENSORING_PEERS)
+    yield from structured_fits.gaussian_processes()
+    yield from structured_fits.fixed_effects()
+    yield from structured_fits.empty_intervals()
 
 
 if __name__ == "__main__":

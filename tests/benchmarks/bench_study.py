@@ -21,10 +21,18 @@ def logit_model(y):
     return model
 
 
-def logit_study(lr_tests):
+def poisson_model(y):
+    import pymc as pm
+
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(X @ pm.Flat("beta", shape=5)), observed=y)
+    return model
+
+
+def regression_study(declare, lr_tests):
     from ppmle import simulate
 
-    model = logit_model(np.arange(ROWS) % 2)
+    model = declare(np.arange(ROWS) % 2)
 
     def work():
         study = simulate(model, truth={"beta": BETA}, reps=REPS, lr_tests=lr_tests, random_seed=1)
@@ -38,14 +46,16 @@ def logit_study(lr_tests):
     return seconds, responses, answers
 
 
-def statsmodels_loop(responses, with_lr):
-    from statsmodels.discrete.discrete_model import Logit
+def statsmodels_loop(responses, with_lr, family="Logit"):
+    from statsmodels.discrete import discrete_model
+
+    regression = getattr(discrete_model, family)
 
     def one(y):
-        fit = Logit(y, X).fit(start_params=BETA, disp=0, cov_type="HC0")
+        fit = regression(y, X).fit(start_params=BETA, disp=0, cov_type="HC0")
         ratios = np.full(5, np.nan)
         for j in range(5 * with_lr):
-            held = Logit(y, np.delete(X, j, axis=1), offset=X[:, j] * BETA[j])
+            held = regression(y, np.delete(X, j, axis=1), offset=X[:, j] * BETA[j])
             ratios[j] = 2 * (fit.llf - held.fit(start_params=np.delete(BETA, j), disp=0).llf)
         return fit.params, np.sqrt(np.diag(fit.normalized_cov_params)), fit.bse, ratios
 
@@ -74,9 +84,17 @@ def million_normals():
     return seconds, rows.loc[(40, "variance")], peak_megabytes()
 
 
+def poisson_rows():
+    seconds, responses, answers = fresh(regression_study, poisson_model, 5)
+    theirs, their_answers = fresh(statsmodels_loop, responses, True, "Poisson")
+    np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
+    work = f"study of {REPS:,} Poisson regressions, n = {ROWS}, p = 5, with 5 LR tests each"
+    yield Row(work, seconds, "statsmodels loop", theirs, "10x")
+
+
 def rows():
     work = f"study of {REPS:,} logits, n = {ROWS}, p = 5"
-    seconds, responses, answers = fresh(logit_study, 5)
+    seconds, responses, answers = fresh(regression_study, logit_model, 5)
     theirs, their_answers = fresh(statsmodels_loop, responses, True)
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     yield Row(f"{work}, with 5 LR tests each", seconds, "statsmodels loop", theirs, "10x")
@@ -86,11 +104,13 @@ def rows():
     peer = "find_MAP loop, estimates alone"
     yield Row("the same", seconds, peer, looped, "1,000x")
 
-    seconds, responses, answers = fresh(logit_study, 0)
+    seconds, responses, answers = fresh(regression_study, logit_model, 0)
     theirs, their_answers = fresh(statsmodels_loop, responses, False)
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     yield Row(f"{work}, lr_tests=0", seconds, "statsmodels loop", theirs)
     yield Row("the same", seconds, peer, looped, "1,000x")
+
+    yield from poisson_rows()
 
     seconds, row, megabytes = fresh(million_normals)
     assert abs(row["bias"] + 4 / 40) < 4 * row["bias_mcse"]

@@ -41,7 +41,8 @@ def check_responses(graphs: Graphs, responses: Sequence[np.ndarray]) -> None:
                 f"{rv.name} has the value {values[place]} in {_row(place)}. Observed values must "
                 "be finite. To mark one as missing, pass NaN in a plain array, not in pm.Data."
             )
-        if not rv.dtype.startswith("float") and (place := _first(values % 1 != 0)) is not None:
+        was_cast = values.dtype.kind == "f" and not rv.dtype.startswith("float")
+        if was_cast and (place := _first(values % 1 != 0)) is not None:
             raise DataError(
                 f"{rv.name} has the value {values[place]} in {_row(place)}, but its "
                 f"{prior_name(rv)} distribution takes whole numbers only."

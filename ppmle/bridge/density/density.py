@@ -28,6 +28,7 @@ from ppmle.numerics.objective import Flags, Floats, Indices, Objective
 
 _ROWS_A_PARAMETER = 30  # in a subsample: with fewer, its maximum may be at infinity by chance
 _WORTH_A_RULE = 200_000  # rows times parameters: below this, one general call is the quicker
+_PASSES_SPARED = 12  # over the rows, which is what the calls of the chain rule cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -267,13 +268,14 @@ class Density:
     def has_chain_rule(self) -> bool:
         """Whether derivatives go through linear predictors, which must be worth it, and right."""
         size = self.space.size
-        if (self.rows or 0) * size < _WORTH_A_RULE or not self.kernel.differentiable:
+        small = size <= _PASSES_SPARED or (self.rows or 0) * size < _WORTH_A_RULE
+        if small or not self.kernel.differentiable:
             return False
         if "chain rule" not in self.kernel.derived:
             found = find_predictors(self.target, self.row_structure.terms, self.data)
             self.kernel.derived["chain rule"] = found and ChainRule(found)
         rule = self.kernel.derived["chain rule"]
-        if rule is None or 2 * rule.passes > size:
+        if rule is None or size < max(2 * rule.passes, rule.passes + _PASSES_SPARED):
             return False
         trial = ChainedObjective(self.kernel, self._chunks[:1], rule=rule)
         return trial.is_right(self.start() + 0.01 * np.cos(np.arange(size)))

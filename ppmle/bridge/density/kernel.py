@@ -15,9 +15,13 @@ from ppmle.bridge.graph.batching import Mapped
 from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
+from ppmle.numerics.tolerances import TOO_LOW
 from ppmle.runtime import chunk_threads
 
 _MOST_RESCUES = 150  # cells of Hessians taken by differences, before guards are worth compiling
+# Far below the best height, as at a scattered start, a NaN is a passing overflow, and no answer
+# needs exact derivatives. Such a rescue counts for this little.
+_REMOTE_SHARE = 0.02
 
 
 class Data(NamedTuple):
@@ -103,7 +107,17 @@ class _Differentiation:
     """Shared by an objective and all that is taken from it."""
 
     nan_safe: bool = False
-    rescues: int = 0
+    rescues: float = 0
+    highest: float = -np.inf  # value at which derivatives were asked for
+
+    def needs_guards(self, packed: Floats, size: int) -> bool:
+        """Count the rows that must be taken by differences, and say if those are now too many."""
+        values, spoiled = packed[:, 0], _spoiled(packed)
+        self.highest = max(self.highest, np.where(np.isfinite(values), values, -np.inf).max())
+        if spoiled.size:
+            remote = (values[spoiled] < self.highest - TOO_LOW).all()
+            self.rescues += size**2 * (_REMOTE_SHARE if remote else 1)
+        return self.rescues > _MOST_RESCUES
 
 
 @dataclass(frozen=True)
@@ -172,10 +186,10 @@ class CompiledObjective(Objective):
             except NoDerivativeError:
                 self.kernel.differentiable = False
             else:
-                if _spoiled(packed).size and not self.differentiation.nan_safe:
-                    self.differentiation.rescues += len(points[0]) ** 2
-                    if self.differentiation.rescues > _MOST_RESCUES or self.width > 1:
-                        self.differentiation.nan_safe = True
+                if not (state := self.differentiation).nan_safe:
+                    wide = self.width > 1 and _spoiled(packed).size
+                    if wide or state.needs_guards(packed, points.shape[1]):
+                        state.nan_safe = True
                         packed = self._run(kind, points, *rest)
                 return packed
         return np.column_stack([self.value(points), np.full((len(points), length - 1), np.nan)])

@@ -48,7 +48,7 @@ _VECTORISED: dict[type, Callable[..., Any]] = {
     scalar.Identity: lambda x: x,
     scalar.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     scalar.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape).copy(),
-    scalar.Softplus: lambda x: np.logaddexp(0, x),
+    scalar.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     scalar.TriGamma: lambda x: polygamma(1, x),
 }
 

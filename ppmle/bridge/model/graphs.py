@@ -21,6 +21,10 @@ from scipy.sparse import issparse
 
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.errors import NotApplicable
+from ppmle.runtime import chunk_threads
+
+_PIECE = 2**24  # bytes that one thread copies at a time
+_ALIGNMENT = 64  # bytes. JAX copies an array that starts anywhere else, at every call
 
 
 class Graphs:
@@ -66,7 +70,7 @@ class Graphs:
         """The data as they are now. PyMC copies a `pm.Data`, but only points to a plain array."""
         shared = {variable: variable.get_value(borrow=True) for variable in self.shared}
         if self._copies is None:
-            self._copies = {v: v.data.copy() for v in self.constants if v.type.ndim}
+            self._copies = {v: _copied(v.data) for v in self.constants if v.type.ndim}
         return shared | self._copies
 
     def was_edited(self) -> bool:
@@ -182,6 +186,17 @@ def as_it_stands(model: pm.Model) -> pm.Model:
             value = MethodType(value.__func__, frozen)
         vars(frozen)[name] = value
     return frozen
+
+
+def _copied(array: Any) -> Any:
+    """A copy. That of large data is made on all cores, since fresh memory is slow to touch."""
+    if issparse(array) or array.nbytes < _PIECE:
+        return array.copy()
+    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    room = room[-room.ctypes.data % _ALIGNMENT :][: array.nbytes]
+    copy, pieces = room.view(array.dtype).reshape(array.shape), array.nbytes // _PIECE
+    list(chunk_threads().map(np.copyto, *(np.array_split(x, pieces) for x in (copy, array))))
+    return copy
 
 
 def _same(array: Any, copy: Any) -> bool:

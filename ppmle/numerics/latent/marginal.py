@@ -27,7 +27,7 @@ _SAME_HESSIAN = 1e-3  # a distance in standard errors, and relative to the coord
 _SCORE_STEP = 1e-3  # for five-point differences of the groups' own values
 _RELATIVE_STEPS = (1e-11, 1e-4)  # the shortest and the longest, beside the size of a coordinate
 _RECENT_CALLS = 6  # a line search seldom makes more
-_NEARBY = 0.5  # of a coordinate's size: a mode from further off is no better a start than the best
+_NEARBY = 0.5  # of a coordinate's size: a mode from further off is a poor start
 
 
 class Workspaces(threading.local):
@@ -71,16 +71,20 @@ class _Memory:
     concave: bool = True  # otherwise there may be several modes, and history must not choose one
     last: Curvature | None = None
 
-    def starts(self, problems: Indices, points: Floats, cold: Floats) -> Floats:
-        """The mode at the nearest recent point of each problem, or else at its best one."""
-        starts = np.array([self.best[key][1] if key in self.best else cold for key in problems])
-        nearest = np.full(len(points), _NEARBY)
-        for keys, known, modes in tuple(self.recent):
-            gaps = (np.abs(points[:, None] - known) / (1 + np.abs(points[:, None]))).max(axis=2)
-            gaps[problems[:, None] != keys] = np.inf
-            closer = gaps.min(axis=1) <= nearest
-            starts[closer] = modes[gaps[closer].argmin(axis=1)]
-            nearest[closer] = gaps[closer].min(axis=1)
+    def starts(self, problems: Indices, points: Floats, integral: Laplace) -> Floats:
+        """The mode at the nearest recent point of each problem, or else at its best one.
+
+        Far from all of them, as under a vast scale, that mode would overflow. The origin does not.
+        """
+        best, cold = self.best, integral.cold_start
+        starts = np.array([best[key][1] if key in best else cold for key in problems.tolist()])
+        if recent := tuple(self.recent):
+            keys, known, modes = map(np.concatenate, zip(*recent, strict=True))
+            gaps = np.abs(points[:, None] - known) / (1 + np.abs(known))
+            gaps = np.where(problems[:, None] == keys, gaps.max(axis=2), np.inf)
+            nearest = gaps.min(axis=1)
+            starts[np.isfinite(nearest)] = integral.origin
+            starts[nearest < _NEARBY] = modes[gaps[nearest < _NEARBY].argmin(axis=1)]
         return starts
 
     def keep(self, problems: Indices, points: Floats, found: Evaluations) -> None:
@@ -226,7 +230,8 @@ class MarginalObjective(Objective):
         if near is not None:
             return self._integrate(bound, near, weights, gradient, near=True)
         known = memory.concave and bool(memory.best)
-        starts = memory.starts(keys, points, cold) if known else np.tile(cold, (len(rows), 1))
+        starts = np.tile(cold, (len(rows), 1))
+        starts = memory.starts(keys, points, self.integral) if known else starts
         found = self._integrate(bound, starts, weights, gradient, near=known)
         doubted = ~np.isfinite(found.value) | (not memory.concave)
         if known and doubted.any():

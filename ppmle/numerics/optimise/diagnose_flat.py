@@ -13,6 +13,22 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import Walk, held_directions, is_regular, walk
 
+_WIDEST_SPAN = 1e4  # along a weak line, in the held coordinate's own standard errors
+# A coordinate's information vanishes along a run if its stiffness at the foot is so many times that
+# far out, and it takes part if it moves by this share of the leader's move.
+_FADING, _TAKES_PART = 5.0, 1e-2
+_SLIGHT_REACH = np.arange(1, 9)  # units before a fall: a maximum any further back is below rounding
+_SUM_ROUNDING = 1e-13  # relative to a height
+_LEAST_PROBE, _RELATIVE_PROBE = 0.0025, 1e-7  # twice the fall to probe for: a twentieth of an SE
+_WORST_MISFIT = 10.0  # that of a coordinate whose value does not fall at all
+_HAIR = 1e-8  # of a coordinate's size: a kink's slope shows over it, above rounding
+_DRAWN_IN = 0.1  # of the way out along the runs, where their slopes can be seen again
+_ALONG_A_RIDGE = 0.1  # of the coordinates' sizes: a standard error that depends on them changes
+# Newton steps for the rest: with one more coordinate held, along a ridge, and further out on a run.
+_HELD_STEPS, _RIDGE_STEPS, _FINISHING_STEPS = 50, 20, 10
+# Further out on a finished run, the rest have all their digits and next to nothing was gained.
+_FINISHED, _LAST_GAIN = 1e-14, 1e-7
+
 
 def diagnose_flat(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
     """Where a higher point turns up instead, it is returned with `found` false."""
@@ -60,7 +76,7 @@ def _classify(
 
     ridge, top = ~ahead.closed & ~behind.closed, ahead.closed & behind.closed
     span = np.minimum(
-        np.minimum(ahead.distance, behind.distance), 1e4 / curvature[item, coordinate]
+        np.minimum(ahead.distance, behind.distance), _WIDEST_SPAN / curvature[item, coordinate]
     )
     span = np.where(np.isfinite(span), span, 1 + np.abs(run.point[item, coordinate]))
     directions = _without_rounding(directions, span, run[item], identified[item], ahead, behind)
@@ -89,8 +105,8 @@ def _without_rounding(
     least = np.where(ahead.closed | behind.closed, tol.SLIGHT_MOVE, tol.ROUNDING_MOVE)
     slight = np.abs(moves) * run.stiffness < least[:, None]
     # Any move is slight for a coordinate whose own information vanishes along the run.
-    fading = np.maximum(ahead.stiffness, behind.stiffness) > 5 * run.stiffness
-    slight &= ~(fading & one_way[:, None] & (np.abs(lines) > 1e-2))
+    fading = np.maximum(ahead.stiffness, behind.stiffness) > _FADING * run.stiffness
+    slight &= ~(fading & one_way[:, None] & (np.abs(lines) > _TAKES_PART))
     return np.where(identified & slight, 0.0, moves)
 
 
@@ -117,11 +133,11 @@ def _reach_slight_maxima(
     if not rows.size:
         return reached
     length = np.abs(lines[rows, coordinate[rows]])[:, None]
-    offsets = np.clip(1 - np.arange(1, 9) / length, 0, 1)[:, :, None] * lines[rows, None]
+    offsets = np.clip(1 - _SLIGHT_REACH / length, 0, 1)[:, :, None] * lines[rows, None]
     here = run[item[rows]]
     gains = objective.take(item[rows]).values_around(here.point, offsets) - here.value[:, None]
     gains = np.nan_to_num(gains, nan=0.0)
-    higher = np.flatnonzero(gains.max(axis=1) > tol.NO_GAIN + 1e-13 * np.abs(here.value))
+    higher = np.flatnonzero(gains.max(axis=1) > tol.NO_GAIN + _SUM_ROUNDING * np.abs(here.value))
     # One for each problem at a time, since each moves the point.
     higher = higher[np.unique(item[rows[higher]], return_index=True)[1]]
     if higher.size:
@@ -153,19 +169,21 @@ def _hold_until_regular(
         if items.size:
             identified[items, score[going].argmax(axis=1)] = False
             run[items] = newton(
-                objective.take(items), run.point[items], identified[items], max_steps=50
+                objective.take(items), run.point[items], identified[items], max_steps=_HELD_STEPS
             )
     return run, identified, regular
 
 
 def _misfit(objective: Objective, run: NewtonRun, identified: Flags) -> Floats:
     """The log ratio of each identified coordinate's fall to its parabola's, unsigned; else -1."""
-    step = np.sqrt(np.maximum(0.0025, 1e-7 * np.abs(run.value)))[:, None]
+    step = np.sqrt(np.maximum(_LEAST_PROBE, _RELATIVE_PROBE * np.abs(run.value)))[:, None]
     covariance = run.cov_factor @ run.cov_factor.transpose(0, 2, 1)
     offsets = covariance * (step / np.where(identified, run.se, 1.0))[:, :, None]
     sides = np.stack([objective.values_around(run.point, k * offsets) for k in (1, -1)])
     ratio = (run.value[:, None] - sides) / (step**2 / 2)
-    misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=10.0, posinf=10.0).max(axis=0)
+    misfit = np.nan_to_num(np.abs(np.log(ratio)), nan=_WORST_MISFIT, posinf=_WORST_MISFIT).max(
+        axis=0
+    )
     return np.where(identified, misfit, -1.0)
 
 
@@ -202,8 +220,8 @@ def centre_flat_tops(
         items = np.flatnonzero(maxima.found & maxima.nonsmooth[:, coordinate])
         here, line = run[items], lines[items, :, coordinate]
         here.point = maxima.point[items]
-        floor = here.value - 1e-13 * (1 + np.abs(here.value))
-        hair = 1e-8 * (1 + np.abs(here.point[:, [coordinate]])) * line
+        floor = here.value - _SUM_ROUNDING * (1 + np.abs(here.value))
+        hair = _HAIR * (1 + np.abs(here.point[:, [coordinate]])) * line
         beside = objective.take(items).values_around(here.point, np.stack([hair, -hair], axis=1))
         flat = (beside >= floor[:, None]).any(axis=1)
         if not flat.any():
@@ -227,7 +245,7 @@ def _release_bystanders(
     if not item.size:
         return
     rows = np.arange(item.size)
-    starts, others = 0.1 * maxima.point[item], free[item]
+    starts, others = _DRAWN_IN * maxima.point[item], free[item]
     starts = np.where(free[item] & (maxima.recession[item] != 0), starts, maxima.point[item])
     starts[rows, coordinate], others[rows, coordinate] = 0.0, False
     idle = newton(objective.take(item), starts, others).value > maxima.value[item] - tol.SAME_HEIGHT
@@ -242,8 +260,9 @@ def _compare_along_ridges(objective: Objective, maxima: Maxima, identified: Flag
     if not items.size:
         return
     point, direction = maxima.point[items], maxima.null_directions[items].sum(axis=2)
-    step = 0.1 * direction / (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
-    moved = newton(objective.take(items), point + step, identified[items], max_steps=20)
+    relative = (np.abs(direction) / (1 + np.abs(point))).max(axis=1, keepdims=True)
+    step = _ALONG_A_RIDGE * direction / relative
+    moved = newton(objective.take(items), point + step, identified[items], max_steps=_RIDGE_STEPS)
     changes = np.abs(moved.se - maxima.se[items]) > tol.SAME_SE * maxima.se[items]
     level = moved.concave & (np.abs(moved.value - maxima.value[items]) < tol.SAME_HEIGHT)
     maxima.nonregular_se[items] = level[:, None] & (direction == 0) & changes
@@ -256,10 +275,13 @@ def finish_runs(objective: Objective, maxima: Maxima, identified: Flags) -> None
         return
     local = objective.take(items)
     further = newton(
-        local, (maxima.point + maxima.recession)[items], identified[items], max_steps=10
+        local,
+        (maxima.point + maxima.recession)[items],
+        identified[items],
+        max_steps=_FINISHING_STEPS,
     )
     gain = further.value - maxima.value[items]
-    sound = further.concave & (further.decrement < 1e-14) & (gain >= 0) & (gain < 1e-7)
+    sound = further.concave & (further.decrement < _FINISHED) & (gain >= 0) & (gain < _LAST_GAIN)
     items, further = items[sound], further[sound]
     maxima.recession[items] *= 2
     maxima.point[items], maxima.value[items] = further.point, further.value

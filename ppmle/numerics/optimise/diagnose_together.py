@@ -18,8 +18,9 @@ from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import LADDER, is_regular
 
 SEVERAL = 4  # coordinates. Fewer are quickly diagnosed one by one
+_LEVEL = tol.REAL_CHANGE / 10  # the change that the derivatives foretell over a coordinate's size
 _PAST_ZERO = 30.0  # how far beyond zero the foot of a run is looked for: a factor of 1e13
-_BISECTIONS = 10
+_BISECTIONS = 10  # which place a foot to within a few percent of its slope
 _ON_THE_WAY = np.linspace(0, 1, 9)[1:]  # shares of the way from a run to its foot
 _APART = 0.1  # the share of a coordinate's curvature that others may take over
 _FAR = 40.0  # a factor of 2e17, beside which whatever a coordinate multiplies is lost in rounding
@@ -32,7 +33,7 @@ def diagnose_level_axes(objective: Objective, run: NewtonRun, free: Flags) -> Ma
     size = 1 + np.abs(run.point)
     _, gradient, hessian = objective.derivatives(run.point, diagonal(free))
     change = np.abs(gradient) * size + np.abs(np.diagonal(hessian, 0, 1, 2)) * size**2
-    level = free & (change < tol.REAL_CHANGE / 10)
+    level = free & (change < _LEVEL)
     items = np.flatnonzero(level.sum(axis=1) >= SEVERAL)
     if not items.size:
         return maxima

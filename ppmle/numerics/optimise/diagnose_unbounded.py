@@ -8,6 +8,15 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import is_regular
 
+_MOST_LEADERS = 12  # coordinates held in turn, each of which costs a march along the profile
+_STRIDES, _STEPS_A_STRIDE = 10, 30  # of a march, and of Newton's method at each of its points
+# With no profile to follow, the run must have gained this much in all, and for each factor of e.
+_LEAST_GAIN, _LEAST_RATE = 5.0, 0.25
+_RECESSION_STRIDES = 10.0  # the length of the direction that is reported
+_OVERFLOW = (600.0, 760.0)  # the exponential overflows at 709, and underflows at -745
+_HAIR, _LEAST_SIZE = 1e-12, 1e-3  # a move that only a collapsed peak notices, and its least unit
+_BEYOND = 3.0  # a factor of 20 further along the run
+
 
 def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, free: Flags) -> Maxima:
     """Check, for one problem, that its profile keeps rising at an undiminished rate.
@@ -23,7 +32,7 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     # A scale stays about as well determined as it was. What it pins down may drift along a ridge.
     stiff = run.stiffness[0] > tol.HELD_FAST
     order = np.lexsort((-np.abs(travel), stiff))
-    order = order[np.abs(travel[order]) > 1][:12]
+    order = order[np.abs(travel[order]) > 1][:_MOST_LEADERS]
     stiff[order[:1]] = False
     for leader in order:
         identified[leader] = False
@@ -34,7 +43,8 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     else:
         # Several scales can collapse in turn, leaving no profile to follow and no limit to give.
         runs, gain = np.abs(travel) > 1, run.value[0] - objective.value(anchor[None])[0]
-        if collapsed(run)[0] and runs.any() and gain > max(5, np.abs(travel).max() / 4):
+        enough = max(_LEAST_GAIN, _LEAST_RATE * np.abs(travel).max())
+        if collapsed(run)[0] and runs.any() and gain > enough:
             maxima.value, maxima.recession[0] = run.value, travel * runs
             maxima.null_directions[0] = np.diag(free & ~runs)
             maxima.found[0] = maxima.unbounded[0] = True
@@ -52,7 +62,7 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
         maxima.null_directions[0] = np.diag(free & ~running)
     was, se = second.se[0], last.se[0]
     maxima.point, maxima.value, maxima.cov_factor = last.point, last.value, last.cov_factor
-    maxima.recession[0] = 10 * move * running
+    maxima.recession[0] = _RECESSION_STRIDES * move * running
     maxima.nonregular_se[0] = running | (np.abs(se - was) > tol.STEADY_SE * was)
     maxima.found[0] = maxima.unbounded[0] = True
     return maxima
@@ -71,7 +81,7 @@ def rises_until_overflow(objective: Objective, maxima: Maxima) -> Flags:
 
 def overflowing(points: Floats) -> Flags:
     """Whether each coordinate is near where it would under- or overflow, were it a logarithm."""
-    return np.abs(np.abs(points) - 680) < 80
+    return (np.abs(points) > _OVERFLOW[0]) & (np.abs(points) < _OVERFLOW[1])
 
 
 def is_steady(earlier: Floats, later: Floats) -> Flags:
@@ -82,10 +92,10 @@ def is_steady(earlier: Floats, later: Floats) -> Flags:
 def _ends_in_breakdown(objective: Objective, run: NewtonRun, travel: Floats) -> bool:
     """Whether floating point stopped the run. A steady rise can also end at a kink or a bound."""
     end = run.point
-    hair = diagonal(1e-12 * (np.abs(end) + 1e-3))
+    hair = diagonal(_HAIR * (np.abs(end) + _LEAST_SIZE))
     sides = np.stack([objective.values_around(end, k * hair) for k in (1, -1)])
     degenerate = (np.isfinite(sides) & (np.abs(sides - run.value) > tol.JUMP)).all(axis=0).any()
-    further = end + 3 * travel / np.abs(travel).max()
+    further = end + _BEYOND * travel / np.abs(travel).max()
     if degenerate or not (beyond := objective.value(further)[0]) < np.inf:
         return True
     return bool(beyond == -np.inf and not objective.value_and_grad(further)[1].any())
@@ -97,8 +107,8 @@ def _march(
     """Points of the profile a stride apart, for as long as the rest have a maximum."""
     profile: list[NewtonRun] = []
     point = start[None]
-    for _ in range(10):
-        run = newton(objective, point, identified[None], max_steps=30)
+    for _ in range(_STRIDES):
+        run = newton(objective, point, identified[None], max_steps=_STEPS_A_STRIDE)
         if not run.settled[0] or collapsed(run)[0]:
             break
         profile.append(run)

@@ -25,6 +25,14 @@ from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import is_regular, rounding_noise, tolerable_noise
 from ppmle.numerics.optimise.shor import r_algorithm
 
+_ROUNDS = 8  # each of which restarts from a higher point that the last one's diagnosis turned up
+_FIRST_SCALE = 0.1  # of a coordinate's size, for the way back into the support
+_SAFETY = 10.0  # rounding is measured only to within about this factor
+# Standard errors in a coordinate's size, or in the least size, beyond which its derivatives have
+# lost half their digits.
+_RESOLVED_PEAK, _LEAST_SIZE = 1e7, 1e-3
+_PROFILE_REACH = 1.5  # standard errors: far enough for a kink to move, and still near the top
+
 
 @np.errstate(all="ignore")
 def maximise(
@@ -34,7 +42,7 @@ def maximise(
     *,
     cov_factor: Floats | None = None,
     tolerance: float = tol.EXACT,
-    rounds: int = 8,
+    rounds: int = _ROUNDS,
     value_only: bool = False,
 ) -> Maxima:
     """Maximise each problem of the batch from its start, and diagnose what is found.
@@ -83,7 +91,7 @@ def _finish_limits(objective: Objective, maxima: Maxima, free: Flags, stuck: Fla
         points, local = maxima.point[items], objective.take(items)
         smooth = (free & ~maxima.nonsmooth)[items]
         noise = rounding_noise(local, points, smooth / (1 + np.abs(points)))
-        noisy = items[noise > 10 * tolerable_noise(maxima.value[items])]
+        noisy = items[noise > _SAFETY * tolerable_noise(maxima.value[items])]
         maxima.found[noisy], lost[noisy] = False, True
     if (items := np.flatnonzero(lost | is_unfinished(objective, maxima))).size:
         limits = diagnose_limit(objective.take(items), maxima.point[items], free[items])
@@ -106,7 +114,7 @@ def _attempt(
     maxima.found = level if value_only else is_regular(objective, run)
 
     if (outside := np.flatnonzero(~np.isfinite(run.value))).size:
-        scales = 0.1 * (1 + np.abs(starts[outside])) * free[outside]
+        scales = _FIRST_SCALE * (1 + np.abs(starts[outside])) * free[outside]
         maxima.point[outside], _ = r_algorithm(
             objective.take(outside), starts[outside], scales, until_finite=True
         )
@@ -150,8 +158,8 @@ def _diagnose(
         one, path, stiffness = np.array([item]), paths[item], stiffnesses[item]
         local = objective.take(one)
         noise = rounding_noise(local.take(np.zeros(len(path), int)), path, stiffness)
-        resolved = (stiffness * np.maximum(np.abs(path), 1e-3) < 1e7).all(axis=1)
-        sound = path[(noise < tolerable[item] / 10) & (resolved | ~resolved.any())]
+        resolved = (stiffness * np.maximum(np.abs(path), _LEAST_SIZE) < _RESOLVED_PEAK).all(axis=1)
+        sound = path[(noise < tolerable[item] / _SAFETY) & (resolved | ~resolved.any())]
         if len(earlier := sound[np.abs(sound - path[-1]).max(axis=1) > tol.FAR_OUT]):
             maxima[one] = diagnose_unbounded(local, earlier[-1], run[one], free[item])
         decided[item] = maxima.found[item] or (noisy[item] and not len(sound))
@@ -179,7 +187,7 @@ def find_nonregular_se(objective: Objective, maxima: Maxima, free: Flags) -> Fla
     nonregular_se = maxima.nonregular_se.copy()
     if not item.size:
         return nonregular_se
-    rows, reach = np.arange(item.size), 1.5
+    rows, reach = np.arange(item.size), _PROFILE_REACH
     column = np.einsum("bik,bk->bi", maxima.cov_factor[item], maxima.cov_factor[item, coordinate])
     others = np.broadcast_to(free, maxima.point.shape)[item]
     others[rows, coordinate] = False

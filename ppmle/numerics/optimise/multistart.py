@@ -14,6 +14,7 @@ from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import rounding_noise
 from ppmle.numerics.optimise.starts import possible_start, scatter
+from ppmle.progress import stage
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
 _ROUNDS, _MOST_REPEATS = 6, 3  # of scattered starts, and of the first round's size in a later one
@@ -28,7 +29,7 @@ _TRIAL_GRADIENTS, _REFINING_GRADIENTS = 150, 25  # the most for L-BFGS, from far
 _LEAST_SLOPE = 3e-6  # in standard errors: one Newton step from here has all the digits
 _REFINED = 1e-8  # decrement. The last step is taken without being checked, and leaves far less
 # On a log scale, the end of a coordinate lies far below the top unless its standard error is
-# considerable. One of over 5 is no logarithm's.
+# considerable. With a very wide one, the scattered starts have been there already.
 _SE_NEAR_AN_END = (0.1, 5.0)
 _ENDS = (9.0, 13.0)  # distances at which a scale is as good as zero, and not yet lost in rounding
 _RELATIVE_ROUNDING = 1e-6  # of a height, far out along a run
@@ -98,7 +99,8 @@ def search(
         if cut_short := bool(best.found[0] and len(starts) > left):
             starts = starts[((np.arange(left) + 0.5) * len(starts) / left).astype(int)]
         climbs += len(starts)
-        fresh = _new_maxima(objective, starts, free, known, by_gradients=cut_short)
+        with stage("Trying other starts"):
+            fresh = _new_maxima(objective, starts, free, known, by_gradients=cut_short)
         known += fresh
         improved = _best(known) is not best
         # Several maxima hint at more, so the first that turn up earn another round.

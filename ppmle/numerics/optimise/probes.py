@@ -8,7 +8,25 @@ from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Batch, Flags, Floats, Objective, apply, diagonal
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 
-LADDER = 4.0 ** np.arange(-14, 6)
+_RUNG = 4.0  # the ratio of one distance on the ladder to the last
+LADDER = _RUNG ** np.arange(-14, 6)  # times a coordinate's size: from rounding to overflow
+_GOLDEN_ANGLE = 2.4  # cosines of its multiples make a direction that lines up with no symmetry
+# The probe of the curvature goes this many times as far as the maximum may still be, within limits
+# in standard errors: rounding hides a shorter move, and a longer one meets the function's skewness.
+_SLIVER, _SLIVER_LIMITS = 30.0, (1e-6, 0.1)
+_ARRIVED = 1e-12  # a decrement this small is not what rounding in the derivatives would give
+_LEAST_FALL, _RELATIVE_FALL = 4e-4, 1e-8  # twice the fall of a probe by values: above rounding
+_MOST_EXCESS, _FALL_ROUNDING = 20.0, 1e-9  # of such a fall over the parabola's; and of any height
+# Rounding is measured over steps of this share of a coordinate's scale, too short for any shape to
+# show, and no shorter than a few floats.
+_NOISE_STEP, _FEW_FLOATS, _NOISE_POINTS = 1e-5, 1e-15, 8
+_LAST_DIGIT = 4e-16  # relative to a value: its own rounding
+_WALK_NOISE, _EDGE_NOISE = 10.0, 100.0  # factors by which a change must exceed what was measured
+_RELATIVE_CHANGE = 3e-7  # of the height: a real change in the long sums of large data
+_EXACT_CHANGE, _LEAST_DROP = 1e-10, 1e-11  # heights: the end of a flat top, and a fall there
+_HALVINGS, _EXACT_HALVINGS = 8, 45  # of a rung: to a hundredth of the distance, or to every digit
+_APPROACH = np.linspace(0.75, 1, 12)  # shares of the way to a change, over which it builds up
+_REFIT_STEPS = 40  # the others start within a sliver of their maximum
 
 
 def is_regular(objective: Objective, run: NewtonRun) -> Flags:
@@ -18,10 +36,10 @@ def is_regular(objective: Objective, run: NewtonRun) -> Flags:
     leads to a very different curvature.
     """
     regular = run.concave & run.settled & ~collapsed(run)
-    generic = 1 + 0.5 * np.cos(2.4 * np.arange(run.point.shape[1]))
+    generic = 1 + 0.5 * np.cos(_GOLDEN_ANGLE * np.arange(run.point.shape[1]))
     if (items := np.flatnonzero(regular & ~run.steady)).size:
         near = run[items]
-        sliver = np.clip(30 * np.sqrt(near.decrement), 1e-6, 0.1)[:, None]
+        sliver = np.clip(_SLIVER * np.sqrt(near.decrement), *_SLIVER_LIMITS)[:, None]
         probe = near.point + apply(near.cov_factor, sliver * generic)
         _, gradient, hessian = objective.take(items).derivatives(probe, near.cov_factor)
         moving = near.cov_factor.any(axis=1)
@@ -30,14 +48,15 @@ def is_regular(objective: Objective, run: NewtonRun) -> Flags:
         regular[items] = curves_alike & slopes_alike
 
     # Rounding can imitate a maximum in the derivatives, but not in the values a little way off.
-    if (items := np.flatnonzero(regular & ~run.steady & (run.decrement > 1e-12))).size:
+    if (items := np.flatnonzero(regular & ~run.steady & (run.decrement > _ARRIVED))).size:
         near = run[items]
-        size = np.sqrt(np.maximum(4e-4, 1e-8 * np.abs(near.value)))[:, None]
+        size = np.sqrt(np.maximum(_LEAST_FALL, _RELATIVE_FALL * np.abs(near.value)))[:, None]
         step = apply(near.cov_factor, size * generic)
         sides = objective.take(items).values_around(near.point, np.stack([step, -step], axis=1))
         moves = size * generic * near.cov_factor.any(axis=1)
         expected = (moves**2).sum(axis=1, keepdims=True) / 2
-        regular[items] = (near.value[:, None] - sides <= 20 * expected + 1e-9).all(axis=1)
+        falls = near.value[:, None] - sides
+        regular[items] = (falls <= _MOST_EXCESS * expected + _FALL_ROUNDING).all(axis=1)
     return regular
 
 
@@ -47,12 +66,12 @@ def rounding_noise(objective: Objective, points: Floats, stiffness: Floats) -> F
     `stiffness` is roughly one over each coordinate's scale, or zero for one that must not move.
     """
     size = 1 + np.abs(points)
-    step = np.clip(1e-5 / stiffness, 1e-15 * np.abs(points), 1e-5 * size) * (stiffness > 0)
-    step = step * np.cos(1 + 2.4 * np.arange(points.shape[1]))
-    values = objective.values_around(points, np.arange(8)[:, None] * step[:, None, :])
+    step = np.clip(_NOISE_STEP / stiffness, _FEW_FLOATS * np.abs(points), _NOISE_STEP * size)
+    step = step * (stiffness > 0) * np.cos(1 + _GOLDEN_ANGLE * np.arange(points.shape[1]))
+    values = objective.values_around(points, np.arange(_NOISE_POINTS)[:, None] * step[:, None, :])
     # Third differences cancel the function's own shape, and leave about four times the noise.
     noise = np.abs(np.diff(values, 3, axis=1)).mean(axis=1) / 4
-    return np.where(np.isfinite(noise), noise, 0.0) + 4e-16 * np.abs(values[:, 0])
+    return np.where(np.isfinite(noise), noise, 0.0) + _LAST_DIGIT * np.abs(values[:, 0])
 
 
 def tolerable_noise(value: Floats) -> Floats:
@@ -102,8 +121,9 @@ def walk(
     `exactly` finds the very end of a flat stretch.
     """
     points, value = run.point, run.value
-    noise = 10 * rounding_noise(objective, points, run.stiffness * identified)
-    threshold = np.maximum(1e-10 if exactly else tol.REAL_CHANGE + 3e-7 * np.abs(value), 3 * noise)
+    noise = _WALK_NOISE * rounding_noise(objective, points, run.stiffness * identified)
+    least = _EXACT_CHANGE if exactly else tol.REAL_CHANGE + _RELATIVE_CHANGE * np.abs(value)
+    threshold = np.maximum(least, 3 * noise)
     unit = 1 / (np.abs(directions) / (1 + np.abs(points))).max(axis=1)
     ladder = unit[:, None] * LADDER
     values = objective.values_around(points, ladder[:, :, None] * directions[:, None])
@@ -120,28 +140,29 @@ def walk(
     if not items.size:
         return result
     objective, points, directions = objective.take(items), points[items], directions[items]
-    value, threshold, high, low = value[items], threshold[items], high[items], high[items] / 4
-    for _ in range(45 if exactly else 8):
+    value, threshold, high, low = value[items], threshold[items], high[items], high[items] / _RUNG
+    for _ in range(_EXACT_HALVINGS if exactly else _HALVINGS):
         middle = (low + high) / 2
         same = ~(np.abs(objective.value(points + middle[:, None] * directions) - value) > threshold)
         low, high = np.where(same, middle, low), np.where(same, high, middle)
     edge = points + high[:, None] * directions
     change = objective.value(edge) - value
     # Rounding builds up as a sawtooth on the way, while a real change is approached steadily.
-    approach = (low[:, None] * np.linspace(0.75, 1, 12))[:, :, None] * directions[:, None]
+    approach = (low[:, None] * _APPROACH)[:, :, None] * directions[:, None]
     moves = np.diff(objective.values_around(points, approach), axis=1)
-    edge_noise = 100 * np.nan_to_num(np.minimum(moves.max(axis=1), -moves.min(axis=1))).clip(0)
+    sawtooth = np.nan_to_num(np.minimum(moves.max(axis=1), -moves.min(axis=1))).clip(0)
+    edge_noise = _EDGE_NOISE * sawtooth
     real = np.isfinite(change) & (edge_noise < np.abs(change))
     # Overflow also gives -inf, but only the end of the support has a way back across it.
     at_support_end = (change == -np.inf) & (edge_noise < threshold)
     if (ends := np.flatnonzero(at_support_end)).size:
         at_support_end[ends] = objective.take(ends).value_and_grad(edge[ends])[1].any(axis=1)
 
-    refitted = newton(objective, edge, identified[items], max_steps=40)
+    refitted = newton(objective, edge, identified[items], max_steps=_REFIT_STEPS)
     change = refitted.value - value
     slack = np.maximum(noise[items], edge_noise)
     result.distance[items] = np.where(real | at_support_end, high, np.inf)
-    result.closed[items] = at_support_end | real & (change < -np.maximum(slack, 1e-11))
+    result.closed[items] = at_support_end | real & (change < -np.maximum(slack, _LEAST_DROP))
     result.higher[items] = real & (change > np.maximum(slack, tol.SAME_HEIGHT))
     result.drop[items], result.point[items] = -change, refitted.point
     result.stiffness[items] = refitted.stiffness

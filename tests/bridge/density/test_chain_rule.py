@@ -20,6 +20,7 @@ COUNTS, REAL = RNG.poisson(2, ROWS), RNG.normal(size=ROWS)
 @pytest.fixture(autouse=True)
 def small_data_count_as_large(monkeypatch):
     monkeypatch.setattr(density, "_WORTH_A_RULE", 1)
+    monkeypatch.setattr(density, "_PASSES_SPARED", 1)
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 256)
 
 
