@@ -19,6 +19,11 @@ from ppmle.table import as_table, find_column, locate, option, origin_of
 _ORDINAL = ("cumulative", "sratio")
 _NAMESPACE = {"np": np, "sqrt": np.sqrt, "where": np.where}  # beside Bambi's own functions
 _CODINGS = {"", "Sum", "Treatment"}  # names inside a call that are no columns
+_FROM_R = {
+    "||": "Write (x|g) for (x||g): Bambi's effects are independent.",
+    "^": "Write a power as I(x**2).",
+}
+_STATUS = " From a column of 0 and 1, write censored(time, where(event == 1, 'none', 'right'))."
 
 type Levels = Mapping[str, Sequence[str]]
 
@@ -90,7 +95,7 @@ def _columns(formulas: Sequence[str]) -> tuple[tuple[str, ...], str | None]:
     try:
         first, *others = map(model_description, formulas)
     except _formula_errors() as error:
-        hint = " Write (x|g) for (x||g): Bambi's effects are independent." * ("||" in str(formulas))
+        hint = "".join(f" {advice}" for sign, advice in _FROM_R.items() if sign in str(formulas))
         raise ModelError(
             f"Cannot read the formula {'; '.join(formulas)!r}: {str(error).rstrip('.')}. A formula "
             f"looks like 'y ~ x + log(z) + (1|g)'.{hint}"
@@ -124,7 +129,12 @@ def _model(
     except KeyError as error:
         raise ModelError(f"{what}: it has no function or link {error}.") from error
     except _formula_errors() as error:
-        raise ModelError(f"{what}: {error}") from error
+        hint = _STATUS if str(error).startswith("Statuses") else ""
+        raise ModelError(f"{what}: {str(error).rstrip('.')}.{hint}") from error
+    response = model.response_term
+    if response.is_censored or response.is_truncated or response.is_weighted:
+        # The whole call would be the label of every axis.
+        response.alias = str(response.term.components[0].call.args[0])
     return prepare(model)
 
 

@@ -130,6 +130,9 @@ def in_support(fit: "Fit", summary: pd.DataFrame) -> pd.DataFrame:
     if rows.any():
         wald = summary.loc[rows, ["lower", "upper"]].to_numpy(float)
         table.loc[rows, ["lower", "upper"]] = limits_in_support(solution, entries[rows], wald)
+    if "p_value" in table:  # which must not contradict the limits beside it
+        before, after = ((x["lower"] > 0) | (x["upper"] < 0) for x in (summary, table))
+        table.loc[before != after, ["z", "p_value"]] = np.nan
     return table
 
 

@@ -13,7 +13,8 @@ from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
 from ppmle.numerics.objective import Flags, Floats, Indices
 
-_POSITIVE = ("log", "logodds", "simplex")  # transforms of variables that are above zero
+# The transforms of variables that are above zero, and of cutpoints, for which it means nothing.
+_UNTESTED = ("log", "logodds", "simplex", "ordered")
 _ROUNDING = 1e-6  # of a standard error
 
 type Exponentiate = bool | VarNames
@@ -35,7 +36,7 @@ def _has_transform(solution: Solution, kinds: tuple[str | None, ...]) -> Flags:
 def takes_both_signs(solution: Solution, entries: Indices) -> Flags:
     """Zero is a hypothesis for a slope, a difference or a correlation, and not for a scale."""
     signed = is_unbounded(solution)[entries]
-    if (unsure := ~signed & ~_has_transform(solution, _POSITIVE)[entries]).any():
+    if (unsure := ~signed & ~_has_transform(solution, _UNTESTED)[entries]).any():
         point, rest = solution.point, entries[unsure]
         directions = np.random.default_rng(0).standard_normal((4, point.size)) * (1 + np.abs(point))
         points = np.concatenate([reach * directions for reach in (-5, -1, 1, 5)])

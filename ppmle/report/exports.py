@@ -150,7 +150,8 @@ def save_table(frame: pd.DataFrame, path: str | Path) -> Path:
         text = to_csv(frame)
         return write_text(path, text, encoding="utf-8" if text.isascii() else "utf-8-sig")
     if "estimate" in frame.columns and pd.api.types.is_float_dtype(frame.get("se")):
-        frame = format_summary(frame)
+        unused = ["note"] if "note" in frame and not frame["note"].any() else []
+        frame = format_summary(frame.drop(columns=unused))
     return write_text(path, (to_markdown if path.suffix.lower() == ".md" else to_latex)(frame))
 
 

@@ -54,7 +54,15 @@ def test_levels_order_an_ordinal_response(run, visits):
     codes = visits["grade"].map({"low": 0, "mid": 1, "high": 2})
     peer = OrderedModel(codes, visits[["x"]], distr="logit").fit(method="newton", disp=0)
     expected = [peer.params["x"], *peer.model.transform_threshold_params(peer.params)[1:-1]]
-    assert_allclose(list(estimates(run(line)[1]).values()), expected, rtol=1e-4)
+    out = run(line)[1]
+    assert_allclose(list(estimates(out).values()), expected, rtol=1e-4)
+    assert json.loads(out)["parameters"]["threshold[0]"]["p_value"] is None
+
+
+def test_levels_choose_the_reference(run):
+    out = run("fit 'x ~ grade' --levels grade=mid,low,high --data visits.csv --json")[1]
+    assert list(estimates(out)) == ["Intercept", "grade[low]", "grade[high]", "sigma"]
+    assert "Reference levels: grade = mid." in json.loads(out)["ledger"]
 
 
 def test_only_the_formulas_columns_decide_which_rows_are_missing(run):
@@ -78,6 +86,8 @@ def test_only_the_formulas_columns_decide_which_rows_are_missing(run):
         ("'y ~ x' --data visits.csv --family negbin", "negativebinomial"),
         ("'y ~ x' --data visits.csv --family bernoulli", "must be all 0 and 1"),
         ("'y ~ grade' --data visits.csv --levels grade=low,mid", "it holds high, low and mid"),
+        ("'grade ~ x' --data visits.csv", "grade holds labels"),
+        ("'censored(y, any) ~ x' --data visits.csv", "where(event == 1"),
         ("normal --family poisson", "--family goes with a formula"),
     ],
 )

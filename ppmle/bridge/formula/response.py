@@ -49,6 +49,11 @@ class Response:
 
     def declare(self, constants: Mapping[str, Any], predictors: Mapping[str, Variable]) -> None:
         """From the family's parameters that are the same in every row, and those that are not."""
+        if self.term.categorical and self.values.ndim > 1:
+            raise DataError(
+                f"{self.name} holds labels, and the family {self.family.name!r} is for numbers. "
+                "Use the bernoulli, categorical or cumulative family."
+            )
         dims: tuple[str, ...] = (ROWS,)
         if isinstance(self.family, (MultivariateFamily, Categorical, *ORDINAL)):
             dims += (f"{self.name}_dim",)

@@ -84,6 +84,8 @@ def _ledger(spec: bambi.Model, text: str) -> list[str]:
     ledger = [f"The formula is {text}, in the {family.name} family with {links}."]
     if dropped := len(spec.data) - spec.response_term.shape[0]:
         ledger.append(f"Rows with a missing value are left out: {dropped:,} of {len(spec.data):,}.")
+    if references := _reference_levels(spec):
+        ledger.append(f"Reference levels: {listed(references, most=20)}.")
     by_factor = defaultdict(list)
     for term in (x for one in components.values() for x in one.group_specific_terms.values()):
         by_factor[term.term.factor.name].append(term)
@@ -94,3 +96,16 @@ def _ledger(spec: bambi.Model, text: str) -> list[str]:
                 "in lme4's (x || g). No correlation is estimated."
             )
     return ledger
+
+
+def _reference_levels(spec: bambi.Model) -> list[str]:
+    """Those of the factors that have one: it is the level whose columns are all zero."""
+    components = spec.conditional_parameters.values()
+    terms = [term.term for one in components for term in one.common_terms.values()]
+    factors = [x for term in terms for x in term.components if x.kind == "categoric"]
+    found = (
+        f"{factor.name} = {factor.levels[row]}"
+        for factor in factors
+        for row in np.flatnonzero(~factor.contrast_matrix.matrix.any(axis=1))
+    )
+    return list(dict.fromkeys(found))
