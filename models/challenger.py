@@ -17,6 +17,7 @@ from ppmle.table import numbers
 TEMPERATURE = [66, 70, 69, 68, 67, 72, 73, 70, 57, 63, 70, 78]
 TEMPERATURE += [67, 53, 67, 75, 70, 81, 76, 79, 75, 58, 76]
 FAILURE = [0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 0]
+PREDICT_AT = {"temperature": 31}  # the morning of the launch
 
 
 def model(data: pd.DataFrame) -> pm.Model:

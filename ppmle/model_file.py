@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 from importlib import import_module
@@ -43,8 +43,8 @@ class ModelFile:
     source : str
     model, example_data, known_answer, known_se : callable
         The file's functions of these names.
-    truth, rivals : mapping
-        The file's `TRUTH` and `RIVALS`.
+    truth, rivals, predict_at : mapping
+        The file's `TRUTH`, `RIVALS` and `PREDICT_AT`.
 
     Examples
     --------
@@ -64,6 +64,7 @@ class ModelFile:
     known_answer: Callable[["pd.DataFrame"], ByName] | None
     known_se: Callable[["pd.DataFrame"], ByName] | None
     rivals: Mapping[str, Callable[[ByName], ByName]]
+    predict_at: ByName = field(default_factory=dict)
 
     def truth_in(self, model: "pm.Model") -> dict[str, Any]:
         """`truth`, less any constants that only `example_data` uses."""
@@ -220,6 +221,7 @@ def load_model(name_or_path: str | Path, *, example: str | None = None) -> Model
         truth=_dictionary(hooks, "TRUTH", path),
         known_answer=_function(hooks, "known_answer", path, _call_on_table),
         known_se=_function(hooks, "known_se", path, _call_on_table),
+        predict_at=_dictionary(hooks, "PREDICT_AT", path),
         rivals={
             label: partial(_call, path, rival)
             for label, rival in _dictionary(hooks, "RIVALS", path).items()

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -50,7 +52,7 @@ class Fitting:
     ] = None
     exponentiate: Exponentiate = False
     check_model: Annotated[
-        bool, Option("--check-model", help="Run the information-matrix test.")
+        bool, Option("--check-model", help="Print every check of fit, and the model test.")
     ] = False
     output: Annotated[
         list[Path] | None,
@@ -59,6 +61,11 @@ class Fitting:
     plot: Annotated[
         Path | None, Option(help="Save the profiles, or the --region, as .png, .svg or .pdf.")
     ] = None
+    plot_data: Annotated[
+        Path | None, Option(help="Save the data with the fit, as .png, .svg or .pdf.")
+    ] = None
+    residuals: Annotated[Path | None, Option(help="Save the quantile residuals as a table.")] = None
+    influence: Annotated[Path | None, Option(help="Save each row's influence as a table.")] = None
 
 
 def run(source: Source, how: Fitting, asked: Inference, running: Running) -> None:
@@ -84,11 +91,17 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
         fit = summary.attrs.get("fit", fit)  # profiling may have found a higher maximum
         shown = _exponentiated(fit, summary) if how.exponentiate else summary
         _print_estimates(printed, fit, shown, how, asked)
+        _print_checks(printed, fit, loaded, how, monte_carlo)
         _print_tests(printed, fit, loaded, how, asked, monte_carlo)
         printed.values["random_seed"] = seed
         if method == "bootstrap" or printed.values["tests"]:
             printed.passages.append(f"Any simulated figure is from --seed {seed}.")
-        printed.finish(_write(fit, summary, shown, how, asked))
+        printed.finish(
+            chain(
+                _write(fit, summary, shown, how, asked),
+                _write_checks(fit, loaded, how, asked, seed),
+            )
+        )
 
 
 def _check_options(method: str, source: Source, how: Fitting, asked: Inference) -> None:
@@ -112,8 +125,10 @@ def _check_options(method: str, source: Source, how: Fitting, asked: Inference) 
 
     for path in how.output or ():
         checked(path, (*TABLE_SUFFIXES, ".nc"), [source.data])
-    if how.plot:
-        checked(how.plot, FIGURE_SUFFIXES, [source.data])
+    for path in filter(None, (how.residuals, how.influence)):
+        checked(path, TABLE_SUFFIXES, [source.data])
+    for path in filter(None, (how.plot, how.plot_data)):
+        checked(path, FIGURE_SUFFIXES, [source.data])
 
 
 def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
@@ -160,6 +175,30 @@ def _print_estimates(
     }
 
 
+def _print_checks(
+    printed: Printed, fit: "Fit", loaded: Loaded, how: Fitting, monte_carlo: "MonteCarlo"
+) -> None:
+    """A failure is always printed, and the whole table if it is asked for."""
+    from ppmle.comparison.extras import Inquiry
+    from ppmle.comparison.omissions import Omissions, Topic
+    from ppmle.inference.checking.checks import failure_sentence
+    from ppmle.inference.information.covariance import CovarianceType
+    from ppmle.report.fit.checks import checks_table
+    from ppmle.report.page.blocks import Callout, Omitted
+    from ppmle.report.page.text import as_text
+
+    omissions, wanted = Omissions(), CovarianceType.of(fit.solution.density, None, loaded.cluster)
+    inquiry = Inquiry(fit, wanted, monte_carlo, omissions)
+    checks = omissions.attempt(Topic.CHECKS, "the checks of fit", inquiry.residual_checks)
+    printed.values["checks"] = {} if checks is None else checks.to_dict("index")
+    if checks is not None and (failure := failure_sentence(checks)):
+        printed.passages.append(as_text([Callout(failure, title="The model does not fit")]))
+    if how.check_model:
+        blocks = [] if checks is None else [checks_table(checks, questions=False)]
+        refused = (Omitted(*reason) for reason in omissions.reasons.items())
+        printed.passages.append(as_text([*blocks, *refused]))
+
+
 def _print_tests(
     printed: Printed,
     fit: "Fit",
@@ -169,7 +208,7 @@ def _print_tests(
     monte_carlo: "MonteCarlo",
 ) -> None:
     from ppmle.comparison.extras import Inquiry
-    from ppmle.comparison.omissions import Omissions
+    from ppmle.comparison.omissions import Omissions, Topic
     from ppmle.inference.information.covariance import CovarianceType
     from ppmle.report.comparison.tables import criteria_table, test_results
     from ppmle.report.page.blocks import Omitted
@@ -179,7 +218,10 @@ def _print_tests(
     covariance_type = CovarianceType.of(fit.solution.density, how.se, loaded.cluster)
     inquiry = Inquiry(fit, covariance_type, monte_carlo, omissions)
     tests = [test for hypothesis in asked.test or () for test in inquiry.tests(hypothesis)]
-    tests += [fit.information_matrix_test(**monte_carlo.keywords)] if how.check_model else []
+    if how.check_model:  # with nothing else to show, its refusal is the command's
+        test = partial(fit.information_matrix_test, **monte_carlo.keywords)
+        attempt = partial(omissions.attempt, Topic.TESTS, "the information-matrix test", test)
+        tests += filter(None, [attempt() if printed.values["checks"] else test()])
     criteria, ratios = inquiry.against(loaded.others)
     tests, refused = tests + ratios, omissions.reasons
     if criteria is not None:
@@ -212,3 +254,24 @@ def _write(
             raise ModelError(f"There are {len(varying)} profiles to draw. Choose some with --var.")
         profiles = fit.profiles(asked.var or varying, ci_prob=asked.ci_prob)
         yield save_figure(plot_profiles(profiles.values()), how.plot)
+
+
+def _write_checks(
+    fit: "Fit", loaded: Loaded, how: Fitting, asked: Inference, seed: int
+) -> Iterator[Path]:
+    import pandas as pd
+
+    from ppmle.inference.checking.views.choice import Viewer
+    from ppmle.report.exports import save_figure, save_table
+
+    if how.plot_data:
+        from ppmle.report.fit.views import views_figure
+
+        viewer = Viewer.of(fit, None, asked.ci_prob, loaded.cluster)
+        yield save_figure(views_figure(viewer.suitable(loaded.file.predict_at)), how.plot_data)
+    if how.residuals:
+        residuals = fit.residuals(random_seed=seed)
+        columns = {name: pd.Series(x.to_numpy().ravel()) for name, x in residuals.items()}
+        yield save_table(pd.DataFrame(columns).rename_axis("row"), how.residuals)
+    if how.influence:
+        yield save_table(fit.influence(), how.influence)

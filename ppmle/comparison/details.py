@@ -13,6 +13,7 @@ from scipy.stats import t as student
 
 from ppmle.arguments import muted, stream
 from ppmle.bridge.arviz_groups import data_groups
+from ppmle.comparison.fit_views import FitViews, gather_views
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
 from ppmle.comparison.shrinkage import ShrinkageDetails
 from ppmle.errors import DataError, ModelError, NotApplicable
@@ -58,6 +59,7 @@ class ModelSource:
 class Details:
     """A table with nothing to hold is empty. `omissions` has the reasons that a reader needs."""
 
+    views: FitViews = field(default_factory=FitViews)
     zero_tests: pd.DataFrame = field(default_factory=pd.DataFrame)
     standard_errors: pd.DataFrame = field(default_factory=pd.DataFrame)
     firth: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -132,16 +134,22 @@ def gather_details(comparison: "Comparison") -> Details:
         return Details(shrinkage=shrinkage)
     if comparison.advice.untested:
         omissions.note(Topic.TESTS, "the information-matrix test", comparison.advice.untested)
+    if comparison.advice.unchecked:
+        omissions.note(Topic.CHECKS, "the checks of fit", comparison.advice.unchecked)
     entries = lineup.positions(fit.solution)[comparison.tabled_rows]
     entries = entries[entries >= 0]
     profiled = comparison.least_normal(
         MOST_PROFILED if affordable_refits(fit.solution.density) > 50 else 2
     )
     with progress("Running further checks", None, comparison.monte_carlo.progressbar), muted():
+        clusters = comparison.covariance_type.clusters
+        checked = comparison.advice.checks is not None or clusters is not None
+        at = comparison.source.file.predict_at if comparison.source else {}
         curves = partial(profiles, comparison, profiled)
         firth = partial(_firth_summary, comparison, entries)
         firth_summary = omissions.attempt(Topic.TESTS, "Firth's intervals", firth)
         return Details(
+            views=gather_views(fit, comparison.ci_prob, clusters, at, omissions, checked=checked),
             zero_tests=_zero_tests(fit, entries, comparison.covariance_type, omissions),
             standard_errors=_standard_errors(fit, entries, comparison.covariance_type, omissions),
             firth=pd.DataFrame() if firth_summary is None else firth_summary,

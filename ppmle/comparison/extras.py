@@ -114,6 +114,13 @@ class Inquiry:
         self._require_independence()
         return information_matrix_test(self.fit.solution, self.monte_carlo, stopping)
 
+    def residual_checks(self) -> pd.DataFrame:
+        """The checks of fit. They set their own number of refits, unless none is allowed."""
+        if self.covariance_type.clusters is not None:
+            raise NotApplicable(ignores_clusters("Their p-values"))
+        reps = 0 if self.monte_carlo.reps == 0 else None
+        return self.fit.check(reps=reps, random_seed=self.monte_carlo.seed)
+
     def against(self, others: Others) -> tuple[pd.DataFrame | None, list[Test]]:
         """AIC and BIC beside other models' or fits', and a likelihood-ratio test against each."""
         if not others:

@@ -76,6 +76,8 @@ class Advice:
     findings: tuple[str, ...]  # the fit's, less their general advice on what to quote
     model_test: Test | None  # the information-matrix test
     untested: str  # why there is none
+    checks: pd.DataFrame | None  # of the residuals
+    unchecked: str  # why there are none
     covariances: str  # how those of r* were computed; empty if there is no r*
     draws: int  # the data sets behind each simulated tail, of which
     refits: int  # this many were refitted
@@ -90,6 +92,7 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
     values = int(budget / (rstar_cost(solution.density) if roots.covariances else 1))
     at_wald, profiled = _check_wald(solution, roots, entries, z, values)
     test, untested = _model_test(inquiry, budget)
+    checks, unchecked = _residual_checks(inquiry)
     sandwich = _sandwich_errors(inquiry, ci_prob)[:, entries]
     reason = _reasons(inquiry, entries, z, at_wald, sandwich[0], test)
     quote = _quotes(inquiry, entries, reason, roots.covariances is not None)
@@ -129,6 +132,8 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
         findings=tuple(x.fact if isinstance(x, Finding) else x for x in inquiry.fit.findings),
         model_test=test,
         untested=untested,
+        checks=checks,
+        unchecked=unchecked,
         covariances=roots.covariances.description if roots.covariances else "",
         draws=draws,
         refits=refits * (draws > 0),
@@ -276,6 +281,12 @@ def _model_test(inquiry: Inquiry, budget: int) -> tuple[Test | None, str]:
         stopping = Stopping(most=reps, level=2 * WRONG_MODEL_P, clear_from=_LEAST_REPS)
     test = omissions.attempt(Topic.TESTS, "test", partial(inquiry.model_test, stopping))
     return test, omissions.reasons.get("test", "")
+
+
+def _residual_checks(inquiry: Inquiry) -> tuple[pd.DataFrame | None, str]:
+    omissions = Omissions()
+    checks = omissions.attempt(Topic.CHECKS, "checks", inquiry.residual_checks)
+    return checks, omissions.reasons.get("checks", "")
 
 
 def _sandwich_errors(inquiry: Inquiry, ci_prob: float) -> Floats:

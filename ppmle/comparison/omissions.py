@@ -35,6 +35,8 @@ class Topic(Enum):
     """What an omission is about, which decides where a page mentions it."""
 
     ESTIMATES = auto()
+    DATA = auto()
+    CHECKS = auto()
     LADDER = auto()
     PROFILES = auto()
     TESTS = auto()

@@ -300,6 +300,16 @@ class Comparison:
         """
         return self.posterior_checks.sensitivity.copy()
 
+    def checks(self) -> pd.DataFrame:
+        """The MLE's checks of fit, as `Fit.check` gives them. Empty where they do not apply.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        checks = self.advice.checks if self.advice else None
+        return pd.DataFrame() if checks is None else checks.copy()
+
     def risks(self) -> pd.DataFrame:
         """For each array that was shrunk, each method's estimated total squared error (SURE).
 
@@ -326,7 +336,7 @@ class Comparison:
         dict of DataFrame
         """
         names = ("summary", "intervals", "normality", "ladder", "gaps", "tests", "risks", "losses")
-        return {name: getattr(self, name)() for name in names}
+        return {name: getattr(self, name)() for name in (*names, "checks")}
 
     def draws(self, *, points: bool = False) -> dict[str, xr.DataTree]:
         """Each method's draws in one shape, as ArviZ's plots take them.

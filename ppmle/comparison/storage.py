@@ -99,6 +99,9 @@ class SavedComparison:
     def prior_sensitivity(self) -> pd.DataFrame:
         return self.table("prior_sensitivity")
 
+    def checks(self) -> pd.DataFrame:
+        return self.table("checks")
+
     def risks(self) -> pd.DataFrame:
         return self.table("risks")
 
@@ -180,6 +183,8 @@ def _tables(comparison: "Comparison") -> dict[str, pd.DataFrame | None]:
         "prior_sensitivity": checks.sensitivity,
         "diagnostics": comparison.diagnostics
         and comparison.diagnostics.table.rename_axis("parameter"),
+        "views": details.views.to_frame(),
+        "influence": details.views.influence,
         "zero_tests": details.zero_tests,
         "standard_errors": details.standard_errors,
         "known_answers": details.known_answers,

@@ -11,6 +11,7 @@ from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, WRONG_MO
 from ppmle.comparison.ladder import ladder_sentences
 from ppmle.comparison.omissions import Part, Rung
 from ppmle.formatting import format_interval, format_level, format_p, format_percent, listed
+from ppmle.inference.checking.checks import failure_sentence
 from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.inference.solution.findings import Finding
 
@@ -57,6 +58,7 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     table = table[table["reason"] != Reason.CONSTANT]
     test = comparison.model_test
     rejected = test is not None and test.p_value <= WRONG_MODEL_P
+    rejected |= bool(failure_sentence(comparison.checks()))
     sound, on_model = _is_sound(table) and not rejected, tuple(_on_model(comparison, table))
     statuses = {x.fact for x in comparison.mle.findings if isinstance(x, Finding)}
     return Verdict(
@@ -104,6 +106,7 @@ def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
             f"The information-matrix test rejects the model (p = {format_p(test.p_value)}), so the "
             "estimates may be biased, and no interval allows for that."
         )
+    yield from filter(None, [failure_sentence(comparison.checks())])
     if len(robust := table[table["quote"] == Quote.SANDWICH]):
         kind = "clustered sandwich" if clusters is not None else "sandwich"
         yield _quoting(robust, kind, comparison.ci_prob)

@@ -5,18 +5,33 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppmle.arguments import CHECK_REPS, DEFAULT_REPS, DEFAULT_SEED, MonteCarlo, Seed, warn
+from ppmle.arguments import (
+    CHECK_REPS,
+    DEFAULT_REPS,
+    DEFAULT_SEED,
+    MonteCarlo,
+    Seed,
+    check_count,
+    stream,
+    warn,
+)
 from ppmle.bridge.prepared import Prepared
 from ppmle.bridge.simulation.censoring import censoring_ledger
 from ppmle.errors import ModelError, NotApplicable
+from ppmle.formatting import format_level
 from ppmle.inference import saved, summaries
+from ppmle.inference.checking.checks import run_checks
+from ppmle.inference.checking.influence import influence_table
+from ppmle.inference.checking.residuals import residual_dataset
+from ppmle.inference.checking.views.choice import Viewer
+from ppmle.inference.checking.views.view import Kind, View
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects, effects
 from ppmle.inference.hypotheses.classical import run_test
@@ -41,6 +56,9 @@ from ppmle.inference.zero_tests import Exponentiate
 from ppmle.pickling import portable
 from ppmle.progress import progress
 from ppmle.shrinkage import Shrinkage
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @portable
@@ -463,6 +481,206 @@ class Fit:
         monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
         return information_matrix_test(self.solution, monte_carlo)
 
+    def residuals(self, *, random_seed: Seed = DEFAULT_SEED) -> xr.Dataset:
+        """Randomised quantile residuals, which are standard normal if the model is right.
+
+        A discrete or censored value is placed at random within its own probability. Random effects
+        are drawn once, given the data. A series has the residuals of its one-step forecasts.
+
+        Parameters
+        ----------
+        random_seed : int or Generator, optional
+
+        Returns
+        -------
+        Dataset
+            By observed variable. NaN for a missing value, and for the first values of a series.
+
+        References
+        ----------
+        Dunn and Smyth (1996), Journal of Computational and Graphical Statistics 5, 236-244.
+
+        Examples
+        --------
+        >>> import pymc as pm, ppmle
+        >>> with pm.Model():
+        ...     _ = pm.Normal("y", pm.Normal("mu"), 2, observed=[1.0, 2.0, 6.0])
+        ...     fit = ppmle.fit_mle()
+        >>> fit.residuals()["y"].round(2).values.tolist()
+        [-1.0, -0.5, 1.5]
+        """
+        return residual_dataset(self.solution, stream(random_seed, "residuals"))
+
+    @progress("Checking the fit")
+    def check(self, *, reps: int | None = None, random_seed: Seed = DEFAULT_SEED) -> pd.DataFrame:
+        """Tests of the residuals. A small p-value says that the model is wrong in that way.
+
+        The p-values allow for the parameters having been estimated.
+
+        Parameters
+        ----------
+        reps : int, optional
+            The simulated data sets that are refitted. By default 399, where that is cheap. With
+            fewer than 99, and for a hierarchy or a series, nothing is refitted: the residuals are
+            taken at one draw of the parameters.
+        random_seed : int or Generator, optional
+
+        Returns
+        -------
+        DataFrame
+            The `statistic`, `p_value` and a `detail` in words, for those of "uniformity",
+            "dispersion", "zeros", "outliers", "trend", "spread" and "autocorrelation" that this
+            model could fail. The last row, "overall", allows for their number.
+
+        References
+        ----------
+        Neyman (1937), Skandinavisk Aktuarietidskrift 20, 149-199. Johnson (2007), Bayesian
+        Analysis 2, 719-733.
+
+        Examples
+        --------
+        >>> import pymc as pm, ppmle
+        >>> with pm.Model():
+        ...     _ = pm.Poisson("y", pm.HalfNormal("rate"), observed=[0, 0, 0, 1, 0, 9, 14, 0])
+        ...     fit = ppmle.fit_mle()
+        >>> fit.check().loc["zeros", "detail"]
+        '5 seen and 0.4 expected'
+        """
+        self._require_mle("A check of fit")
+        return run_checks(self.solution, MonteCarlo.of(reps, random_seed))
+
+    @progress("Leaving observations out")
+    def influence(self, *, refits: int | None = None) -> pd.DataFrame:
+        """How far each observation moves the estimates. In a hierarchy, each group.
+
+        Parameters
+        ----------
+        refits : int, optional
+            How many of the most influential to leave out and refit. The rest get the first-order
+            change. By default, as many as take a few seconds.
+
+        Returns
+        -------
+        DataFrame
+            `cooks_distance`, whether the row was `refitted`, and a column for each parameter: its
+            estimate less the one without that observation, in standard errors (DFBETAS).
+
+        References
+        ----------
+        Cook (1977), Technometrics 19, 15-18.
+
+        Examples
+        --------
+        >>> import ppmle
+        >>> from ppmle.model_file import load_model
+        >>> fit = ppmle.fit_mle(load_model("challenger").build())
+        >>> int(fit.influence()["cooks_distance"].idxmax())
+        20
+        """
+        self._require_mle("Influence")
+        count = None if refits is None else check_count("refits", refits, 0)
+        return influence_table(self.solution, count)
+
+    def plot_data(
+        self,
+        x: str | None = None,
+        *,
+        at: float | Sequence[float] | None = None,
+        var_name: str | None = None,
+        ci_prob: float = 0.95,
+    ) -> "Figure":
+        """The data with the fitted mean and its band.
+
+        Parameters
+        ----------
+        x : str, optional
+            A column of `predictors`. The others are held at their medians or commonest levels. By
+            default, the picture that suits the data, which may be a histogram or a series.
+        at : float or list of float, optional
+            Values of `x` to mark. The curve is extended to reach them.
+        var_name : str, optional
+            The observed variable. By default, the model's last.
+        ci_prob : float
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        if x is None and at is not None:
+            raise ModelError("at marks values of a predictor. Name that predictor with x.")
+        viewer = Viewer.of(self, var_name, ci_prob)
+        return _drawn(viewer.suitable() if x is None else [viewer.along(x, at)])
+
+    def plot_survival(self, by: Any = None, *, var_name: str | None = None) -> "Figure":
+        """The Kaplan-Meier curve, beside the mean of the rows' fitted survival curves.
+
+        Parameters
+        ----------
+        by : str or array, optional
+            A predictor, or a label for each row. Each of its values gets a pair of curves.
+        var_name : str, optional
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return _drawn([Viewer.of(self, var_name).survival(by)])
+
+    def plot_rootogram(self, *, var_name: str | None = None) -> "Figure":
+        """How often each value occurs, hung from how often the fit expects it.
+
+        Parameters
+        ----------
+        var_name : str, optional
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        References
+        ----------
+        Kleiber and Zeileis (2016), The American Statistician 70, 296-303.
+        """
+        return _drawn([Viewer.of(self, var_name).counts(Kind.ROOTOGRAM)])
+
+    def plot_residuals(
+        self, *, var_name: str | None = None, random_seed: Seed = DEFAULT_SEED
+    ) -> "Figure":
+        """A normal Q-Q plot of `residuals`, with a pointwise 95% band.
+
+        Parameters
+        ----------
+        var_name : str, optional
+        random_seed : int or Generator, optional
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return _drawn([Viewer.of(self, var_name).quantiles(random_seed)])
+
+    def plot_forest(
+        self, method: str = "wald", *, var_names: VarNames = None, ci_prob: float = 0.95
+    ) -> "Figure":
+        """The estimates and their intervals, in the parameters' own units.
+
+        Parameters
+        ----------
+        method, var_names, ci_prob
+            As for `interval`. Wald's limits are kept inside the support, as a printed fit's are.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from ppmle.report.fit.forest import forest_figure
+
+        table = self.summary(method, ci_prob=ci_prob, var_names=var_names)
+        if method == "wald":
+            table = summaries.in_support(self, table)
+        label = f"{self.method}, with {format_level(ci_prob)} interval"
+        return forest_figure(table, label=label, method=self.method)
+
     def bootstrap(
         self,
         kind: str | None = None,
@@ -847,3 +1065,9 @@ class Fit:
                 f"{what} rests on the likelihood alone, and this is a MAP. Use ppmle.fit_mle, or "
                 "the posterior from ppmle.sample."
             )
+
+
+def _drawn(views: list[View]) -> "Figure":
+    from ppmle.report.fit.views import views_figure
+
+    return views_figure(views)

@@ -221,3 +221,17 @@ def test_a_fit_reports_the_seed_that_repeats_it(run):
     assert json.loads(run(f"{line} --seed {first['random_seed']}")[1]) == first
     assert run("fit bernoulli --seed -1")[0] == 2
     assert "reps is 0" in run("fit bernoulli --bootstrap parametric --reps 0")[2]
+
+
+def test_fit_prints_a_failed_check_and_saves_the_residuals(run, tmp_path):
+    y = np.random.default_rng(0).exponential(size=80)
+    pd.DataFrame({"x": y}).to_csv("skewed.csv", index=False)
+    code, out, _ = run(
+        "fit normal --data skewed.csv --residuals r.csv --influence i.csv --plot-data data.svg"
+    )
+    assert code == 0 and "The model does not fit" in out and "uniformity" in out
+    np.testing.assert_allclose(pd.read_csv("r.csv")["x"], (y - y.mean()) / y.std(), atol=1e-6)
+    assert pd.read_csv("i.csv")["cooks_distance"].argmax() == y.argmax()
+    assert "Expected" in (tmp_path / "data.svg").read_text()
+    assert "does not fit" not in (out := run("fit normal --check-model --reps 50")[1])
+    assert "overall" in out and "Information-matrix" in out

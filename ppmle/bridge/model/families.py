@@ -120,6 +120,12 @@ def censoring(rv: Variable) -> Censoring | None:
     return Censoring(*rv.owner.inputs) if isinstance(rv.owner.op, CensoredRV) else None
 
 
+def trials(rv: Variable) -> Variable | None:
+    """The number of trials, if it counts the successes among them."""
+    counts = isinstance(rv.owner.op, rvs.BinomialRV | rvs.BetaBinomialRV)
+    return parameters(rv)[0] if counts else None
+
+
 def finite_support(rv: Variable) -> list[Variable] | None:
     """The least and the greatest value of a discrete variable, if its family has them."""
     op, zero = rv.owner.op, pt.constant(0)

@@ -78,7 +78,7 @@ def resampled_batches(
 ) -> Iterator[Replicates]:
     """Observations, or whole clusters, drawn with replacement. Only the weights differ."""
     units = Units.of(density, "The case bootstrap", clustered=clusters is not None)
-    data, weights = density.data, units.weights(density)
+    weights = units.weights(density)
     for count in _sizes(density, reps):
         if clusters is not None:
             groups = clusters.max() + 1
@@ -87,16 +87,22 @@ def resampled_batches(
         else:
             counts = rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
             drawn = counts.astype(float)
-        parts = units.scatter(drawn, density.term_shapes)
-        flags = tuple(
-            None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
-        )
-        yield Replicates(
-            density,
-            count,
-            data._replace(weights=tuple(parts.get(i, w) for i, w in enumerate(data.weights))),
-            Data((False,) * len(data.responses), (False,) * len(data.covariates), flags),
-        )
+        yield reweighted(density, units, drawn)
+
+
+def reweighted(density: Density, units: "Units", weights: Floats) -> Replicates:
+    """The data at hand, under each row of these weights for their observations."""
+    data = density.data
+    parts = units.scatter(weights, density.term_shapes)
+    flags = tuple(
+        None if w is None and i not in parts else i in parts for i, w in enumerate(data.weights)
+    )
+    return Replicates(
+        density,
+        len(weights),
+        data._replace(weights=tuple(parts.get(i, w) for i, w in enumerate(data.weights))),
+        Data((False,) * len(data.responses), (False,) * len(data.covariates), flags),
+    )
 
 
 def _sizes(density: Density, reps: int, most: int = _MOST_SETS) -> list[int]:

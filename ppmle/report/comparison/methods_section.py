@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from ppmle.bridge.effects.marginal import MarginalDensity
+from ppmle.bridge.simulation.censoring import unseen_limits
 from ppmle.comparison.interval_choice import Quote
 from ppmle.comparison.omissions import Rung
 from ppmle.comparison.result import Comparison
@@ -116,6 +117,16 @@ def _tests(comparison: Comparison) -> Iterator[str]:
         simulated = any(test.reps for test in comparison.extras.tests)
         where = ", with p-values simulated under the hypothesis where the table says so" * simulated
         yield f"Hypotheses were judged by {names}{where}."
+    if len(checks := comparison.checks()):
+        reference = "one draw of the parameters about their estimates (Johnson 2007)"
+        if reps := checks.attrs["reps"]:
+            reference = f"a parametric bootstrap of {reps:,} data sets"
+        yield (
+            "The fit was checked by smooth tests (Neyman 1937) of its quantile residuals (Dunn and "
+            f"Smyth 1996), calibrated by {reference}."
+        )
+    if comparison.mle and unseen_limits(comparison.mle.solution.density):
+        yield "Censoring was simulated by the conditional bootstrap (Davison and Hinkley 1997)."
     if test := comparison.model_test:
         yield (
             "The model was checked by an information-matrix test (White 1982). Its statistic is "

@@ -14,6 +14,7 @@ from ppmle.formatting import format_number, listed
 from ppmle.inference.solution.status import Status
 from ppmle.progress import progress
 from ppmle.report.comparison import tables
+from ppmle.report.comparison.data_section import checks_section, data_section
 from ppmle.report.comparison.first_screen import summary_section
 from ppmle.report.comparison.ladder_section import ladder_section
 from ppmle.report.comparison.likelihood_section import tests_section
@@ -164,6 +165,8 @@ def appendix_section(report: Report) -> Iterator[Block]:
 # The sections that any reader needs. The first is the first screen.
 SECTIONS: dict[str, Writer] = {
     "Summary": summary_section,
+    "The data and the fit": data_section,
+    "Does the model fit?": checks_section,
     "What was fitted": model_section,
 }
 # The detail, each with the line that shows while it is folded.

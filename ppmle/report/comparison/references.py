@@ -8,10 +8,14 @@ SOURCES = {
     "Besag and Clifford 1991": "Sequential Monte Carlo p-values. Biometrika 78, 301-304.",
     "Cornuet et al. 2012": "Adaptive multiple importance sampling. Scandinavian Journal of "
     "Statistics 39, 798-812.",
+    "Davison and Hinkley 1997": "Bootstrap Methods and their Application. Cambridge University "
+    "Press.",
     "DiCiccio, Martin and Stern 2001": "Simple and accurate one-sided inference from signed roots "
     "of likelihood ratios. Canadian Journal of Statistics 29, 67-76.",
     "Donoho and Johnstone 1994": "Ideal spatial adaptation by wavelet shrinkage. Biometrika 81, "
     "425-455.",
+    "Dunn and Smyth 1996": "Randomized quantile residuals. Journal of Computational and Graphical "
+    "Statistics 5, 236-244.",
     "Efron 1987": "Better bootstrap confidence intervals. Journal of the American Statistical "
     "Association 82, 171-185.",
     "Firth 1993": "Bias reduction of maximum likelihood estimates. Biometrika 80, 27-38.",
@@ -24,6 +28,8 @@ SOURCES = {
     "Horowitz 1994": "Bootstrap-based critical values for the information matrix test. Journal of "
     "Econometrics 61, 395-411.",
     "James and Stein 1961": "Estimation with quadratic loss. Fourth Berkeley Symposium 1, 361-379.",
+    "Johnson 2007": "Bayesian model assessment using pivotal quantities. Bayesian Analysis 2, "
+    "719-733.",
     "Johnstone and Silverman 2004": "Needles and straw in haystacks. Annals of Statistics 32, "
     "1594-1649.",
     "Kallioinen et al. 2024": "Detecting and diagnosing prior and likelihood sensitivity with "
@@ -42,6 +48,7 @@ SOURCES = {
     "Morris 1983": "Parametric empirical Bayes inference: theory and applications. Journal of the "
     "American Statistical Association 78, 47-55.",
     "Neal 2003": "Slice sampling. Annals of Statistics 31, 705-767.",
+    "Neyman 1937": "Smooth test for goodness of fit. Skandinavisk Aktuarietidskrift 20, 149-199.",
     "Pace and Salvan 1999": "Point estimation based on confidence intervals: exponential families. "
     "Journal of Statistical Computation and Simulation 64, 1-21.",
     "Pustejovsky and Tipton 2018": "Small-sample methods for cluster-robust variance estimation "

@@ -40,6 +40,13 @@ TERMS = (
          "log-likelihood is its logarithm."),
     Term("Standard error (SE)", r"SEs?|[Ss]tandard errors?",
          "How much an estimate would vary from one data set to the next."),
+    Term("Residual", r"[Rr]esiduals?",
+         "How far an observation lies from what the model expects, on a scale where 19 in 20 "
+         "should be between -2 and 2."),
+    Term("Cook's distance", r"Cook's distance",
+         "How far one observation moves all the estimates together. Near 1 is a lot."),
+    Term("Censored", r"[Cc]ensor(?:ed|ing)",
+         "Known only to lie beyond a limit, as is the lifetime of someone who is still alive."),
     Term("Prior", r"[Pp]riors?",
          "What the model assumes about a parameter before it sees the data."),
     Term("Posterior", r"[Pp]osteriors?",

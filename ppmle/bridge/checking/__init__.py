@@ -1,0 +1,1 @@
+"""Each observed value beside its own fitted distribution."""

@@ -1,0 +1,1 @@
+"""Checks of fit: residuals, their tests, influence, and the data beside the model."""

@@ -1,0 +1,1 @@
+"""The numbers behind each picture of the data beside the fit."""
