@@ -30,6 +30,13 @@ _COARSER = 10  # than a terminal's table, by one digit
 type AnyFit = Fit | SavedFit
 
 
+class _WholeTable(pd.DataFrame):
+    """pandas would print dots in place of the middle columns, which are the point."""
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+
 def model_table(
     fits: Mapping[str, AnyFit] | Sequence[AnyFit] | AnyFit,
     *,
@@ -94,7 +101,7 @@ def model_table(
         for label, table in tables.items()
     }
     table = pd.concat(columns, axis=1)
-    return table.dropna(how="all").astype(object).fillna("").astype(str)
+    return _WholeTable(table.dropna(how="all").astype(object).fillna("").astype(str))
 
 
 def _labelled(fits: Any) -> dict[str, AnyFit]:

@@ -93,6 +93,7 @@ def test_models_stand_side_by_side(fit, linear, tmp_path):
     assert cells.loc["exp(beta[z])"].tolist() == ["", "", ""]
     assert cells.loc["AIC", "Estimate"] == f"{peer.aic:.1f}"
     assert list(table.index[2:4]) == ["exp(beta[z])", "Observations"]
+    assert "..." not in repr(table)
     latex = save_table(table, tmp_path / "models.tex").read_text()
     assert r" & \multicolumn{3}{c}{small \& 50\%} & \multicolumn{3}{c}{full} \\" in latex
 

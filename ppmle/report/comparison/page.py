@@ -232,9 +232,12 @@ def _titles(comparison: Comparison) -> tuple[str, str]:
     fit, name = comparison.mle, model_title(comparison.prepared.model)
     if fit is not None and (effects := [rv.name for rv in comparison.prepared.roles.random]):
         name += f", with random effects {listed(effects, most=3)}"
+    formula = comparison.prepared.formula
     if (source := comparison.source) is None:
-        return name, ""
+        return (formula.text, f"{name}.") if formula else (name, "")
     data = source.data_name or "its example data"
+    if formula and "~" in source.file.name:  # the formula stood in the place of a file
+        return source.file.title, f"{name}, on {data}."
     return source.file.title.replace("`", ""), f"{name}. From {source.file.name}, on {data}."
 
 
