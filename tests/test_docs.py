@@ -16,6 +16,10 @@ OUTPUTS = runpy.run_path(ROOT / "docs/site/outputs.py")
 
 
 def words_and_numbers(text):
+    """Another processor's rounding sends a Markov chain elsewhere, so of an output that varies
+    with the draws only the first line's words count."""
+    varying = r"(varies with the draws.*?```text\n)(.*?\n).*?```"
+    text = re.sub(varying, lambda x: x[1] + re.sub(NUMBER, "", x[2]), text, flags=re.DOTALL)
     numbers = [float(x.replace(",", "")) for x in re.findall(NUMBER, text)]
     return re.sub(NUMBER, " ", text).split(), numbers
 
@@ -30,8 +34,7 @@ def test_examples_run_and_those_that_teach_show_their_output(page, tmp_path, mon
     if page in OUTPUTS["SHOWING_OUTPUT"]:
         shown, stale = words_and_numbers(page.read_text()), "Run docs/site/outputs.py."
         assert shown[0] == words, stale
-        # Another processor's rounding sends a Markov chain elsewhere.
-        assert shown[1] == pytest.approx(numbers, rel=0.1, abs=0.1), stale
+        assert shown[1] == pytest.approx(numbers, rel=0.05, abs=0.015), stale
 
 
 def anchors(page):
