@@ -41,7 +41,12 @@ def translate(spec: bambi.Model) -> FormulaModel:
 
 
 def _declare(model: FormulaModel, spec: bambi.Model) -> None:
-    model.add_coord(ROWS, length=len(model.formula.frame))
+    # Bambi numbers the rows anew. Under the table's own labels, results can be joined back to it.
+    index = model.formula.frame.index
+    labelled = (
+        index.is_unique and index.nlevels == 1 and not index.equals(pd.RangeIndex(len(index)))
+    )
+    model.add_coord(ROWS, index if labelled else None, length=len(index))
     model.add_coords(spec.response_term.coords)
     components = {k: Predictor(model, spec, x) for k, x in spec.conditional_parameters.items()}
     predictors = {name: component.declare() for name, component in components.items()}

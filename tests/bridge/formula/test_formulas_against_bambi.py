@@ -226,3 +226,13 @@ def test_a_slope_goes_through_the_terms_that_hold_its_column():
     assert fit.slopes("x")["estimate"].item() == pytest.approx(slope, rel=1e-6)
     gap = (peer.predict(DATA.assign(f="c")) - peer.predict(DATA.assign(f="a"))).mean()
     assert fit.contrast({"f": "c"}, {"f": "a"})["estimate"].item() == pytest.approx(gap, rel=1e-6)
+
+
+def test_results_by_row_join_back_to_a_table_with_dropped_rows():
+    data = DATA.assign(x=DATA["x"].shift(2))
+    fit, peer = ppmle.fit_mle(bmb.Model("y ~ x", data, dropna=True)), smf.ols("y ~ x", data).fit()
+    joined = data.assign(ours=fit.predict()["estimate"], theirs=peer.fittedvalues)
+    assert_allclose(joined["ours"], joined["theirs"], rtol=1e-6)
+    assert list(fit.residuals().indexes["__obs__"]) == list(peer.resid.index)
+    assert len(fit.predict(DATA.head(3))) == 3
+    assert "Rows with a missing value are left out: 2 of 90." in fit.ledger
