@@ -26,14 +26,15 @@ from ppmle.inference.information.covariance import KINDS, CovarianceType, FitCov
 from ppmle.inference.intervals import profile
 from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
-from ppmle.inference.intervals.modified_root import rstar_cost
-from ppmle.inference.solution.budget import affordable_refits
+from ppmle.inference.solution.budget import affordable, affordable_refits, refit_cost
 from ppmle.inference.solution.names import entry_index
+from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
 from ppmle.posterior.model_checks import ModelChecker
 from ppmle.progress import progress
+from ppmle.runtime import aside
 from ppmle.study.result import Study
 from ppmle.study.run import quick_study
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 # Each of these costs refits, so they are for the entries that matter most.
 MOST_PROFILED = 6
 MOST_POOLED = 4  # random effects
+_RSTAR_SHARE = 0.25  # of the budget, for curves that only illustrate the limits
 _LEAST_DRAWS = 100  # for the tails that Pareto smoothing fits
 
 
@@ -141,11 +143,15 @@ def gather_details(comparison: "Comparison") -> Details:
     profiled = comparison.least_normal(
         MOST_PROFILED if affordable_refits(fit.solution.density) > 50 else 2
     )
-    with progress("Running further checks", None, comparison.monte_carlo.progressbar), muted():
+    with (
+        progress("Running further checks", None, comparison.monte_carlo.progressbar),
+        muted(),
+        aside(partial(_study, comparison)) as study,
+    ):
         clusters = comparison.covariance_type.clusters
         checked = comparison.advice.checks is not None or clusters is not None
         at = comparison.source.file.predict_at if comparison.source else {}
-        curves = partial(profiles, comparison, profiled)
+        curves = partial(profiles, comparison, profiled, omissions)
         firth = partial(_firth_summary, comparison, entries)
         firth_summary = omissions.attempt(Topic.TESTS, "Firth's intervals", firth)
         return Details(
@@ -158,12 +164,14 @@ def gather_details(comparison: "Comparison") -> Details:
             pooling=pooling_tables(fit, comparison.posterior, omissions),
             latents=latent_tables(fit, comparison.posterior),
             shrinkage=shrinkage,
-            study=omissions.attempt(Topic.STUDY, "the simulation", partial(_study, comparison)),
+            study=omissions.attempt(Topic.STUDY, "the simulation", study),
             omissions=omissions,
         )
 
 
-def profiles(comparison: "Comparison", rows: Indices) -> tuple[profile.Profile, ...]:
+def profiles(
+    comparison: "Comparison", rows: Indices, omissions: Omissions | None = None
+) -> tuple[profile.Profile, ...]:
     """The profiles of those rows of the summary that have one."""
     fit, ci_prob = comparison.mle, comparison.ci_prob
     if comparison.covariance_type.clusters is not None:
@@ -177,11 +185,26 @@ def profiles(comparison: "Comparison", rows: Indices) -> tuple[profile.Profile, 
             points = 11 if fit.status == Status.BOUNDARY else 21
             points = 7 if affordable_refits(fit.solution.density) <= 200 else points
             found = profile.curves(fit, solution, entries, ci_prob, at_jumps, points)
-            with_rstar = bool(comparison.advice and comparison.advice.covariances) and (
-                affordable_refits(solution.density) > points * rstar_cost(solution.density)
-            )
-            return tuple(replace(x, with_rstar=with_rstar) for x in found.values())
+            drawn = list(found.values())
+            rstars = [np.full(x.values.shape, np.nan) for x in drawn]
+            if _affords_rstar(comparison, solution, len(drawn) * points, omissions):
+                rstars = profile.rstar_curves(fit, drawn)
+            return tuple(replace(x, known_rstar=r) for x, r in zip(drawn, rstars, strict=True))
     raise NotApplicable("No parameter here has a profile likelihood.")
+
+
+def _affords_rstar(
+    comparison: "Comparison", solution: Solution, values: int, omissions: Omissions | None
+) -> bool:
+    """Whether the profiles get a curve of r*, at so many points in all."""
+    if (advice := comparison.advice) is None or not advice.covariances:
+        return False
+    if affordable(values * advice.rstar_cost * refit_cost(solution.density), _RSTAR_SHARE):
+        return True
+    if omissions is not None:
+        reason = "It would be slow here. fit.profile(name).plot() draws it."
+        omissions.note(Topic.PROFILES, "the curve of r*", reason)
+    return False
 
 
 def pooling_tables(

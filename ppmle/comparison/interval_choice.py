@@ -79,6 +79,7 @@ class Advice:
     checks: pd.DataFrame | None  # of the residuals
     unchecked: str  # why there are none
     covariances: str  # how those of r* were computed; empty if there is no r*
+    rstar_cost: float  # refits, for one of its values. Infinite if that was found too slow
     draws: int  # the data sets behind each simulated tail, of which
     refits: int  # this many were refitted
 
@@ -88,8 +89,9 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
     monte_carlo = replace(inquiry.monte_carlo, seed=DEFAULT_SEED, progressbar=False)
     inquiry, solution = replace(inquiry, monte_carlo=monte_carlo), inquiry.fit.solution
     z, budget = critical_z(ci_prob), affordable_refits(solution.density)
-    independent, roots = inquiry.covariance_type.clusters is None, _signed_roots(inquiry, budget)
-    values = int(budget / (rstar_cost(solution.density) if roots.covariances else 1))
+    independent = inquiry.covariance_type.clusters is None
+    roots, slow = _signed_roots(inquiry, budget, len(entries))
+    values = int(budget / roots.cost)
     at_wald, profiled = _check_wald(solution, roots, entries, z, values)
     test, untested = _model_test(inquiry, budget)
     checks, unchecked = _residual_checks(inquiry)
@@ -135,19 +137,25 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
         checks=checks,
         unchecked=unchecked,
         covariances=roots.covariances.description if roots.covariances else "",
+        rstar_cost=np.inf if slow else roots.cost,
         draws=draws,
         refits=refits * (draws > 0),
     )
 
 
-def _signed_roots(inquiry: Inquiry, budget: int) -> SignedRoots:
-    """Where the model's own covariances would be slow, r* has the data's, or r stands in for it."""
+def _signed_roots(inquiry: Inquiry, budget: int, entries: int) -> tuple[SignedRoots, bool]:
+    """And whether the model's covariances would be slow. r* then has the data's, or r serves."""
     solution, density = inquiry.fit.solution, inquiry.fit.solution.density
-    slow = budget < _LEAST_VALUES * rstar_cost(density)
-    needed = not slow or solution.point.size**2 > _SLIGHT_BIAS**2 * inquiry.fit.n_obs
-    wanted = needed and inquiry.covariance_type.clusters is None
-    found = if_applicable(partial(SignedRoots.of, solution, empirical=slow)) if wanted else None
-    return found or SignedRoots.of(solution, modified=False)
+    values = max(_LEAST_VALUES, _VALUES_AN_ENTRY * min(entries, _LEAST_PROFILED))
+    if inquiry.covariance_type.clusters is not None:
+        return SignedRoots.of(solution, modified=False), False
+    slow, found = budget < values * rstar_cost(density), None
+    if not slow and (found := if_applicable(partial(SignedRoots.of, solution))):
+        slow = budget < values * found.cost  # a rule may need hundreds of nodes
+    if slow:
+        needed = solution.point.size**2 > _SLIGHT_BIAS**2 * inquiry.fit.n_obs
+        found = if_applicable(partial(SignedRoots.of, solution, empirical=True)) if needed else None
+    return found or SignedRoots.of(solution, modified=False), slow
 
 
 def _profiled(

@@ -13,7 +13,6 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ppmle.arguments import (
-    CHECK_REPS,
     DEFAULT_REPS,
     DEFAULT_SEED,
     MonteCarlo,
@@ -54,7 +53,7 @@ from ppmle.inference.solution.solve import Solution, constant
 from ppmle.inference.solution.status import Status
 from ppmle.inference.zero_tests import Exponentiate
 from ppmle.pickling import portable
-from ppmle.progress import progress
+from ppmle.progress import methods_show_progress, progress
 from ppmle.shrinkage import Shrinkage
 
 if TYPE_CHECKING:
@@ -62,6 +61,7 @@ if TYPE_CHECKING:
 
 
 @portable
+@methods_show_progress
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit:
     """An MLE or a MAP, as `fit_mle` and `fit_map` return it.
@@ -458,14 +458,15 @@ class Fit:
         return result if fit is self else replace(result, fit=fit)
 
     def information_matrix_test(
-        self, *, reps: int | None = CHECK_REPS, random_seed: Seed = None, progressbar: bool = True
+        self, *, reps: int | None = None, random_seed: Seed = None, progressbar: bool = True
     ) -> Test:
         """Whether the scores vary as the model says that they must. A small p means it is wrong.
 
         Parameters
         ----------
-        reps : int
-            The simulated data sets that give the p-value.
+        reps : int, optional
+            The simulated data sets that give the p-value. By default it stops once the answer is
+            clear, and at 1,000.
         random_seed : int or Generator, optional
         progressbar : bool
 

@@ -9,8 +9,7 @@ that the errors of a quadrature or a simulation cancel as the other point nears 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,13 +23,14 @@ from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import ResponseRule, find_blocks
 from ppmle.inference.information.scores import by_any_method, directional
-from ppmle.inference.resampling.one_point import gradients_at
+from ppmle.inference.resampling.one_point import cost_of_a_gradient, gradients_at
 from ppmle.inference.resampling.replicates import (
     Replicates,
     Units,
     simulated_batches,
     why_no_sampler,
 )
+from ppmle.inference.solution.budget import evaluation_cost, hessian_cost
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule
@@ -41,6 +41,8 @@ _NEGLIGIBLE_MASS = (
     1e-12  # of a node: with less, it does not matter what the other point makes of it
 )
 _MOST_NODES_A_CALL, _MOST_VALUES_A_CALL = 48, 2**19  # the rules have multiples of 48 nodes
+_MOST_KEPT = 5e6  # scores at the estimate, over all nodes: 80 MB with their feeders'
+_SHARED_WORK = 0.5  # of a value, for each node: the predictors are the same at all of them
 _REPLICATE_TOLERANCE = 1e-5  # on a total probability; it moves r* by about as much
 _ROWS_TOGETHER = 8000  # of replicates, whose rules are found in one pass
 
@@ -49,6 +51,7 @@ class ScoreCovariances(ABC):
     """Those of each data set of a batch, about its own estimate."""
 
     description: str
+    operations: float  # for each other point, as the budget counts them
 
     @abstractmethod
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
@@ -75,7 +78,7 @@ def score_covariances(
     reason = "It would be slow."
     if not empirical:
         if (blocks := find_blocks(density, point)) is not None:
-            return _Summed(density.kernel, _parts(density.data, blocks), point, basis)
+            return _Summed(density, _parts(density.data, blocks), point, basis)
         if not (reason := why_no_sampler(density, point)):
             return _Simulated.of(density, point, basis)
     if density.is_marginal or density.observations.dependence:
@@ -120,35 +123,74 @@ def _parts(
     ]
 
 
+class _AtEstimate(NamedTuple):
+    """The nodes of one call that have any mass, and all that the other point does not change."""
+
+    counted: Indices
+    mass: Floats
+    whole: Floats  # the scores of the term and of any that feed it
+    scores: Floats
+    logp: Floats
+
+
 class _Summed(ScoreCovariances):
     """By the sums and the quadrature of the expected information."""
 
     def __init__(
         self,
-        kernel: Kernel,
+        density: Density,
         blocks: Sequence[tuple[ResponseRule, tuple[int, ...]]],
         point: Floats,
         basis: Floats,
     ) -> None:
         exact = all(block.rule.exact for block, _ in blocks)
         self.description = "summed exactly" if exact else "by quadrature"
-        self._kernel, self._point, self._basis = kernel, point, basis
-        self._parts = [_Part.of(block, feeders, point.size) for block, feeders in blocks]
+        self._kernel, self._point, self._basis = density.kernel, point, basis
+        parts = [_Part.of(block, feeders, point.size) for block, feeders in blocks]
+        self._calls = [(part, *call) for part in parts for call in part.calls]
+        nodes = sum(len(nodes) for _, nodes, _ in self._calls) / len(density.data.responses)
+        self.operations = nodes * _SHARED_WORK * (1 + point.size) * evaluation_cost(density)
+        self._keeps = sum(x.size for _, x, _ in self._calls) * point.size <= _MOST_KEPT
+        self._kept: dict[tuple[str, int], _AtEstimate] = {}
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
-        def one(method: str, item: int) -> Floats:
-            where = self._point, self._basis, others[item], directions[item]
-            calls = [
-                _compiled_nodes(self._kernel, x.position, x.feeders, method)(x.data, *call, *where)
-                for x in self._parts
-                for call in x.calls
-            ]
-            return np.sum([np.asarray(call) for call in calls], axis=0)
+        size, columns = self._basis.shape[1], directions.shape[2]
+        # As many as the basis has, so that one program serves both points.
+        padded = np.pad(directions, [(0, 0), (0, 0), (0, max(size - columns, 0))])
 
         def run(method: str, items: Indices) -> Floats:
-            return np.array([one(method, item) for item in items])
+            totals = np.zeros((len(items), size, size + columns + 2))
+            for call, (part, nodes, _) in enumerate(self._calls):
+                own = self._at_estimate(method, call)
+                function = _compiled_nodes(self._kernel, part.position, (part.position,), method)
+                for total, item in zip(totals, items if own.counted.size else (), strict=False):
+                    found = function(part.data, nodes, others[item], padded[item])
+                    logp, scores = (np.asarray(x)[own.counted] for x in found)
+                    drops, scores = own.logp - logp, scores[:, :columns]
+                    total += _cross_products(own.mass, own.whole, own.scores, drops, scores, np)
+            return totals
 
-        return _unless_impossible(by_any_method(self._kernel, run, len(sets)))
+        with np.errstate(all="ignore"):
+            return _unless_impossible(by_any_method(self._kernel, run, len(sets)))
+
+    def _at_estimate(self, method: str, call: int) -> _AtEstimate:
+        if (method, call) in self._kept:
+            return self._kept[method, call]
+        part, nodes, widths = self._calls[call]
+
+        def evaluated(positions: tuple[int, ...]) -> list[Floats]:
+            function = _compiled_nodes(self._kernel, part.position, positions, method)
+            return list(map(np.asarray, function(part.data, nodes, self._point, self._basis)))
+
+        logp, scores = evaluated((part.position,))
+        # The scores of feeders vary with this term's mean, given their values.
+        whole = scores + evaluated(part.feeders)[1] if part.feeders else scores
+        mass = np.where(np.isfinite(logp), widths.ravel() * np.exp(logp), 0.0)
+        counted = np.flatnonzero(mass > _NEGLIGIBLE_MASS)
+        found = _AtEstimate(counted, *(x[counted] for x in (mass, whole, scores, logp)))
+        if self._keeps:
+            self._kept[method, call] = found
+        return found
 
 
 def _unless_impossible(packed: Floats) -> Floats:
@@ -156,14 +198,17 @@ def _unless_impossible(packed: Floats) -> Floats:
     return np.where(packed[:, :1, -1:] > 0, np.nan, packed[:, :, :-1])
 
 
-def _cross_products(mass: Any, whole: Any, scores: Any, drops: Any, other_scores: Any) -> jax.Array:
+def _cross_products(
+    mass: Any, whole: Any, scores: Any, drops: Any, other_scores: Any, arrays: Any = jnp
+) -> Any:
     """The mean of each observation's `whole` score times the other three, which are one term's."""
     counted = mass > _NEGLIGIBLE_MASS
-    possible = counted & jnp.isfinite(drops)
-    left = jnp.where(possible[:, None], whole * mass[:, None], 0.0)
-    right = jnp.where(possible[:, None], jnp.column_stack([scores, drops, other_scores]), 0.0)
-    lost = jnp.sum(jnp.where(counted & ~possible, mass, 0.0))
-    return jnp.column_stack([left.T @ right, jnp.full(scores.shape[1], lost)])
+    possible = counted & arrays.isfinite(drops)
+    left, right = whole * mass[:, None], arrays.column_stack([scores, drops, other_scores])
+    if arrays is jnp or not possible.all():
+        left, right = (arrays.where(possible[:, None], x, 0.0) for x in (left, right))
+    lost = arrays.sum(arrays.where(counted & ~possible, mass, 0.0))
+    return arrays.column_stack([left.T @ right, arrays.full(scores.shape[1], lost)])
 
 
 def _term(
@@ -178,28 +223,21 @@ def _term(
 
 @cached_on_kernel
 def _compiled_nodes(
-    kernel: Kernel, position: int, feeders: tuple[int, ...], method: str
+    kernel: Kernel, position: int, summed: tuple[int, ...], method: str
 ) -> Compiled:
-    def products(
-        data: Data, nodes: Any, widths: Any, point: Any, basis: Any, other: Any, directions: Any
-    ) -> jax.Array:
-        def terms(positions: tuple[int, ...], x: Any, nan_safe: bool) -> jax.Array:
+    """The sum of some terms, and its scores, with one observed variable at each of its nodes."""
+
+    def scores(data: Data, nodes: Any, point: Any, basis: Any) -> tuple[Any, Any]:
+        def terms(x: Any, nan_safe: bool) -> jax.Array:
             def at(values: Any) -> Any:
                 each = _term(kernel, position, data, values, x, nan_safe)
-                return sum(each[j] for j in positions)
+                return sum(each[j] for j in summed)
 
             return jax.vmap(at)(nodes).ravel()
 
-        own = partial(terms, (position,))
-        logp, scores = directional(own, point, basis, method)
-        whole = scores
-        if feeders:  # their scores vary with this term's mean, given their values
-            whole = scores + directional(partial(terms, feeders), point, basis, method)[1]
-        other_logp, other_scores = directional(own, other, directions, method)
-        mass = jnp.where(jnp.isfinite(logp), widths.ravel() * jnp.exp(logp), 0.0)
-        return _cross_products(mass, whole, scores, logp - other_logp, other_scores)
+        return directional(terms, point, basis, method)
 
-    return Compiled(products)
+    return Compiled(scores)
 
 
 class _Simulated(ScoreCovariances):
@@ -207,6 +245,7 @@ class _Simulated(ScoreCovariances):
 
     def __init__(self, batches: Sequence[Replicates], point: Floats, basis: Floats) -> None:
         self._batches = batches
+        self.operations = sum(x.count * cost_of_a_gradient(x.density) for x in batches)
         self._heights, gradients = self._at(point)
         self._scores = gradients @ basis
         self._scores -= self._scores.mean(axis=0)
@@ -246,6 +285,7 @@ class _Empirical(ScoreCovariances):
 
     def __init__(self, density: Density, point: Floats, basis: Floats) -> None:
         self._density, self._point, self._basis = density, point, basis
+        self.operations = 2 * hessian_cost(density)
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
         density, units = self._density, Units.of(self._density, "r*")
@@ -323,7 +363,7 @@ class ReplicateCovariances(ScoreCovariances):
         blocks = [
             (ResponseRule(j, data, x, np.ones(x.nodes.shape[1])), ()) for j, x in enumerate(rules)
         ]
-        return _Summed(batch.density.kernel, blocks, self.points[item], self.bases[item])
+        return _Summed(batch.density, blocks, self.points[item], self.bases[item])
 
     def _simulated(self, item: int) -> _Simulated:
         density, point = self.batch.density, self.points[item]

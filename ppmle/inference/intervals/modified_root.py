@@ -146,6 +146,13 @@ class SignedRoots:
         shifts[near] = below + (above - below) * (1 + distance[near] / _NEAR) / 2
         return Roots(plain[:count], (plain + shifts)[:count], tops.point[:count])
 
+    @property
+    def cost(self) -> float:
+        """How many refits one value costs."""
+        return 1 + (self.covariances.operations if self.covariances else 0) / refit_cost(
+            self.density
+        )
+
     def at_estimate(self, entries: Indices) -> Floats:
         """r* at the first data set's estimates, where r is zero."""
         if (new := np.setdiff1d(entries, list(self._at_estimate))).size and self.covariances:
@@ -238,7 +245,7 @@ def why_no_rstar(solution: Solution) -> str:
 
 
 def rstar_cost(density: Density) -> float:
-    """About how many refits one value of r* costs."""
+    """About how many refits one value of r* costs, before its rule has been found."""
     responses = density.data.responses
     shapes = zip(map(np.shape, responses), density.term_shapes, strict=False)
     if density.is_marginal or any(own != term for own, term in shapes) or unseen_limits(density):

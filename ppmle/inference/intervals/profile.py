@@ -1,5 +1,7 @@
 """Profile curves of one quantity, and joint regions of two."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -72,7 +74,7 @@ class Profile:
     cutoff: float
     ci_prob: float
     interval: tuple[float, float]
-    with_rstar: bool = True  # a comparison of a large model leaves it out
+    known_rstar: Floats | None = None  # where several profiles' were found together
 
     @property
     def signed_root(self) -> Floats:
@@ -82,15 +84,9 @@ class Profile:
     @cached_property
     def rstar(self) -> Floats:
         """The modified signed root, with the sign of `signed_root`. NaN where there is none."""
-        solution, nothing = self.fit.cache.covering([self.name]), np.full(self.values.shape, np.nan)
-        if not (self.with_rstar and self.fit.method == "MLE"):
-            return nothing
-        try:
-            roots = SignedRoots.of(solution)
-        except NotApplicable:
-            return nothing
-        entries = np.full(self.values.size, solution.labels.entries.index(self.name))
-        return roots.at(entries, self.values).modified
+        if self.known_rstar is not None:
+            return self.known_rstar
+        return rstar_curves(self.fit, [self])[0]
 
     @property
     def wald_root(self) -> Floats:
@@ -183,6 +179,18 @@ class Region:
 
     def __repr__(self) -> str:
         return f"<{format_level(self.ci_prob)} profile region of {listed(self.names)}>"
+
+
+def rstar_curves(fit: "Fit", profiles: Sequence[Profile]) -> list[Floats]:
+    """r* at each profile's values, or NaN where the fit has none."""
+    solution = fit.cache.covering([profile.name for profile in profiles])
+    with suppress(NotApplicable):
+        if fit.method == "MLE":
+            roots, entry = SignedRoots.of(solution), solution.labels.entries.index
+            return [
+                roots.at(np.full(x.values.size, entry(x.name)), x.values).modified for x in profiles
+            ]
+    return [np.full(profile.values.shape, np.nan) for profile in profiles]
 
 
 def curves(
