@@ -80,8 +80,8 @@ class GaussianEffects:
         return fresh
 
     def draw(self, points: Floats, counts: Indices) -> Floats:
-        """So many rows of latent variables for each point, in order."""
-        modes, firsts = np.concatenate(self._kept), counts.cumsum() - counts
+        """So many rows of latent variables for each point, in order. Call it once."""
+        modes, firsts = self._released(), counts.cumsum() - counts
         # Those with like counts share a batch.
         chosen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         z = np.empty((counts.sum(), modes.shape[1]))
@@ -115,6 +115,11 @@ class GaussianEffects:
             if (mode.found & (self._structure.variables.sum(scaled) > 1) & (rise > _RIVAL)).any():
                 return True
         return False
+
+    def _released(self) -> Floats:
+        """What was kept, which is as large as the draws, and so is not held any longer."""
+        kept, self._kept = np.concatenate(self._kept), []
+        return kept
 
     def _integrated(self, points: Floats) -> tuple[Floats, Floats]:
         values, kept = zip(*map(self._integral, self._locate(points)), strict=True)
@@ -159,7 +164,7 @@ class WeightedEffects(GaussianEffects):
     def draw(self, points: Floats, counts: Indices) -> Floats:
         own = np.arange(len(counts)).repeat(counts)
         turns = np.arange(own.size) - (counts.cumsum() - counts)[own]
-        return np.concatenate(self._kept)[own, turns % self.draws_each]
+        return self._released()[own, turns % self.draws_each]
 
     def _integral(self, batch: Located) -> tuple[Floats, Floats]:
         structure, mode, candidates, logs = self._structure, batch.mode, [], []

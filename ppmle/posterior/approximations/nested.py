@@ -10,6 +10,7 @@ from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.posterior import MarginalPosterior
 from ppmle.bridge.model.space import within_half_a_turn
 from ppmle.errors import NotApplicable
+from ppmle.inference.solution.budget import affordable, evaluation_cost
 from ppmle.inference.solution.findings import describe
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
@@ -36,9 +37,8 @@ from ppmle.posterior.approximations.proposal import REACH, SkewT, triangular_axe
 from ppmle.posterior.approximations.surface import Surface
 from ppmle.posterior.initialise import weighty_modes
 
-# Numbers handled over all the points of a plan: each takes about a second. With effects, every
-# point is a search, with corrections on top.
-_PLAIN_WORK, _NESTED_WORK = 1e8, 1.5e6
+_SHARE = 0.4  # of the budget, for the points of a plan
+_CORRECTED_WORK = 1.5e6  # numbers over all of them, where each point's effects need corrections
 _LEAST_POINTS, _MOST_POINTS = 256, 2**14
 _BATCH = 2**16  # numbers, up to which points share a call, since calls cost more than their work
 _MOST_MODES = 8
@@ -138,12 +138,11 @@ class _Problem:
     @classmethod
     def at(cls, centre: Solution, wanted: int, rng: np.random.Generator) -> "_Problem":
         density = centre.density
+        # Placing and weighing a point takes a few products with a square matrix.
+        most: float = affordable(evaluation_cost(density) + 10 * centre.point.size**2, _SHARE)
         if isinstance(density, MarginalPosterior):
-            affordable = _NESTED_WORK / density.arrangement.structure.work
-        else:
-            terms = sum(map(math.prod, density.term_shapes))
-            affordable = _PLAIN_WORK / (terms + centre.point.size**2 / 10)
-        planned = 2 ** round(np.log2(np.clip(affordable, _LEAST_POINTS, _MOST_POINTS)))
+            most = min(most, _CORRECTED_WORK / density.arrangement.structure.work)
+        planned = 2 ** round(np.log2(np.clip(most, _LEAST_POINTS, _MOST_POINTS)))
         problem = cls(centre, _fits(centre), planned, max(wanted, _LEAST_WEIGHTED), rng)
         if isinstance(density, MarginalPosterior):
             problem._choose_for_effects(density)
@@ -186,10 +185,8 @@ class _Problem:
         if len(found.points) > _MOST_FOR_SURFACE:
             return None
         corrected = self.effects is not None and len(found.points) > _FIRST_FOR_SURFACE
-        most, surface = (
-            MOST_IF_PROPOSAL if corrected else MOST_IF_FINAL,
-            Surface.through(found, self.fits[0]),
-        )
+        most = MOST_IF_PROPOSAL if corrected else MOST_IF_FINAL
+        surface = Surface.through(found, self.fits[0])
         return surface if surface and surface.error <= most else None
 
     def _by_surface(self, surface: Surface, count: int) -> Integral | None:
@@ -210,7 +207,8 @@ class _Problem:
         density, repeated = self.centre.density, points.repeat(counts, axis=0)
         if effects is not None and isinstance(density, MarginalPosterior):
             repeated = density.whole_points(repeated, effects.draw(points, counts))
-        return self.rng.permutation(repeated)
+        self.rng.shuffle(repeated)
+        return repeated
 
     def findings(self) -> list[str]:
         found = checks.of_modes(self.centre, self.fits, self.failures / self.count)
@@ -232,7 +230,7 @@ class _Problem:
             points=points,
             effects=self.effects.name if self.effects else "",
             pareto_k=found.pareto_k,
-            effective_draws=min(found.effective, len(points)),
+            effective_draws=float(min(found.effective, len(points))),
             error=found.error,
             log_marginal_likelihood=log_integral,
             log_marginal_likelihood_error=error,
