@@ -19,6 +19,7 @@ from pytensor.compile.mode import Mode
 
 import ppmle
 from ppmle.bridge.density import chunks
+from ppmle.bridge.density import density as densities
 from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.simulation.responses import simulate_data
 from ppmle.errors import NotApplicable
@@ -29,9 +30,10 @@ STEP = 1e-5
 
 @contextmanager
 def lowered_thresholds():
-    """Chunks from 64 rows, a subsample from a few hundred, and a second one from 2,500."""
+    """Chunks and the chain rule from 64 rows, a subsample from a few hundred, and a second one from 2,500."""
     with ExitStack() as stack:
         stack.enter_context(patch.object(chunks, "CHUNK_ROWS", 32))
+        stack.enter_context(patch.multiple(densities, _WORTH_A_RULE=200, _PASSES_SPARED=1))
         stack.enter_context(patch.object(solving, "_LARGER_PART", 2))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         yield

@@ -1,8 +1,8 @@
 """Diagnosis of many coordinates that each run off on their own axis, as empty levels and cells do.
 
 The other diagnoses take one coordinate at a time, and refit the rest for each. Here all are moved
-at once, and one gradient tells what each did. That is sound only if they do not meet one another,
-and if the rest have a regular maximum. Both are checked, and else nothing is found.
+at once, and one gradient tells what each did. That is sound only if no other coordinate can make up
+for any one of them. That is checked, and else nothing is found.
 """
 
 from itertools import pairwise
@@ -10,74 +10,122 @@ from itertools import pairwise
 import numpy as np
 
 from ppmle.numerics import tolerances as tol
-from ppmle.numerics.objective import Flags, Floats, Objective, diagonal
-from ppmle.numerics.optimise.diagnose_flat import finish_runs, run_proportions
-from ppmle.numerics.optimise.diagnose_unbounded import is_steady
+from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
+from ppmle.numerics.optimise.diagnose_flat import diagnose_flat, finish_runs, run_proportions
+from ppmle.numerics.optimise.diagnose_unbounded import is_steady, overflowing
 from ppmle.numerics.optimise.maxima import Maxima
-from ppmle.numerics.optimise.newton import NewtonRun, newton
+from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import LADDER, is_regular
 
-SEVERAL = 4  # coordinates. Fewer are quickly diagnosed one by one
+_SEVERAL = 4  # coordinates. Fewer are quickly diagnosed one by one
+_ON_A_RIDGE = 1e4  # a standard error over what it would be with the other coordinates held
 _LEVEL = tol.REAL_CHANGE / 10  # the change that the derivatives foretell over a coordinate's size
 _PAST_ZERO = 30.0  # how far beyond zero the foot of a run is looked for: a factor of 1e13
-_BISECTIONS = 10  # which place a foot to within a few percent of its slope
+_BISECTIONS = 10  # which place a foot to within about a tenth of a unit
 _ON_THE_WAY = np.linspace(0, 1, 9)[1:]  # shares of the way from a run to its foot
 _APART = 0.1  # the share of a coordinate's curvature that others may take over
 _FAR = 40.0  # a factor of 2e17, beside which whatever a coordinate multiplies is lost in rounding
 _RUNGS = _FAR * 2.0 ** np.arange(36)  # to 1e12, where no rise can be the way to a finite maximum
 
 
-def diagnose_level_axes(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
+def diagnose_together(objective: Objective, run: NewtonRun, starts: Floats, free: Flags) -> Maxima:
+    """For Newton runs from `starts` that did not end on a regular maximum."""
+    maxima, settled = Maxima.unfound(run.point), run.settled & ~collapsed(run)
+    weak = (run.stiffness * (1 + np.abs(run.point)) < 1) & free
+    # Beside a ridge even one level coordinate is worth it: taken in turn, they pass for one run.
+    ridge = ((run.se * run.stiffness > _ON_A_RIDGE) & ~weak).any(axis=1)
+    if (items := np.flatnonzero(settled & (weak.sum(axis=1) >= np.where(ridge, 1, _SEVERAL)))).size:
+        maxima[items] = _level_axes(objective.take(items), run[items], free[items])
+    travelled = (np.abs(run.point - starts) > tol.FAR_OUT).sum(axis=1) >= _SEVERAL
+    lost = overflowing(run.point).any(axis=1) | ~settled
+    for item in np.flatnonzero(~maxima.found & travelled & lost):
+        one = np.array([item])
+        maxima[one] = _unbounded_axes(objective.take(one), starts[item], free[item])
+    return maxima
+
+
+def _level_axes(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
     """Where settled runs have several coordinates that are at a limit, or that change nothing."""
     maxima = Maxima.unfound(run.point)
     size = 1 + np.abs(run.point)
     _, gradient, hessian = objective.derivatives(run.point, diagonal(free))
     change = np.abs(gradient) * size + np.abs(np.diagonal(hessian, 0, 1, 2)) * size**2
     level = free & (change < _LEVEL)
-    items = np.flatnonzero(level.sum(axis=1) >= SEVERAL)
+    items = np.flatnonzero(level.any(axis=1))
     if not items.size:
         return maxima
     local, level, rest = objective.take(items), level[items], (free & ~level)[items]
     run = newton(local, run.point[items], rest)
-    if (sound := np.flatnonzero(is_regular(local, run))).size:
+    others = Maxima.unfound(run.point)
+    others.value, others.cov_factor = run.value.copy(), run.cov_factor.copy()
+    others.found = is_regular(local, run)
+    if (weak := np.flatnonzero(~others.found & run.settled)).size:
+        others[weak] = diagnose_flat(local.take(weak), run[weak], rest[weak])
+    if (sound := np.flatnonzero(others.found & ~others.nonsmooth.any(axis=1))).size:
         outward = np.sign(np.where(gradient[items] != 0, gradient[items], run.point))
         outward = level * np.where(outward == 0, 1.0, outward)
-        found = _classify(local.take(sound), run[sound], outward[sound], rest[sound])
-        maxima[items[sound]] = found
+        maxima[items[sound]] = _classify(local.take(sound), others[sound], outward[sound])
+    maxima.found[items] &= (level.sum(axis=1) >= _SEVERAL) | maxima.on_ridge[items]
     return maxima
 
 
-def _classify(objective: Objective, run: NewtonRun, outward: Floats, rest: Flags) -> Maxima:
-    maxima = Maxima.unfound(run.point)
-    span = _distances_to_a_slope(objective, run.point, outward)
+def _classify(objective: Objective, maxima: Maxima, outward: Floats) -> Maxima:
+    """Add the level coordinates to the `maxima` of the others."""
+    _release_ridges(objective, maxima, outward)
+    span = _distances_to_a_slope(objective, maxima, outward)
     running, idle = span > 0, (outward != 0) & (span == 0)
     back = -outward * span
-    sound = _stays_level(objective, run, outward) & _stays_level(objective, run, -outward * idle)
+    maxima.found &= _stays_level(objective, maxima, outward)
+    maxima.found &= _stays_level(objective, maxima, -outward * idle)
     for share in _ON_THE_WAY:  # no maximum lies on the way, however slight
-        value, gradient = objective.value_and_grad(run.point + share * back)
-        sound &= (gradient * outward >= 0).all(axis=1) & ~(gradient * idle).any(axis=1)
-    sound &= (value < run.value - tol.SAME_HEIGHT) | ~running.any(axis=1)
-    sound &= _are_apart(objective, run, back, running)
+        value, gradient = objective.value_and_grad(maxima.point + share * back)
+        maxima.found &= (gradient * outward >= 0).all(axis=1) & ~(gradient * idle).any(axis=1)
+    maxima.found &= (value < maxima.value - tol.SAME_HEIGHT) | ~running.any(axis=1)
+    apart, carried = _ties_at_the_feet(objective, maxima, back)
+    maxima.found &= apart
 
-    item, coordinate = np.nonzero(running)
-    if item.size:
-        come = (outward * run.point)[running]
-        maxima.recession[running] = -back[running] * run_proportions(item, come, span[running])
-    item, coordinate = np.nonzero(idle)
-    maxima.null_directions[item, coordinate, coordinate] = 1 + np.abs(run.point[idle])
-    maxima.value, maxima.cov_factor, maxima.found = run.value.copy(), run.cov_factor, sound
-    finish_runs(objective, maxima, rest)
+    item, coordinate = np.nonzero(idle | carried)
+    maxima.null_directions[item, coordinate, coordinate] = 1 + np.abs(
+        maxima.point[item, coordinate]
+    )
+    if running.any():
+        come = (outward * maxima.point)[running]
+        shares = run_proportions(np.nonzero(running)[0], come, span[running])
+        maxima.recession[running] = -back[running] * shares
+    finish_runs(objective, maxima, maxima.se > 0)
     return maxima
 
 
-def _distances_to_a_slope(objective: Objective, points: Floats, outward: Floats) -> Floats:
+def _release_ridges(objective: Objective, maxima: Maxima, outward: Floats) -> None:
+    """A ridge, such as an intercept's with all the levels, looks like a run while some are held."""
+    if not (items := np.flatnonzero(maxima.recession.any(axis=1))).size:
+        return
+    runs = maxima.recession[items]
+    # Twice the way to the run's foot, with the level coordinates moved twice as far again.
+    aside = 4 * np.abs(runs).max(axis=1, keepdims=True) * outward[items] - 2 * runs
+    change = objective.take(items).value(maxima.point[items] + aside) - maxima.value[items]
+    for item in items[np.abs(change) < tol.SAME_HEIGHT]:
+        direction, ridges = maxima.recession[item], maxima.null_directions[item]
+        held = np.flatnonzero((direction != 0) & (maxima.se[item] == 0))
+        if held.size == 1:
+            ridges[:, held[0]] = direction
+        else:  # it is the sum of several ridges, which nothing here tells apart
+            ridges += np.diag(direction)
+        maxima.recession[item] = 0.0
+
+
+def _distances_to_a_slope(objective: Objective, maxima: Maxima, outward: Floats) -> Floats:
     """How far back each coordinate first has a real slope, or zero if it has none."""
+
+    points = maxima.point
 
     def steep(distances: Floats) -> Flags:
         gradient = objective.value_and_grad(points - outward * distances)[1]
         return np.abs(gradient * outward) > tol.REAL_CHANGE
 
+    # Another coordinate that is far out, and held there, may have taken the feet as far.
     low, high = np.zeros(points.shape), np.maximum(outward * points, 0) + _PAST_ZERO
+    high += np.abs(points * (maxima.se == 0) * (outward == 0)).max(axis=1, keepdims=True)
     reached = np.zeros(points.shape, bool)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
@@ -86,15 +134,15 @@ def _distances_to_a_slope(objective: Objective, points: Floats, outward: Floats)
     return high * reached
 
 
-def _stays_level(objective: Objective, run: NewtonRun, outward: Floats) -> Flags:
+def _stays_level(objective: Objective, maxima: Maxima, outward: Floats) -> Flags:
     """Whether the value keeps its height for ever along these axes. NaN is no change."""
     if not outward.any():
-        return np.ones(len(run), bool)
-    offsets = LADDER[:, None] * (outward * (1 + np.abs(run.point)))[:, None]
-    changes = objective.values_around(run.point, offsets) - run.value[:, None]
+        return np.ones(len(maxima), bool)
+    offsets = LADDER[:, None] * (outward * (1 + np.abs(maxima.point)))[:, None]
+    changes = objective.values_around(maxima.point, offsets) - maxima.value[:, None]
     changed = np.abs(changes) > tol.REAL_CHANGE
-    items, first = np.arange(len(run)), changed.argmax(axis=1)
-    edges = run.point + offsets[items, first]
+    items, first = np.arange(len(maxima)), changed.argmax(axis=1)
+    edges = maxima.point + offsets[items, first]
     return ~changed.any(axis=1) | _overflows(objective, edges, changes[items, first])
 
 
@@ -106,17 +154,23 @@ def _overflows(objective: Objective, points: Floats, values: Floats) -> Flags:
     return lost
 
 
-def _are_apart(objective: Objective, run: NewtonRun, back: Floats, running: Flags) -> Flags:
-    """Whether, at the foot of its run, no other coordinate could make up for each one's fall."""
-    feet = run.point + back
-    hessian = objective.derivatives(feet, diagonal(running | (run.se > 0)))[2]
-    own = np.abs(np.diagonal(hessian, 0, 1, 2))
-    by_runs = (np.abs(hessian) * running[:, None]).sum(axis=2) - own
-    by_the_rest = ((hessian @ run.cov_factor) ** 2).sum(axis=2)
-    return ((by_runs + by_the_rest < _APART * own) | ~running).all(axis=1)
+def _ties_at_the_feet(objective: Objective, maxima: Maxima, back: Floats) -> tuple[Flags, Flags]:
+    """Whether no other coordinate could make up for each one's fall at the foot of its run.
+
+    Also the coordinates that need not run, since the others' own run would carry them along, as an
+    intercept at minus infinity does.
+    """
+    running, others = back != 0, maxima.recession
+    moving = running | (maxima.se > 0) | (others != 0)
+    hessian = objective.derivatives(maxima.point + back, diagonal(moving))[2]
+    own = _APART * np.abs(np.diagonal(hessian, 0, 1, 2))
+    by_runs = (np.abs(hessian) * running[:, None]).sum(axis=2) - own / _APART
+    by_the_rest = ((hessian @ maxima.cov_factor) ** 2).sum(axis=2)
+    carried = np.abs(apply(hessian, others)) > own * np.abs(others).max(axis=1, keepdims=True)
+    return ((by_runs + by_the_rest < own) | ~running).all(axis=1), carried & running
 
 
-def diagnose_rising_axes(objective: Objective, start: Floats, free: Flags) -> Maxima:
+def _unbounded_axes(objective: Objective, start: Floats, free: Flags) -> Maxima:
     """For one problem, whether several coordinates each raise the value without limit.
 
     A gamma prior of shape below one does that to every rate that has no events. Newton's method
@@ -124,7 +178,7 @@ def diagnose_rising_axes(objective: Objective, start: Floats, free: Flags) -> Ma
     """
     maxima = Maxima.unfound(start[None])
     outward = _rising_axes(objective, start, free)
-    if np.count_nonzero(outward) < SEVERAL:
+    if np.count_nonzero(outward) < _SEVERAL:
         return maxima
     rest, far = free & (outward == 0), start + _FAR * outward
     run = newton(objective, far[None], rest[None])
@@ -149,7 +203,7 @@ def _rising_axes(objective: Objective, start: Floats, free: Flags) -> Floats:
     rising, slope = np.isfinite(value), np.zeros(len(axes))
     going = rising.copy()
     for rung, (near, far) in enumerate(pairwise(_RUNGS)):
-        if not going.any() or rising.sum() < SEVERAL:
+        if not going.any() or rising.sum() < _SEVERAL:
             break
         points, spread = start + far * axes[going], objective.take(np.zeros(going.sum(), int))
         reached = spread.value(points)

@@ -10,11 +10,7 @@ from ppmle.numerics.objective import Flags, Floats, Indices, Objective, diagonal
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat
 from ppmle.numerics.optimise.diagnose_kinks import diagnose_kinks
 from ppmle.numerics.optimise.diagnose_limit import diagnose_limit, is_unfinished
-from ppmle.numerics.optimise.diagnose_together import (
-    SEVERAL,
-    diagnose_level_axes,
-    diagnose_rising_axes,
-)
+from ppmle.numerics.optimise.diagnose_together import diagnose_together
 from ppmle.numerics.optimise.diagnose_unbounded import (
     diagnose_unbounded,
     overflowing,
@@ -119,27 +115,13 @@ def _attempt(
             objective.take(outside), starts[outside], scales, until_finite=True
         )
     pending = ~maxima.found & np.isfinite(run.value)
-    if (items := np.flatnonzero(pending & (free.sum(axis=1) >= SEVERAL))).size:
-        together = _diagnose_together(objective.take(items), run[items], starts[items], free[items])
+    if (items := np.flatnonzero(pending)).size:
+        together = diagnose_together(objective.take(items), run[items], starts[items], free[items])
         maxima[items[together.found]] = together[together.found]
     if (items := np.flatnonzero(pending & ~maxima.found)).size:
         paths, stiffnesses = np.stack([np.stack(step)[:, items] for step in trail], axis=2)
         rest = objective.take(items)
         maxima[items] = _diagnose(rest, run[items], paths, stiffnesses, free[items])
-    return maxima
-
-
-def _diagnose_together(objective: Objective, run: NewtonRun, starts: Floats, free: Flags) -> Maxima:
-    """Try whether several coordinates are irregular, each on its own."""
-    maxima, settled = Maxima.unfound(run.point), run.settled & ~collapsed(run)
-    weak = (run.stiffness * (1 + np.abs(run.point)) < 1) & free
-    if (items := np.flatnonzero(settled & (weak.sum(axis=1) >= SEVERAL))).size:
-        maxima[items] = diagnose_level_axes(objective.take(items), run[items], free[items])
-    travelled = (np.abs(run.point - starts) > tol.FAR_OUT).sum(axis=1) >= SEVERAL
-    overflowed = overflowing(run.point).any(axis=1)
-    for item in np.flatnonzero(~maxima.found & travelled & (overflowed | ~settled)):
-        one = np.array([item])
-        maxima[one] = diagnose_rising_axes(objective.take(one), starts[item], free[item])
     return maxima
 
 

@@ -13,7 +13,7 @@ from ppmle.numerics.optimise.local import find_nonregular_se, maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, newton
 from ppmle.numerics.optimise.probes import rounding_noise
-from ppmle.numerics.optimise.starts import possible_start, scatter
+from ppmle.numerics.optimise.starts import most_promising, possible_start, scatter
 from ppmle.progress import stage
 
 _MANY = 40  # parameters, beyond which Hessians are what a search costs
@@ -97,7 +97,7 @@ def search(
         starts = np.where(free, starts, start)
         starts = starts[np.isfinite(objective.value(starts))]
         if cut_short := bool(best.found[0] and len(starts) > left):
-            starts = starts[((np.arange(left) + 0.5) * len(starts) / left).astype(int)]
+            starts = most_promising(objective, starts, best, left)
         climbs += len(starts)
         with stage("Trying other starts"):
             fresh = _new_maxima(objective, starts, free, known, by_gradients=cut_short)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.shor import axis_scales
@@ -12,6 +13,7 @@ _LEAST_MOVING = 0.2  # the share of the coordinates that a guess moves, at the l
 _WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])  # in the scales of a single observation
 _WEAK_WIDTH = 0.25  # of a coordinate's size: its unit of width, if it has no standard error
 _ZERO = 1e-9  # a coordinate of the start that rescaling could not move
+_WAY_BACK = np.linspace(0, 1, 5)  # shares of the way from a start to the best point
 _SCANNED, _SCAN_POINTS = 10, 601  # the most coordinates to scan, and the points along each
 _SCAN_REACH = 10  # times the observations, in a coordinate's scales: past the ends of the data
 _LEVEL = 1e-9  # heights on a scan that differ by less belong to one step of a staircase
@@ -63,6 +65,18 @@ def scatter(
     if best.found[0] and (best.nonsmooth.any() or repeats > 1):
         starts.append(_peaks_along_axes(objective, best, observations))
     return np.concatenate(starts)
+
+
+def most_promising(objective: Objective, starts: Floats, best: Maxima, count: int) -> Floats:
+    """So many of the starts: those beyond a valley from the best point, and then an even spread.
+
+    This hill-valley test takes a few values, where a climb takes hundreds of gradients.
+    """
+    values = objective.values_around(starts, _WAY_BACK[:, None] * (best.point - starts)[:, None])
+    valley = (np.diff(values, axis=1) < -tol.REAL_CHANGE).any(axis=1)
+    beyond = np.flatnonzero(valley)[np.argsort(-values[valley, 0])][:count]
+    others, left = np.flatnonzero(~valley), count - beyond.size
+    return starts[np.r_[beyond, others[(2 * np.arange(left) + 1) * others.size // (2 * left or 1)]]]
 
 
 def _peaks_along_axes(objective: Objective, best: Maxima, observations: float) -> Floats:

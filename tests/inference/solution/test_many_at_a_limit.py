@@ -68,14 +68,43 @@ def test_predictors_that_separate_the_same_rows_are_not_each_called_infinite():
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=pm.Flat("a") + x @ pm.Flat("b", shape=4), observed=y)
     run_together = []
-    diagnose = local._diagnose_together
+    diagnose = local.diagnose_together
 
     def noted(*arguments):
         run_together.append((maxima := diagnose(*arguments)).found.any())
         return maxima
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(local, "_diagnose_together", noted)
+        patch.setattr(local, "diagnose_together", noted)
         fit = ppmle.fit_mle(model)
     assert run_together and not any(run_together)
     assert fit.estimate["a"].item() == pytest.approx(0, abs=1e-6)
+
+
+def counts_by_level(empty):
+    level = np.arange(36) % 12
+    return level, np.where(np.isin(level, empty), 0, 1 + np.arange(36) % 5)
+
+
+@pytest.mark.parametrize("empty", [[3], [1, 3, 5, 7, 9]])
+def test_an_intercept_beside_all_the_levels_is_undetermined_and_not_infinite(empty):
+    level, y = counts_by_level(empty)
+    with pm.Model() as model:
+        log_rate = pm.Deterministic("log_rate", pm.Flat("c") + pm.Flat("a", shape=12))
+        pm.Poisson("y", pm.math.exp(log_rate[level]), observed=y)
+    fit = ppmle.fit_mle(model)
+    assert (
+        np.isnan(fit.estimate["c"]) and np.isnan(np.delete(fit.estimate["a"].values, empty)).all()
+    )
+    means = np.delete(np.bincount(level, y) / 3, empty)
+    assert_allclose(np.delete(fit.estimate["log_rate"].values, empty), np.log(means), rtol=1e-7)
+
+
+def test_an_empty_reference_level_carries_the_other_empty_ones(not_one_by_one):
+    level, y = counts_by_level([0, 1, 3, 5, 7])
+    with pm.Model() as model:
+        contrasts = pm.math.concatenate([np.zeros(1), pm.Flat("a", shape=11)])
+        pm.Poisson("y", pm.math.exp(pm.Flat("c") + contrasts[level]), observed=y)
+    fit = ppmle.fit_mle(model)
+    assert fit.estimate["c"] == -np.inf
+    assert_allclose(fit.estimate["a"], np.where(np.bincount(level, y)[1:], np.inf, np.nan))

@@ -1,0 +1,56 @@
+"""When scattered starts are made, how many, and what is said of them."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import ppmle
+from ppmle.inference.solution import budget
+from ppmle.numerics.optimise import multistart
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=50)
+
+
+@pytest.fixture
+def climbs(monkeypatch):
+    counts, climb = [], multistart._new_maxima
+
+    def counted(objective, starts, *rest, **options):
+        counts.append(len(starts))
+        return climb(objective, starts, *rest, **options)
+
+    monkeypatch.setattr(multistart, "_new_maxima", counted)
+    return counts
+
+
+def regression():
+    with pm.Model() as model:
+        a, b = pm.Flat("a"), pm.Flat("b")
+        pm.Deterministic("product", a * b)
+        pm.Normal("y", a + b * X, pm.HalfFlat("sd"), observed=1 + X + np.cos(np.arange(50)))
+    return model
+
+
+def two_clusters():
+    """The climb from zero ends on the lesser cluster."""
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Flat("mu"), 1, observed=[0.1, -0.2, 0.3, 5.8, 6.0, 6.1, 6.3])
+    return model
+
+
+def test_a_concave_likelihood_has_one_start_unless_a_restriction_bends_it(climbs):
+    ppmle.fit_mle(regression(), fixed={"b": 1.0})
+    assert not climbs
+    ppmle.fit_mle(regression(), fixed={"product": 1.0})
+    assert climbs
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+@pytest.mark.parametrize("operations", [budget.FEW_SECONDS, 1.0])
+def test_the_ledger_says_when_the_budget_ends_the_starts(operations, climbs, monkeypatch):
+    monkeypatch.setattr(budget, "FEW_SECONDS", operations)
+    fit = ppmle.fit_mle(two_clusters())
+    said = [line for line in fit.ledger if f"after {sum(climbs)} scattered starts" in line]
+    assert len(said) == (operations == 1.0) == (sum(climbs) <= 12)
+    assert fit.estimate["mu"] > 5
