@@ -30,7 +30,7 @@ STEP = 1e-5
 
 @contextmanager
 def lowered_thresholds():
-    """Chunks and the chain rule from 64 rows, a subsample from a few hundred, and a second one from 2,500."""
+    """Chunks and the chain rule from 64 rows, and subsamples from a few hundred and from 2,500."""
     with ExitStack() as stack:
         stack.enter_context(patch.object(chunks, "CHUNK_ROWS", 32))
         stack.enter_context(patch.multiple(densities, _WORTH_A_RULE=200, _PASSES_SPARED=1))

@@ -142,7 +142,8 @@ def refine(objective: Objective, approximate: Search, start: Floats, free: Flags
         weak = guess.unidentified[0] | ~np.isfinite(guess.value)
         point = np.where(weak, start, guess.point[0])
         if guess.regular[0] and free.sum() > _MANY:
-            point = _approach(objective, point, guess.cov_factor[0] * free[:, None])
+            factor = guess.cov_factor[0] * free[:, None]
+            point = _approach(objective, point, factor, _REFINING_GRADIENTS, _LEAST_SLOPE)
         result = maximise(objective, point[None], free, tolerance=_REFINED)
         if not any(_same_place(result.point[0], result.value[0], m) for m in known):
             known.append(result)
@@ -150,7 +151,7 @@ def refine(objective: Objective, approximate: Search, start: Floats, free: Flags
 
 
 def _approach(
-    objective: Objective, point: Floats, cov_factor: Floats, calls: int = _REFINING_GRADIENTS
+    objective: Objective, point: Floats, cov_factor: Floats, calls: int, slope: float
 ) -> Floats:
     """Get close on gradients alone, which cost far less than Hessians when there are many."""
 
@@ -158,7 +159,7 @@ def _approach(
         value, gradient = objective.value_and_grad((point + cov_factor @ offset)[None])
         return -np.nan_to_num(value[0], nan=-1e300), -gradient[0] @ cov_factor
 
-    options = {"maxfun": calls, "gtol": _LEAST_SLOPE, "ftol": tol.EXACT}
+    options = {"maxfun": calls, "gtol": slope, "ftol": tol.EXACT}
     found = minimize(loss, np.zeros(len(point)), jac=True, method="L-BFGS-B", options=options)
     return point + cov_factor @ found.x
 
@@ -251,8 +252,12 @@ def _trial_runs(
     begins = starts
     if best.regular[0] and (by_gradients or free.sum() > _MANY):
         factor = best.cov_factor[0]
-        ends = np.array([_approach(objective, x, factor, _TRIAL_GRADIENTS) for x in starts])
-        away = ~_is_close(ends, objective.value(ends), best)
+        slope = _TRIAL / np.sqrt(free.sum())
+        ends = np.array([_approach(objective, x, factor, _TRIAL_GRADIENTS, slope) for x in starts])
+        heights = objective.value(ends)
+        away = ~_is_close(ends, heights, best)
+        if by_gradients:  # Newton's method is spent only on what may matter
+            away &= heights > best.value - tol.TOO_LOW
         starts, begins = starts[away], (ends if by_gradients else starts)[away]
     everywhere = np.broadcast_to(free, starts.shape)
     trials = newton(objective, begins, everywhere, tolerance=_TRIAL, max_steps=_TRIAL_STEPS)
