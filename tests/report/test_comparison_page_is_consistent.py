@@ -46,7 +46,7 @@ def titled(comparison, title):
 
 def first_words(comparison):
     blocks = page_of(comparison).sections[0].blocks
-    return " ".join(x.text for x in blocks if isinstance(x, Paragraph | Callout))
+    return " ".join(x.text for x in blocks if isinstance(x, Paragraph | Callout)).replace("`", "")
 
 
 def test_the_first_screen_gives_the_interval_to_quote_in_words_and_as_a_picture():

@@ -8,7 +8,7 @@ from sample_page import LABELS, overlays, sample_page
 
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.page import html as render
-from ppmle.report.page.blocks import Page, Paragraph, Plot, Section, Table, described
+from ppmle.report.page.blocks import Page, Paragraph, Plot, Section, Table, code_span, described
 
 
 def test_the_page_in_a_browser(tmp_path):
@@ -86,6 +86,8 @@ def test_terms_are_explained_once_where_they_first_appear():
 def test_backticks_in_a_description_become_code():
     html = render.render_html(Page("T", [Section("All", described("Uses `x<1`\nand ``y``."))]))
     assert "Uses <code>x&lt;1</code> and <code>y</code>." in html
+    named = Paragraph(f"Of {code_span('`a b`')}.", code_spans=True)
+    assert "Of <code>`a b`</code>." in render.render_html(Page("T", [Section("All", [named])]))
 
 
 SMALLEST_LETTERING = """Math.min(...[...document.querySelectorAll("svg text")]

@@ -1,7 +1,7 @@
 """The top of the report: the estimates and the intervals to quote, for any reader."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,12 @@ import pandas as pd
 from ppmle.arguments import critical_z
 from ppmle.comparison.interval_choice import Quote, Reason
 from ppmle.comparison.result import Comparison
-from ppmle.formatting import format_estimate, format_level, format_number, listed
+from ppmle.formatting import format_estimate, format_level, format_number, format_percent, listed
 from ppmle.inference.solution.status import State
 from ppmle.report.comparison import tables
 from ppmle.report.comparison.subject import Report
 from ppmle.report.fit.forest import forest_figure
-from ppmle.report.page.blocks import Block, Callout, Paragraph, Plot
+from ppmle.report.page.blocks import Block, Callout, Paragraph, Plot, code_span
 
 _MOST_NAMED = 3  # estimates in the first sentence
 _MOST_AXES = 6  # variables in the figure
@@ -37,9 +37,9 @@ def summary_section(report: Report) -> Iterator[Block]:
     if quoted.empty:
         yield Callout(" ".join(verdict.likelihood), title=verdict.headline, tone="warning")
     else:
-        yield Paragraph(_estimates_sentence(comparison, quoted))
-        if advice := " ".join(_advice(comparison, quoted)):
-            yield Paragraph(advice)
+        yield Paragraph(_estimates_sentence(comparison, quoted), code_spans=True)
+        if advice := " ".join([*_on_discrete(comparison), *_advice(comparison, quoted)]):
+            yield Paragraph(advice, code_spans=True)
     if verdict.cautions:
         yield Callout(" ".join(verdict.cautions), title="Read with care", tone="warning")
     if not comparison.trusts_posterior:
@@ -62,7 +62,7 @@ def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
         if (size := found.problem.y.size) > total / 2:  # the array is what the model is about
             values, se = tables.recommended_values(found), float(np.median(found.problem.noise.se))
             low, high = (format_estimate(x, se) for x in (values.min(), values.max()))
-            return f"{start} the {size:,} estimates of {name} run from {low} to {high}."
+            return f"{start} the {size:,} estimates of {code_span(name)} run from {low} to {high}."
     if len(usable) > _MOST_NAMED + 1:
         is_intercept = np.array([bool(_INTERCEPT.search(name)) for name in usable.index])
         usable = usable.iloc[np.sort(np.argsort(is_intercept, kind="stable")[:_MOST_NAMED])]
@@ -71,7 +71,9 @@ def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
     for name, row in usable.iterrows():
         verb = "at" if clauses else "is estimated at"
         estimate, reach = format_estimate(row["estimate"], row["scale"]), _reach(row)
-        clauses.append(f"{name} {verb} {estimate}" + f" ({kind}{reach})" * bool(reach))
+        clauses.append(
+            f"{code_span(str(name))} {verb} {estimate}" + f" ({kind}{reach})" * bool(reach)
+        )
         kind = "" if reach else kind
     others = total - len(usable) - (~np.isfinite(quoted["estimate"])).sum()
     more = f" The tables below have {others:,} more." * int(others > 0 and bool(comparison.mle))
@@ -80,12 +82,27 @@ def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
 
 def _from_the_data(comparison: Comparison) -> str:
     fit, model = comparison.mle or comparison.map, comparison.prepared.model
-    names = listed((rv.name.removesuffix("_observed") for rv in model.observed_RVs), most=3)
+    names = _named(rv.name.removesuffix("_observed") for rv in model.observed_RVs)
     priors = " and the priors" * (comparison.mle is None and comparison.prior != "flat")
     if fit is None or not names or not fit.n_obs > 0:
         return f"From the data{priors}," if names or model.potentials else "From the priors,"
     count = format_number(fit.n_obs)
     return f"From {count} observation{'s' * (fit.n_obs != 1)} of {names}{priors},"
+
+
+def _named(names: Iterable[str]) -> str:
+    """Set as code, since a name such as "a" or "before" would read as a word of the sentence."""
+    return listed(map(code_span, names), most=_MOST_NAMED)
+
+
+def _on_discrete(comparison: Comparison) -> Iterator[str]:
+    for name, table in comparison.details.latents.items():
+        if table.index.name == "value":  # a single variable, such as a change point
+            chances = table["At the MLE"]
+            yield (
+                f"The most probable value of {code_span(name)} is {chances.idxmax()}, with a "
+                f"chance of {format_percent(chances.max(), decimals=0)}."
+            )
 
 
 def _interval_kind(comparison: Comparison) -> str:
@@ -114,16 +131,18 @@ def _advice(comparison: Comparison, quoted: pd.DataFrame) -> Iterator[str]:
         np.isin(comparison.lineup.fitted_rows, comparison.lineup.main_rows)
     ]
     for reason, sentence in _IRREGULAR.items():
-        if names := listed(table.index[table["reason"] == reason], most=3):
+        if names := _named(table.index[table["reason"] == reason]):
             yield sentence.format(names)
     for name, row in quoted[np.isinf(quoted["estimate"])].head(_MOST_NAMED).iterrows():
         if reach := _reach(row):
-            yield f"The {format_level(comparison.ci_prob)} interval for {name} is {reach}."
+            level = format_level(comparison.ci_prob)
+            yield f"The {level} interval for {code_span(str(name))} is {reach}."
     for name, found in comparison.shrinkage.items():
         if found.recommended != "mle":
             yield (
-                f"For {name}, quote the {found.label(found.recommended)} estimates. They draw on "
-                "each other, and should be nearer the truth in total than each one's own."
+                f"For {code_span(name)}, quote the {found.label(found.recommended)} estimates. "
+                "They draw on each other, and should be nearer the truth in total than the "
+                "separate ones."
             )
     if sentence := _on_the_kinds(comparison, table):
         yield sentence
@@ -139,12 +158,12 @@ def _on_the_kinds(comparison: Comparison, table: pd.DataFrame) -> str:
     if (clusters := comparison.covariance_type.clusters) is not None:
         return f"The intervals allow for the {clusters.count:,} clusters in the data."
     if unusual.empty:
-        where = f"for {listed(table.index, most=3)}" if some else "here"
+        where = f"for {_named(table.index)}" if some else "here"
         if tables.recommended_columns(comparison, comparison.tabled_rows):
-            where = "for each one's own estimate"
+            where = "for the separate estimates"
         return f"The usual interval, {usual}, is accurate {where}."
     these = "this interval" if len(table) == 1 else "these intervals"
-    where = "here" if len(unusual) == len(table) else f"for {listed(unusual, most=3)}"
+    where = "here" if len(unusual) == len(table) else f"for {_named(unusual)}"
     return f"Quote {these} as given, since the usual one, {usual}, cannot be relied on {where}."
 
 
@@ -154,7 +173,7 @@ def _picture(comparison: Comparison, quoted: pd.DataFrame) -> Plot:
     shown, level = quoted[variables < _MOST_AXES], format_level(comparison.ci_prob)
     others = tables.recommended_columns(comparison, comparison.tabled_rows)
     method = "posterior" if comparison.mle is None else "MLE"
-    own = "Each on its own" if others else "Estimate"
+    own = "Separate estimate" if others else "Estimate"
     figure = forest_figure(
         shown, label=f"{own}, with {level} interval", method=method, others=others
     )
@@ -163,4 +182,6 @@ def _picture(comparison: Comparison, quoted: pd.DataFrame) -> Plot:
         caption = "Each variable has its own scale."
     if len(shown) < (total := len(comparison.lineup.main_rows)):
         caption += f" These are {len(shown)} of the {total:,}."
-    return Plot(figure, title="The estimates", caption=caption)
+    one_array = variables.max() == 0 and len(shown) > 1
+    title = "The estimates" + f" of {shown.index[0].partition('[')[0]}" * bool(one_array)
+    return Plot(figure, title=title, caption=caption)

@@ -19,7 +19,7 @@ from ppmle.inference.solution.laplace import Laplace
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.columns import Columns
 from ppmle.report.drawing.arviz import CURVES_ONLY, SMOOTHING, by_panel, collection
-from ppmle.report.drawing.panels import drawing
+from ppmle.report.drawing.panels import drawing, row_names
 from ppmle.report.drawing.theme import MUTED, RULE, colour, marker
 from ppmle.report.page.blocks import Plot
 
@@ -192,7 +192,7 @@ def forest(lineup: Lineup, rows: Indices) -> Plot:
 @contextmanager
 def row_panel(names: Iterable[str], height: float, units: str) -> Iterator[tuple[Figure, Axes]]:
     """One panel with a band, `height` inches tall, for each name, and a line at zero."""
-    labels = [shortened(name, _LABEL_LETTERS) for name in names]
+    labels = row_names(names)
     size = 4.7, 1.0 + max(height * len(labels), 0.7)
     with drawing(size=size, row_labels=labels) as (figure, (axes,)):
         axes.axvline(0, color=MUTED, linewidth=0.8)
@@ -210,7 +210,7 @@ def _shifts(
     in_sds = " A row marked † has no standard error, and is in posterior sds from its mean."
     rest = "" if regular.all() else in_sds
     if not regular.any() or other is None:
-        return f"Lines are {level} intervals, and only one method has any here."
+        return f"Lines are {level} intervals. A method with no spread here is a point alone."
     gaps = np.nan_to_num(np.abs(standard[other.label][1:] - standard["MLE"][1:])).max(axis=0)
     return (
         f"The {level} limits of the {other} and of Wald differ by at most "

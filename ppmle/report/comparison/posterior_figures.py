@@ -47,6 +47,8 @@ def predictive_plots(comparison: Comparison) -> Iterator[Plot | Paragraph]:
         + " The others do no worse."
         * (len(table) > 1)
     )
+    if np.isin(tree["observed_data"][shown[0]], (0, 1)).all():
+        caption += " Only the share of ones is compared, which almost any fitted model matches."
     yield Plot(figure, title="Posterior predictive check", caption=caption)
     if len(table) > len(shown):
         yield Paragraph(f"Of {len(table)} observed variables, these stand out the most.")
@@ -89,7 +91,7 @@ def _draw_predictions(axes: Axes, observed: np.ndarray, sets: np.ndarray) -> Non
 
 def _draw_shares(axes: Axes, observed: Floats, sets: np.ndarray) -> None:
     """The distribution of a binary variable is just its share of ones."""
-    shares = sets.mean(axis=1)
+    shares = (sets == 1).mean(axis=1)
     step = np.ceil(np.ptp(shares) * observed.size / 15 + 1e-9) / observed.size
     edges = np.arange(shares.min() - 0.5 / observed.size, shares.max() + step, step)
     data = by_panel([shares[None]], _SAMPLE_DIMS)
@@ -102,7 +104,7 @@ def _draw_shares(axes: Axes, observed: Floats, sets: np.ndarray) -> None:
         stats={"dist": {"bins": edges}},
     )
     axes.collections[-1].set_label("Simulated data sets")
-    axes.axvline(observed.mean(), color=INK, label="Observed")
+    axes.axvline((observed == 1).mean(), color=INK, label="Observed")
     axes.set(xlabel="Share of ones", ylabel="Density", yticks=[], ylim=(0, None))
 
 
@@ -140,9 +142,11 @@ def power_scaled(comparison: Comparison) -> Plot:
             name_panel(axes, name)
         for label, paint, dash in zip(_POWERS, paints, dashes, strict=True):
             panels[0].plot([], [], dash, color=paint, label=label)
+    shift = np.abs(np.stack(weights) @ draws[:, 0] - draws[:, 0].mean()).max() / draws[:, 0].std()
+    most = ", the most sensitive," * (len(checks.sensitivity) > 1)
     caption = (
-        "Where the three curves coincide, the priors do not matter. The most sensitive is "
-        f"{table.index[0]}, at {table['prior'].iloc[0]:.3f}."
+        "The closer the three curves, the less the priors matter. The mean of "
+        f"{table.index[0]}{most} moves by {shift:.2f} of its sd."
     )
     return Plot(figure, title="The posterior under weaker and stronger priors", caption=caption)
 

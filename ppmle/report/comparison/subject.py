@@ -66,8 +66,8 @@ class Report:
         """A sentence that says so, if there is not a panel for every row."""
         total = len(self.comparison.lineup.main_rows)
         text = (
-            f"The panels show {MOST_PANELS} of the {total:,} estimates: those on which the methods "
-            "differ most, with one of each variable as far as there is room."
+            f"A figure has panels for at most {MOST_PANELS} of the {total:,} estimates: those that "
+            "are least normal, or on which the methods differ most."
         )
         return [Paragraph(text)] if total > MOST_PANELS else []
 

@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 
@@ -13,19 +13,21 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from rich.cells import cell_len
 
+from ppmle.formatting import shortened
 from ppmle.report.drawing.fonts import settle_text
 from ppmle.report.drawing.theme import style
 
 # Margins of a panel, in inches: room for a title, tick labels and axis labels.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 0.68, 0.16, 0.34, 0.54
 _LETTER_WIDTH = 0.075
-_LEAST_AXES = 1.54  # inches across
+_LABEL_LETTERS = 22
+_LEAST_AXES = 1.4  # inches across
 _STACK_WIDTH, _TICKS, _GAP = (
     4.6,
     0.26,
     0.1,
 )  # of stacked panels: their width, and room below and above
-_ROW_PITCH, _FEW_ROWS = (0.34, 0.18), 8  # the height of a row among few, and among many
+_ROW_PITCH, _FEW_ROWS = (0.34, 0.165), 8  # the height of a row among few, and among many
 _LEGEND_ROW = 0.24
 
 
@@ -93,6 +95,15 @@ def stacked_panels(row_labels: Sequence[Sequence[str]]) -> tuple[PanelFigure, li
         axes.spines["left"].set_visible(False)
         _label_rows(axes, labels)
     return figure, list(figure.axes)
+
+
+def row_names(names: Iterable[str]) -> list[str]:
+    """Labels that leave a phone room for the plot. Long ones of a single array lose its name."""
+    names = [str(name) for name in names]
+    owners = {name.partition("[")[0] for name in names}
+    if len(owners) == 1 and len(names) > 1 and max(map(len, names)) > _LABEL_LETTERS:
+        names = [name.partition("[")[2].removesuffix("]") for name in names]
+    return [shortened(name, _LABEL_LETTERS) for name in names]
 
 
 def _left_margin(row_labels: Sequence[str]) -> float:

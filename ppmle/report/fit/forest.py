@@ -7,11 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppmle.formatting import shortened
-from ppmle.report.drawing.panels import finish, stacked_panels
+from ppmle.report.drawing.panels import finish, row_names, stacked_panels
 from ppmle.report.drawing.theme import MUTED, colour, marker, style
 
-_LABEL_LETTERS = 22
 _NEAR_ZERO = 1.0  # zero is brought into view if it is within this many spans of the intervals
 
 
@@ -29,7 +27,8 @@ def forest_figure(
     """
     owners = [str(name).partition("[")[0] for name in table.index]
     groups = [rows for _, rows in table.groupby(np.array(owners), sort=False)]
-    labels = [[shortened(str(name), _LABEL_LETTERS) for name in rows.index] for rows in groups]
+    named = pd.Series(row_names(table.index))
+    labels = [list(names) for _, names in named.groupby(np.array(owners), sort=False)]
     with style():
         figure, panels = stacked_panels(labels)
         for axes, rows in zip(panels, groups, strict=True):

@@ -13,7 +13,7 @@ from ppmle.report.drawing import theme
 from ppmle.report.drawing.panels import drawing
 from ppmle.report.page.blocks import Block, Paragraph, Plot, Table
 
-_MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 8, 28
+_MOST_GROUPS, _MOST_EFFECTS, _LONGEST_LABEL = 20, 8, 22
 _MOST_POINTS = 500  # of a series
 _SMOOTH = 0.7  # the sd of a series' changes over that of its values; for independent groups, 1.4
 _SPREADS = {
@@ -150,6 +150,7 @@ def _caption(table: pd.DataFrame) -> str:
         method: known[method].std() / spread
         for method in METHODS[1:]
         if method in known and known[method].notna().sum() > 1
+        if method in _SPREADS or not _is_series(table)  # a series' figure has only these
     }
     shares = listed(
         f"{format_percent(round(x, 2), decimals=0)} under {_named(m)}" for m, x in kept.items()

@@ -1,5 +1,6 @@
-"""What a page holds. Text is literal, except for `code` in descriptions and in reasons."""
+"""What a page holds. Text is literal, but for `code` in reasons and where it is asked for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,19 +12,31 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`) ?(.+?) ?(?<!`)\1(?!`)")
+
 
 @dataclass(frozen=True)
 class Paragraph:
-    """With `code_spans`, what stands between backticks is set as code."""
+    """With `code_spans`, what stands between backticks is set as code.
+
+    One that is `quoted` is in a user's words, so its terms are not explained in ppmle's senses.
+    """
 
     text: str
     code_spans: bool = field(default=False, kw_only=True)
+    quoted: bool = field(default=False, kw_only=True)
+
+
+def code_span(name: str) -> str:
+    """A name for a paragraph with `code_spans`, which keeps any backticks of its own."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
+    return f"`{name}`" if fence == "`" else f"{fence} {name} {fence}"
 
 
 def described(description: str) -> list[Paragraph]:
     """A docstring, such as a model file's, as paragraphs."""
     passages = (" ".join(passage.split()) for passage in description.split("\n\n"))
-    return [Paragraph(passage, code_spans=True) for passage in passages if passage]
+    return [Paragraph(passage, code_spans=True, quoted=True) for passage in passages if passage]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ppmle.report.page.blocks import (
+    CODE_SPAN,
     Block,
     Bullets,
     Callout,
@@ -111,6 +112,13 @@ TERMS = (
          "Shrinks every estimate by one factor, which the data choose."),
     Term("Empirical Bayes", r"[Ee]mp(?:irical|\.) Bayes",
          "Shrinks each estimate under a prior that is itself estimated from the data."),
+    Term("Point-normal Bayes", r"[Pp]oint-normal",
+         "Empirical Bayes that expects many of the true values to be exactly zero."),
+    Term("Adaptive shrinkage", r"[Aa]daptive shrinkage",
+         "Empirical Bayes that learns how large the true values tend to be."),
+    Term("Thresholding", r"(?:[Ss]oft|[Hh]ard) threshold(?:ing)?",
+         "Sets small estimates to zero. The soft kind also pulls the others in by a fixed amount."),
+    Term("NPMLE Bayes", r"NPMLE", "Empirical Bayes with a prior of any shape."),
     Term("Risk", r"[Rr]isks?(?! ratio| difference)",
          "An estimator's squared error, summed over the estimates and averaged over data sets."),
     Term("SURE", r"SURE",
@@ -157,10 +165,10 @@ class Glossary:
 
 
 def _prose(block: Block) -> list[str]:
-    """The words that are ppmle's own. A model's description may use them in other senses."""
+    """The words that are ppmle's own."""
     match block:
-        case Paragraph(code_spans=False):
-            return [block.text]
+        case Paragraph(quoted=False):
+            return [CODE_SPAN.sub("", block.text) if block.code_spans else block.text]
         case Callout():
             return [block.title, block.text]
         case Bullets():

@@ -14,7 +14,7 @@ from ppmle.files import check_writable, write_text
 from ppmle.formatting import format_cell
 from ppmle.report import exports
 from ppmle.report.drawing import svg
-from ppmle.report.page.blocks import Block, Omitted, Page, Plot, Table
+from ppmle.report.page.blocks import CODE_SPAN, Block, Omitted, Page, Plot, Table
 from ppmle.report.page.glossary import Glossary
 from ppmle.report.page.slider import Slider
 
@@ -92,8 +92,8 @@ def _render_block(block: Block, number: int) -> Markup:
 
 
 def _with_code(text: str) -> Markup:
-    """`text`, escaped, with what stands between single or double backticks set as code."""
-    return Markup(re.sub(r"(``?)([^`]+)\1", r"<code>\2</code>", escape(text)))
+    """`text`, escaped, with what stands between backticks set as code."""
+    return Markup(CODE_SPAN.sub(r"<code>\2</code>", escape(text)))
 
 
 def _slug(title: str) -> str:
