@@ -25,7 +25,8 @@ from ppmle.runtime import float64_on_every_thread, jax_settings
 # JAX has no class for this error, and words it differently for each operation.
 _NO_DERIVATIVE = re.compile(r"differentia|derivative|gradient|autodiff|\bJVP\b", re.IGNORECASE)
 _LEVEL = "xla_backend_optimization_level"
-_FEW_OPERATIONS = 5e4  # a call then costs more than the work in it
+MANY_CALLS, SOME_CALLS = 10_000, 400  # about how often a program will run
+_FEW_OPERATIONS = 5e8  # over all calls: optimising would take longer than it saves
 _A_TRANSCENDENTAL = 12  # operations
 _LONG_AXIS = 4096  # wide vectors run such an axis 40% faster. A short one they only unroll, slowly
 
@@ -55,15 +56,18 @@ class Compiled:
     """Like `jax.jit(function)`, for positional arguments that are trees of arrays.
 
     Where calls cost more than the work in them, code that is not `optimised` compiles in about
-    half the time and runs as fast. A program with next to no arithmetic is never optimised.
+    half the time and runs as fast. Nor is a program optimised that has little arithmetic in all
+    the `calls` that are expected of it.
     """
 
-    def __init__(self, function: Callable[..., Any], optimised: bool = True) -> None:
-        self._function, self._optimised = function, optimised
+    def __init__(
+        self, function: Callable[..., Any], optimised: bool = True, *, calls: int = MANY_CALLS
+    ) -> None:
+        self._function, self._calls = function, calls if optimised else 0
         self._lowerings: dict[Any, _Lowering] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function, self._optimised)
+        return partial(Compiled, calls=self._calls), (self._function,)
 
     def __call__(self, *arguments: Any) -> Any:
         arrays, structure = jax.tree.flatten(arguments)
@@ -97,7 +101,7 @@ class Compiled:
         lowering, lowered = self._lower(arrays, structure)
         if known is None:
             known = self._lowerings.setdefault(signature, lowering)
-        build = partial(_compile, lowered, self._optimised)
+        build = partial(_compile, lowered, self._calls)
         return known, lambda: program_store.obtain(known.key, build, on_disk=not known.calls_back)
 
     def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
@@ -115,24 +119,25 @@ class Compiled:
         # The text does not say which Python function a callback runs.
         calls_back = "_callback" in text
         digest = hashlib.sha256(secrets.token_bytes() if calls_back else text.encode())
-        digest.update(bytes([self._optimised]))
+        digest.update(f"{self._calls} calls".encode())
         # Large constants are not in the text. They travel with the code, under no public name.
         for constant in lowered._lowering.const_args:
             digest.update(np.ascontiguousarray(constant))
         return _Lowering(digest.hexdigest(), outputs[0], calls_back), lowered
 
 
-def _compile(lowered: jax.stages.Lowered, optimised: bool) -> jax.stages.Compiled:
-    """With as much effort as the program's size repays. That depends on its text alone."""
-    shapes = [x.shape for x in jax.tree.leaves(lowered.args_info)]
-    if optimised and any(length >= _LONG_AXIS for shape in shapes for length in shape):
+def _compile(lowered: jax.stages.Lowered, calls: int) -> jax.stages.Compiled:
+    """With as much effort as the program's size repays. No clock and no history has a say."""
+    if not calls:
+        return lowered.compile({_LEVEL: 0})
+    text, shapes = lowered.as_text(), [x.shape for x in jax.tree.leaves(lowered.args_info)]
+    if any(length >= _LONG_AXIS for shape in shapes for length in shape):
         return lowered.compile({"xla_cpu_prefer_vector_width": 512})
-    text = lowered.as_text()
-    if optimised and ("stablehlo.while" in text or "stablehlo.custom_call" in text):
+    if "stablehlo.while" in text or "stablehlo.custom_call" in text:
         return lowered.compile({_LEVEL: 1})  # XLA cannot count their work
-    counts = (optimised and lowered.cost_analysis()) or {}
+    counts = lowered.cost_analysis() or {}
     operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
-    return lowered.compile({_LEVEL: 0} if operations < _FEW_OPERATIONS else None)
+    return lowered.compile({_LEVEL: 0} if calls * operations < _FEW_OPERATIONS else None)
 
 
 def _awaited[T](build: Callable[[], T]) -> T:

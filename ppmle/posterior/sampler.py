@@ -27,6 +27,7 @@ from ppmle.progress import stage
 from ppmle.runtime import thread_count
 
 _TARGETS = (0.8, 0.95, 0.99)
+_FEW_OPERATIONS = 1e4  # in a density whose chains end sooner than optimising them would
 _EVALUATIONS_A_TRANSITION = 30  # roughly
 _BLOCK_SHARE = 0.1  # of the budget: a block of transitions takes under a second
 MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
@@ -177,9 +178,12 @@ class Sampler:
         key = method, nan_safe, shape, structure, tuple((x.shape, x.dtype) for x in arrays)
         blocks = kernel.derived.setdefault("sampler", {})
         if key not in blocks:
+            tiny = self.density.work.operations + size**2 < _FEW_OPERATIONS
             log_density = partial(self._log_density, nan_safe=nan_safe)
             try:
-                blocks[key] = compile_block(method, log_density, self._context, shape)
+                blocks[key] = compile_block(
+                    method, log_density, self._context, shape, optimised=not tiny
+                )
             except NoDerivativeError:
                 if method == "slice":
                     raise

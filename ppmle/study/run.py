@@ -13,6 +13,7 @@ from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
+from ppmle.inference.information.expected import simulation_cost
 from ppmle.inference.solution.budget import affordable
 from ppmle.inference.solution.names import VarNames
 from ppmle.inference.solution.status import Status
@@ -254,6 +255,7 @@ def _affordable_size(fit: Fit, asked: int) -> tuple[int, int]:
     source = ModelData(fit.prepared, density)
     design = Design(n=source.size, fitted=source, drawn=source, point=fit.solution.point)
     refits, size = affordable(design.refit_cost, share=0.5), density.quantities.labels.size
+    refits -= int(simulation_cost(density) / design.refit_cost)  # of the normal limit
     # Diagnosing a jump or a boundary takes hundreds of calls a replicate, whatever the size.
     most = _MOST_REPS if fit.status == Status.OK and not fit.prepared.roles.random else _LEAST_REPS
     space = density.space

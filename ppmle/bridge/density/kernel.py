@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppmle.bridge.graph.batching import Mapped
-from ppmle.numerics.compilation import NoDerivativeError
+from ppmle.numerics.compilation import MANY_CALLS, NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
 from ppmle.numerics.tolerances import TOO_LOW
@@ -44,8 +44,11 @@ class Kernel:
         self,
         terms: Callable[[Any, Data, bool], list[Any]],
         violation: Callable[[Any, Data], Any],
+        *,
+        hessians: int = MANY_CALLS,
     ) -> None:
-        self.terms, self._violation = terms, violation
+        """`hessians` is about how many will be taken, which sets the compiler's effort."""
+        self.terms, self._violation, self._hessians = terms, violation, hessians
         self.differentiable = True
         self._compiled: dict[tuple[str, bool], Mapped] = {}
         self.derived: dict[Hashable, Any] = {}  # see `cached_on_kernel`
@@ -68,7 +71,9 @@ class Kernel:
                 "derivatives": self._derivatives,
                 "way_back": self._way_back,
             }
-            self._compiled[kind, nan_safe] = Mapped(partial(functions[kind], nan_safe=nan_safe))
+            function = partial(functions[kind], nan_safe=nan_safe)
+            calls = self._hessians if kind == "derivatives" else MANY_CALLS
+            self._compiled[kind, nan_safe] = Mapped(function, calls=calls)
         return self._compiled[kind, nan_safe]
 
     def _value_and_grad(self, point: jax.Array, data: Data, nan_safe: bool) -> jax.Array:

@@ -21,6 +21,7 @@ from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles, refuse_discrete
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
+from ppmle.numerics.compilation import MANY_CALLS, SOME_CALLS
 
 MOST_PARAMETERS = 2000
 LIKELIHOOD_KINDS = ("observed", "potential")
@@ -51,7 +52,10 @@ class Target:
         self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs, self._interpreted = space.graphs, interpreted
-        self.kernel = Kernel(self.evaluate_terms, self._violation)
+        # A likelihood is refitted to many data sets, and a posterior is maximised once or twice.
+        is_posterior = any(term.kind in ("jacobian", "prior") for term in self.terms)
+        hessians = SOME_CALLS if is_posterior else MANY_CALLS
+        self.kernel = Kernel(self.evaluate_terms, self._violation, hessians=hessians)
 
     @cached_property
     def program(self) -> Program:
@@ -99,6 +103,9 @@ class Target:
     def evaluate_terms(self, point: Any, data: Data, nan_safe: bool = False) -> list[Any]:
         """Each term's entries, in NumPy or, given a traced point, in JAX."""
         inputs = [*self.space.split(point), *data.responses]
+        # A sum over discrete values often has impossible ones. Guards from the start spare
+        # compiling every program twice.
+        nan_safe = nan_safe or bool(self.graphs.latents)
         return self.program(inputs, data.covariates, nan_safe=nan_safe)
 
     def _violation(self, point: Any, data: Data) -> Any:

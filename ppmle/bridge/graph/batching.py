@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppmle.numerics.compilation import Compiled
+from ppmle.numerics.compilation import MANY_CALLS, Compiled
 
 VECTORISED_FROM = 400  # problems; for fewer, one call each costs less than another compilation
 _IN_FLIGHT = 8  # calls, which JAX runs while Python prepares the next
@@ -20,9 +20,9 @@ class Mapped:
     a fixed width, so no size of batch causes another compilation.
     """
 
-    def __init__(self, function: Callable[..., jax.Array]) -> None:
+    def __init__(self, function: Callable[..., jax.Array], *, calls: int = MANY_CALLS) -> None:
         self._function = function
-        self.single = Compiled(function)
+        self.single = Compiled(function, calls=calls)
         self._wide: dict[Any, Callable[..., jax.Array]] = {}
 
     def __call__(

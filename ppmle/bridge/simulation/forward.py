@@ -85,6 +85,8 @@ class _Step:
 
         try:
             first = one(0)
+            if count == 1:
+                return [np.asarray(x)[None] for x in first]
             many = self._at_once({**given, **drawn}, (count, *np.shape(first[0])), rng)
             if many is not None:
                 return [many]

@@ -26,7 +26,7 @@ from ppmle.inference.resampling.replicates import (
     simulated_batches,
 )
 from ppmle.inference.solution.budget import affordable, affordable_refits
-from ppmle.numerics.compilation import Compiled, on_device
+from ppmle.numerics.compilation import SOME_CALLS, Compiled, on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule
 
@@ -186,7 +186,7 @@ def log_densities(
 
 @cached_on_kernel
 def _compiled_term(kernel: Kernel, position: int) -> Compiled:
-    return Compiled(partial(_term, kernel, position, nan_safe=False))
+    return Compiled(partial(_term, kernel, position, nan_safe=False), calls=SOME_CALLS)
 
 
 def node_moments(
@@ -217,7 +217,7 @@ def _compiled_moments(kernel: Kernel, position: int, method: str) -> Compiled:
         scores = jnp.column_stack([jnp.ones(len(scores)), scores])
         return weighted.T @ scores
 
-    return Compiled(moments)
+    return Compiled(moments, calls=SOME_CALLS)
 
 
 def _block_information(
@@ -295,11 +295,16 @@ def _simulated_derivatives(density: Density, point: Floats, basis: Floats) -> tu
     return jax.tree.map(lambda *parts: np.concatenate(parts), first, drawn(most - count))
 
 
+def simulation_cost(density: Density) -> float:
+    """The least operations of the expected information, if that has to be simulated."""
+    return 0.0 if _has_plain_numbers(density) else _FIRST_ROUND * cost_of_a_hessian(density)
+
+
 def is_cheap(density: Density) -> bool:
     """Whether a report can have the expected information unasked."""
-    if _has_plain_numbers(density):
-        return affordable_refits(density) > _QUADRATURE_REFITS
-    return affordable(cost_of_a_hessian(density), _CHEAP_SHARE) >= _FIRST_ROUND
+    if cost := simulation_cost(density):
+        return affordable(cost, _CHEAP_SHARE) > 0
+    return affordable_refits(density) > _QUADRATURE_REFITS
 
 
 def _simulated_loglik(density: Density, point: Floats, others: Floats, relative: bool) -> Expected:

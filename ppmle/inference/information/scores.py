@@ -13,7 +13,7 @@ from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.inference.resampling.replicates import Replicates, Units
-from ppmle.numerics.compilation import NoDerivativeError, on_device
+from ppmle.numerics.compilation import SOME_CALLS, NoDerivativeError, on_device
 from ppmle.numerics.differences import STENCIL, central_slope
 from ppmle.numerics.objective import Floats, Indices
 
@@ -122,7 +122,9 @@ def square_root(matrices: Floats) -> Floats:
 
 @cached_on_kernel
 def _compiled(kernel: Kernel, units: Units, method: str, squared: bool) -> Mapped:
-    return Mapped(partial(_scores, kernel, units, method, squared))
+    return Mapped(
+        partial(_scores, kernel, units, method, squared), calls=SOME_CALLS if squared else 1
+    )
 
 
 def _scores(

@@ -40,7 +40,12 @@ class BlockRequest(NamedTuple):
 
 
 def compile_block(
-    kind: str, log_density: TracedLogDensity, context: Any, factor_shape: tuple[int, ...]
+    kind: str,
+    log_density: TracedLogDensity,
+    context: Any,
+    factor_shape: tuple[int, ...],
+    *,
+    optimised: bool,
 ) -> Future:
     """Start to compile `block(request, context)`, for records, step size and tuning.
 
@@ -49,7 +54,7 @@ def compile_block(
     block = partial(_nuts_block if kind == "nuts" else _slice_block, log_density)
     centre, cov_factor = np.zeros(factor_shape[0]), np.zeros(factor_shape)
     request = BlockRequest(np.uint32(0), centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
-    return Compiled(block).compile_aside(request, context)
+    return Compiled(block, optimised).compile_aside(request, context)
 
 
 def _nuts_block(
