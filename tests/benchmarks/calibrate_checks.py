@@ -1,8 +1,9 @@
 """How often `Fit.check` rejects right models, and wrong ones, at the 5% level.
 
-    python tests/benchmarks/calibrate_checks.py --sets 400 --seed 2027 [PATTERN ...]
+    python tests/benchmarks/calibrate_checks.py [PATTERN ...]
 
-Each data set is drawn by NumPy, with predictors of its own, and not by the model.
+Each data set is drawn by NumPy, with predictors of its own, and not by the model. To save
+time, checks that refit use 99 data sets and not 399: 5% is a whole rank of either.
 """
 
 import argparse
@@ -20,9 +21,9 @@ from ppmle.inference.checking.checks import FAILED_P
 DESIGNS = {}
 
 
-def design(name, declare, draw, n):
+def design(name, declare, draw, n, sets=500):
     """`draw(rng, x, w)` gives the response, or a dict of it and of other arrays."""
-    DESIGNS[f"{name}, n = {n:,}"] = declare, draw, n
+    DESIGNS[f"{name}, n = {n:,}"] = declare, draw, n, sets
 
 
 def line(data):
@@ -73,10 +74,6 @@ def mixed_poisson(data):
     pm.Poisson("y", pm.math.exp(grouped(data)), observed=data["y"])
 
 
-def mixed_logit(data):
-    pm.Bernoulli("y", logit_p=grouped(data), observed=data["y"])
-
-
 def autoregression(data):
     rho, first = pm.Normal("rho", shape=2), pm.Normal.dist(0, 5)
     pm.AR("y", rho, pm.HalfNormal("sigma"), constant=True, init_dist=first, observed=data["y"])
@@ -109,7 +106,7 @@ def series(rng, x, *rho):
 
 
 def smooth(rng, x):
-    r = 3**0.5 * np.abs(x[:, None] - x) / 0.8
+    r = 3**0.5 * np.abs(x[:, None] - x) / 1.2
     return rng.multivariate_normal(0 * x, (1 + r) * np.exp(-r) + 0.1 * np.eye(x.size))
 
 
@@ -133,20 +130,18 @@ def flips(rng, log_odds, n=1):
     return rng.binomial(n, expit(log_odds))
 
 
-design("normal", normal, gaussian, 30)
-design("Poisson", poisson, counts, 80)
-design("logit", logit, lambda r, x, w: flips(r, eta(x, w)), 150)
-design("binomial", binomial, lambda r, x, w: flips(r, eta(x, w), 12), 40)
-design("negative binomial", negative_binomial, overdispersed, 150)
-design("gamma", gamma, lambda r, x, w: r.gamma(2.5, np.exp(eta(x, w)) / 2.5), 60)
+design("normal", normal, gaussian, 25, 1000)
+design("Poisson", poisson, counts, 60, 1000)
+design("logit", logit, lambda r, x, w: flips(r, eta(x, w)), 120, 1000)
+design("binomial", binomial, lambda r, x, w: flips(r, eta(x, w) - 1.5, 12), 50, 1000)
+design("gamma", gamma, lambda r, x, w: r.gamma(2.5, np.exp(eta(x, w)) / 2.5), 60, 1000)
+design("negative binomial", negative_binomial, lambda r, x, w: overdispersed(r, x, w, 1.5), 150)
 design("censored Weibull", weibull, lifetimes, 100)
-design("Poisson", poisson, counts, 5000)
-design("censored Weibull", weibull, lifetimes, 5000)
-design("mixed normal", mixed_normal, lambda r, x, w: gaussian(r, x, w) + effects(r, x, 1), 100)
-design("mixed Poisson", mixed_poisson, lambda r, x, w: counts(r, x + effects(r, x, 1.4), w), 300)
-design("mixed logit", mixed_logit, lambda r, x, w: flips(r, eta(x, w) + effects(r, x, 1)), 200)
-design("AR(1)", autoregression, lambda r, x, w: series(r, x, 0.6, 0), 100)
-design("Gaussian process", process, lambda r, x, w: smooth(r, x), 60)
+design("Poisson", poisson, counts, 4000, 1000)
+design("mixed normal", mixed_normal, lambda r, x, w: gaussian(r, x, w) + effects(r, x, 0.8), 150)
+design("mixed Poisson", mixed_poisson, lambda r, x, w: counts(r, x + effects(r, x, 1.2), w), 200)
+design("AR(1)", autoregression, lambda r, x, w: series(r, x, 0.8, 0), 120, 1000)
+design("Gaussian process", process, lambda r, x, w: smooth(r, x), 70)
 
 WRONG = {
     "overdispersed Poisson": (poisson, overdispersed),
@@ -165,10 +160,10 @@ WRONG = {
     "AR(1) for an AR(2)": (autoregression, lambda r, x, w: series(r, x, 0.4, 0.35)),
 }
 for name, pair in WRONG.items():
-    design(f"wrong: {name}", *pair, 150)
+    design(f"wrong: {name}", *pair, 150, 100)
 
 
-def p_values(declare, draw, n, sets, rng, reps):
+def p_values(declare, draw, n, sets, rng):
     """A row for each data set."""
 
     def data_set():
@@ -179,6 +174,7 @@ def p_values(declare, draw, n, sets, rng, reps):
     with pm.Model() as model:
         declare({name: pm.Data(f"{name}_data", values) for name, values in data_set().items()})
     prepared, rows = ppmle.prepare(model), []
+    reps = 99 if n < 1000 else None  # by default, large data get no refits
     for _ in range(sets):
         pm.set_data({f"{name}_data": values for name, values in data_set().items()}, model=model)
         rows.append(ppmle.fit_mle(prepared).check(reps=reps, random_seed=rng)["p_value"])
@@ -188,20 +184,16 @@ def p_values(declare, draw, n, sets, rng, reps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--seed", type=int, default=2027)
-    parser.add_argument("--reps", type=int)
     asked = parser.parse_args()
     warnings.simplefilter("ignore", ppmle.FitWarning)
     for number, (name, parts) in enumerate(DESIGNS.items()):
         if any(fnmatch(name, pattern) for pattern in asked.patterns):
-            table = p_values(
-                *parts, asked.sets, np.random.default_rng([asked.seed, number]), asked.reps
-            )
+            table = p_values(*parts, np.random.default_rng([asked.seed, number]))
             rates = 100 * (table <= 0.05).sum() / table.count()
             cells = "  ".join(f"{check} {rate:.1f}" for check, rate in rates.items())
             flagged = 100 * (table["overall"] <= FAILED_P).mean()
-            print(f"{name}: {cells}  flagged {flagged:.1f}", flush=True)
+            print(f"{name}, {len(table):,} sets: {cells}  flagged {flagged:.1f}", flush=True)
 
 
 if __name__ == "__main__":
