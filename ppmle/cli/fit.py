@@ -261,13 +261,15 @@ def _write_checks(
 ) -> Iterator[Path]:
     import pandas as pd
 
-    from ppmle.inference.checking.views.choice import Viewer
+    from ppmle.inference.checking.views.choice import Band, Viewer
     from ppmle.report.exports import save_figure, save_table
 
     if how.plot_data:
         from ppmle.report.fit.views import views_figure
 
-        viewer = Viewer.of(fit, None, asked.ci_prob, loaded.cluster)
+        method = how.interval if how.interval in ("profile", "rstar") else "wald"
+        band = Band(method, how.se if method == "wald" else None, loaded.cluster)
+        viewer = Viewer.of(fit, None, asked.ci_prob, band)
         yield save_figure(views_figure(viewer.suitable(loaded.file.predict_at)), how.plot_data)
     if how.residuals:
         residuals = fit.residuals(random_seed=seed)

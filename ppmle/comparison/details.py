@@ -14,10 +14,12 @@ from scipy.stats import t as student
 from ppmle.arguments import muted, stream
 from ppmle.bridge.arviz_groups import data_groups
 from ppmle.comparison.fit_views import FitViews, gather_views
+from ppmle.comparison.interval_choice import Quote, Reason
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
 from ppmle.comparison.shrinkage import ShrinkageDetails
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed
+from ppmle.inference.checking.views.choice import Band
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects
 from ppmle.inference.fit import Fit
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 MOST_PROFILED = 6
 MOST_POOLED = 4  # random effects
 _RSTAR_SHARE = 0.25  # of the budget, for curves that only illustrate the limits
+_BAND_ROOTS = 5000  # values of r* that the budget must allow, for a band to take a twentieth of it
 _LEAST_DRAWS = 100  # for the tails that Pareto smoothing fits
 
 
@@ -155,7 +158,9 @@ def gather_details(comparison: "Comparison") -> Details:
         firth = partial(_firth_summary, comparison, entries)
         firth_summary = omissions.attempt(Topic.TESTS, "Firth's intervals", firth)
         return Details(
-            views=gather_views(fit, comparison.ci_prob, clusters, at, omissions, checked=checked),
+            views=gather_views(
+                fit, comparison.ci_prob, _band(comparison, fit), at, omissions, checked=checked
+            ),
             zero_tests=_zero_tests(fit, entries, comparison.covariance_type, omissions),
             standard_errors=_standard_errors(fit, entries, comparison.covariance_type, omissions),
             firth=pd.DataFrame() if firth_summary is None else firth_summary,
@@ -167,6 +172,19 @@ def gather_details(comparison: "Comparison") -> Details:
             study=omissions.attempt(Topic.STUDY, "the simulation", study),
             omissions=omissions,
         )
+
+
+def _band(comparison: "Comparison", fit: Fit) -> Band:
+    """A curve gets the kind of limits that the verdict quotes for the coefficients."""
+    table, clusters = comparison.intervals(), comparison.covariance_type.clusters
+    quotes, density = set(table["quote"][table["reason"] != Reason.SKEWED]), fit.solution.density
+    if clusters is not None or Quote.SANDWICH in quotes:
+        return Band(kind="sandwich", cluster=clusters)
+    if quotes <= {Quote.WALD, Quote.NONE}:
+        return Band()
+    regular = fit.status == Status.OK and not density.is_marginal
+    quick = regular and affordable_refits(density) > _BAND_ROOTS * rstar_cost(density)
+    return Band("profile" if Quote.PROFILE in quotes else "rstar", is_quick=quick)
 
 
 def profiles(

@@ -12,10 +12,9 @@ from ppmle.comparison.omissions import Omissions, Topic, if_applicable
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed, unknown_name
 from ppmle.inference.checking.influence import COOK, REFITTED
-from ppmle.inference.checking.views.choice import Viewer, observed_names
+from ppmle.inference.checking.views.choice import Band, Viewer, observed_names
 from ppmle.inference.checking.views.view import View
 from ppmle.inference.fit import Fit
-from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.resampling.replicates import Units
 from ppmle.inference.solution.budget import affordable_refits
 
@@ -42,7 +41,7 @@ class FitViews:
 def gather_views(
     fit: Fit,
     ci_prob: float,
-    cluster: Cluster,
+    band: Band,
     at: Mapping[str, Any],
     omissions: Omissions,
     *,
@@ -57,7 +56,7 @@ def gather_views(
     if rest := listed(names[_MOST_VARIABLES:]):
         omissions.note(Topic.DATA, f"the data of {rest}", "fit.plot_data(var_name=) draws them.")
     data, residuals = {}, {}
-    viewers = {name: Viewer.of(fit, name, ci_prob, cluster) for name in names[:_MOST_VARIABLES]}
+    viewers = {name: Viewer.of(fit, name, ci_prob, band) for name in names[:_MOST_VARIABLES]}
     known = [name for viewer in viewers.values() for name in viewer.predictors]
     for name in (name for name in at if name not in known):
         error = unknown_name("PREDICT_AT", name, known, "predictor that can be set")

@@ -29,7 +29,7 @@ from ppmle.inference import saved, summaries
 from ppmle.inference.checking.checks import run_checks
 from ppmle.inference.checking.influence import influence_table
 from ppmle.inference.checking.residuals import residual_dataset
-from ppmle.inference.checking.views.choice import Viewer
+from ppmle.inference.checking.views.choice import Band, Viewer
 from ppmle.inference.checking.views.view import Kind, View
 from ppmle.inference.discrete_effects import DiscreteEffects
 from ppmle.inference.effects import Effects, effects
@@ -588,6 +588,7 @@ class Fit:
         *,
         at: float | Sequence[float] | None = None,
         var_name: str | None = None,
+        method: str = "wald",
         ci_prob: float = 0.95,
     ) -> "Figure":
         """The data with the fitted mean and its band.
@@ -601,6 +602,8 @@ class Fit:
             Values of `x` to mark. The curve is extended to reach them.
         var_name : str, optional
             The observed variable. By default, the model's last.
+        method : {"wald", "profile", "rstar"}
+            Of the band, as for `predict`.
         ci_prob : float
 
         Returns
@@ -609,7 +612,7 @@ class Fit:
         """
         if x is None and at is not None:
             raise ModelError("at marks values of a predictor. Name that predictor with x.")
-        viewer = Viewer.of(self, var_name, ci_prob)
+        viewer = Viewer.of(self, var_name, ci_prob, Band(method))
         return _drawn(viewer.suitable() if x is None else [viewer.along(x, at)])
 
     def plot_survival(self, by: Any = None, *, var_name: str | None = None) -> "Figure":

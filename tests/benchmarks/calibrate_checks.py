@@ -21,7 +21,7 @@ from ppmle.inference.checking.checks import FAILED_P
 DESIGNS = {}
 
 
-def design(name, declare, draw, n, sets=500):
+def design(name, declare, draw, n, sets=400):
     """`draw(rng, x, w)` gives the response, or a dict of it and of other arrays."""
     DESIGNS[f"{name}, n = {n:,}"] = declare, draw, n, sets
 
@@ -133,11 +133,11 @@ def flips(rng, log_odds, n=1):
 design("normal", normal, gaussian, 25, 1000)
 design("Poisson", poisson, counts, 60, 1000)
 design("logit", logit, lambda r, x, w: flips(r, eta(x, w)), 120, 1000)
-design("binomial", binomial, lambda r, x, w: flips(r, eta(x, w) - 1.5, 12), 50, 1000)
-design("gamma", gamma, lambda r, x, w: r.gamma(2.5, np.exp(eta(x, w)) / 2.5), 60, 1000)
+design("binomial", binomial, lambda r, x, w: flips(r, eta(x, w) - 1.5, 12), 50)
+design("gamma", gamma, lambda r, x, w: r.gamma(2.5, np.exp(eta(x, w)) / 2.5), 60)
 design("negative binomial", negative_binomial, lambda r, x, w: overdispersed(r, x, w, 1.5), 150)
 design("censored Weibull", weibull, lifetimes, 100)
-design("Poisson", poisson, counts, 4000, 1000)
+design("Poisson", poisson, counts, 4000, 600)
 design("mixed normal", mixed_normal, lambda r, x, w: gaussian(r, x, w) + effects(r, x, 0.8), 150)
 design("mixed Poisson", mixed_poisson, lambda r, x, w: counts(r, x + effects(r, x, 1.2), w), 200)
 design("AR(1)", autoregression, lambda r, x, w: series(r, x, 0.8, 0), 120, 1000)

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytest
 import statsmodels.api as sm
+from compared import challenger
 from scipy import special, stats
 
 import ppmle
@@ -142,6 +143,12 @@ def test_each_kind_of_data_has_its_picture(name, kind, against):
         assert view.data["y"].sum() == pytest.approx(view.fitted["estimate"].sum())
 
 
+def test_a_series_with_no_forecasts_is_still_shown():
+    fit = fitted(lambda: pm.GARCH11("y", pm.HalfNormal("omega"), 0.2, 0.3, 1.0, observed=X))
+    np.testing.assert_array_equal(drawn(fit.plot_data(), "Data").get_offsets()[:, 1], X)
+    assert "with no fit" in caption(Viewer.of(fit, None).suitable())
+
+
 def test_large_data_are_thinned_or_binned():
     x = RNG.normal(size=30_000)
     y = RNG.random(x.size) < special.expit(x)
@@ -164,3 +171,11 @@ def test_bad_requests_are_named():
     ]:
         with pytest.raises(ppmle.PpmleError, match=said):
             call()
+
+
+def test_a_page_that_rejects_walds_intervals_draws_no_wald_band():
+    view = challenger().details.views.data["failure"][0]
+    ends = {"temperature": view.fitted["x"].to_numpy()[::13]}
+    exact = challenger().mle.predict(ends, method="rstar")[["lower", "upper"]]
+    np.testing.assert_allclose(view.fitted[["lower", "upper"]][::13], exact, atol=0.003)
+    assert "by r*" in caption([view])

@@ -1,11 +1,17 @@
 """The columns of data that enter an observed variable's distribution, named or not."""
 
 import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.graph.basic import Variable
 
 from ppmle.bridge.checking.tails import Entrywise, Law
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.graphs import seen_entries
 from ppmle.bridge.prediction.graphs import arguments, is_distribution, sources
+from ppmle.bridge.prediction.tables import ModelTable
+
+_COMPARED = 1000  # rows, to recognise a column of a table
 
 
 def predictor_columns(density: Density, law: Law, y: np.ndarray) -> list[tuple[str, np.ndarray]]:
@@ -30,7 +36,23 @@ def predictor_columns(density: Density, law: Law, y: np.ndarray) -> list[tuple[s
             continue
         table = array.reshape(int(np.prod(lead)), -1)
         for j, column in enumerate(table.T):
-            name = f"{variable.name}[{j}]" if table.shape[1] > 1 else variable.name
             if np.ptp(column.astype(float)) > 0:
-                columns.append((name if variable.name else "", column.repeat(y.size // len(table))))
+                name = _name(law.graphs.model, variable, j if table.shape[1] > 1 else None, column)
+                columns.append((name, column.repeat(y.size // len(table))))
     return columns
+
+
+def _name(model: pm.Model, variable: Variable, place: int | None, column: np.ndarray) -> str:
+    """A column of the model's table that it rises or falls with, or else its own name, if any."""
+    table = ModelTable.of(model)
+    if table is not None and len(table.data) == len(column):
+        own = pd.Series(column[:_COMPARED], dtype=float).rank(method="dense")
+        ranks = table.data[:_COMPARED].select_dtypes("number").rank(method="dense")
+        for name, other in ranks.items():
+            if own.max() > 2 and 0 in (np.ptp(own - other.values), np.ptp(own + other.values)):
+                return str(name)
+    if not variable.name or place is None:
+        return variable.name or ""
+    coords = model.coords.get((model.named_vars_to_dims.get(variable.name) or [None])[-1])
+    labelled = coords is not None and len(coords) != len(column)
+    return f"{variable.name}[{coords[place] if labelled else place}]"

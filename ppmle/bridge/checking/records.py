@@ -51,7 +51,9 @@ class Record:
             values=values,
             weights=with_gaps(weights, seen),
             seen_weights=weights,
-            labels=pd.Index(coords, name=dim or "row", tupleize_cols=False),
+            labels=pd.Index(
+                coords, name="row" if dim in (None, "__obs__") else dim, tupleize_cols=False
+            ),
             trials=None if trials is None else with_gaps(trials, seen).ravel(),
             is_binary=bool(single and families.category_probabilities(rv) is None),
             is_categorical=categorical,

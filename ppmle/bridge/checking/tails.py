@@ -244,7 +244,8 @@ def _law(graphs: Graphs, rv: Variable) -> Law:
         drift = pt.constant(0.0) if series.drift is None else series.drift
         return _Autoregressive(graphs, rv, series.rho, drift, series.scale)
     if (walk := families.random_walk(rv)) and families.is_normal(walk.step):
-        return _Autoregressive(graphs, rv, pt.ones(1), *families.parameters(walk.step))
+        steps = [x[..., 0] if x.ndim == rv.ndim else x for x in families.parameters(walk.step)]
+        return _Autoregressive(graphs, rv, pt.ones(1), *steps)
     if not getattr(rv.owner.op, "ndim_supp", 0):
         return Entrywise(graphs, rv)
     raise NotApplicable(

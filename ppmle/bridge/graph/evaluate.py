@@ -15,6 +15,7 @@ import jax
 import numpy as np
 import pytensor
 from pymc.distributions.multivariate import CARRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
@@ -22,7 +23,9 @@ from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
@@ -126,6 +129,9 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         return [np.array(np.shape(inputs[0])[op.i], np.int64)]
     if isinstance(op, SpecifyShape):  # the number of rows is free to change
         return inputs[:1]
+    if isinstance(op, TruncatedRV):
+        graph = _without_history(op)
+        return evaluate(graph.outputs, dict(zip(graph.inputs, inputs, strict=True)), traced=traced)
     if isinstance(op, OpFromGraph):
         given = dict(zip(op.inner_inputs, inputs, strict=True))
         return evaluate(op.inner_outputs, given, traced=traced)
@@ -147,6 +153,14 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         return perform(node, inputs)
     with jax.core.eval_context():  # a user's op may run JAX itself, while ppmle is tracing
         return perform(node, inputs)
+
+
+@lru_cache(maxsize=64)
+def _without_history(op: TruncatedRV) -> FunctionGraph:
+    """As declared, its loop of rejections makes room for 10,000 copies of the draws."""
+    graph = op.fgraph.unfreeze()
+    rewrite_graph(graph, include=("canonicalize", "scan_save_mem"), clone=False)
+    return graph
 
 
 def is_users_own(op: Op) -> bool:

@@ -6,7 +6,7 @@ are taken at one draw of the parameters about their estimates. That gives back w
 and leaves them independent standard normals (Durbin 1973; Johnson 2007).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy.special import ndtr, softmax
 from ppmle.bridge.checking.latent_values import Given, with_latents
 from ppmle.bridge.checking.tails import Entrywise, Tails
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.simulation.censoring import unseen_limits
+from ppmle.bridge.simulation.censoring import UnseenLimits, unseen_limits
 from ppmle.inference.checking.residuals import randomised
 from ppmle.inference.checking.statistics import Layout
 from ppmle.inference.resampling.refit import refit, worst_case
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
     statistic: float  # a chi-square, or the largest residual
     p_value: float
-    components: Floats  # standardised, so that the largest shows where the misfit lies
+    components: Floats  # the largest shows where the misfit lies
 
 
 class Outcomes(NamedTuple):
@@ -53,14 +53,15 @@ def by_refits(
 ) -> Outcomes:
     """By the parametric bootstrap. The overall p-value is Westfall and Young's (1993)."""
     density = solution.density
+    unseen = {limits.position: limits for limits in unseen_limits(density)}
 
     def replicated(batch: Replicates) -> list[dict[str, Floats]]:
         maxima = refit(solution, batch)
         points = np.where(maxima.found[:, None], maxima.point, np.nan)
-        return _components(density, layouts, points, batch.data.responses)
+        return _components(density, layouts, points, batch.data.responses, unseen)
 
     data = [y[None] for y in density.data.responses]
-    observed = _components(density, layouts, solution.maxima.point, data)
+    observed = _components(density, layouts, solution.maxima.point, data, {})
     most = max(_MOST_AT_ONCE // sum(map(np.size, data)), 1)
     batches = simulated_batches(density, solution.point, reps, rng, most=min(most, _MOST_SETS))
     drawn = map_replicates(replicated, batches)
@@ -80,7 +81,7 @@ def by_refits(
             sizes = worst_case(_size(check, whitened))
             ranked.append(stats.rankdata(-sizes, "max") / sizes.size)
             nominal.append(_nominal_p(check, sizes, pooled.shape[1], layout.entries.size))
-            outcomes[check] = Outcome(sizes[0], ranked[-1][0], whitened[0])
+            outcomes[check] = Outcome(sizes[0], ranked[-1][0], pooled[0] - np.nanmean(pooled, 0))
     if not ranked:
         return Outcomes(checks, np.nan)
     # Each check ranks some data set first, and the nominal p-values break those ties.
@@ -90,13 +91,20 @@ def by_refits(
 
 @np.errstate(all="ignore")
 def _components(
-    density: Density, layouts: Sequence[Layout], points: Floats, responses: Sequence[np.ndarray]
+    density: Density,
+    layouts: Sequence[Layout],
+    points: Floats,
+    responses: Sequence[np.ndarray],
+    unseen: Mapping[int, UnseenLimits],
 ) -> list[dict[str, Floats]]:
-    """For each variable, each check's sums in a batch of data sets. NaN where a refit failed."""
+    """For each variable, each check's sums in a batch of data sets. NaN where a refit failed.
+
+    `unseen` has the limits that were drawn with them. Real data have their own, and may have ties.
+    """
     failed = np.where(np.isnan(points).any(axis=1, keepdims=True), np.nan, 0.0)
     given = density.bindings(np.nan_to_num(points))
     given |= {layout.law.value: y for layout, y in zip(layouts, responses, strict=True)}
-    unseen, found = {limits.position: limits for limits in unseen_limits(density)}, []
+    found = []
     for position, layout in enumerate(layouts):
         law, reached = layout.law, None
         assert isinstance(law, Entrywise)

@@ -38,11 +38,19 @@ _SHARE = 0.25  # of the budget
 _MOST_VALUES = 5e5  # residuals over all the refits: about half a second
 _MOST_WEIGHT = 1e7  # each counts as a residual of its own
 _LEAST_ENTRIES = 5
+_NOTABLE_P = 0.05  # above it, to say where the misfit lies would be to describe noise
 _SATURATED = "The model can match these data whatever they are, so no check of it could fail."
 _MATCHED_RATIO = 1e-6
 # Estimating p parameters from n values shifts these by about p / sqrt(2 n) of their sds, which
 # one Gaussian draw does not undo.
 _SHIFTED, _MOST_SHIFT = ("uniformity", "dispersion", "outliers"), 0.5
+
+
+class _Checks(pd.DataFrame):
+    """pandas would print dots in place of the p-values, to make room for the details."""
+
+    def __repr__(self) -> str:
+        return self.to_string(formatters={"statistic": "{:.3g}".format, "p_value": format_p})
 
 
 def run_checks(solution: Solution, monte_carlo: MonteCarlo) -> pd.DataFrame:
@@ -76,7 +84,7 @@ def run_checks(solution: Solution, monte_carlo: MonteCarlo) -> pd.DataFrame:
     least = min(row[1] for row in rows.values())
     rows[OVERALL] = least, outcomes.overall, f"the least of {len(rows)} p-values"
     table = pd.DataFrame.from_dict(rows, "index", columns=["statistic", "p_value", "detail"])
-    table = table.rename_axis("check")
+    table = _Checks(table.rename_axis("check"))
     table.attrs = {"reps": reps, "random_seed": monte_carlo.seed}
     return table
 
@@ -182,6 +190,8 @@ def _account(
         worst = int(np.abs(z).argmax())
         row = _row(layout.law, given[layout.law.value], layout.entries[worst])
         return abs(z[worst]), f"the furthest residual is {z[worst]:.1f}, in row {row:,}"
+    if outcome.p_value > _NOTABLE_P:
+        return outcome.statistic, "no clear pattern"
     if check == "uniformity":
         shapes = "location", "spread", "skew", "tails"
         return outcome.statistic, f"the residuals differ most from a normal in {shapes[largest]}"

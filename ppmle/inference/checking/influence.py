@@ -64,7 +64,7 @@ def _without(solution: Solution, units: Units, left_out: Indices) -> tuple[Float
 
 
 def _labels(density: Density, count: int) -> pd.Index:
-    """The rows' coords where the model has them. A group goes by the first of its rows."""
+    """The rows' coords where the model has them. A group goes by its effect or its first row."""
     unnamed = pd.RangeIndex(count, name="group" if density.is_marginal else "observation")
     if not density.data.responses or not (record := Record.of(density, 0)).values.ndim:
         return unnamed
@@ -72,7 +72,30 @@ def _labels(density: Density, count: int) -> pd.Index:
     rows = record.labels[seen.any(axis=1)]
     if not isinstance(density, MarginalDensity):
         return rows if len(rows) == count else unnamed
+    if (named := _effect_labels(density)) is not None:
+        return named
     firsts = np.unique(density.arrangement.observations, return_index=True)[1]
     if firsts.max() >= seen.sum():
         return unnamed
     return record.labels[np.nonzero(seen)[0][firsts]].rename(f"group of {rows.name}")
+
+
+def _effect_labels(density: MarginalDensity) -> pd.Index | None:
+    """The coords of an axis of the effects that has one entry for each group, if one has."""
+    (structure, groups, *_), labels = density.arrangement, density.joint.space.labels
+    owners = groups.parts.labels[structure.variables.labels]
+    for rv in density.target.joint.effects:
+        place = labels.slices[rv.name]
+        own = owners[place.start - density.space.size : place.stop - density.space.size]
+        for dim, index in zip(
+            labels.dims[rv.name], np.indices(labels.shapes[rv.name]), strict=True
+        ):
+            pairs = np.unique([own, index.ravel()], axis=1)
+            pairs = pairs[:, pairs[0] < groups.count]
+            if (
+                np.array_equal(pairs[0], np.arange(groups.count))
+                and len({*pairs[1]}) == groups.count
+            ):
+                name = dim.removesuffix("__factor_dim").replace("_dim_0", "")
+                return pd.Index(labels.coords[dim], name=name, tupleize_cols=False)[pairs[1]]
+    return None

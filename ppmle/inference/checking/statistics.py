@@ -114,7 +114,7 @@ class Layout:
 
 def _ranks(values: np.ndarray) -> Floats:
     """Between -1 and 1, so that no far value carries a test."""
-    ranks = rankdata(np.nan_to_num(values).astype(np.float32))  # rounding must not break ties
+    ranks = rankdata(np.arcsinh(np.nan_to_num(values)).astype(np.float32))  # ties survive rounding
     return (2 * ranks - 1) / ranks.size - 1
 
 

@@ -65,11 +65,15 @@ def caption(views: Sequence[View]) -> str:
 
 
 def _opening(view: View) -> str:
+    if view.fitted.empty:
+        return f"The values of {view.response} are shown with no fit."
     level, what = format_level(view.ci_prob), f"the fitted {view.centre} of {view.response}"
     what = "the fitted probability of each category" if "group" in view.fitted else what
+    limits = "lower" in view.fitted and np.isfinite(view.fitted["lower"]).any()
+    band = f", with {level} confidence limits." if limits else ". This fit gives it no limits."
     return {
-        Kind.CURVE: f"The line is {what}, with its {level} confidence band.",
-        Kind.LEVELS: f"The squares are {what}, with {level} confidence intervals.",
+        Kind.CURVE: f"The line is {what}{band}",
+        Kind.LEVELS: f"The squares are {what}{band}",
         Kind.FITTED: f"The data against {what}. Under the model they scatter about the line.",
         Kind.SURVIVAL: f"The steps are the share of the data whose {view.response} exceeds each "
         "value (Kaplan-Meier), and the smooth curves are what the model expects of the same rows.",
@@ -112,12 +116,20 @@ def _scatter(axes: Axes, x: pd.Series, data: pd.DataFrame, paint: str, label: st
     base = np.clip(2500 / len(data), 7, 22)
     sizes = base * np.clip(counts / counts.min(), 1, 5) if len(data) > 12 else 26
     alpha = float(np.clip(12 / np.sqrt(len(data)), 0.3, 0.8))
-    axes.scatter(x, data["y"], s=sizes, color=paint, alpha=alpha, linewidths=0, label=label)
+    sizes = np.broadcast_to(sizes, len(data))
+    cut = data["censored"].to_numpy() > 0 if "censored" in data else np.zeros(len(data), bool)
+    y = data["y"]
+    axes.scatter(x[~cut], y[~cut], sizes[~cut], color=paint, alpha=alpha, lw=0, label=label)
+    if cut.any():
+        paint = colour("map")
+        axes.scatter(x[cut], y[cut], sizes[cut], color=paint, alpha=alpha, lw=0, label="Censored")
 
 
 def _draw_curve(axes: Axes, view: View) -> None:
     for name, paint, data, fitted in _groups(view):
         _scatter(axes, data["x"], data, paint if name else MUTED, None if name else "Data")
+        if fitted.empty:
+            continue
         width = 0.9 if len(fitted) > 150 and view.kind == Kind.CURVE else None  # it may be jagged
         axes.plot(fitted["x"], fitted["estimate"], color=paint, lw=width, label=name or "Fit")
         if "lower" in fitted and np.isfinite(fitted["lower"]).any():

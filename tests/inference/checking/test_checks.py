@@ -3,6 +3,8 @@
 tests/benchmarks/calibrate_checks.py measures the error rates closely.
 """
 
+import tracemalloc
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -109,3 +111,24 @@ def test_the_poisson_form_of_a_survival_model_is_not_called_wrong():
         pm.Poisson("died", pm.HalfNormal("rate") * time.clip(max=1), observed=time < 1)
     with pytest.raises(ppmle.ModelError, match="Poisson form of a survival model"):
         ppmle.fit_mle(model).check()
+
+
+def test_an_event_on_the_day_of_anothers_censoring_is_still_an_event():
+    life, stop = np.ceil(RNG.exponential(100, 600)), np.ceil(RNG.uniform(0, 250, 600))
+    with pm.Model() as model:
+        latent, upper = (
+            pm.Exponential.dist(pm.HalfNormal("rate")),
+            np.where(life <= stop, np.inf, stop),
+        )
+        pm.Censored("days", latent, None, upper, observed=np.minimum(life, stop))
+    assert ppmle.fit_mle(model).check().loc["uniformity", "statistic"] < 20
+
+
+def test_truncated_counts_are_drawn_in_little_memory():
+    with pm.Model() as model:
+        pm.Truncated("y", pm.Poisson.dist(pm.HalfNormal("rate")), 1, observed=[1, 2, 1, 3, 4] * 4)
+    fit = ppmle.fit_mle(model)
+    tracemalloc.start()
+    table, peak = fit.check(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8 and "zeros" not in table.index

@@ -84,6 +84,15 @@ def test_a_series_has_the_errors_of_its_one_step_forecasts():
     np.testing.assert_allclose(fitted(declare)[0].residuals()["y"], expected, atol=1e-5)
 
 
+def test_a_random_walks_are_its_standardised_steps():
+    def declare():
+        drift, sd, first = pm.Normal("drift"), pm.HalfNormal("sd"), pm.Normal.dist(0, 5)
+        pm.GaussianRandomWalk("y", drift, sd, init_dist=first, observed=Y.cumsum())
+
+    found = fitted(declare)[0].residuals()["y"]
+    np.testing.assert_allclose(found, np.r_[np.nan, stats.zscore(Y[1:])], atol=1e-6)
+
+
 def test_a_gaussian_process_is_whitened():
     kernel = np.exp(-np.abs(X[:, None] - X)) + np.eye(60)
     fit, at = fitted(lambda: pm.MvNormal("y", pm.Normal("mu") * np.ones(60), kernel, observed=Y))
@@ -146,5 +155,5 @@ def test_in_a_hierarchy_influence_is_that_of_each_group():
 
     (fit, at), (_, without) = fitted(declare), fitted(lambda: declare(slice(5, None)))
     found = fit.influence()
-    assert list(found.index) == list(range(0, 60, 5))
+    assert list(found.index) == list(range(12))
     assert found["a"][0] * float(fit.se()["a"]) == pytest.approx(at["a"] - without["a"], abs=1e-5)

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import DEFAULT_SEED, Seed, critical_z, stream
+from ppmle.arguments import DEFAULT_SEED, Seed, check_choice, critical_z, stream
 from ppmle.bridge.checking.latent_values import Given, with_latents
 from ppmle.bridge.checking.predictors import predictor_columns
 from ppmle.bridge.checking.records import Record
@@ -30,6 +30,15 @@ _MOST_CURVES = 4  # of survival in one picture, unasked
 _MOST_GROUPS = 8  # likewise when asked
 
 
+class Band(NamedTuple):
+    """How the limits of a fitted curve are found, in the terms of `Fit.predict`."""
+
+    method: str = "wald"
+    kind: str | None = None
+    cluster: Cluster = None
+    is_quick: bool = True  # if not, Wald's stand in for the method's, and are said to be rough
+
+
 @dataclass(frozen=True, eq=False)
 class Viewer:
     """The pictures of one observed variable."""
@@ -37,20 +46,21 @@ class Viewer:
     fit: "Fit"
     record: Record
     ci_prob: float
-    cluster: Cluster
+    band: Band
 
     @classmethod
     def of(
-        cls, fit: "Fit", var_name: str | None, ci_prob: float = 0.95, cluster: Cluster = None
+        cls, fit: "Fit", var_name: str | None, ci_prob: float = 0.95, band: Band | None = None
     ) -> "Viewer":
         """By default, of the model's last observed variable, which any others feed."""
         critical_z(ci_prob)
+        check_choice("method", (band or Band()).method, ("wald", "profile", "rstar"))
         if not (names := observed_names(fit)):
             raise NotApplicable("The model has no observed variable, so it has no data to draw.")
         if var_name is not None and var_name not in names:
             raise unknown_name("var_name", var_name, names, "observed variable")
         position = names.index(var_name or names[-1])
-        return cls(fit, Record.of(fit.solution.density, position), ci_prob, cluster)
+        return cls(fit, Record.of(fit.solution.density, position), ci_prob, band or Band())
 
     @property
     def predictors(self) -> list[str]:
@@ -73,14 +83,7 @@ class Viewer:
             return [self.counts(Kind.HISTOGRAM)]
         if views := [*marked, *self._strongest_curves(_MOST_PANELS - len(marked), at or {})]:
             return views
-        if not self.record.is_categorical:
-            view = self._curves.at_own_rows([] if self._is_of_units else self._columns)
-            flat = view.kind != Kind.LEVELS and not self.record.is_series and _is_flat(view)
-            # A discrete latent's fitted values have seen the very rows that they would be shown by.
-            circular = view.kind == Kind.FITTED and self.fit.solution.density.target.graphs.latents
-            if not (isinstance(law, Entrywise) and (flat or circular)):
-                return [view]
-        return [self.counts(Kind.HISTOGRAM)]
+        return [self._without_a_curve()]
 
     def along(self, name: str, at: float | Sequence[float] | None = None) -> View:
         """The fitted mean against one predictor."""
@@ -140,6 +143,23 @@ class Viewer:
         quick = self._is_alike or work <= distributions.MOST_VALUES
         return views + ([self.counts(Kind.ROOTOGRAM)] if counts and quick else [])
 
+    def _without_a_curve(self) -> View:
+        """The fit at its own rows if that says anything, or else a histogram, or the data alone."""
+        law, record = self._law_if_any, self.record
+        if law is None and record.is_series:
+            return self._curves.data_alone("Its distribution gives no forecast of each value.")
+        try:
+            view = self._curves.at_own_rows([] if self._is_of_units else self._columns)
+        except NotApplicable as error:
+            if isinstance(law, Entrywise):
+                return self.counts(Kind.HISTOGRAM)
+            return self._curves.data_alone(str(error))
+        flat = view.kind != Kind.LEVELS and not record.is_series and _is_flat(view)
+        # A discrete latent's fitted values have seen the very rows that they would be shown by.
+        circular = view.kind == Kind.FITTED and self.fit.solution.density.target.graphs.latents
+        poor = isinstance(law, Entrywise) and (flat or circular)
+        return self.counts(Kind.HISTOGRAM) if poor else view
+
     def _strongest_curves(self, count: int, drawn: Collection[str]) -> list[View]:
         """None for a series or for a few units, which are best seen along their own rows."""
         if self.record.is_series or self._is_of_units:
@@ -159,13 +179,21 @@ class Viewer:
 
     @cached_property
     def _curves(self) -> Curves:
+        law, seen = self._law_if_any, np.isfinite(self.record.values).ravel()
+        censored = np.zeros(seen.size, bool)
+        if isinstance(law, Entrywise):
+            censored[seen] = np.logical_or(*law.reached(self._given)).ravel()
         return Curves(
+            censored=censored,
+            method=self.band.method,
+            is_quick=self.band.is_quick,
             record=self.record,
             predict=partial(
                 self.fit.predict,
                 var_name=self.record.name,
                 ci_prob=self.ci_prob,
-                cluster=self.cluster,
+                kind=self.band.kind,
+                cluster=self.band.cluster,
             ),
             ci_prob=self.ci_prob,
             has_effects=self.fit.solution.density.is_marginal,

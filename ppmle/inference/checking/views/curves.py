@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from scipy.interpolate import PchipInterpolator
 
 from ppmle.bridge.checking.records import Record
-from ppmle.errors import DataError, NotApplicable
+from ppmle.errors import ConvergenceError, DataError, NotApplicable
 from ppmle.formatting import format_cell, listed
 from ppmle.inference.checking.views.distributions import evenly
 from ppmle.inference.checking.views.view import Kind, View
-from ppmle.numerics.objective import Floats
+from ppmle.numerics.objective import Flags, Floats
 
-_GRID = 80
+_GRID, _KNOTS = 80, 20  # points of a curve, and those at which a likelihood's limits are found
+_METHODS = {"profile": "the profile likelihood", "rstar": "r*"}
 _MOST_POINTS = 1500  # of the data; a page draws more than a few hundred as one image
 _MOST_FITTED = 400
 _MOST_BINARY = 150  # beyond this, zeros and ones are two solid lines, and shares show more
@@ -34,6 +36,9 @@ class Curves:
     predict: Callable[..., pd.DataFrame]
     ci_prob: float
     has_effects: bool
+    censored: Flags  # for each value
+    method: str  # of the band
+    is_quick: bool  # whether a method other than Wald's is
 
     def along(self, rows: pd.DataFrame, name: str, at: Sequence[float] = ()) -> View:
         """One predictor varies. The others are held, unless they are functions of it."""
@@ -50,13 +55,16 @@ class Curves:
         grid, held = self._grid(rows, name, values)
         # A factor with many levels is what the effects belong to.
         typical = self.has_effects and not self.record.is_series and len(ticks) <= 2
-        fitted, centre = self._centres(grid, effects="zero" if typical else "fitted")
+        effects = "zero" if typical else "fitted"
+        fitted, centre = self._centres(grid, effects=effects)
+        exact = self._refine(fitted, grid, None if is_factor else values, effects)
         fitted["x"] = (np.arange(len(values)) if is_factor else values)[fitted.pop("row")]
         if (trials := self.record.trials) is not None:
             counted = self.trials_column(rows)
             fitted[_LIMITS] /= trials[0] if counted is None else grid[counted].iloc[0]
         notes = [f"Along {name}, it holds {listed(held, most=4)}."] * bool(held)
         notes += ["It is for a typical group, whose random effects are zero."] * typical
+        notes += [f"The limits are by {_METHODS[self.method]}."] if exact else self._if_rough
         view = self._view(Kind.LEVELS if is_factor else Kind.CURVE, name, x, fitted, centre, notes)
         marks = fitted[fitted["x"].isin(at)].drop_duplicates(list({"x", "group"} & {*fitted}))
         return replace(view, ticks=ticks, marks=marks)
@@ -88,11 +96,54 @@ class Curves:
                 x, kind = (x, Kind.CURVE) if smooth else (codes, Kind.LEVELS)
                 ticks = () if smooth and numeric else [_label(level) for level in levels]
                 view = self._view(
-                    kind, name or "Predictor", x, fitted.assign(x=x[rows]), centre, []
+                    kind, name or "Predictor", x, fitted.assign(x=x[rows]), centre, self._if_rough
                 )
                 return replace(view, ticks=ticks)
         line = fitted.assign(x=estimate)[["x", "estimate"]]
-        return self._view(Kind.FITTED, f"Fitted {centre}", estimate, line, centre, [])
+        return self._view(
+            Kind.FITTED,
+            f"Fitted {centre}"
+            if record.trials is None and not record.is_binary
+            else "Fitted probability",
+            estimate,
+            line,
+            centre,
+            [],
+        )
+
+    def data_alone(self, why: str) -> View:
+        """Each value by the number of its row."""
+        values = np.atleast_1d(self.record.values)
+        rows = np.arange(len(values)).repeat(values.size // len(values))
+        nothing = pd.DataFrame({"x": [], "estimate": []})
+        return self._view(Kind.CURVE, "row", rows, nothing, "mean", [why])
+
+    @property
+    def _if_rough(self) -> list[str]:
+        return ["The limits rest on the normal approximation, so they are rough."] * (
+            self.method != "wald"
+        )
+
+    def _refine(self, fitted: pd.DataFrame, grid: pd.DataFrame, x: Any, effects: str) -> bool:
+        """Put `method`'s limits in place of Wald's, if it has them. A curve's are interpolated."""
+        if self.method == "wald" or not self.is_quick or self.record.is_categorical:
+            return False
+        rows = np.arange(len(grid)) if x is None else np.r_[evenly(_GRID, _KNOTS), _GRID : len(x)]
+        try:
+            limits = self._centres(grid.iloc[rows], effects=effects, method=self.method)[0]
+        except (ConvergenceError, NotApplicable):
+            return False
+        if not np.isfinite(found := limits[["lower", "upper"]].to_numpy()).all():
+            return False
+        if x is not None:
+            knots, first = np.unique(x[rows], return_index=True)
+            found = PchipInterpolator(knots, found[first])(x)
+        estimate = fitted["estimate"]
+        fitted["lower"], fitted["upper"] = (
+            estimate.clip(upper=found[:, 0]),
+            estimate.clip(found[:, 1]),
+        )
+        return True
 
     def trials_column(self, rows: pd.DataFrame) -> str | None:
         """The predictor that is the number of trials, if one is."""
@@ -140,12 +191,12 @@ class Curves:
         self, kind: Kind, name: str, x: Floats, fitted: pd.DataFrame, centre: str, notes: list[str]
     ) -> View:
         record = self.record
-        data, said = _points(record, x, by_level=kind == Kind.LEVELS)
+        data, said = _points(record, x, self.censored, by_level=kind == Kind.LEVELS)
         fitted = fitted.drop_duplicates(list({"x", "group"} & {*fitted})).sort_values("x")
         fitted = fitted if "group" in fitted else fitted.iloc[evenly(len(fitted), _MOST_FITTED)]
         chance = record.is_binary or record.is_categorical
         label = f"Probability of {record.name}" if chance else record.name
-        if record.is_joint and name == record.labels.name:
+        if record.is_joint and len(fitted) and name == record.labels.name:
             notes = [*notes, "Each fitted value draws on the other values of the series."]
         censored = [f"It is the {centre} before censoring."] * record.is_censored
         return View(
@@ -194,10 +245,14 @@ def _label(value: Any) -> str:
     return str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else format_cell(value)
 
 
-def _points(record: Record, x: Floats, *, by_level: bool) -> tuple[pd.DataFrame, list[str]]:
+def _points(
+    record: Record, x: Floats, censored: Flags, *, by_level: bool
+) -> tuple[pd.DataFrame, list[str]]:
     """The data as few enough points, and a sentence if they are not all there."""
     y = record.values.ravel() / (1 if record.trials is None else record.trials)
-    table = pd.DataFrame({"x": x, "y": y, "count": record.weights.ravel()})
+    table = pd.DataFrame(
+        {"x": x, "y": y, "censored": 1.0 * censored, "count": record.weights.ravel()}
+    )
     table = table[np.isfinite(table).all(axis=1) & (table["count"] > 0)]
     many = by_level or table["count"].sum() > _MOST_BINARY
     if record.is_categorical or (record.is_binary and many):
@@ -213,7 +268,7 @@ def _points(record: Record, x: Floats, *, by_level: bool) -> tuple[pd.DataFrame,
             for k in range(int(table["y"].max()) + 1)
         ]
         return pd.concat(shares), [said]
-    merged = table.groupby(["x", "y"], as_index=False).sum()
+    merged = table.groupby(["x", "y", "censored"], as_index=False).sum()
     if len(merged) <= _MOST_POINTS:
         several = bool(merged["count"].max() > merged["count"].min())
         return merged, ["A larger point stands for several rows."] * several

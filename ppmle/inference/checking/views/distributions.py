@@ -17,6 +17,7 @@ from ppmle.numerics.objective import Floats, Indices
 MOST_VALUES = 2_000_000  # of a distribution function, for one picture: a few tenths of a second
 MOST_BINS = 30
 _FEW_BINS = 5  # so few are the categories themselves
+_MOSTLY = 0.85  # of the data
 _TIMES = 60
 _MOST_POINTS = 300  # of a Q-Q plot or of a Kaplan-Meier curve
 _LEFT_OUT = 0.005  # of the data or of the fitted law, beyond which the end bins take the rest
@@ -143,6 +144,8 @@ def _whole_edges(y: np.ndarray, shares: Callable[[Floats], Floats]) -> Floats:
     low -= steps.take((below > _LEFT_OUT).sum(), mode="clip")
     high += steps.take((upto < 1 - _LEFT_OUT).sum(), mode="clip")
     low = max(low, 0) if y.min() >= 0 else low
+    if np.mean(y < low + MOST_BINS - 1) >= _MOSTLY:  # a long tail must not hide the zeros
+        high = min(high, low + MOST_BINS - 1)
     width = -(-(high - low + 1) // MOST_BINS)
     return np.arange(low, high + width + 1, width) - 0.5
 

@@ -25,7 +25,7 @@ class View:
     Attributes
     ----------
     data : DataFrame
-        `y`, and the `count` of observations that a point stands for.
+        `y`, and the `count` of observations that a point stands for, and 1 if it is `censored`.
     fitted, marks : DataFrame
         `estimate`, and any `lower` and `upper`. The marks are at values that the user chose.
     notes : tuple of str
