@@ -183,7 +183,8 @@ def _band(comparison: "Comparison", fit: Fit) -> Band:
     if quotes <= {Quote.WALD, Quote.NONE}:
         return Band()
     regular = fit.status == Status.OK and not density.is_marginal
-    quick = regular and affordable_refits(density) > _BAND_ROOTS * rstar_cost(density)
+    cost = comparison.advice.rstar_cost if comparison.advice else np.inf
+    quick = regular and affordable_refits(density) > _BAND_ROOTS * cost
     return Band("profile" if Quote.PROFILE in quotes else "rstar", is_quick=quick)
 
 

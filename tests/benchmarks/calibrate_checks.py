@@ -132,7 +132,7 @@ def flips(rng, log_odds, n=1):
 
 design("normal", normal, gaussian, 25, 1000)
 design("Poisson", poisson, counts, 60, 1000)
-design("logit", logit, lambda r, x, w: flips(r, eta(x, w)), 120, 1000)
+design("logit", logit, lambda r, x, w: flips(r, eta(x, w)), 160)
 design("binomial", binomial, lambda r, x, w: flips(r, eta(x, w) - 1.5, 12), 50)
 design("gamma", gamma, lambda r, x, w: r.gamma(2.5, np.exp(eta(x, w)) / 2.5), 60)
 design("negative binomial", negative_binomial, lambda r, x, w: overdispersed(r, x, w, 1.5), 150)

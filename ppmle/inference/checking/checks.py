@@ -82,7 +82,8 @@ def run_checks(solution: Solution, monte_carlo: MonteCarlo) -> pd.DataFrame:
     if not rows:
         raise NotApplicable(_SATURATED)
     least = min(row[1] for row in rows.values())
-    rows[OVERALL] = least, outcomes.overall, f"the least of {len(rows)} p-values"
+    said = f"the least of {len(rows)} p-values" if len(rows) > 1 else "there is only this one"
+    rows[OVERALL] = least, outcomes.overall, said
     table = pd.DataFrame.from_dict(rows, "index", columns=["statistic", "p_value", "detail"])
     table = _Checks(table.rename_axis("check"))
     table.attrs = {"reps": reps, "random_seed": monte_carlo.seed}

@@ -94,8 +94,9 @@ class Layout:
         """Each check's sums along a last axis. That of the outliers is the largest residual."""
         (z, square), legendre = expected_powers(tails), expected_legendre(tails)
         count = self.entries.size
-        found = {"uniformity": legendre.sum(axis=-1).T / np.sqrt(count)}
+        found = {}
         if not self.binary:  # the mean of a binary value is its whole distribution
+            found["uniformity"] = legendre.sum(axis=-1).T / np.sqrt(count)
             found["dispersion"] = (square - 1).sum(axis=-1, keepdims=True) / np.sqrt(2 * count)
             if self.counts:
                 seen, chances = self.zeros(given)
