@@ -129,7 +129,7 @@ def test_clusters_and_ci_prob(saved):
     assert "p_lr" not in file.table("zero_tests")
     assert file.normality()["wald_miss_lower"].isna().all()
     assert {"the joint region", "the other models"} <= file.omitted.keys()
-    assert file.table("omitted_details")["reason"].str.contains("clustered").sum() == 4
+    assert file.table("omitted_details")["reason"].str.contains("clustered").sum() == 5
 
 
 def test_the_parametric_bootstrap_does_not_drop_the_clusters(saved):
