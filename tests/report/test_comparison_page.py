@@ -47,12 +47,17 @@ def test_the_signed_root_meets_the_published_likelihood_ratio():
 def test_the_page_reads_well_in_a_browser(tmp_path):
     page = comparison_page(Report(conjugate(), title="<i>四组</i>"))
     titles = [section.title for section in page.sections if section.blocks]
-    assert titles[:3] == ["Summary", "What was fitted", "Verdict"]
+    assert titles[:4] == [
+        "Summary",
+        "The data and the fit",
+        "Does the model fit?",
+        "What was fitted",
+    ]
     assert titles[-1] == "How to reproduce this"
     plots = [
         block for section in page.sections for block in section.blocks if isinstance(block, Plot)
     ]
-    assert len(plots) == 15  # five of them on shrinkage, and three by ArviZ alone
+    assert len(plots) == 16  # five of them on shrinkage, and three by ArviZ alone
     assert all(plot.caption.endswith(".") and "nan" not in plot.caption for plot in plots)
     seen = browser.visit(save_html(page, tmp_path / "page.html"), pdf=tmp_path / "page.pdf")
     assert (seen.errors, seen.requests) == ([], [])

@@ -116,7 +116,7 @@ class Curves:
         values = np.atleast_1d(self.record.values)
         rows = np.arange(len(values)).repeat(values.size // len(values))
         nothing = pd.DataFrame({"x": [], "estimate": []})
-        return self._view(Kind.CURVE, "row", 1.0 * rows, nothing, "mean", [why])
+        return self._view(Kind.CURVE, "row", rows.astype(float), nothing, "mean", [why])
 
     @property
     def _if_rough(self) -> list[str]:
