@@ -55,7 +55,7 @@ def levels_by_ppmle(intercept):
 
     def fit():
         with pm.Model() as model:
-            eta = pm.Flat("a", shape=level.max() + 1)[level] + x @ pm.Flat("beta", shape=3)
+            eta = pm.Flat("a", shape=int(level.max()) + 1)[level] + x @ pm.Flat("beta", shape=3)
             pm.Poisson("y", pm.math.exp(eta), observed=y)
         table = fit_mle(model).summary()
         return table[["estimate", "se"]].to_numpy()
