@@ -11,7 +11,7 @@ import numpy as np
 from ppmle.arguments import DEFAULT_REPS, DEFAULT_SEED, MULTISTART_REPS, MonteCarlo, stream
 from ppmle.errors import ConvergenceError
 from ppmle.inference.hypotheses.result import Test
-from ppmle.inference.resampling.refit import highest_maxima, refit, searches, worst_case
+from ppmle.inference.resampling.refit import has_other_maxima, highest_maxima, refit, worst_case
 from ppmle.inference.resampling.replicates import Replicates, simulated_batches
 from ppmle.inference.solution.budget import MULTISTART, affordable, refit_cost
 from ppmle.inference.solution.solve import Solution, interior_point
@@ -166,4 +166,4 @@ def simulated_lr_test(
 
 
 def _has_several_maxima(solution: Solution, pilots: Replicates) -> bool:
-    return any(x.other_maxima for x in searches(pilots, interior_point(solution), solution.fixed))
+    return has_other_maxima(pilots, interior_point(solution), solution.fixed)

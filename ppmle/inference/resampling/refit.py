@@ -14,10 +14,11 @@ import jax
 import numpy as np
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Data
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
 from ppmle.inference.solution.estimates import Estimates, estimates_at
-from ppmle.inference.solution.solve import Solution, interior_point, search_other_data
+from ppmle.inference.solution.solve import Solution, interior_point, is_concave, search_other_data
 from ppmle.numerics.objective import Floats, Indices, Objective, Pooled, apply
 from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
@@ -91,12 +92,28 @@ def searches(batch: Replicates, start: Floats, fixed: Fixed) -> Iterator[Search]
     for item in range(batch.count):
         data = jax.tree.map(lambda x, own, i=item: x[[i]] if own else x, batch.data, batch.batched)
         objective = Pooled(batch.density.replicates(1, data, batch.batched), 1)
-        alone = jax.tree.map(lambda x, own: x[0] if own else x, data, batch.batched)
-        yield search_other_data(batch.density, objective, start, fixed, alone)
+        yield search_other_data(batch.density, objective, start, fixed, _data_set(batch, item))
+
+
+def _data_set(batch: Replicates, item: int) -> Data:
+    return jax.tree.map(lambda x, own: x[item] if own else x, batch.data, batch.batched)
+
+
+def _are_concave(batch: Replicates, fixed: Fixed) -> bool:
+    """Whether that is proved of every data set, so that none needs searching."""
+    return all(is_concave(batch.density, fixed, _data_set(batch, i)) for i in range(batch.count))
+
+
+def has_other_maxima(batch: Replicates, start: Floats, fixed: Fixed) -> bool:
+    """Whether the full search finds a second maximum in any data set."""
+    found = () if _are_concave(batch, fixed) else searches(batch, start, fixed)
+    return any(search.other_maxima for search in found)
 
 
 def has_higher_maxima(batch: Replicates, start: Floats, fixed: Fixed, heights: Floats) -> bool:
     """Whether the full search beats these heights, which one start reached, in any data set."""
+    if _are_concave(batch, fixed):
+        return False
     pairs = zip(searches(batch, start, fixed), heights, strict=True)
     return any(2 * (search.best.value[0] - height) > _HIGHER for search, height in pairs)
 

@@ -222,13 +222,16 @@ def search_other_data(
     return _search(density, held, _exploration(density, fixed, data))
 
 
+def is_concave(density: Density, fixed: Fixed, data: Data) -> bool:
+    """Whether that is proved, on these data. Holding a function of several coordinates bends it."""
+    return bool((own_coordinates(density)[fixed.entries] >= 0).all()) and density.is_concave(data)
+
+
 def _exploration(density: Density, fixed: Fixed, data: Data | None) -> Exploration:
-    # Holding a function of several coordinates may bend what is left of the density.
-    straight = (own_coordinates(density)[fixed.entries] >= 0).all()
     sizes = density.observations.count or 0, *map(math.prod, density.term_shapes)
     return Exploration(
         observations=max(*sizes, _LEAST_OBSERVATIONS),
-        concave=bool(straight and data is not None and density.is_concave(data)),
+        concave=data is not None and is_concave(density, fixed, data),
         affordable=partial(affordable_starts, density),
     )
 

@@ -14,9 +14,9 @@ from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.refit import (
     Truth,
     has_higher_maxima,
+    has_other_maxima,
     lr_at_truth,
     monotone_coordinates,
-    searches,
 )
 from ppmle.inference.solution.budget import FEW_SECONDS, MULTISTART
 from ppmle.inference.solution.constraints import Fixed
@@ -194,10 +194,8 @@ def multistart_designs(
     """
     if solution is None or not solution.search.other_maxima:
         few = max(min(reps // _REPS_A_PILOT, _FEW_PILOTS), int(solution is None))
-        found = (
-            searches(designs[0].draw(few, stream(DEFAULT_SEED)), truth.start, fixed) if few else ()
-        )
-        if not any(search.other_maxima for search in found):
+        draw = designs[0].draw
+        if not (few and has_other_maxima(draw(few, stream(DEFAULT_SEED)), truth.start, fixed)):
             return 0
     for position, design in enumerate(designs):
         pilots = design.draw(min(_MANY_PILOTS, reps, largest_batch(design)), stream(DEFAULT_SEED))
