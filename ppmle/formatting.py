@@ -57,6 +57,14 @@ def format_p(p: float) -> str:
     return "<0.0001" if p < 1e-4 else f"{p:.4f}" if p < 0.01 else f"{p:.3f}"
 
 
+def format_simulated_p(p: float, reps: int, *, equals: str = "") -> str:
+    """With "≤" where no simulated data set was as extreme. `equals` goes before any other."""
+    text = format_p(p)
+    if text.startswith("<"):
+        return f"< {text[1:]}" if equals else text
+    return f"≤ {text}" if reps and p * (reps + 1) < 1.5 else f"{equals}{text}"
+
+
 def format_percent(share: float, *, decimals: int = 1) -> str:
     """A share as a percentage, which reads 0% or 100% only when it is exactly so."""
     if not math.isfinite(share):

@@ -10,7 +10,13 @@ import pandas as pd
 from ppmle.comparison.interval_choice import RSTAR_MISSES, WALD_MISSES, WRONG_MODEL_P, Quote, Reason
 from ppmle.comparison.ladder import ladder_sentences
 from ppmle.comparison.omissions import Part, Rung
-from ppmle.formatting import format_interval, format_level, format_p, format_percent, listed
+from ppmle.formatting import (
+    format_interval,
+    format_level,
+    format_percent,
+    format_simulated_p,
+    listed,
+)
 from ppmle.inference.checking.checks import failure_sentence
 from ppmle.inference.intervals.wald_rules import MOST_BEND
 from ppmle.inference.solution.findings import Finding
@@ -102,8 +108,9 @@ def _on_model(comparison: "Comparison", table: pd.DataFrame) -> Iterator[str]:
     clusters = comparison.covariance_type.clusters
     test = comparison.model_test
     if test is not None and test.p_value <= WRONG_MODEL_P:
+        p = format_simulated_p(test.p_value, test.reps, equals="= ")
         yield (
-            f"The information-matrix test rejects the model (p = {format_p(test.p_value)}), so the "
+            f"The information-matrix test rejects the model (p {p}), so the "
             "estimates may be biased, and no interval allows for that."
         )
     yield from filter(None, [failure_sentence(comparison.checks())])

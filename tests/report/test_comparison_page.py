@@ -57,7 +57,7 @@ def test_the_page_reads_well_in_a_browser(tmp_path):
     plots = [
         block for section in page.sections for block in section.blocks if isinstance(block, Plot)
     ]
-    assert len(plots) == 16  # five of them on shrinkage, and three by ArviZ alone
+    assert len(plots) == 17  # five of them on shrinkage, and three by ArviZ alone
     assert all(plot.caption.endswith(".") and "nan" not in plot.caption for plot in plots)
     seen = browser.visit(save_html(page, tmp_path / "page.html"), pdf=tmp_path / "page.pdf")
     assert (seen.errors, seen.requests) == ([], [])

@@ -85,7 +85,7 @@ def by_refits(
     if not ranked:
         return Outcomes(checks, np.nan)
     # Each check ranks some data set first, and the nominal p-values break those ties.
-    least = np.min(ranked, axis=0) + np.min(nominal, axis=0) / (2 * reps + 2)
+    least = np.min(ranked, axis=0) + stats.rankdata(np.min(nominal, axis=0)) / (reps + 2) ** 2
     return Outcomes(checks, float(np.mean(least <= least[0])))
 
 

@@ -9,7 +9,7 @@ from ppmle.bridge.checking.records import Record
 from ppmle.bridge.checking.tails import Entrywise, Law, Tails
 from ppmle.bridge.model.graphs import seen_entries
 from ppmle.errors import NotApplicable
-from ppmle.formatting import format_p, listed
+from ppmle.formatting import format_p, format_simulated_p, listed
 from ppmle.inference.checking.calibration import (
     Outcome,
     Outcomes,
@@ -38,7 +38,7 @@ _SHARE = 0.25  # of the budget
 _MOST_VALUES = 5e5  # residuals over all the refits: about half a second
 _MOST_WEIGHT = 1e7  # each counts as a residual of its own
 _LEAST_ENTRIES = 5
-_NOTABLE_P = 0.05  # above it, to say where the misfit lies would be to describe noise
+NOTABLE_P = 0.05  # above it, to say where the misfit lies would be to describe noise
 _SATURATED = "The model can match these data whatever they are, so no check of it could fail."
 _MATCHED_RATIO = 1e-6
 # Estimating p parameters from n values shifts these by about p / sqrt(2 n) of their sds, which
@@ -103,10 +103,10 @@ def failure_sentence(table: pd.DataFrame) -> str:
     if (failed := failed_checks(table)).empty:
         return ""
     items = [f"{check} ({detail})" for check, detail in failed["detail"].items()]
-    p = format_p(table["p_value"].iloc[-1])
+    p = format_simulated_p(table["p_value"].iloc[-1], table.attrs["reps"], equals="= ")
     return (
         f"The residuals fail the check{'s' * (len(failed) > 1)} of {listed(items, most=4)}. Over "
-        f"all the checks, p {'< ' + p[1:] if p.startswith('<') else '= ' + p}."
+        f"all the checks, p {p}."
     )
 
 
@@ -190,8 +190,10 @@ def _account(
         z = normal_scores(tails, 0.5)
         worst = int(np.abs(z).argmax())
         row = _row(layout.law, given[layout.law.value], layout.entries[worst])
-        return abs(z[worst]), f"the furthest residual is {z[worst]:.1f}, in row {row:,}"
-    if outcome.p_value > _NOTABLE_P:
+        return abs(
+            z[worst]
+        ), f"the furthest residual is {z[worst]:.1f}, in row {row:,} counting from 0"
+    if outcome.p_value > NOTABLE_P:
         return outcome.statistic, "no clear pattern"
     if check == "uniformity":
         shapes = "location", "spread", "skew", "tails"

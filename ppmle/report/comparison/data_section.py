@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ppmle.comparison.omissions import Topic
-from ppmle.inference.checking.checks import FAILED_P, OVERALL, failure_sentence
+from ppmle.formatting import format_percent
+from ppmle.inference.checking.checks import FAILED_P, NOTABLE_P, OVERALL, failure_sentence
 from ppmle.inference.checking.influence import COOK
 from ppmle.inference.checking.views.view import View
 from ppmle.report.comparison.subject import Report
@@ -25,15 +26,27 @@ def checks_section(report: Report) -> Iterator[Block]:
     if failure := failure_sentence(checks):
         yield Callout(failure, title="No: the data differ from what it expects.", tone="warning")
     elif len(checks):
-        yield Paragraph(
-            f"The checks of the residuals find no clear fault: taken together, their p-value is "
-            f"above {FAILED_P:g}. That does not prove the model right, least of all with few data."
-        )
+        yield Paragraph(_on_passing(checks))
     for name, own in views.residuals.items():
         yield _plot(own, f"Residuals: {name}")
     yield from [checks_table(checks)] if OVERALL in checks.index else ()
     yield from [_influence_table(views.influence)] if len(views.influence) else ()
     yield from report.omitted(Topic.CHECKS)
+
+
+def _on_passing(checks: pd.DataFrame) -> str:
+    p_values = checks["p_value"].drop(OVERALL)
+    if p_values.min() > NOTABLE_P:
+        return (
+            "The checks of the residuals find no fault. That does not prove the model right, least "
+            "of all with few data."
+        )
+    chance = format_percent(checks["p_value"].iloc[-1])
+    return (
+        f"There is a hint of a fault in the check of {p_values.idxmin()}, which is worth a look. "
+        f"Over all the checks, a right model gives one as strong {chance} of the time, and this "
+        f"report calls a model wrong only at {FAILED_P:.0%} or less."
+    )
 
 
 def _plot(views: list[View], title: str) -> Plot:

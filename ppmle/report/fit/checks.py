@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ppmle.formatting import format_p
+from ppmle.formatting import format_simulated_p
 from ppmle.report.page.blocks import Table
 
 _QUESTIONS = {
@@ -20,8 +20,9 @@ _QUESTIONS = {
 def checks_table(checks: pd.DataFrame, *, questions: bool = True) -> Table:
     """A terminal has no room for the `questions`."""
     asked = [_QUESTIONS[str(label).rpartition(": ")[2]] for label in checks.index]
+    p_values = [format_simulated_p(p, checks.attrs["reps"]) for p in checks["p_value"]]
     cells = {"Question": asked} if questions else {}
-    cells |= {"p": list(map(format_p, checks["p_value"])), "Seen": list(checks["detail"])}
+    cells |= {"p": p_values, "Seen": list(checks["detail"])}
     note = "A small p-value counts against the model. One in twenty is under 0.05 by chance."
     shown = pd.DataFrame(cells, checks.index.rename("Check"))
     return Table(checks, title="Checks of fit", note=note, shown=shown)

@@ -12,6 +12,7 @@ from scipy import stats
 
 import ppmle
 from ppmle.bridge.checking.tails import Tails
+from ppmle.inference.checking.checks import failure_sentence
 from ppmle.inference.checking.residuals import expected_legendre, expected_powers
 
 RNG = np.random.default_rng(5)
@@ -75,6 +76,11 @@ def test_a_check_that_the_model_cannot_fail_is_left_out():
         pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=X > 0)
     with pytest.raises(ppmle.ModelError, match="no check of it could fail"):
         ppmle.fit_mle(coin).check()
+
+
+def test_one_gross_failure_is_enough_with_the_fewest_refits():
+    table = ppmle.fit_mle(regression(*FAULTS["trend"][:2])).check(reps=199)
+    assert "of trend" in failure_sentence(table) and "p ≤ 0.0050" in failure_sentence(table)
 
 
 def test_a_weight_counts_as_that_many_rows():

@@ -11,7 +11,7 @@ from scipy.interpolate import PchipInterpolator
 
 from ppmle.bridge.checking.records import Record
 from ppmle.errors import ConvergenceError, DataError, NotApplicable
-from ppmle.formatting import format_cell, listed
+from ppmle.formatting import listed
 from ppmle.inference.checking.views.distributions import evenly
 from ppmle.inference.checking.views.view import Kind, View
 from ppmle.numerics.objective import Flags, Floats
@@ -48,7 +48,7 @@ class Curves:
         ticks: Sequence[str] = ()
         if is_factor:
             x, values = pd.factorize(column, sort=True)
-            ticks = [format_cell(value) for value in values]
+            ticks = list(map(_label, values))
         else:
             x = column.to_numpy(float)
             values = np.r_[np.linspace(min([x.min(), *at]), max([x.max(), *at]), _GRID), at]
@@ -91,7 +91,8 @@ class Curves:
             smooth = (
                 ordered and follows(estimate, x) and (len(x) > _FEW or column is not record.labels)
             )
-            smooth |= record.is_series and column is record.labels
+            # A process is drawn along its input, and a series along its rows.
+            smooth |= record.is_series and (column is record.labels or _orders(estimate, x))
             if smooth or (by_level and repeated and len(levels) <= MOST_LEVELS):
                 x, kind = (x, Kind.CURVE) if smooth else (codes, Kind.LEVELS)
                 ticks = () if smooth and numeric else [_label(level) for level in levels]
@@ -227,6 +228,12 @@ def follows(values: Any, x: Any) -> bool:
     return bool(single and steps @ steps < _SMOOTH * spread * max(1, 200 / ordered.size**2))
 
 
+def _orders(values: Floats, x: Any) -> bool:
+    """Whether `x` has no ties, and leaves the values at least as smooth as their own order does."""
+    along, own = (np.nansum(np.diff(v) ** 2) for v in (values[np.argsort(x)], values))
+    return np.unique(x).size == len(values) and bool(along <= own)
+
+
 def strongest(rows: pd.DataFrame, y: Floats) -> list[str]:
     """The predictors that can be drawn, by how much of the response's ranks each accounts for."""
     kept = np.flatnonzero(np.isfinite(y))
@@ -242,7 +249,9 @@ def strongest(rows: pd.DataFrame, y: Floats) -> list[str]:
 
 
 def _label(value: Any) -> str:
-    return str(value).removesuffix(" 00:00:00") if hasattr(value, "year") else format_cell(value)
+    if isinstance(value, float):
+        return np.format_float_positional(value, 4, fractional=False, trim="-")
+    return str(value).removesuffix(" 00:00:00")
 
 
 def _points(
