@@ -31,6 +31,7 @@ from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.budget import affordable, affordable_refits, refit_cost
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import at_jump
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
@@ -104,6 +105,12 @@ def check_posterior(comparison: "Comparison") -> PosteriorChecks:
         _require_sound_draws(comparison)
         if comparison.covariance_type.clusters is not None:
             raise NotApplicable(ignores_clusters("Leaving out one row at a time"))
+        fit = comparison.mle or comparison.map
+        if fit and at_jump(fit.solution, np.arange(fit.solution.labels.size)).any():
+            raise NotApplicable(
+                "The likelihood jumps, so leaving out an observation may allow values that the "
+                "posterior rules out, and no reweighting of its draws can reach those."
+            )
         return checker.loo(lineup.summary["ess_bulk"].mean())
 
     def sensitivity() -> pd.DataFrame:

@@ -130,3 +130,10 @@ def test_draws_from_pymcs_own_samplers_are_checked_too():
     assert comparison.loo()["elpd"].item() == pytest.approx(exact_elpd(y), abs=0.5)
     assert comparison.posterior_checks.predictive.loc["y", "sets_further"] > 5
     assert comparison.prior_sensitivity().loc["k", "diagnosis"] == ""
+
+
+def test_loo_is_withheld_where_the_data_bound_a_parameter():
+    # Every draw exceeds the largest value, so its weights look perfect, and give p = 0.
+    comparison = quietly(load_model("uniform").build(), reps=0, draws=400)
+    assert comparison.loo().empty
+    assert "jumps" in comparison.posterior_checks.omissions.reasons["the LOO estimate"]
