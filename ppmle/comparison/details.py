@@ -30,8 +30,7 @@ from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.budget import affordable, affordable_refits, refit_cost
 from ppmle.inference.solution.names import entry_index
-from ppmle.inference.solution.solve import Solution
-from ppmle.inference.solution.solve import at_jump
+from ppmle.inference.solution.solve import Solution, at_jump
 from ppmle.inference.solution.status import Status
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
