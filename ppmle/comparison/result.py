@@ -41,6 +41,8 @@ from ppmle.numerics.objective import Indices
 from ppmle.pickling import portable
 from ppmle.posterior.approximations.nested import Approximation
 from ppmle.posterior.diagnostics import Diagnostics
+from ppmle.progress import progress
+from ppmle.runtime import aside
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -457,7 +459,8 @@ class Comparison:
     def _figure(self, kind: str, var_names: VarNames) -> "Figure":
         from ppmle.report.comparison.subject import comparison_plot
 
-        return comparison_plot(self, kind, var_names).figure
+        with progress("Drawing", shown=self.monte_carlo.progressbar):
+            return comparison_plot(self, kind, var_names).figure
 
     def to_datatree(self) -> xr.DataTree:
         """The draws and the tables, as `save` writes them to a .nc file.
@@ -516,12 +519,16 @@ class Comparison:
         Path
         """
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
-        if path.suffix.lower() == ".nc":
-            write_tree(self.to_datatree(), path)
-            return path
-        from ppmle.report.comparison.page import save_page
+        with progress("Saving", shown=self.monte_carlo.progressbar):
+            _ = self.tabled_rows  # which both of these read
+            with aside(lambda: self.posterior_checks) as checked:
+                _ = self.details, checked()
+            if path.suffix.lower() == ".nc":
+                write_tree(self.to_datatree(), path)
+                return path
+            from ppmle.report.comparison.page import save_page
 
-        return save_page(self, path, title)
+            return save_page(self, path, title)
 
     @staticmethod
     def load(path: str | PathLike) -> storage.SavedComparison:

@@ -114,7 +114,8 @@ def overlays_section(report: Report) -> Iterator[Block]:
 def normality_section(report: Report) -> Iterator[Block]:
     comparison, profiles = report.comparison, report.comparison.details.profiles
     yield from report.selection()
-    yield from [signed_roots(comparison, profiles)] if profiles else report.omitted(Topic.PROFILES)
+    yield from [signed_roots(comparison, profiles)] if profiles else []
+    yield from report.omitted(Topic.PROFILES)
     yield report.figure("qq", "the Q-Q plots")
     if not (
         table := tables.normality_table(comparison, comparison.tabled_rows, report.cut)
