@@ -120,6 +120,11 @@ def test_a_phone_gets_legible_figures_pinned_labels_and_a_way_around(tmp_path):
         left, right = (cell.bounding_box() for cell in tab.locator("tbody th").all())
         assert 0 < left["x"] + left["width"] <= right["x"] + 1 < 200
 
-        tab.emulate_media(color_scheme="dark")
-        shades = imread(io.BytesIO(tab.locator(".for-phones").screenshot()))[..., :3].mean(axis=2)
-        assert np.median(shades) < 0.15 and shades.max() > 0.85  # a light line on a dark ground
+        for scheme, forced in [("dark", False), ("dark", True), ("light", True)]:
+            tab.emulate_media(color_scheme=scheme)
+            session = tab.context.new_cdp_session(tab)
+            session.send("Emulation.setAutoDarkModeOverride", {"enabled": forced})
+            picture = imread(io.BytesIO(tab.locator(".for-phones svg").screenshot()))
+            shades = picture[..., :3].mean(axis=2)
+            margin = shades[5:-5, 5:40]  # where the tick labels are
+            assert np.ptp(margin) > 0.45 and (np.median(shades) < 0.15) == (scheme == "dark")

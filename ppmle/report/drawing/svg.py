@@ -128,6 +128,9 @@ def _render(figure: Figure, key: str, layout: str = "") -> ElementTree.Element:
 
 def _inline(children: list[ElementTree.Element], box: tuple[float, ...]) -> Markup:
     svg = ElementTree.Element("svg", viewBox=" ".join(f"{x:g}" for x in box))
+    # Chrome's forced dark mode repaints a CSS background, but leaves a drawing's own paper alone.
+    paper = zip(("x", "y", "width", "height"), (f"{x:g}" for x in box), strict=True)
+    ElementTree.SubElement(svg, "rect", dict(paper), fill="#fff")
     svg.extend(children)
     return Markup(ElementTree.tostring(svg, encoding="unicode"))
 
