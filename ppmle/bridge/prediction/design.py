@@ -62,7 +62,7 @@ class Design:
 
     def __init__(self, subject: Subject, law: Law, plan: Plan, effects: str) -> None:
         self.subject, self.law, self.effects = subject, law, effects
-        self.first, self.total, self._growth = plan.first, plan.total, plan.growth
+        self.first, self.total, self.growth = plan.first, plan.total, plan.growth
         self.placeholders = {v: _placeholder(v, x) for v, x in plan.values.items()}
         self.standard: list[Variable] = []
         self._tails: dict[Function, Batched] = {}
@@ -167,7 +167,7 @@ class Design:
     def _resized(self, node: Apply, inputs: list[Variable]) -> Variable | None:
         """A rule for arrays that were given the number of fitted rows as their size."""
         subject, op = self.subject, node.op
-        if isinstance(op, SpecifyShape) and (self._growth or self.total != subject.rows):
+        if isinstance(op, SpecifyShape) and (self.growth or self.total != subject.rows):
             ones = [k for k, one in enumerate(node.out.type.broadcastable) if one]
             return pt.specify_broadcastable(inputs[0], *ones)
         if not isinstance(op, Alloc | Eye) or self.total == subject.rows:
@@ -193,7 +193,7 @@ class Design:
         """The value that this effect has on the new rows."""
         slot = self.subject.slots[rv]
         shape = list(np.shape(self.subject.example[slot]))
-        axis, more = self._growth.get(rv, (0, 0))
+        axis, more = self.growth.get(rv, (0, 0))
         fitted = self._fitted.get(slot) if self.effects == "fitted" else None
         if fitted is not None and not more:
             return self._shifted(rv, distribution, fitted)

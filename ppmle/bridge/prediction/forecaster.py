@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ppmle.bridge.density.chunks import CHUNK_ROWS
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.effects.marginal import MarginalDensity
 from ppmle.bridge.model.graphs import seen_entries
 from ppmle.bridge.model.labels import Labels, by_name
-from ppmle.bridge.prediction.design import Design
-from ppmle.bridge.prediction.growth import Layout, NewData
+from ppmle.bridge.prediction.chunked import Chunked, ChunkProgram
+from ppmle.bridge.prediction.design import Design, is_alike_by_row
+from ppmle.bridge.prediction.growth import Layout, NewData, Plan
 from ppmle.bridge.prediction.inputs import ArrayRows, Rows
-from ppmle.bridge.prediction.law import Law
+from ppmle.bridge.prediction.law import Function, Law
 from ppmle.bridge.prediction.modes import Modes
 from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.bridge.prediction.subject import Subject, response_names
@@ -28,11 +30,12 @@ _MOST_DESIGNS = 16  # kept for each variable, since each holds its graphs
 class Forecasters:
     """Those of one fit, which share the modes of its effects."""
 
-    def __init__(self, density: Density, point: Floats) -> None:
-        self._density = density.unrestricted if isinstance(density, MarginalDensity) else density
-        self._point, self._known = point, dict[str, Forecaster]()
-        marginal = isinstance(self._density, MarginalDensity)
-        self._modes = Modes(self._density, point) if marginal else None  # type: ignore[arg-type]
+    def __init__(self, density: Density, point: Floats, cov_factor: Floats) -> None:
+        density = density.unrestricted if isinstance(density, MarginalDensity) else density
+        self._density, self._point, self._known = density, point, dict[str, Forecaster]()
+        self._modes = (
+            Modes(density, point, cov_factor) if isinstance(density, MarginalDensity) else None
+        )
 
     @cached_property
     def responses(self) -> list[str]:
@@ -80,6 +83,7 @@ class Forecaster:
         self.subject, self.law, self.layout = subject, Law(subject), Layout(subject)
         self._point, self._modes = point, modes
         self._designs: dict[object, Design] = {}
+        self._programs: dict[object, ChunkProgram] = {}
         table = ModelTable.of(subject.model)
         self._reader = None if table is None else TableReader(self.layout, table)
 
@@ -98,12 +102,12 @@ class Forecaster:
                 data = _as_frame(data)
         if reader is None or not isinstance(data, pd.DataFrame):
             return ArrayRows.read(self.layout, data, effects, steps)
-        return TableRows(reader, reader.completed(data, effects))
+        return TableRows.read(reader, data, effects)
 
     def on(self, new: NewData, effects: str) -> Predicted:
         """The variable's law on these rows."""
-        if new.rows is None:
-            self.require_same_points([NewData(), new], effects)
+        if new.rows is None and self.moves_points([NewData(), new], effects):
+            new = self.stacked([new])
         plan = self.layout.plan(new, effects)
         arrays = tuple((v, x.shape, x.dtype) for v, x in plan.values.items())
         key = arrays, plan.first, plan.total, tuple(plan.growth.items()), effects
@@ -113,17 +117,71 @@ class Forecaster:
             self._designs[key] = Design(self.subject, self.law, plan, effects)
         return Predicted(self._designs[key], plan, self._point, self._modes)
 
-    def require_same_points(self, settings: Sequence[NewData], effects: str) -> None:
-        """A fitted process belongs to its own points, and cannot be carried to others."""
+    def chunked(
+        self, whole: Predicted, function: Function, linked: bool, at: float
+    ) -> Chunked | None:
+        """A function of the law as a compiled program, if the rows can be cut into chunks."""
+        subject, design = self.subject, whole.design
+        if (
+            self.layout.is_sequence
+            or design.standard
+            or not subject.has_rows
+            or not subject.row_axes
+        ):
+            return None
+        given = whole.values
+        arrays = {
+            v: subject.value(v) for v in subject.row_axes if design.rows == subject.rows
+        } | dict(given)
+        key = (
+            function,
+            linked,
+            design.effects,
+            tuple(design.growth.items()),
+            tuple(
+                (v, np.delete(x.shape, subject.row_axes.get(v, [])).tobytes(), x.dtype)
+                for v, x in arrays.items()
+            ),
+        )
+        if key not in self._programs:
+            first = {
+                v: x.take(range(CHUNK_ROWS), subject.row_axes[v]) if v in subject.row_axes else x
+                for v, x in arrays.items()
+            }
+            plan = Plan(first, 0, CHUNK_ROWS, design.growth)
+            chunk = Predicted(
+                Design(subject, self.law, plan, design.effects), plan, self._point, self._modes
+            )
+            if linked and chunk.design.link is None:
+                return None
+            self._programs[key] = ChunkProgram(chunk, function, linked)
+        program = self._programs[key]
+        return Chunked(program, whole, arrays, at) if program.keeps_rows_apart else None
+
+    def moves_points(self, settings: Sequence[NewData], effects: str) -> bool:
+        """Whether they differ in the inputs of a fitted Gaussian process."""
         subject = self.subject
         for variable in subject.points if effects == "fitted" else ():
             first, *others = (new.values.get(variable, subject.value(variable)) for new in settings)
             if not all(np.array_equal(first, x) for x in others):
-                raise NotApplicable(
-                    f"{variable.name or 'The predictor'} enters the covariance of a Gaussian "
-                    "process, whose slopes and contrasts are not computed. Use fit.predict at the "
-                    "points to be compared."
-                )
+                return True
+        return False
+
+    def stacked(self, settings: Sequence[NewData]) -> NewData:
+        """Their rows end to end, as new points: a fitted process cannot be carried to others."""
+        subject = self.subject
+        changed = {v for new in settings for v in new.values}
+        if not changed <= subject.row_axes.keys() or self.layout.runs_in_time:
+            raise NotApplicable(
+                "That moves the points of a Gaussian process, which can be done only for data with "
+                "a value for each row, and with no series in the model."
+            )
+        values = {
+            v: np.concatenate([new.values.get(v, subject.value(v)) for new in settings], axis)
+            for v, axis in subject.row_axes.items()
+            if v in changed or not is_alike_by_row(subject, v)
+        }
+        return NewData(values, sum(new.rows or subject.rows for new in settings))
 
     def weights(self, new: NewData, count: int) -> Floats:
         """How many observations each of `count` rows stands for."""

@@ -132,6 +132,11 @@ class Layout:
         """Whether new rows come after the fitted ones, and do not merely take their place."""
         return bool(self.positional) or is_joint(self.subject)
 
+    @property
+    def runs_in_time(self) -> bool:
+        """Whether some effect that has an entry for each row is a series."""
+        return bool(self.positional) and self._has_series(sources(self.subject.roots))
+
     def plan(self, new: NewData, effects: str) -> Plan:
         """Raises for rows that ask for an entry which does not exist and cannot be drawn."""
         subject, values = self.subject, dict(new.values)
@@ -210,7 +215,10 @@ class Layout:
         return self.subject.shapes[a] == self.subject.shapes[b]
 
     def _is_series(self, lookup: Lookup) -> bool:
-        for variable in self._upstream(lookup.array):
+        return self._has_series(self._upstream(lookup.array))
+
+    def _has_series(self, steps: list[Variable]) -> bool:
+        for variable in steps:
             own = self.subject.effects.get(self._variables.get(variable))
             running = variable.owner and isinstance(variable.owner.op, CumOp | Scan)
             if (own is not None and is_series(own)) or (running and variable in self._of_effects):

@@ -94,7 +94,7 @@ class ArrayRows:
         return frame
 
     def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
-        variable, column = self._find(name, argument)
+        variable, column = self.find(name, argument)
         if column is not None:
             return {name: self._array(variable)[:, column]}
         return self._by_row(name) or {name: self._array(variable)}
@@ -102,7 +102,7 @@ class ArrayRows:
     def changed(self, values: Mapping[str, Any], argument: str) -> "ArrayRows":
         arrays = dict(self.new.values)
         for name, value in values.items():
-            variable, column = self._find(name, argument)
+            variable, column = self.find(name, argument)
             array = np.array(arrays.get(variable, self._array(variable)), float)
             part = array if column is None else array[:, column]
             try:
@@ -146,7 +146,8 @@ class ArrayRows:
             return {name: array}
         return {f"{name}[{x}]": array[:, k] for k, x in enumerate(self._labels(variable))}
 
-    def _find(self, name: str, argument: str) -> tuple[Variable, int | None]:
+    def find(self, name: str, argument: str) -> tuple[Variable, int | None]:
+        """The `pm.Data` that a name means, and which of its columns, if only one."""
         places: dict[str, tuple[Variable, int | None]] = {}
         for stem, variable in self._settable.items():
             for k, label in enumerate(self._labels(variable)):
@@ -249,7 +250,7 @@ def _by_name(data: object, fitted: ArrayRows) -> dict[str, Any]:
     others = {v.name for v in fitted.layout.subject.model.data_vars}
     for name in given:
         if name not in others:
-            fitted._find(name, "data")
+            fitted.find(name, "data")
     return given
 
 

@@ -12,6 +12,7 @@ from ppmle.numerics.latent.structure import Factor
 from ppmle.numerics.latent.variances import Variances
 from ppmle.numerics.objective import Floats
 
+_STEP = 1e-4  # standard errors
 _MOST_REMEMBERED = 2e7  # numbers. Every prediction asks for the modes at the same points
 _FEW_SOLVES = 300  # as many as take the time that a selected inverse does
 _ROWS = 4096  # at a time, since their product with the inverse is dense
@@ -20,17 +21,14 @@ _ROWS = 4096  # at a time, since their product with the inverse is dense
 class Modes:
     """Laplace's approximation to the effects given the data, in the coordinates of the integral."""
 
-    def __init__(self, density: MarginalDensity, point: Floats) -> None:
-        self._density, self._point = density, point
+    def __init__(self, density: MarginalDensity, point: Floats, basis: Floats) -> None:
+        """The columns of `basis` are steps of one standard error from `point`."""
+        self._density, self._point, self._basis = density, point, basis
         target = density.target.joint
         self.origin = target.origin
         shapes = {rv.name: target.space.labels.shapes[rv.name] for rv in target.effects}
         self._labels = Labels(shapes, {}, {})
         self._known: dict[bytes, Floats] = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        """A factor is a workspace, and is made again."""
-        return {name: value for name, value in vars(self).items() if name != "_factor"}
 
     def split(self, modes: Floats) -> list[Floats]:
         """Each effect's array."""
@@ -48,6 +46,13 @@ class Modes:
                     self._known[point.tobytes()] = found
             rows.append(found)
         return np.array(rows)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """Of the modes, in the parameters."""
+        steps = _STEP * self._basis
+        ahead, behind = (self.at(self._point + k * steps.T) for k in (1, -1))
+        return (ahead - behind).T @ np.linalg.pinv(2 * steps)
 
     def variances(self, slopes: sparse.csr_array) -> Floats:
         """Of the linear functions of the effects that have these rows of slopes."""

@@ -26,16 +26,15 @@ class Predicted:
 
     Attributes
     ----------
-    cells : tuple of int
-        The shape along which each cell has a distribution of its own.
     given : dict
         Every input of the design's graphs, at the estimate.
-    shapes : list of tuple
-        Those of the predictors.
+    values : dict
+        The new data, on all the rows that the model is run on.
     """
 
     def __init__(self, design: Design, plan: Plan, point: Floats, modes: Modes | None) -> None:
         self.design, self.law, self.point = design, design.law, point
+        self.values = plan.values
         self.modes = modes if design.uses_known else None
         subject = design.subject
         self.given: dict[Variable, Any] = subject.example | subject.density.bindings(point)
@@ -44,16 +43,22 @@ class Predicted:
         if modes is not None:  # their shapes may matter, even where their values do not
             own = modes.at(point[None])[0] if self.modes else modes.origin
             self.given |= zip(design.known, modes.split(own), strict=True)
-        try:
-            values = evaluate([*design.predictors, *design.arguments], self.given)
-            self._at_estimate = [np.asarray(x)[None] for x in values[: len(design.predictors)]]
-            self._argument_shapes = [np.shape(x) for x in values[len(design.predictors) :]]
-            self.cells = self._cell_shape()
-        except (AssertionError, IndexError, ValueError) as error:
-            if isinstance(error, PpmleError):
-                raise
-            raise _misfit(plan, error) from error
-        self.shapes = [x.shape[1:] for x in self._at_estimate]
+
+    @cached_property
+    def cells(self) -> tuple[int, ...]:
+        """The shape along which each cell has a distribution of its own."""
+        subject = self.design.subject
+        shape = (
+            (self.design.rows, *subject.shape[1:])
+            if subject.is_response
+            else self._evaluated[-1].shape
+        )
+        return shape[: self.law.ndim]
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Those of the predictors."""
+        return [x.shape for x in self._evaluated[: len(self.design.predictors)]]
 
     @property
     def count(self) -> int:
@@ -63,7 +68,7 @@ class Predicted:
     @cached_property
     def centre(self) -> Floats:
         """The predictors at the estimate, as a batch of one."""
-        return self.packed(self._at_estimate, 1)
+        return self.packed(self._evaluated, 1)
 
     @cached_property
     def trailing(self) -> tuple[int, ...]:
@@ -72,13 +77,13 @@ class Predicted:
         if law.is_categorical:
             return np.shape(evaluate([self.design.graph("mean")], self.given)[0])[-1:]
         shape = (
-            self.design.subject.shape if law.distribution is not None else self._argument_shapes[0]
+            self.design.subject.shape if law.distribution is not None else self._evaluated[-1].shape
         )
         return shape[law.ndim :]
 
     def predictors(self, points: Floats, others: Values | None = None) -> Floats:
         """With the known effects at their modes. `others` has further inputs, for each point."""
-        design = self.design
+        design, _ = self.design, self._evaluated  # which names any array that does not fit
         varying = self.parameters(points)
         if self.modes is not None:
             varying |= zip(design.known, self.modes.split(self.modes.at(points)), strict=True)
@@ -164,23 +169,24 @@ class Predicted:
         padded = values.reshape(len(values), *(1,) * (len(shape) - values.ndim), *values.shape[1:])
         return np.broadcast_to(padded.astype(float, copy=False), shape)
 
-    def _cell_shape(self) -> tuple[int, ...]:
-        subject, law = self.design.subject, self.law
-        pairs = zip(self._argument_shapes, law.cores, strict=True)
-        shapes = [shape[: len(shape) - core] for shape, core in pairs]
-        if not subject.is_response:
-            return shapes[0]
-        shape = (self.design.rows, *subject.shape[1:])[: law.ndim]
-        if np.broadcast_shapes(shape, *shapes) != shape:
-            raise ValueError(f"its arguments have shapes {shapes}, and not {shape}")
-        return shape
-
-
-def _misfit(plan: Plan, error: Exception) -> DataError:
-    given = [f"{v.name} has shape {x.shape}" for v, x in plan.values.items() if v.name]
-    said = next(iter(str(error).strip().splitlines()), "shapes differ")
-    return DataError(
-        f"The new data do not fit the model's other arrays ({said}). "
-        + (f"{listed(given)}. " if given else "")
-        + "An array that describes groups or steps needs an entry for each new one too."
-    )
+    @cached_property
+    def _evaluated(self) -> list[np.ndarray]:
+        """The predictors and then the law's arguments, at the estimate."""
+        design, law = self.design, self.law
+        try:
+            values = list(
+                map(np.asarray, evaluate([*design.predictors, *design.arguments], self.given))
+            )
+            if design.subject.is_response:
+                for x, core in zip(values[len(design.predictors) :], law.cores, strict=True):
+                    np.broadcast_to(np.empty(x.shape[: x.ndim - core], bool), self.cells)
+        except (AssertionError, IndexError, ValueError) as error:
+            if isinstance(error, PpmleError):
+                raise
+            given = [f"{v.name} has shape {x.shape}" for v, x in self.values.items() if v.name]
+            raise DataError(
+                f"The new data do not fit the model's other arrays{': ' * bool(given)}"
+                f"{listed(given)}. An array that describes groups or steps needs an entry for "
+                "each new one too."
+            ) from error
+        return values

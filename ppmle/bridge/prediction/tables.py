@@ -286,19 +286,17 @@ class TableRows:
     """A predictor is a column of the table. `rows` has every column, or is None for the fitted."""
 
     reader: TableReader
+    new: NewData = NewData()  # noqa: RUF009  (it is frozen)
     rows: pd.DataFrame | None = None
-    edits: Mapping[str, Any] | None = None
 
-    @cached_property
-    def new(self) -> NewData:
-        reader, edited = self.reader, self._table.copy()
-        for name, value in (self.edits or {}).items():
-            edited[name] = value
-        if self.rows is not None:
-            fitted = reader.table.data[list(reader.predictors)].to_numpy()
-            as_fitted = fitted.size and np.array_equal(edited[list(reader.predictors)], fitted)
-            return NewData() if as_fitted and reader.layout.is_sequence else reader.read(edited)
-        return reader.read(edited, list(self.edits)) if self.edits else NewData()
+    @classmethod
+    def read(cls, reader: TableReader, given: pd.DataFrame, effects: str) -> "TableRows":
+        """From a user's table of new rows."""
+        rows, names = reader.completed(given, effects), list(reader.predictors)
+        fitted = bool(names) and np.array_equal(rows[names], reader.table.data[names])
+        return cls(
+            reader, NewData() if fitted and reader.layout.is_sequence else reader.read(rows), rows
+        )
 
     @property
     def index(self) -> pd.Index | None:
@@ -316,7 +314,7 @@ class TableRows:
         return {name: self._table.loc[:, name].to_numpy()}
 
     def changed(self, values: Mapping[str, Any], argument: str) -> "TableRows":
-        edits, table = dict(self.edits or {}), self._table
+        edits, table = {}, self._table
         for given, value in values.items():
             name = self._find(given, argument)
             if name not in self.reader.predictors:
@@ -329,7 +327,10 @@ class TableRows:
                 )
             cells = DataTable({name: np.asarray(value) if np.ndim(value) else value}, table.index)
             edits[name] = _checked(cells, name, self.reader.table.data.loc[:, name])
-        return replace(self, edits=edits)
+        if not edits:
+            return self
+        changed = list(edits) if self.new.rows is None else None
+        return replace(self, new=self.reader.read(table.assign(**edits), changed))
 
     @property
     def _table(self) -> pd.DataFrame:

@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ppmle.arguments import critical_z
+from ppmle.bridge.prediction.chunked import Chunked
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.prediction.estimand import Delta, with_function
 from ppmle.inference.prediction.intervals import likelihood_intervals
+from ppmle.inference.prediction.many_rows import compiled
 from ppmle.inference.prediction.observation import (
     observation_limits,
     predictor_covariance,
@@ -18,20 +21,19 @@ from ppmle.inference.prediction.rowwise import RowWise
 from ppmle.inference.prediction.scales import range_of
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
-from ppmle.numerics.differences import central_slope
 from ppmle.numerics.objective import Floats
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
 
-_LINK_STEP = 1e-3  # on a log or logit scale
+_LINK_STEP = 1e-4  # on a log or logit scale
 
 
 class Columns(NamedTuple):
     estimate: Floats
     se: Floats
     limits: Floats
-    state: np.ndarray
+    state: np.ndarray | None  # None if every number is there
 
 
 def predict_rows(fit: "Fit", solution: Solution, request: Request) -> pd.DataFrame:
@@ -45,11 +47,12 @@ def predict_rows(fit: "Fit", solution: Solution, request: Request) -> pd.DataFra
     elif (rowwise := request.rowwise(predicted, linked=True)).is_stepped:
         found = _stepped(fit, rowwise, request)
     else:
-        found = _smooth(fit, solution, rowwise, request)
+        found = _of_many_rows(fit, rowwise, request) or _smooth(fit, solution, rowwise, request)
     columns = {"estimate": found.estimate, "se": found.se}
     columns |= {"lower": found.limits[:, 0], "upper": found.limits[:, 1]}
     index = product_index(request.axes(forecaster, rows, rowwise))
-    return with_notes(pd.DataFrame(columns, index, copy=False), found.state)
+    table = pd.DataFrame(columns, index, copy=False)
+    return table if found.state is None else with_notes(table, found.state)
 
 
 def require_parameters_only(rowwise: RowWise, method: str) -> None:
@@ -68,6 +71,27 @@ def _delta(fit: "Fit", rowwise: RowWise, request: Request) -> Delta:
     return Delta.of(extended, entries, covariance, rowwise.effect_variances())
 
 
+def _of_many_rows(fit: "Fit", rowwise: RowWise, request: Request) -> Columns | None:
+    covariance, z = fit.cache.covariance(request.covariance_type), critical_z(request.ci_prob)
+    if request.method != "wald" or covariance.reduced is not None:
+        return None
+
+    def work(chunked: Chunked) -> Floats:
+        variances = rowwise.effect_variances() if rowwise.is_uncertain else None
+        return chunked.wald(covariance.cov_factor, variances, z)
+
+    if (found := compiled(fit.solution, request.forecaster(fit), rowwise, work)) is None:
+        return None
+    if rowwise.has_link:
+        return Columns(found[0], found[1], found[2:].T, None)
+    span = range_of(rowwise)
+    return (
+        Columns(found[0], found[1], span.limits(found[0], z * found[1]), None)
+        if span.allowed.all()
+        else None
+    )
+
+
 @np.errstate(all="ignore")
 def _smooth(fit: "Fit", solution: Solution, rowwise: RowWise, request: Request) -> Columns:
     require_parameters_only(rowwise, request.method)
@@ -81,16 +105,17 @@ def _smooth(fit: "Fit", solution: Solution, rowwise: RowWise, request: Request) 
         if (items := np.flatnonzero(~np.isnan(estimate) | (delta.state != State.REGULAR))).size:
             limits[items] = likelihood_intervals(solution, rowwise.values, items, request).limits
     elif span is None:
-        limits = estimate[:, None] + np.outer(delta.reach(request.ci_prob), [-1, 1])
+        limits = (estimate + np.outer([-1, 1], delta.reach(request.ci_prob))).T
     else:
         limits = span.limits(estimate, delta.reach(request.ci_prob))
     if not rowwise.has_link:
         return Columns(estimate, se, limits, delta.state)
     mean = rowwise.predicted.through_link
-    slope = central_slope(lambda k: mean(estimate + k * _LINK_STEP), _LINK_STEP)
-    ends = mean(limits[:, 0]), mean(limits[:, 1])
-    limits = np.column_stack([np.where(ends[1] < ends[0], b, a) for a, b in (ends, ends[::-1])])
-    return Columns(mean(estimate), np.abs(slope) * se, limits, delta.state)
+    slope = (mean(estimate + _LINK_STEP) - mean(estimate - _LINK_STEP)) / (2 * _LINK_STEP)
+    ends = np.array([mean(end) for end in limits.T])
+    falls = ends[1] < ends[0]
+    ends[:, falls] = ends[::-1, falls]
+    return Columns(mean(estimate), np.abs(slope) * se, ends.T, delta.state)
 
 
 def _require_wald(request: Request, rowwise: RowWise, what: str) -> None:
@@ -108,15 +133,15 @@ def _stepped(fit: "Fit", rowwise: RowWise, request: Request) -> Columns:
     covariance = fit.cache.covariance(request.covariance_type)
     by_parameters = predictor_covariance(fit.solution, rowwise, covariance)
     se, limits = stepped_limits(rowwise, by_parameters, request.ci_prob)
-    estimate = rowwise.values(fit.solution.point[None])[0]
+    estimate = rowwise.estimate
     state = _state_of_law(fit, rowwise, estimate.reshape(rowwise.shape), request)
-    return _withheld(Columns(estimate, se, limits, state))
+    return _withheld(estimate, se, limits, state)
 
 
 def _observation(fit: "Fit", mean: RowWise, request: Request) -> tuple[RowWise, Columns]:
     """The estimate is the mean or, where there is none, the median."""
     _require_wald(request, mean, "A new observation")
-    predicted, point = mean.predicted, fit.solution.point[None]
+    predicted = mean.predicted
     ones = (1,) * len(predicted.cells)
     centre = RowWise(predicted, "quantile", np.full((1, *ones), 0.5))
     centre = mean if predicted.law.has_mean else centre
@@ -124,9 +149,9 @@ def _observation(fit: "Fit", mean: RowWise, request: Request) -> tuple[RowWise, 
     covariance = fit.cache.covariance(request.covariance_type)
     by_parameters = predictor_covariance(fit.solution, mean, covariance)
     se, limits = observation_limits(RowWise(predicted, "quantile", tails), by_parameters)
-    estimate = centre.values(point)[0]
+    estimate = centre.estimate
     state = _state_of_law(fit, centre, estimate.reshape(centre.shape), request)
-    return centre, _withheld(Columns(estimate, se, limits, state))
+    return centre, _withheld(estimate, se, limits, state)
 
 
 def _state_of_law(fit: "Fit", rowwise: RowWise, at: Floats, request: Request) -> np.ndarray:
@@ -141,11 +166,10 @@ def _state_of_law(fit: "Fit", rowwise: RowWise, at: Floats, request: Request) ->
     return _delta(fit, RowWise(rowwise.predicted, "cdf", np.nan_to_num(at) + shift), request).state
 
 
-def _withheld(found: Columns) -> Columns:
+def _withheld(estimate: Floats, se: Floats, limits: Floats, state: np.ndarray) -> Columns:
     """The Gaussian approximation says nothing of a parameter that has no standard error."""
-    regular = found.state == State.REGULAR
-    estimate = np.where(
-        np.isin(found.state, (State.UNDETERMINED, State.INFINITE)), np.nan, found.estimate
+    regular = state == State.REGULAR
+    estimate = np.where(np.isin(state, (State.UNDETERMINED, State.INFINITE)), np.nan, estimate)
+    return Columns(
+        estimate, np.where(regular, se, np.nan), np.where(regular[:, None], limits, np.nan), state
     )
-    limits = np.where(regular[:, None], found.limits, np.nan)
-    return Columns(estimate, np.where(regular, found.se, np.nan), limits, found.state)

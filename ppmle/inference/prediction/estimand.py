@@ -102,7 +102,11 @@ class Delta(NamedTuple):
 
     @classmethod
     def of(
-        cls, solution: Solution, entries: Indices, covariance: FitCovariance, variances: Floats
+        cls,
+        solution: Solution,
+        entries: Indices,
+        covariance: FitCovariance,
+        variances: Floats | float,
     ) -> "Delta":
         """`variances` are those that the random effects add."""
         spread, df = (x[entries] for x in covariance.student(solution))
@@ -112,7 +116,6 @@ class Delta(NamedTuple):
 
     def reach(self, ci_prob: float) -> Floats:
         """Half the width of each Wald interval."""
-        critical = np.full(self.df.shape, critical_z(ci_prob))
-        few = np.isfinite(self.df)
-        critical[few] = stdtrit(self.df[few], (1 + ci_prob) / 2)
-        return critical * self.spread
+        if np.isinf(self.df).all():
+            return critical_z(ci_prob) * self.spread
+        return stdtrit(self.df, (1 + ci_prob) / 2) * self.spread

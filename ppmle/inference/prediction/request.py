@@ -33,7 +33,7 @@ _KEPT: "WeakKeyDictionary[Fit, Forecasters]" = WeakKeyDictionary()
 def forecasters(fit: "Fit") -> Forecasters:
     """The graphs that this fit's predictions have needed, which last as long as it does."""
     if fit not in _KEPT:
-        _KEPT[fit] = Forecasters(fit.solution.density, fit.solution.point)
+        _KEPT[fit] = Forecasters(fit.solution.density, fit.solution.point, fit.solution.cov_factor)
     return _KEPT[fit]
 
 
@@ -148,14 +148,7 @@ def product_index(axes: list[pd.Index]) -> pd.Index:
 
 def with_notes(table: pd.DataFrame, states: np.ndarray) -> pd.DataFrame:
     """A further column, if any number is missing, that says why."""
-    missing = np.isnan(
-        table["estimate"].to_numpy() + table["lower"].to_numpy() + table["upper"].to_numpy()
-    )
-    missing &= (
-        table[["estimate", "lower", "upper"]].isna().any(axis=1).to_numpy()
-        if missing.any()
-        else False
-    )
+    missing = table[["estimate", "lower", "upper"]].isna().any(axis=1).to_numpy()
     if not missing.any() and not states.any():
         return table
     notes = np.array([state.note for state in State], object)[states]

@@ -56,6 +56,11 @@ class RowWise:
         """Whether it moves in whole steps, and so has no slope."""
         return self.of == "quantile" and self.predicted.law.is_discrete
 
+    @cached_property
+    def estimate(self) -> Floats:
+        """The values at the fit's own point."""
+        return self._at(self.predicted.point[None], self.predicted.centre)[0]
+
     def values(self, points: Floats) -> Floats:
         """A row for each point."""
         width = max(1, MOST_AT_ONCE // max(self.predicted.centre.size, self.size))

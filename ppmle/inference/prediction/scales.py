@@ -20,6 +20,10 @@ class Range(NamedTuple):
     share: Flags  # between 0 and 1
     allowed: Flags  # false where the distribution's parameters have values that they cannot have
 
+    @classmethod
+    def whole_line(cls) -> "Range":
+        return cls(np.zeros(1, bool), np.zeros(1, bool), np.ones(1, bool))
+
     @np.errstate(all="ignore")
     def limits(self, estimate: Floats, reach: Floats) -> Floats:
         """Wald's, on the logit scale for a share and on the log scale for a positive number."""

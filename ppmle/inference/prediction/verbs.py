@@ -7,6 +7,7 @@ import pandas as pd
 
 from ppmle.errors import ModelError
 from ppmle.inference.intervals.restarts import restarting
+from ppmle.inference.prediction import marginal_effects
 from ppmle.inference.prediction.averages import Averaging
 from ppmle.inference.prediction.each_row import predict_rows
 from ppmle.inference.prediction.request import Request
@@ -21,21 +22,23 @@ def predict(fit: "Fit", request: Request) -> pd.DataFrame:
     """For each row or, with `by`, averaged over rows."""
     if request.by is None or request.by is False:
         return _tabulated(fit, request, predict_rows)
-    return _tabulated(fit, request, lambda *own: Averaging(*own).margins())
+    return _tabulated(fit, request, lambda *own: marginal_effects.margins(Averaging(*own)))
 
 
 def slopes(fit: "Fit", name: VarNames, request: Request) -> pd.DataFrame:
     """Average marginal effects."""
     if (names := name_list(name, "name")) is None:
         raise ModelError("name is None. Name a predictor; fit.predictors() lists them.")
-    return _tabulated(fit, request, lambda *own: Averaging(*own).slopes(names))
+    return _tabulated(fit, request, lambda *own: marginal_effects.slopes(Averaging(*own), names))
 
 
 def contrast(
     fit: "Fit", first: object, second: object, scale: str, request: Request
 ) -> pd.DataFrame:
     """The difference or the ratio of two average predictions."""
-    return _tabulated(fit, request, lambda *own: Averaging(*own).contrast(first, second, scale))
+    return _tabulated(
+        fit, request, lambda *own: marginal_effects.contrast(Averaging(*own), first, second, scale)
+    )
 
 
 def _tabulated(
