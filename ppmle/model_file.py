@@ -90,7 +90,7 @@ class ModelFile:
         Returns
         -------
         pm.Model or Prepared
-            A `bambi.Model` comes back prepared.
+            A `bambi.Model` comes back prepared. Fits of either take new rows as a DataFrame.
 
         Examples
         --------
@@ -98,12 +98,30 @@ class ModelFile:
         >>> [variable.name for variable in load_model("normal").build().free_RVs]
         ['mu', 'sigma']
         """
+        from ppmle.bridge.prediction.rows.tables import ModelTable
+        from ppmle.bridge.prepared import Prepared
+        from ppmle.table import as_table
+
+        data = as_table(self.example() if data is None else data)
+        model = self._checked(data)
+        declared = model.model if isinstance(model, Prepared) else model
+        if ModelTable.of(declared) is None:  # a formula's model brings its own
+            ModelTable(data, build=self._declared).attach(declared)
+        return model
+
+    def _declared(self, data: "pd.DataFrame") -> "pm.Model":
+        from ppmle.bridge.prepared import Prepared
+
+        model = self._checked(data)
+        return model.model if isinstance(model, Prepared) else model
+
+    def _checked(self, data: "pd.DataFrame") -> "pm.Model | Prepared":
         import pymc as pm
 
         from ppmle.bridge.formula.design import is_bambi_model
         from ppmle.bridge.prepared import Prepared, prepare
 
-        model = self.model(self.example() if data is None else data)
+        model = self.model(data)
         model = prepare(model) if is_bambi_model(model) else model
         if not isinstance(model, pm.Model | Prepared):
             got = "nothing" if model is None else f"a {type(model).__name__}"
@@ -149,13 +167,11 @@ class ModelFile:
 
     def _shapes(self, data: "pd.DataFrame") -> dict[str, tuple[int, ...]] | None:
         """The shape of each free variable, or None if the model refuses this table."""
-        from ppmle.bridge.prepared import Prepared
-
         try:
-            model = self.build(data)
+            model = self._declared(data)
         except (DataError, ModelError):
             return None
-        return (model.model if isinstance(model, Prepared) else model).eval_rv_shapes()
+        return model.eval_rv_shapes()
 
 
 def list_models() -> dict[str, str]:

@@ -29,7 +29,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, check_declarations, settle_roles
-from ppmle.bridge.prediction.tables import ModelTable
+from ppmle.bridge.prediction.rows.tables import ModelTable
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.numerics.compilation import result_shapes
 from ppmle.pickling import portable

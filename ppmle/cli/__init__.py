@@ -11,7 +11,7 @@ import typer
 from typer import Option
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from ppmle.cli import fit, report, shrink, simulate, table
+from ppmle.cli import fit, predict, report, shrink, simulate, table
 from ppmle.cli.options import Json, grouped
 from ppmle.cli.outputs import printing
 from ppmle.errors import FitWarning, PpmleError, SamplingWarning
@@ -80,6 +80,7 @@ app = typer.Typer(
 app.command("report", cls=_Command)(grouped(report.run))
 app.command("fit", cls=_Command)(grouped(fit.run))
 app.command("table", cls=_Command)(table.run)
+app.command("predict", cls=_Command)(grouped(predict.run))
 app.command("simulate", cls=_Command)(grouped(simulate.run))
 app.command("simulate high_dimensional", cls=_Command)(grouped(simulate.run_high_dimensional))
 app.command("shrink", cls=_Command)(grouped(shrink.run))

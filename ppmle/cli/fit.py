@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from ppmle.cli.inputs import Loaded, load
+from ppmle.cli.inputs import Loaded, fitted, load
 from ppmle.cli.options import (
+    Estimation,
     Exponentiate,
-    Fixed,
     Inference,
     Running,
     Source,
     assignments,
     names,
-    values,
 )
 from ppmle.cli.outputs import Printed, checked, printing
+from ppmle.cli.predictions import Averages
 from ppmle.errors import ModelError
 from ppmle.progress import progress
 
@@ -34,18 +34,8 @@ _MOST_PROFILES = 12  # panels that one figure shows legibly
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fitting:
-    map: Annotated[bool, Option("--map", help="The posterior mode in place of the MLE.")] = False
-    reml: Annotated[bool, Option("--reml", help="Restricted maximum likelihood.")] = False
-    marginal: Annotated[
-        bool, Option("--marginal", help="With --map: integrate the random effects out.")
-    ] = False
-    fixed: Fixed = None
+class Fitting(Estimation):
     derive: Annotated[list[str] | None, Option(help="Add a quantity, as 'ratio=a/b'.")] = None
-    se: Annotated[
-        Literal["observed", "expected", "opg", "sandwich"] | None,
-        Option(help="The kind of standard error. By default, observed."),
-    ] = None
     interval: Annotated[
         Literal["wald", "profile", "rstar", "bootstrap"] | None,
         Option(help="The kind of interval. By default, Wald."),
@@ -68,10 +58,14 @@ class Fitting:
     influence: Annotated[Path | None, Option(help="Save each row's influence as a table.")] = None
 
 
-def run(source: Source, how: Fitting, asked: Inference, running: Running) -> None:
+def run(
+    source: Source, how: Fitting, asked: Inference, averages: Averages, running: Running
+) -> None:
     """Print estimates, standard errors, intervals and tests."""
     method = how.interval or ("bootstrap" if asked.bootstrap else "wald")
     _check_options(method, source, how, asked)
+    derived = assignments("--derive", how.derive, "ratio=a/b")
+    effects = averages.asked(method="wald" if method == "bootstrap" else method, kind=how.se)
     from ppmle.arguments import DEFAULT_SEED, MonteCarlo
 
     seed = DEFAULT_SEED if running.seed is None else running.seed
@@ -79,7 +73,8 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
     with printing(running.json) as printed:
         loaded = load(source, asked)
         with progress("Fitting", None, not running.quiet):
-            fit = _fitted(loaded, how, asked)
+            fit = fitted(loaded, how, asked)
+        fit = fit.derive(derived) if derived else fit
         summary = fit.summary(
             method,
             ci_prob=asked.ci_prob,
@@ -91,6 +86,7 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
         fit = summary.attrs.get("fit", fit)  # profiling may have found a higher maximum
         shown = _exponentiated(fit, summary) if how.exponentiate else summary
         _print_estimates(printed, fit, shown, how, asked)
+        _print_effects(printed, fit, loaded, asked, effects)
         _print_checks(printed, fit, loaded, how, monte_carlo)
         _print_tests(printed, fit, loaded, how, asked, monte_carlo)
         printed.values["random_seed"] = seed
@@ -106,10 +102,7 @@ def run(source: Source, how: Fitting, asked: Inference, running: Running) -> Non
 
 def _check_options(method: str, source: Source, how: Fitting, asked: Inference) -> None:
     """Refuse options that contradict each other, and files that cannot be written."""
-    if how.map and (how.fixed or how.reml or asked.penalty):
-        raise ModelError("--map takes none of --fixed, --reml and --penalty.")
-    if how.marginal and not how.map:
-        raise ModelError("--marginal goes with --map. The MLE always integrates the effects out.")
+    how.check(asked)
     if asked.bootstrap and method != "bootstrap":
         raise ModelError("--bootstrap gives its own intervals: leave --interval out.")
     if how.se and method == "bootstrap":
@@ -129,20 +122,6 @@ def _check_options(method: str, source: Source, how: Fitting, asked: Inference) 
         checked(path, TABLE_SUFFIXES, [source.data])
     for path in filter(None, (how.plot, how.plot_data)):
         checked(path, FIGURE_SUFFIXES, [source.data])
-
-
-def _fitted(loaded: Loaded, how: Fitting, asked: Inference) -> "Fit":
-    from ppmle import fit_map, fit_mle
-
-    initvals, fixed = values("--init", asked.init), values("--fixed", how.fixed)
-    derived = assignments("--derive", how.derive, "ratio=a/b")
-    if how.map:
-        fit = fit_map(loaded.prepared, initvals=initvals, marginal=how.marginal)
-    else:
-        fit = fit_mle(
-            loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty, reml=how.reml
-        )
-    return fit.derive(derived) if derived else fit
 
 
 def _exponentiated(fit: "Fit", summary: "pd.DataFrame") -> "pd.DataFrame":
@@ -173,6 +152,28 @@ def _print_estimates(
         "intervals": {k: x for k, x in summary.attrs.items() if k != "fit"},
         "parameters": summary.to_dict("index"),
     }
+
+
+def _print_effects(
+    printed: Printed, fit: "Fit", loaded: Loaded, asked: Inference, effects: dict[str, Any]
+) -> None:
+    from ppmle.arguments import MonteCarlo
+    from ppmle.comparison.extras import Inquiry
+    from ppmle.comparison.omissions import Omissions
+    from ppmle.comparison.options import questions
+    from ppmle.inference.information.covariance import CovarianceType
+    from ppmle.report.comparison.tables import marginal_effects_table
+    from ppmle.report.page.blocks import Omitted
+    from ppmle.report.page.text import as_text
+
+    omissions, wanted = Omissions(), CovarianceType.of(fit.solution.density, None, loaded.cluster)
+    inquiry = Inquiry(fit, wanted, MonteCarlo(), omissions)
+    table = inquiry.marginal_effects(questions(**effects), asked.ci_prob)
+    printed.passages += (
+        [as_text([marginal_effects_table(table, asked.ci_prob)])] if len(table) else []
+    )
+    printed.passages += [as_text(Omitted(*pair) for pair in omissions.reasons.items())]
+    printed.values |= {"marginal_effects": table.to_dict("index"), "omitted": omissions.reasons}
 
 
 def _print_checks(
@@ -229,7 +230,8 @@ def _print_tests(
         printed.values["criteria"] = criteria.to_dict("index")
     printed.passages += [as_text([test_results(tests)])] if tests else []
     printed.passages += [as_text(Omitted(what, reason) for what, reason in refused.items())]
-    printed.values |= {"tests": [test.to_dict() for test in tests], "omitted": refused}
+    printed.values["tests"] = [test.to_dict() for test in tests]
+    printed.values["omitted"] |= refused
 
 
 def _write(

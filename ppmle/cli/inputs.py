@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from ppmle.cli.options import Inference, Source, assignments, is_formula, names
+from ppmle.cli.options import Estimation, Inference, Source, assignments, is_formula, names, values
 from ppmle.errors import DataError, ModelError
 from ppmle.model_file import ModelFile, load_model
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ppmle.bridge.prepared import Prepared
+    from ppmle.inference.fit import Fit
 
 
 class Loaded(NamedTuple):
@@ -84,6 +85,18 @@ def load(source: Source, asked: Inference) -> Loaded:
     _blame_gaps(prepared, tables[0])
     rivals = dict(zip(asked.against or (), others, strict=True))
     return Loaded(files[0], tables[0], prepared, cluster, rivals)
+
+
+def fitted(loaded: Loaded, how: Estimation, asked: Inference) -> "Fit":
+    """The MLE or the MAP."""
+    from ppmle import fit_map, fit_mle
+
+    initvals, fixed = values("--init", asked.init), values("--fixed", how.fixed)
+    if how.map:
+        return fit_map(loaded.prepared, initvals=initvals, marginal=how.marginal)
+    return fit_mle(
+        loaded.prepared, initvals=initvals, fixed=fixed, penalty=asked.penalty, reml=how.reml
+    )
 
 
 def _spelt(table: "pd.DataFrame", columns: Collection[str]) -> list[str]:

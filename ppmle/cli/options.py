@@ -27,6 +27,11 @@ CiProb = Annotated[float, Option(help="The intervals' probability.")]
 Exponentiate = Annotated[
     bool, Option("--exponentiate", help="Show coefficients as odds, rate or time ratios.")
 ]
+Init = Annotated[list[str] | None, _more(help="A starting value, as sigma=2.")]
+Weights = Annotated[str | None, _more(help="The column of frequency weights.")]
+Cluster = Annotated[str | None, _more(help="The column of clusters, for the sandwich.")]
+Penalty = Annotated[Literal["firth"] | None, _more(help="Penalise the likelihood.")]
+Quiet = Annotated[bool, _run("--quiet", "-q", help="Show no progress bars.")]
 DATA_FILE = "A CSV, TSV, Excel, OpenDocument, Parquet or Stata file."
 
 
@@ -132,15 +137,40 @@ class Inference:
 
     var: Annotated[list[str] | None, _more(help="Show only this variable or entry.")] = None
     ci_prob: CiProb = 0.95
-    init: Annotated[list[str] | None, _more(help="A starting value, as sigma=2.")] = None
-    weights: Annotated[str | None, _more(help="The column of frequency weights.")] = None
-    cluster: Annotated[str | None, _more(help="The column of clusters, for the sandwich.")] = None
+    init: Init = None
+    weights: Weights = None
+    cluster: Cluster = None
     test: Annotated[list[str] | None, _more(help="Test an equation, as 'slope = 0'.")] = None
     bootstrap: Annotated[Literal["parametric", "case"] | None, _more(help="Bootstrap.")] = None
-    penalty: Annotated[Literal["firth"] | None, _more(help="Penalise the likelihood.")] = None
+    penalty: Penalty = None
     region: Annotated[str | None, _more(help="Two entries to profile jointly, as a,b.")] = None
     against: Annotated[list[str] | None, _more(help="Another model: AIC, BIC, LR test.")] = None
     reps: Annotated[int | None, _more(min=0, help="Data sets in each simulation.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimation:
+    """What `fit` and `predict` maximise, and which standard errors they give."""
+
+    map: Annotated[bool, Option("--map", help="The posterior mode in place of the MLE.")] = False
+    reml: Annotated[bool, Option("--reml", help="Restricted maximum likelihood.")] = False
+    marginal: Annotated[
+        bool, Option("--marginal", help="With --map: integrate the random effects out.")
+    ] = False
+    fixed: Fixed = None
+    se: Annotated[
+        Literal["observed", "expected", "opg", "sandwich"] | None,
+        Option(help="The kind of standard error. By default, observed."),
+    ] = None
+
+    def check(self, asked: Inference) -> None:
+        """Refuse options that contradict each other."""
+        if self.map and (self.fixed or self.reml or asked.penalty):
+            raise ModelError("--map takes none of --fixed, --reml and --penalty.")
+        if self.marginal and not self.map:
+            raise ModelError(
+                "--marginal goes with --map. The MLE always integrates the effects out."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +179,7 @@ class Running:
 
     seed: Annotated[int | None, _run(min=0, help="Makes random results repeatable.")] = None
     json: Json = False
-    quiet: Annotated[bool, _run("--quiet", "-q", help="Show no progress bars.")] = False
+    quiet: Quiet = False
 
 
 @dataclass(frozen=True, kw_only=True)

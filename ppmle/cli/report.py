@@ -3,13 +3,14 @@
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Context, Option
 
 from ppmle.cli.inputs import Loaded, load
 from ppmle.cli.options import Exports, Inference, Running, Source, Truth, names, values
 from ppmle.cli.outputs import destinations, printing, write
+from ppmle.cli.predictions import Averages
 from ppmle.errors import ModelError
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def run(
     exports: Exports,
     how: Comparing,
     asked: Inference,
+    averages: Averages,
     running: Running,
 ) -> None:
     """Compare the MLE, the MAP, the posterior and its approximations, on one HTML page."""
@@ -49,9 +51,10 @@ def run(
         raise ModelError("--approximate takes neither --posterior nor --no-sample.")
     default = f"{source.stem}-report.html"
     paths = destinations(exports, default, [source.data, how.posterior])
+    effects = averages.asked()
     with printing(running.json) as printed:
         loaded = load(source, asked)
-        comparison = _compared(loaded, source, how, asked, running)
+        comparison = _compared(loaded, source, how, asked, running, effects)
         from ppmle.report.comparison.page import comparison_page
         from ppmle.report.comparison.subject import Report
 
@@ -64,7 +67,12 @@ def run(
 
 
 def _compared(
-    loaded: Loaded, source: Source, how: Comparing, asked: Inference, running: Running
+    loaded: Loaded,
+    source: Source,
+    how: Comparing,
+    asked: Inference,
+    running: Running,
+    effects: dict[str, Any],
 ) -> "Comparison":
     from ppmle.comparison.details import ModelSource
     from ppmle.comparison.run import compare
@@ -91,6 +99,7 @@ def _compared(
         penalty=asked.penalty,
         region=names(asked.region) or None,
         against=loaded.others,
+        **effects,
         reps=asked.reps,
         random_seed=running.seed,
         progressbar=not running.quiet,

@@ -1,7 +1,7 @@
 """Further likelihood inference that a comparison or the command line is asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from ppmle.arguments import MonteCarlo, muted
 from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
-from ppmle.comparison.options import Options, Others
+from ppmle.comparison.options import Options, Others, Question, questions
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.fit import Fit
 from ppmle.inference.fitting import fit_mle
@@ -27,6 +27,7 @@ from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.status import Status
 
 _TEST_NAMES = {"lr": "likelihood-ratio", "wald": "Wald", "score": "score", "rstar": "r*"}
+_EFFECT_COLUMNS = ["estimate", "se", "lower", "upper", "p_value"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,6 +40,7 @@ class Extras:
     bootstrap: Bootstrap | None = None
     bootstrap_summary: pd.DataFrame | None = None
     firth: Fit | None = None
+    marginal_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The bootstrap's summary and the information criteria, where there are any."""
@@ -71,6 +73,7 @@ class Inquiry:
             Topic.TESTS, "bootstrap", partial(self._bootstrap, options)
         )
         bootstrap, summary = resampled or (None, None)
+        asked = questions(options.slopes, options.contrasts)
         return Extras(
             tests=(*tests, *ratios),
             criteria=criteria,
@@ -78,6 +81,24 @@ class Inquiry:
             bootstrap=bootstrap,
             bootstrap_summary=summary,
             firth=self._firth(options.penalty is not None, initvals),
+            marginal_effects=self.marginal_effects(asked, options.ci_prob),
+        )
+
+    def marginal_effects(self, asked: Sequence[Question], ci_prob: float) -> pd.DataFrame:
+        """A row for each average slope or contrast, with what it is an effect on."""
+        shared, tables = {"ci_prob": ci_prob, "cluster": self.covariance_type.clusters}, []
+        for question in asked:
+            work = partial(
+                question.verb, self.fit, *question.arguments, **question.keywords, **shared
+            )
+            if (
+                table := self.omissions.attempt(Topic.MARGINAL_EFFECTS, str(question), work)
+            ) is not None:
+                tables.append(_labelled(table, "slope in " * (question.verb is Fit.slopes)))
+        table = pd.concat(tables) if tables else pd.DataFrame(columns=_EFFECT_COLUMNS)
+        repeats = zip(table.index, table.groupby(level=0).cumcount(), strict=True)
+        return table.set_axis(
+            pd.Index([f"{x} ({k + 1})" if k else x for x, k in repeats], name="effect")
         )
 
     def tests(self, hypothesis: Hypothesis) -> list[Test]:
@@ -182,3 +203,13 @@ def tabulate_tests(tests: Sequence[Test]) -> pd.DataFrame:
     columns = ["hypothesis", "name", "statistic", "df", "p_value", "mcse", "reps", "reference"]
     table = pd.DataFrame([[getattr(test, k) for k in columns] for test in tests], columns=columns)
     return table.rename(columns={"name": "test"}).astype({"df": float})
+
+
+def _labelled(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    """One line of text for each row of average effects, in place of the levels of its index."""
+    labels = []
+    for first, *others in table.index.to_frame().astype(str).itertuples(index=False):
+        where = [f"{name}={x}" for name, x in zip(table.index.names[1:], others, strict=True)]
+        labels.append(", ".join([prefix + first, *where]))
+    described = {"of": table.attrs["quantity"], "method": table.attrs["method"]}
+    return table[_EFFECT_COLUMNS].assign(**described, note=table.get("note", "")).set_axis(labels)

@@ -42,6 +42,7 @@ class Topic(Enum):
     TESTS = auto()
     STANDARD_ERRORS = auto()
     EFFECTS = auto()
+    MARGINAL_EFFECTS = auto()
     SHRINKAGE = auto()
     STUDY = auto()
     PREDICTIVE = auto()

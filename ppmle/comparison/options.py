@@ -1,11 +1,13 @@
 """The keywords of `compare`, checked and kept together."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from os import PathLike
 from typing import Any, Literal
 
+import pandas as pd
 import xarray as xr
 
 from ppmle.arguments import check_choice, critical_z
@@ -20,7 +22,11 @@ from ppmle.posterior.sampler import SamplerSettings
 type GivenPosterior = xr.DataTree | xr.Dataset | str | PathLike | Literal[False] | None
 type Shrink = bool | VarNames | Mapping[Any, Mapping[str, Any]]
 type Others = Mapping[str, AnyModel | Fit]
+type Keywords = Mapping[str, Any]
+type Slopes = str | Sequence[str] | Mapping[str, Keywords] | None
+type Contrasts = Sequence[Sequence[Keywords]] | Sequence[Keywords] | None
 
+_SHARED = "ci_prob", "cluster"  # keywords that are the same in every table of a comparison
 _LONGEST_VALUE = 120  # letters, in the call that a page prints
 
 
@@ -40,9 +46,12 @@ class Options:
     penalty: str | None = None
     region: Sequence[str] | None = None
     against: Others | None = None
+    slopes: Slopes = None
+    contrasts: Contrasts = None
 
     def __post_init__(self) -> None:
         critical_z(self.ci_prob)
+        questions(self.slopes, self.contrasts)
         check_choice("prior", self.prior, ("declared", "flat"))
         check_choice("bootstrap", self.bootstrap, (None, "parametric", "case"))
         check_choice("penalty", self.penalty, (None, "firth"))
@@ -65,7 +74,46 @@ class Options:
     @property
     def asks_for_extras(self) -> bool:
         extras = self.hypotheses, self.bootstrap, self.penalty, self.region, self.against
-        return any(extras) or self.cluster is not None
+        return any((*extras, self.slopes, self.contrasts)) or self.cluster is not None
+
+
+@dataclass(frozen=True)
+class Question:
+    """A call of `Fit.slopes` or `Fit.contrast`."""
+
+    verb: Callable[..., pd.DataFrame]
+    arguments: tuple[Any, ...]
+    keywords: Keywords
+
+    def __post_init__(self) -> None:
+        known = list(inspect.signature(self.verb).parameters)[1 + len(self.arguments) :]
+        known = [name for name in known if name not in _SHARED]
+        if not isinstance(self.keywords, Mapping) or not set(self.keywords) <= set(known):
+            raise ModelError(
+                f"The keywords of {self} are {self.keywords!r}. Give a dict with any of "
+                f"{', '.join(known)}."
+            )
+
+    def __str__(self) -> str:
+        if self.verb is Fit.slopes:
+            return f"the slope in {self.arguments[0]}"
+        return f"the contrast of {self.arguments[0]} with {self.arguments[1]}"
+
+
+def questions(slopes: Slopes, contrasts: Contrasts) -> list[Question]:
+    """From the keywords of `compare`, which are checked."""
+    if not isinstance(slopes, Mapping):
+        slopes = {name: {} for name in ([slopes] if isinstance(slopes, str) else slopes or ())}
+    found = [Question(Fit.slopes, (name,), keywords) for name, keywords in slopes.items()]
+    one = isinstance(contrasts, Sequence) and contrasts and isinstance(contrasts[0], Mapping)
+    for given in [contrasts] if one or isinstance(contrasts, Mapping) else contrasts or ():
+        if not isinstance(given, list | tuple) or len(given) not in (2, 3):
+            raise ModelError(
+                f"contrasts holds {given!r}. Give pairs of settings, as in "
+                "[({'treated': 1}, {'treated': 0})], each with any keywords as a third dict."
+            )
+        found.append(Question(Fit.contrast, tuple(given[:2]), given[2] if given[2:] else {}))
+    return found
 
 
 def changed_keywords(record: Options | SamplerSettings) -> dict[str, str]:

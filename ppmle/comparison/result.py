@@ -269,6 +269,16 @@ class Comparison:
         """
         return tabulate_tests([*self.extras.tests, *filter(None, [self.model_test])])
 
+    def marginal_effects(self) -> pd.DataFrame:
+        """The average slopes and contrasts that were asked for, of the MLE.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of `Fit.slopes`, what each is an effect on (`of`), and the `method`.
+        """
+        return self.extras.marginal_effects.copy()
+
     def loo(self) -> pd.DataFrame:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as one row.
 
@@ -337,7 +347,17 @@ class Comparison:
         -------
         dict of DataFrame
         """
-        names = ("summary", "intervals", "normality", "ladder", "gaps", "tests", "risks", "losses")
+        names = (
+            "summary",
+            "intervals",
+            "normality",
+            "ladder",
+            "gaps",
+            "tests",
+            "risks",
+            "losses",
+            "marginal_effects",
+        )
         return {name: getattr(self, name)() for name in (*names, "checks")}
 
     def draws(self, *, points: bool = False) -> dict[str, xr.DataTree]:

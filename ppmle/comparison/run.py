@@ -18,7 +18,15 @@ from ppmle.comparison.extras import Extras, Inquiry
 from ppmle.comparison.interval_choice import Advice, advise
 from ppmle.comparison.modes import ModeSearch
 from ppmle.comparison.omissions import Omissions, Part, Rung, Topic, if_applicable
-from ppmle.comparison.options import GivenPosterior, Options, Others, Shrink, changed_keywords
+from ppmle.comparison.options import (
+    Contrasts,
+    GivenPosterior,
+    Options,
+    Others,
+    Shrink,
+    Slopes,
+    changed_keywords,
+)
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.shrinkage import Asked, Shrinker, read_shrink, read_truth
 from ppmle.comparison.summary import Lineup
@@ -65,6 +73,8 @@ def compare(
     penalty: str | None = None,
     region: Sequence[str] | None = None,
     against: Others | None = None,
+    slopes: Slopes = None,
+    contrasts: Contrasts = None,
     reps: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -106,6 +116,10 @@ def compare(
         Two entries, for their joint profile region.
     against : dict, optional
         Other models or fits by name, for AIC, BIC and likelihood-ratio tests.
+    slopes : str, list or dict, optional
+        Predictors for the MLE's average slopes, or a dict from those to keywords of `Fit.slopes`.
+    contrasts : list of tuple, optional
+        Pairs of settings for `Fit.contrast`, each with any of its keywords as a third dict.
     reps : int, optional
         Simulated data sets for each check. By default, as many as take a few seconds. 0 means none.
     random_seed : int or Generator, optional
@@ -145,6 +159,8 @@ def compare(
         penalty=penalty,
         region=region,
         against=against,
+        slopes=slopes,
+        contrasts=contrasts,
     )
     settings = SamplerSettings(
         draws=draws,

@@ -93,6 +93,15 @@ class SavedComparison:
     def tests(self) -> pd.DataFrame:
         return self.table("tests")
 
+    def marginal_effects(self) -> pd.DataFrame:
+        """As `Comparison.marginal_effects`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return self.table("marginal_effects")
+
     def loo(self) -> pd.DataFrame:
         return self.table("loo")
 

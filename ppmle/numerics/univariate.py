@@ -15,6 +15,8 @@ from ppmle.numerics.quadrature import LogDensity, Rule, find_rule
 _RARE = 1e-11  # the probability of a node that is far out in a tail
 _MOST_FROM_TAILS = 1e-3  # a moment that owes more to such nodes is taken to be infinite
 _PANEL_NODES = 8
+_ENDLESS = 1e9  # a support that reaches so many times beyond a value is taken to have no end
+_HALVINGS = 70  # from there to twelve digits
 _WIDENINGS = 60  # each by a factor of 8
 
 
@@ -93,6 +95,31 @@ def quantiles(
     return np.where(
         sound & found.success, np.where(np.abs(found.x) < 4 * least, 0.0, found.x), np.nan
     )
+
+
+@np.errstate(all="ignore")
+def support(logp: Callable[[np.ndarray], Floats], inside: np.ndarray) -> tuple[Floats, Floats]:
+    """The least and the greatest possible value, by bisection from one `inside` each support."""
+    whole, ends = inside.dtype.kind != "f", []
+
+    def possible(values: Floats) -> np.ndarray:
+        return ~np.isneginf(logp(values.astype(inside.dtype)))
+
+    for sign, usual in ((-1, 0.0), (1, 1.0)):
+        near = inside.astype(float)
+        far = near + sign * _ENDLESS * (np.abs(near) + 1)
+        if not (bounded := ~possible(far)).any():
+            ends.append(np.full(near.shape, sign * np.inf))
+            continue
+        # Most supports that end do so at 0 or 1, which two values show.
+        gap, edge = 1.0 if whole else 1e-12, np.full(near.shape, usual)
+        known = possible(edge - sign * gap * (not whole)) & ~possible(edge + sign * gap)
+        for _ in range(_HALVINGS * (bounded & ~known).any()):
+            middle = np.floor((near + far) / 2) if whole else (near + far) / 2
+            within = possible(middle)
+            near, far = np.where(within, middle, near), np.where(within, far, middle)
+        ends.append(np.where(bounded, np.where(known, usual, near), sign * np.inf))
+    return ends[0], ends[1]
 
 
 def _bracket(

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import pytensor.tensor as pt
 from pytensor import scalar
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -23,6 +25,7 @@ from ppmle.bridge.graph.indexing import READS, indices_by_axis
 from ppmle.bridge.graph.nodes import scalar_op
 from ppmle.bridge.prediction.graphs import rebuilt, sources, value_inputs
 
+_VIEWS = SpecifyShape | TypeCastingOp  # a Deterministic is a view of its formula
 _SUMS = scalar.Add | scalar.Sub
 _COPIES = scalar.Neg | scalar.Identity | scalar.Cast | scalar.Second
 _BOUNDING = scalar.Exp | scalar.Expm1 | scalar.Sigmoid | scalar.Erf | scalar.Erfc | scalar.Tanh
@@ -66,6 +69,8 @@ class Cut:
 
         def pick(node: Apply, array: Variable, index: list[Variable]) -> Variable:
             op = array.owner and array.owner.op
+            if isinstance(op, _VIEWS):
+                return pick(node, array.owner.inputs[0], index)
             by_row = isinstance(op, Softmax) and len(node.op.idx_list) < array.ndim
             if self._is_linear(array) or not (isinstance(op, Elemwise) or by_row):
                 return node.op(array, *index)
@@ -121,9 +126,7 @@ class Cut:
         steps, inner = [], graph
         while inner.owner and len({x for x in value_inputs(inner) if self.moves(x)}) == 1:
             op, varies = inner.owner.op, [self.moves(x) for x in inner.owner.inputs]
-            spreads = isinstance(op, Alloc | SpecifyShape) or getattr(
-                op, "is_left_expand_dims", False
-            )
+            spreads = isinstance(op, Alloc | _VIEWS) or getattr(op, "is_left_expand_dims", False)
             if not spreads and not isinstance(scalar_op(inner), scalar.Second):
                 straight = isinstance(op, Elemwise) and _keeps_linear(inner, varies)
                 if not straight and not isinstance(scalar_op(inner), _BOUNDING | _RISING):
@@ -143,8 +146,8 @@ class Cut:
 def _keeps_linear(variable: Variable, varies: list[bool]) -> bool:
     """Other ops than these are taken to be linear, which is checked where it matters."""
     op = scalar_op(variable)
-    if op is None:
-        return not isinstance(variable.owner.op, Softmax | LogSoftmax)
+    if op is None:  # a composite op, such as softmax, has elementwise steps inside it
+        return not isinstance(variable.owner.op, OpFromGraph)
     if isinstance(op, scalar.Mul):
         return sum(varies) < 2
     if isinstance(op, scalar.TrueDiv):
@@ -157,7 +160,7 @@ def _core_of_inputs(variable: Variable, core: int) -> int | None:
     if (node := variable.owner) is None:
         return None
     op, leading = node.op, variable.ndim - core
-    if isinstance(op, Elemwise | SpecifyShape):
+    if isinstance(op, Elemwise | _VIEWS):
         return core
     if isinstance(op, Alloc):
         return min(core, node.inputs[0].ndim)

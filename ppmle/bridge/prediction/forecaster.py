@@ -13,13 +13,14 @@ from ppmle.bridge.model.graphs import seen_entries
 from ppmle.bridge.model.labels import Labels, by_name
 from ppmle.bridge.prediction.chunked import Chunked, ChunkProgram
 from ppmle.bridge.prediction.design import Design, is_alike_by_row
+from ppmle.bridge.prediction.graphs import sources
 from ppmle.bridge.prediction.growth import Layout, NewData, Plan
-from ppmle.bridge.prediction.inputs import ArrayRows, Rows
 from ppmle.bridge.prediction.law import Function, Law
 from ppmle.bridge.prediction.modes import Modes
 from ppmle.bridge.prediction.predicted import Predicted
+from ppmle.bridge.prediction.rows.arrays import ArrayRows, Rows
+from ppmle.bridge.prediction.rows.tables import ModelTable, TableReader, TableRows
 from ppmle.bridge.prediction.subject import Subject, response_names
-from ppmle.bridge.prediction.tables import ModelTable, TableReader, TableRows
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed, unknown_name
 from ppmle.numerics.objective import Floats
@@ -30,7 +31,10 @@ _MOST_DESIGNS = 16  # kept for each variable, since each holds its graphs
 class Forecasters:
     """Those of one fit, which share the modes of its effects."""
 
-    def __init__(self, density: Density, point: Floats, cov_factor: Floats) -> None:
+    def __init__(
+        self, density: Density, point: Floats, cov_factor: Floats, table: ModelTable | None
+    ) -> None:
+        self._table = table
         density = density.unrestricted if isinstance(density, MarginalDensity) else density
         self._density, self._point, self._known = density, point, dict[str, Forecaster]()
         self._modes = (
@@ -72,19 +76,22 @@ class Forecasters:
 
     def _of(self, name: str) -> "Forecaster":
         if name not in self._known:
-            self._known[name] = Forecaster(Subject(self._density, name), self._point, self._modes)
+            self._known[name] = Forecaster(
+                Subject(self._density, name), self._point, self._modes, self._table
+            )
         return self._known[name]
 
 
 class Forecaster:
     """Reads a user's rows, and keeps the graphs for each shape of them."""
 
-    def __init__(self, subject: Subject, point: Floats, modes: Modes | None) -> None:
+    def __init__(
+        self, subject: Subject, point: Floats, modes: Modes | None, table: ModelTable | None
+    ) -> None:
         self.subject, self.law, self.layout = subject, Law(subject), Layout(subject)
         self._point, self._modes = point, modes
         self._designs: dict[object, Design] = {}
         self._programs: dict[object, ChunkProgram] = {}
-        table = ModelTable.of(subject.model)
         self._reader = None if table is None else TableReader(self.layout, table)
 
     def rows(self, data: object, effects: str = "fitted", steps: int | None = None) -> Rows:
@@ -205,6 +212,15 @@ class Forecaster:
             return subject.value(others[name])
         return np.column_stack(list(rows.columns(name, "by").values())).squeeze(axis=-1)
 
+    @property
+    def _categories(self) -> Sequence[object]:
+        """Their labels, if a Deterministic with dims holds a categorical response's chances."""
+        model, name = self.subject.model, self.subject.name
+        behind = set(sources([model[name]]))
+        dims = (model.named_vars_to_dims.get(v.name) for v in model.deterministics if v in behind)
+        last = [x[-1] for x in dims if x and len(x) > len(self.subject.shape)]
+        return model.coords.get(last[-1]) or () if last else ()
+
     def axes(self, rows: Rows, shape: tuple[int, ...]) -> list[pd.Index]:
         """Labels along each axis of a prediction: the model's coords, or the user's own index."""
         subject = self.subject
@@ -213,7 +229,7 @@ class Forecaster:
         axes = []
         for k, length in enumerate(shape):
             dim = labels.dims[subject.name][k] if k < len(subject.shape) else None
-            coords = labels.coords.get(dim or "", ())
+            coords = self._categories if dim is None else labels.coords[dim]
             name = dim if dim in declared else "category" if dim is None else f"axis {k}"
             by_row = k == 0 and (subject.has_rows or not subject.shape)
             if by_row and rows.index is not None and len(rows.index) == length:

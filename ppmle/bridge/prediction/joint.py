@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Variable
 from pytensor.tensor.shape import SpecifyShape
 
@@ -68,7 +69,7 @@ def _process(subject: Subject, stretch: Stretch, effects: str) -> list[Variable]
 
 
 def _summands(graph: Variable) -> list[Variable]:
-    if graph.owner and isinstance(graph.owner.op, SpecifyShape):
+    if graph.owner and isinstance(graph.owner.op, SpecifyShape | TypeCastingOp):
         return _summands(graph.owner.inputs[0])
     if isinstance(scalar_op(graph), scalar.Add):
         return [term for x in graph.owner.inputs for term in _summands(x)]

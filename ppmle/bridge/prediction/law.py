@@ -26,7 +26,7 @@ from ppmle.bridge.prediction.graphs import (
 from ppmle.bridge.prediction.subject import Subject
 from ppmle.errors import NotApplicable
 
-type Function = Literal["mean", "logp", "logcdf", "icdf"]
+type Function = Literal["mean", "logp", "logcdf", "icdf", "sd"]
 
 
 def is_joint(subject: Subject) -> bool:
@@ -85,6 +85,7 @@ class Law:
             self.ndim -= graph.owner.op.ndim_supp
         known = _declared_cores(self.distribution) if subject.is_response else {}
         self.cores = [max(x.ndim - self.ndim, known.get(x, 0)) for x in self.inputs]
+        self._has_cores = any([*self.cores, *known.values()])
         self.is_discrete = subject.is_response and not graph.dtype.startswith("float")
         self.value = pt.tensor(
             dtype=graph.dtype if self.is_discrete else "float64", shape=self._any
@@ -127,6 +128,10 @@ class Law:
         rv = self.distribution
         if rv is None:
             return self.inputs[0]
+        if function == "sd":  # PyMC has no variances, and this one spares the commonest quadrature
+            if not families.is_normal(rv):
+                raise NotImplementedError
+            return families.spread(rv)
         if function != "mean":
             of: Callable[..., Variable] = getattr(pm, function)
             return of(rv, self.probability if function == "icdf" else self.value, warn_rvs=False)
@@ -161,7 +166,8 @@ class Law:
                 return None
             return pt.alloc(inputs[0], self.rows, *inputs[2:])
 
-        checks = without_checks if any(self.cores) else checks_by_entry
+        # A check on a mixture's weights runs over its components, and not over the cells.
+        checks = without_checks if self._has_cores else checks_by_entry
         return rebuilt([graph], draws, resized, checks)[0]
 
 

@@ -1,7 +1,7 @@
 """A design on its data: the linear predictors at any point, and the law's functions of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -90,6 +90,21 @@ class Predicted:
         varying |= others or {}
         head = design.head(list(varying))
         return self.packed(head(len(points), list(varying.values()), self.given), len(points))
+
+    def scattered(self, count: int, reach: float) -> Iterator[Floats]:
+        """The predictors with each input moved at random, by `reach` and by a few times itself."""
+        design, rng = self.design, np.random.default_rng(0)
+        inputs = [*design.parameters, *design.known, *design.standard]
+        for _ in range(count):
+            moved = {
+                x: own + rng.standard_normal(np.shape(own)) * (reach + 3 * np.abs(own))
+                for x, own in ((x, self.given[x]) for x in inputs)
+            }
+            try:
+                values = evaluate(list(design.predictors), self.given | moved)
+            except np.linalg.LinAlgError:
+                continue
+            yield self.packed(values, 1)
 
     def parameters(self, points: Floats) -> dict[Variable, Floats]:
         """The parameters' inputs, at one point or at each of many."""

@@ -76,7 +76,7 @@ class Subject:
     @cached_property
     def shapes(self) -> dict[Variable, tuple[int, ...]]:
         """Of every step of the graphs, on the fitted data."""
-        steps = [v for v in ancestors(self.roots) if isinstance(v.type, pt.TensorType)]
+        steps = [v for v in ancestors(self.roots) if hasattr(v.type, "ndim")]
         return dict(zip(steps, map(np.shape, evaluate(steps, self.example)), strict=True))
 
     @cached_property

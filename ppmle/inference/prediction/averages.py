@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.special import stdtr
 
 from ppmle.bridge.prediction.growth import NewData
-from ppmle.bridge.prediction.inputs import Rows
+from ppmle.bridge.prediction.rows.arrays import Rows
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.prediction.each_row import require_parameters_only
 from ppmle.inference.prediction.estimand import Delta, with_function
@@ -21,8 +21,10 @@ from ppmle.inference.prediction.many_rows import compiled, linear_function
 from ppmle.inference.prediction.request import Request, product_index, with_notes
 from ppmle.inference.prediction.rowwise import RowWise
 from ppmle.inference.prediction.scales import Range
+from ppmle.inference.prediction.separation import unsettled_cells
 from ppmle.inference.solution.solve import Solution
-from ppmle.numerics.objective import Floats
+from ppmle.inference.solution.status import Status
+from ppmle.numerics.objective import Flags, Floats
 
 if TYPE_CHECKING:
     from ppmle.inference.fit import Fit
@@ -44,10 +46,10 @@ class Term:
     @cached_property
     def matrix(self) -> sparse.csr_array:
         """From the values to the means, which are laid out as (values of `at`, groups, ...)."""
-        codes, weights, shape = self.grouping.codes, self.grouping.weights, (*self.rowwise.shape, 1)
-        numbers = np.arange(self.rowwise.size).reshape(*shape[:2], -1)
+        codes, weights = self.grouping.codes, self.grouping.weights
+        numbers = np.arange(self.rowwise.size).reshape(*(*self.rowwise.shape, 1)[:2], -1)
         columns = numbers[:, self.first : self.first + codes.size]
-        at, row, entry = np.indices(columns.shape, sparse=True)
+        at, row, entry = np.ix_(*map(range, columns.shape))
         places = (at * self.grouping.size + codes[row]) * entry.size + entry
         values = np.broadcast_to(weights[row], columns.shape).ravel() * self.shares
         size = at.size * self.grouping.size * entry.size, self.rowwise.size
@@ -122,7 +124,15 @@ class Averaging:
                 k / part(self.solution.point[None])[0]
                 for k, part in zip((1, -1), parts, strict=True)
             ]
-        return self.tabulated(combined, product_index(axes), _effect_variances(terms, slopes), span)
+        unsettled = (
+            sum(abs(x.matrix) @ self._unsettled(x.rowwise) for x in terms)
+            if self.fit.status == Status.NO_FINITE_MAXIMUM
+            else 0
+        )
+        variances = _effect_variances(terms, slopes)
+        return self.tabulated(
+            combined, product_index(axes), variances, span, unsettled=np.greater(unsettled, 0)
+        )
 
     def tabulated(
         self,
@@ -130,6 +140,8 @@ class Averaging:
         index: pd.Index,
         variances: Floats | float,
         span: Range | None = None,
+        *,
+        unsettled: Flags | bool = False,
     ) -> pd.DataFrame:
         """The estimates, limits and p-values of a function of the parameters."""
         fit, request = self.fit, self.request
@@ -137,10 +149,9 @@ class Averaging:
         delta = Delta.of(
             extended, entries, fit.cache.covariance(request.covariance_type), variances
         )
+        delta = delta.withholding(np.asarray(unsettled))
         if request.method == "wald":
-            limits = (span or Range.whole_line()).limits(
-                delta.estimate, delta.reach(request.ci_prob)
-            )
+            limits = (span or Range()).limits(delta.estimate, delta.reach(request.ci_prob))
             with np.errstate(divide="ignore", invalid="ignore"):
                 p_value = 2 * stdtr(delta.df, -np.abs(delta.estimate / delta.spread))
         else:
@@ -163,6 +174,9 @@ class Averaging:
             self.solution, self.forecaster, rowwise, lambda x: x.sums(codes, weights, varied)
         )
         return found and linear_function(found[1].ravel(), found[2].reshape(-1, point.size), point)
+
+    def _unsettled(self, rowwise: RowWise) -> Flags:
+        return unsettled_cells(self.fit.solution, rowwise.predicted)[rowwise.cells]
 
     def _function(self, term: Term) -> Function:
         weights = self.grouping.weights

@@ -19,6 +19,7 @@ from ppmle.inference.prediction.observation import (
 from ppmle.inference.prediction.request import Request, product_index, with_notes
 from ppmle.inference.prediction.rowwise import RowWise
 from ppmle.inference.prediction.scales import range_of
+from ppmle.inference.prediction.separation import unsettled_cells
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
 from ppmle.numerics.objective import Floats
@@ -68,7 +69,8 @@ def require_parameters_only(rowwise: RowWise, method: str) -> None:
 def _delta(fit: "Fit", rowwise: RowWise, request: Request) -> Delta:
     extended, entries = with_function(fit.solution, "prediction", rowwise.values, rowwise.size)
     covariance = fit.cache.covariance(request.covariance_type)
-    return Delta.of(extended, entries, covariance, rowwise.effect_variances())
+    delta = Delta.of(extended, entries, covariance, rowwise.effect_variances())
+    return delta.withholding(unsettled_cells(fit.solution, rowwise.predicted)[rowwise.cells])
 
 
 def _of_many_rows(fit: "Fit", rowwise: RowWise, request: Request) -> Columns | None:
@@ -87,7 +89,7 @@ def _of_many_rows(fit: "Fit", rowwise: RowWise, request: Request) -> Columns | N
     span = range_of(rowwise)
     return (
         Columns(found[0], found[1], span.limits(found[0], z * found[1]), None)
-        if span.allowed.all()
+        if np.all(span.allowed)
         else None
     )
 

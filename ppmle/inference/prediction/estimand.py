@@ -11,11 +11,13 @@ from scipy.special import stdtrit
 from ppmle.arguments import critical_z
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.model.labels import Labels
+from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.inference.information.covariance import FitCovariance
 from ppmle.inference.solution.derived import with_quantities
 from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.status import State
 from ppmle.numerics.differences import STENCIL, central_slope
-from ppmle.numerics.objective import Floats, Indices
+from ppmle.numerics.objective import Flags, Floats, Indices
 
 _STEP = 1e-2  # standard errors
 _LONGEST_STEP = 1e-2  # relative to a coordinate, for one whose standard error is vast
@@ -75,6 +77,15 @@ def with_function(
     return with_quantities(solution, more), own.labels.size + np.arange(size)
 
 
+def with_predictors(solution: Solution, predicted: Predicted) -> tuple[Solution, Indices]:
+    """Likewise, for each linear predictor of each cell."""
+
+    def flat(points: Floats) -> Floats:
+        return predicted.predictors(points).reshape(len(points), -1)
+
+    return with_function(solution, "linear predictor", flat, predicted.centre.size)
+
+
 def _frame(solution: Solution) -> Floats:
     """Steps of a fixed share of a standard error keep the digits of an ill-conditioned design.
 
@@ -113,6 +124,15 @@ class Delta(NamedTuple):
         se, more = covariance.errors(solution)[entries], np.sqrt(variances)
         estimate, state = solution.estimate[entries], solution.state[entries]
         return cls(estimate, np.hypot(se, more), np.hypot(spread, more), df, state)
+
+    def withholding(self, unsettled: Flags) -> "Delta":
+        """With these quantities marked as not identified."""
+        if not unsettled.any():
+            return self
+        estimate, se, spread = (np.where(unsettled, np.nan, x) for x in self[:3])
+        return Delta(
+            estimate, se, spread, self.df, np.where(unsettled, State.UNDETERMINED, self.state)
+        )
 
     def reach(self, ci_prob: float) -> Floats:
         """Half the width of each Wald interval."""

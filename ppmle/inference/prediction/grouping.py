@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppmle.bridge.prediction.forecaster import Forecaster
-from ppmle.bridge.prediction.inputs import Rows
+from ppmle.bridge.prediction.rows.arrays import Rows
 from ppmle.errors import DataError
 from ppmle.inference.prediction.request import Request
 from ppmle.numerics.objective import Floats, Indices

@@ -20,6 +20,7 @@ from ppmle.inference.solution.solve import Solution, constant
 from ppmle.numerics.objective import Floats, Indices
 
 _AT_A_TIME = 32  # each search evaluates all the quantities that it is given
+_OFFSET = 1e4  # standard errors
 
 
 class Likely(NamedTuple):
@@ -50,22 +51,45 @@ def likelihood_intervals(
         else:
             cutoffs = profile_cutoffs(extended, entries[:, None], request.ci_prob, MonteCarlo())
             limits = profile_intervals(extended, entries, cutoffs)
-        p_value = _p_values(extended, entries, request.method) if tested else np.nan * block
+        se = np.nan_to_num(extended.se[entries])
+        p_value = _p_values(solution, chosen, se, request.method) if tested else np.nan * block
         parts.append((limits, p_value))
     return Likely(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _p_values(solution: Solution, entries: Indices, method: str) -> Floats:
-    p_values = np.full(entries.size, np.nan)
+@np.errstate(all="ignore")
+def _p_values(
+    solution: Solution, function: Callable[[Floats], Floats], se: Floats, method: str
+) -> Floats:
+    """A value is held to a share of its own size, which for zero would be no tolerance at all."""
+    p_values, offsets = np.full(se.size, np.nan), _OFFSET * se
+    solution, entries = with_function(solution, "effect", lambda x: function(x) + offsets, se.size)
     # The chi-square does not hold at a jump, nor is there anything to test in a constant.
     (items,) = np.nonzero(~constant(solution)[entries] & ~solution.maxima.nonsmooth.any())
     if not items.size:
         return p_values
-    zeros = np.zeros(items.size)
+    entries, offsets = entries[items], offsets[items]
+    starts = _near(solution, entries, offsets)
     if method == "rstar":
-        roots = SignedRoots.of(solution).at(entries[items], zeros).best
+        roots = SignedRoots.of(solution).at(entries, offsets, starts=starts).best
     else:
-        starts = [np.tile(solution.point, (items.size, 1))]
-        roots = np.sqrt(profile_drops(solution, entries[items, None], zeros[:, None], starts)[0])
-    p_values[items] = 2 * ndtr(-np.abs(roots))
+        guesses = [starts, np.tile(solution.point, (items.size, 1))]
+        drops = profile_drops(solution, entries[:, None], offsets[:, None], guesses)[0]
+        roots = np.sqrt(drops)
+    p_values[items] = np.where(np.isfinite(roots), 2 * ndtr(-np.abs(roots)), np.nan)
     return p_values
+
+
+def _near(solution: Solution, entries: Indices, values: Floats) -> Floats:
+    """Points where the entries have about these values, reached by the likeliest way.
+
+    The search would solve for one coordinate, and no intercept can bring a risk ratio to 1.
+    """
+    factor, points = solution.cov_factor, np.tile(solution.point, (entries.size, 1))
+    own = np.arange(entries.size), entries
+    for share in (0.25, 0.5, 1, 1, 1):
+        found, slopes = (x[own] for x in solution.quantities.slopes(points))
+        along = slopes @ factor
+        step = share * (values - found) / np.vecdot(along, along)
+        points = points + np.nan_to_num(step[:, None] * along @ factor.T, posinf=0, neginf=0)
+    return points

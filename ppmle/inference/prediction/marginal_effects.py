@@ -8,7 +8,7 @@ import pandas as pd
 
 from ppmle.arguments import check_choice
 from ppmle.bridge.model.labels import by_name
-from ppmle.bridge.prediction.inputs import ArrayRows, Rows
+from ppmle.bridge.prediction.rows.arrays import ArrayRows, Rows
 from ppmle.errors import DataError, ModelError
 from ppmle.inference.prediction.averages import Averaging, Term
 from ppmle.inference.prediction.request import product_index
@@ -23,8 +23,8 @@ _JUMP = 30  # a difference on one side that is so many times the other's has cro
 def margins(averaging: Averaging) -> pd.DataFrame:
     """The mean prediction in each group."""
     term = Term(averaging.as_given, averaging.grouping)
-    members = abs(term.matrix)
-    span = Range(*(members @ (1.0 - flags) == 0 for flags in range_of(term.rowwise)))
+    ends = (np.broadcast_to(x, term.rowwise.size) for x in range_of(term.rowwise)[:2])
+    span = Range(*(term.matrix @ end for end in ends))
     return averaging.table([term], averaging.axes, span=span).drop(columns="p_value")
 
 

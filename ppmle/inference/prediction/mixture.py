@@ -8,8 +8,8 @@ import numpy as np
 
 from ppmle.bridge.prediction.graphs import MOST_AT_ONCE
 from ppmle.bridge.prediction.predicted import Predicted
-from ppmle.inference.prediction.rules import Rule
 from ppmle.numerics import univariate
+from ppmle.numerics.normal_rules import Rule
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.quadrature import LogDensity
 
@@ -129,6 +129,9 @@ class Mixture:
         return [univariate.integrated_cdf(*self._density(predictors)) for predictors in blocks]
 
     def _moments(self, predictors: Floats) -> tuple[Floats, Floats]:
+        if self.predicted.law.graph("sd") is not None:
+            mean, sd = (self.predicted.call(x, predictors) for x in ("mean", "sd"))
+            return mean, sd**2
         mean, variance = univariate.moments(*self._density(predictors))
         shape = len(predictors), *self.predicted.cells
         return mean.reshape(shape), variance.reshape(shape)

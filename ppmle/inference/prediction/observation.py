@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ppmle.inference.information.covariance import FitCovariance
-from ppmle.inference.prediction.estimand import with_function
+from ppmle.inference.prediction.estimand import with_predictors
 from ppmle.inference.prediction.mixture import Mixture
 from ppmle.inference.prediction.rowwise import RowWise
-from ppmle.inference.prediction.rules import Rule, settled_rule, sobol_rule, triangular_root
 from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.normal_rules import Rule, settled_rule, sobol_rule, triangular_root
 from ppmle.numerics.objective import Floats
 
 _TOLERANCE = 1e-4  # on the probability beyond a limit
@@ -21,11 +21,7 @@ _STEPPED_POINTS = 512
 def predictor_covariance(solution: Solution, rowwise: RowWise, covariance: FitCovariance) -> Floats:
     """Of each cell's predictors, through the parameters. One with no standard error stays put."""
     predicted = rowwise.predicted
-
-    def flat(points: Floats) -> Floats:
-        return predicted.predictors(points).reshape(len(points), -1)
-
-    extended, entries = with_function(solution, "linear predictor", flat, predicted.centre.size)
+    extended, entries = with_predictors(solution, predicted)
     factor = np.nan_to_num(covariance.factor(extended)[entries])
     factor = factor.reshape(*predicted.centre.shape[1:], covariance.cov_factor.shape[1])
     return factor @ factor.mT

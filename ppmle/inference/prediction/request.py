@@ -10,8 +10,9 @@ import pandas as pd
 
 from ppmle.arguments import check_choice, check_count, critical_z
 from ppmle.bridge.prediction.forecaster import Forecaster, Forecasters
-from ppmle.bridge.prediction.inputs import Rows
 from ppmle.bridge.prediction.predicted import Predicted
+from ppmle.bridge.prediction.rows.arrays import Rows
+from ppmle.bridge.prediction.rows.tables import ModelTable
 from ppmle.errors import ModelError, NotApplicable
 from ppmle.inference.information.covariance import OBSERVED, CovarianceType
 from ppmle.inference.prediction.rowwise import RowWise
@@ -33,7 +34,8 @@ _KEPT: "WeakKeyDictionary[Fit, Forecasters]" = WeakKeyDictionary()
 def forecasters(fit: "Fit") -> Forecasters:
     """The graphs that this fit's predictions have needed, which last as long as it does."""
     if fit not in _KEPT:
-        _KEPT[fit] = Forecasters(fit.solution.density, fit.solution.point, fit.solution.cov_factor)
+        solution, table = fit.solution, ModelTable.of(fit.prepared.model)
+        _KEPT[fit] = Forecasters(solution.density, solution.point, solution.cov_factor, table)
     return _KEPT[fit]
 
 
@@ -128,15 +130,24 @@ class Request:
             rows, rowwise.shape[1:]
         )
 
-    @property
-    def attrs(self) -> dict[str, Any]:
-        """How a table was computed."""
-        return {
-            "of": self.of,
-            "effects": self.effects,
-            "method": self.method,
-            "ci_prob": self.ci_prob,
+    def attrs(self, fit: "Fit") -> dict[str, Any]:
+        """What a table is of, in words too, and how it was computed."""
+        forecaster = self.forecaster(fit)
+        subject = forecaster.subject
+        name, at = (
+            subject.name,
+            f"{np.ravel(self.at)[0]:g}" if np.size(self.at) == 1 and self.at is not None else "at",
+        )
+        words = {
+            "mean": f"the {'probabilities' if forecaster.law.is_categorical else 'mean'} of {name}",
+            "quantile": f"quantiles of {name}" if at == "at" else f"the {at} quantile of {name}",
+            "cdf": f"P({name} <= {at})",
+            "observation": f"a new {name}",
         }
+        whose = {"zero": " in a typical group", "average": " over all groups"}
+        quantity = words.get(self.of, name) + whose.get(self.effects, "") * bool(subject.effects)
+        chosen = {"of": self.of, "effects": self.effects, "method": self.method}
+        return {"quantity": quantity, **chosen, "ci_prob": self.ci_prob}
 
 
 def product_index(axes: list[pd.Index]) -> pd.Index:

@@ -11,14 +11,14 @@ from ppmle.bridge.prediction.graphs import MOST_AT_ONCE
 from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.bridge.prediction.spread import Spread
 from ppmle.inference.prediction.mixture import Mixture
-from ppmle.inference.prediction.rules import (
+from ppmle.numerics.differences import central_slope
+from ppmle.numerics.normal_rules import (
     Rule,
     coarse_rule,
     settled_rule,
     sobol_rule,
     triangular_root,
 )
-from ppmle.numerics.differences import central_slope
 from ppmle.numerics.objective import Flags, Floats, Indices
 
 _TOLERANCE = 1e-7  # relative, on an average over new groups
@@ -101,18 +101,18 @@ class RowWise:
             each = self.of_mixture(Mixture.single(predicted, members[:, 0])).reshape(
                 len(members), -1
             )
-            chances = chances.reshape(len(members), -1)[:, self._cells]
+            chances = chances.reshape(len(members), -1)[:, self.cells]
             each = np.where(chances > 0, each, 0.0)
             return (chances * (each - (chances * each).sum(axis=0)) ** 2).sum(axis=0)
         if not self.is_uncertain:
             return np.zeros(self.size)
-        slopes, covariance = self._slopes, self._covariance[self._cells]
+        slopes, covariance = self._slopes, self._covariance[self.cells]
         return np.einsum("ia,iab,ib->i", slopes, covariance, slopes).clip(0)
 
     def gradient(self) -> sparse.csr_array:
         """Of the values at the estimate, in those predictors of all the cells that effects move."""
         width = self._slopes.shape[1]
-        columns = self._cells[:, None] * width + np.arange(width)
+        columns = self.cells[:, None] * width + np.arange(width)
         cells = self._slopes.ravel(), columns.ravel(), np.arange(self.size + 1) * width
         return sparse.csr_array(cells, (self.size, self.predicted.centre.size))
 
@@ -152,7 +152,7 @@ class RowWise:
         return slopes
 
     @cached_property
-    def _cells(self) -> Indices:
+    def cells(self) -> Indices:
         """The cell that each value belongs to."""
         numbers = np.arange(self.predicted.count).repeat(
             self.size // len(self.at) // self.predicted.count

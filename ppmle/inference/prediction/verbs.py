@@ -46,6 +46,6 @@ def _tabulated(
 ) -> pd.DataFrame:
     """The table that `work` makes, of a higher maximum if a profile comes upon one."""
     final, table = restarting(fit, None, lambda own, solution: work(own, solution, request))
-    table.attrs = request.attrs | final.cache.covariance(request.covariance_type).attrs
+    table.attrs = request.attrs(final) | final.cache.covariance(request.covariance_type).attrs
     table.attrs |= {} if final is fit else {"fit": final}
     return table

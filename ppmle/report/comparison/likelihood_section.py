@@ -1,4 +1,4 @@
-"""The report's section on tests, and on the other kinds of standard error and interval."""
+"""The report's sections on average effects, tests, and other standard errors and intervals."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,15 @@ _KINDS = {
     "sandwich": "Sandwich",
     "clustered": "Clustered",
 }
+
+
+def marginal_effects_section(report: Report) -> list[Block]:
+    comparison = report.comparison
+    table = comparison.marginal_effects()
+    blocks: list[Block] = (
+        [tables.marginal_effects_table(table, comparison.ci_prob)] if len(table) else []
+    )
+    return blocks + report.omitted(Topic.MARGINAL_EFFECTS)
 
 
 def tests_section(report: Report) -> list[Block]:

@@ -17,7 +17,7 @@ from ppmle.report.comparison import tables
 from ppmle.report.comparison.data_section import checks_section, data_section
 from ppmle.report.comparison.first_screen import summary_section
 from ppmle.report.comparison.ladder_section import ladder_section
-from ppmle.report.comparison.likelihood_section import tests_section
+from ppmle.report.comparison.likelihood_section import marginal_effects_section, tests_section
 from ppmle.report.comparison.methods_section import methods_section
 from ppmle.report.comparison.normality import signed_roots
 from ppmle.report.comparison.posterior_sections import (
@@ -166,6 +166,7 @@ def appendix_section(report: Report) -> Iterator[Block]:
 # The sections that any reader needs. The first is the first screen.
 SECTIONS: dict[str, Writer] = {
     "Summary": summary_section,
+    "Average effects": marginal_effects_section,
     "The data and the fit": data_section,
     "Does the model fit?": checks_section,
     "What was fitted": model_section,

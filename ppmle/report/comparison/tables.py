@@ -17,9 +17,11 @@ from ppmle.formatting import (
     format_level,
     format_number,
     format_percent,
+    format_summary,
     listed,
 )
 from ppmle.inference.hypotheses.result import Test
+from ppmle.inference.summaries import INTERVAL_NAMES
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.report.page.blocks import Callout, Omitted, Paragraph, Table
 from ppmle.report.page.text import TextBlock
@@ -27,6 +29,9 @@ from ppmle.shrinkage.comparison import LABELS, ShrinkageComparison
 
 _VISIBLE_BIAS = 0.02  # standard errors
 _LAST = ("james_stein", "empirical_bayes", "truth")  # columns after the posterior's interval
+
+_SLOPE = "A slope is the change for each unit of the predictor, averaged over the rows."
+_CONTRAST = "A contrast compares two averages, with every row set one way and then the other."
 
 
 def estimates_table(
@@ -287,6 +292,28 @@ def interval_table(summary: pd.DataFrame, title: str, ci_prob: float, note: str 
     return Table(summary, title=title, note=note.strip(), shown=shown, missing=missing)
 
 
+def marginal_effects_table(table: pd.DataFrame, ci_prob: float) -> Table:
+    """Of the rows that `Comparison.marginal_effects` gives."""
+    cells = format_summary(table[["estimate", "se", "lower", "upper", "p_value"]])
+    shown = cells[["estimate", "se"]].set_axis(["Estimate", "SE"], axis="columns")
+    limits = "[" + cells["lower"] + ", " + cells["upper"] + "]"
+    unknown = table[["lower", "upper"]].isna().all(axis="columns")
+    shown[f"{format_level(ci_prob)} interval"] = limits.mask(unknown, cells["lower"])
+    shown["p"] = cells["p_value"]
+    if (subjects := table["of"].unique()).size > 1:
+        shown["On"] = table["of"]
+    if table["note"].any():
+        shown["Note"] = table["note"]
+    is_slope = table.index.str.startswith("slope in ")
+    notes = [_SLOPE] * bool(is_slope.any()) + [_CONTRAST] * (not is_slope.all())
+    notes.append(
+        f"The limits are {listed(INTERVAL_NAMES[x] for x in table['method'].unique())} limits."
+    )
+    title = "Average effects" + (f" on {subjects[0]}" if subjects.size == 1 else "")
+    missing = "It depends on a parameter that has no regular estimate."
+    return Table(table, title=title, note=" ".join(notes), shown=shown, missing=missing)
+
+
 def criteria_table(criteria: pd.DataFrame) -> Table:
     names = {"loglik": "Log-likelihood", "n_params": "Parameters", "aic": "AIC", "bic": "BIC"}
     shown = format_frame(
@@ -332,12 +359,13 @@ def _fixed(value: float, decimals: int) -> str:
 def comparison_blocks(comparison: Comparison) -> list[TextBlock]:
     """The verdict, what to quote, the estimates, and what was left out."""
     verdict, rows = comparison.judgement, comparison.tabled_rows
-    total = len(comparison.lineup.distinct_rows)
+    total, effects = len(comparison.lineup.distinct_rows), comparison.marginal_effects()
     cut = f"These are the {len(rows)} of {total:,} rows that matter most; the summary has all."
     return [
         Callout(" ".join((*verdict.likelihood, *verdict.posterior)), title=verdict.headline),
         *([quote_table(comparison, rows)] if comparison.lineup.fitted_rows.size else []),
         estimates_table(comparison, rows),
         *([Paragraph(cut)] if total > len(rows) else []),
+        *([marginal_effects_table(effects, comparison.ci_prob)] if len(effects) else []),
         *(Omitted(what, reason) for what, reason in comparison.omitted.items()),
     ]

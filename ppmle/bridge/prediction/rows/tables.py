@@ -19,12 +19,12 @@ from pytensor.graph.basic import Variable
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.prediction.design import is_alike_by_row
 from ppmle.bridge.prediction.growth import Layout, NewData
-from ppmle.bridge.prediction.inputs import as_dtype_of, refuse_plain_arrays
+from ppmle.bridge.prediction.rows.arrays import as_dtype_of, refuse_plain_arrays
+from ppmle.bridge.prediction.rows.restoring import recoded, same, shifted_back
 from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
 from ppmle.formatting import listed, listing, unknown_name
 from ppmle.table import DataTable, find_column, locate, numbers, origin_of
 
-_EXACT = 1e-9  # of a column's size: what rounding leaves of a linear change that is undone
 _ATTRIBUTE = "_ppmle_table"
 
 type Arrays = dict[Variable, np.ndarray]
@@ -71,7 +71,7 @@ class TableReader:
         """Each column that matters, and the arrays that change when its values change places."""
         data, subject = self.table.data, self.subject
         own = self._arrays(data)
-        if any(not _same(x, subject.value(v)) for v, x in own.items()):
+        if any(not same(x, subject.value(v)) for v, x in own.items()):
             raise NotApplicable(
                 "Building the model again from its table gives other arrays than were fitted. It "
                 "may draw random numbers, or its data may have been changed since."
@@ -131,7 +131,7 @@ class TableReader:
         for variable, array in whole.items():  # those that describe groups, or steps
             fitted = subject.value(variable)
             longer = variable not in subject.row_axes and array.ndim and len(array) > len(fitted)
-            if longer and _same(array[: len(fitted)], fitted):
+            if longer and same(array[: len(fitted)], fitted):
                 values[variable] = array
         return NewData(values, count, unseen)
 
@@ -193,15 +193,15 @@ class TableReader:
         subject, array = self.subject, by_row[variable]
         count = subject.rows
         fitted = np.moveaxis(subject.value(variable), subject.row_axes[variable], 0)
-        if _same(array[:count], fitted):
+        if same(array[:count], fitted):
             return array[count:]
         if variable in self._codes:
-            found = _recoded(array, fitted)
+            found = recoded(array, fitted)
         else:
             raw = [k for k in self.predictors if k not in self.factors()]
             others = [x.reshape(len(x), -1) for x in by_row.values()]
             others.append(np.vstack([self.table.data[raw], rows[raw]]).astype(float))
-            found = _shifted_back(array, fitted, np.hstack(others))
+            found = shifted_back(array, fitted, np.hstack(others))
         if found is None:
             raise self._untraceable(variable)
         return found
@@ -234,11 +234,11 @@ class TableReader:
                 arrays = self._arrays(trial)
             except PpmleError:
                 continue
-            return {v for v in self.subject.row_axes if not _same(arrays[v], own[v])}
+            return {v for v in self.subject.row_axes if not same(arrays[v], own[v])}
         return None
 
     def _reorders(self) -> bool:
-        """Whether the responses keep their order when the table's rows are reversed."""
+        """Whether the responses fail to follow, when the table's rows are reversed."""
         subject, data = self.subject, self.table.data
         if self.table.build is None:
             return False
@@ -250,7 +250,10 @@ class TableReader:
         for old, new in pairs:
             before = subject.value(subject.graphs.observations[old])
             after = evaluate([model.rvs_to_values[new]])[0]
-            if before.ndim and _same(before, after) and not _same(before, before[::-1]):
+            if not before.ndim or same(before[::-1], after):
+                continue
+            # Categories may be numbered in the order in which they first appear.
+            if before.dtype.kind == "f" or recoded(np.ravel(after), before[::-1].ravel()) is None:
                 return True
         return False
 
@@ -356,50 +359,3 @@ def _checked(table: DataTable, name: str, fitted: pd.Series) -> pd.Series:
     levels = {str(level): level for level in fitted.dropna().unique()}  # 2 may stand for "2"
     cells = cells.astype(object).map(lambda cell: levels.get(str(cell), cell))
     return cells.astype(fitted.dtype) if cells.isin(fitted).all() else cells
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.shape(a) == np.shape(b) and bool(
-        np.allclose(a, b, rtol=1e-13, atol=0, equal_nan=True)
-    )
-
-
-def _recoded(codes: np.ndarray, fitted: np.ndarray) -> np.ndarray | None:
-    """The new rows' codes in the fitted numbering. New levels come after the fitted ones."""
-    old, new = codes[: len(fitted)], codes[len(fitted) :]
-    pairs = np.unique(np.column_stack([old.ravel(), fitted.ravel()]), axis=0)
-    if any(np.unique(column).size < len(pairs) for column in pairs.T):
-        return None
-    unseen = np.setdiff1d(new, old)
-    table = np.r_[pairs[:, 1], fitted.max() + 1 + np.arange(unseen.size)]
-    return table[pd.Index(np.r_[pairs[:, 0], unseen]).get_indexer(new.ravel())].reshape(new.shape)
-
-
-def _shifted_back(array: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> np.ndarray | None:
-    """Each fitted column must be linear in its new self or, failing that, in all the `others`."""
-    count, flat = len(fitted), array.reshape(len(array), -1).astype(float)
-    columns = []
-    for own, target in zip(flat.T, fitted.reshape(count, -1).T, strict=True):
-        if _same(own[:count], target):
-            columns.append(own[count:])
-        elif (found := _extended(own[:, None], target)) is not None or (
-            found := _extended(others, target)
-        ) is not None:
-            columns.append(found)
-        else:
-            return None
-    return np.column_stack(columns).reshape(-1, *array.shape[1:])
-
-
-def _extended(design: np.ndarray, target: np.ndarray) -> np.ndarray | None:
-    """`target` on the design's later rows, if the first rows settle it as a linear function."""
-    count = len(target)
-    design = design[:, np.isfinite(design).all(axis=0)]
-    centred = design - design[:count].mean(axis=0)
-    design = np.column_stack(
-        [np.ones(len(design)), centred / np.abs(centred).max(axis=0).clip(1e-300)]
-    )
-    weights, _, rank, _ = np.linalg.lstsq(design[:count], target, rcond=_EXACT)
-    exact = np.abs(design[:count] @ weights - target).max() <= _EXACT * np.abs(target).max()
-    settled = rank < count and rank == np.linalg.matrix_rank(design, rtol=_EXACT)
-    return design[count:] @ weights if exact and settled else None

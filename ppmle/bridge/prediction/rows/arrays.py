@@ -124,8 +124,7 @@ class ArrayRows:
     @property
     def _settable(self) -> dict[str, Variable]:
         subject = self.layout.subject
-        declared = set(subject.model.data_vars)
-        return {v.name: v for v in subject.data if v in declared}
+        return {v.name: v for v in subject.model.data_vars if v in subject.data}
 
     def _array(self, variable: Variable) -> np.ndarray:
         known = self.new.values.get(variable)
