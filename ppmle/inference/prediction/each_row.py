@@ -12,14 +12,15 @@ from ppmle.inference.prediction.estimand import Delta, with_function
 from ppmle.inference.prediction.intervals import likelihood_intervals
 from ppmle.inference.prediction.many_rows import compiled
 from ppmle.inference.prediction.observation import (
+    Uncertainty,
     observation_limits,
-    predictor_covariance,
     stepped_limits,
 )
 from ppmle.inference.prediction.request import Request, product_index, with_notes
 from ppmle.inference.prediction.rowwise import RowWise
 from ppmle.inference.prediction.scales import range_of
 from ppmle.inference.prediction.separation import unsettled_cells
+from ppmle.inference.prediction.small_sample import likelihood_moments
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State
 from ppmle.numerics.objective import Floats
@@ -133,8 +134,10 @@ def _require_wald(request: Request, rowwise: RowWise, what: str) -> None:
 def _stepped(fit: "Fit", rowwise: RowWise, request: Request) -> Columns:
     _require_wald(request, rowwise, "A quantile of a count")
     covariance = fit.cache.covariance(request.covariance_type)
-    by_parameters = predictor_covariance(fit.solution, rowwise, covariance)
-    se, limits = stepped_limits(rowwise, by_parameters, request.ci_prob)
+    unknown = Uncertainty.of(
+        fit.solution, rowwise.predicted, 0 * fit.solution.point, covariance.cov_factor
+    )
+    se, limits = stepped_limits(rowwise, unknown, request.ci_prob)
     estimate = rowwise.estimate
     state = _state_of_law(fit, rowwise, estimate.reshape(rowwise.shape), request)
     return _withheld(estimate, se, limits, state)
@@ -149,8 +152,11 @@ def _observation(fit: "Fit", mean: RowWise, request: Request) -> tuple[RowWise, 
     centre = mean if predicted.law.has_mean else centre
     tails = np.reshape([1 - request.ci_prob, 1 + request.ci_prob], (2, *ones)) / 2
     covariance = fit.cache.covariance(request.covariance_type)
-    by_parameters = predictor_covariance(fit.solution, mean, covariance)
-    se, limits = observation_limits(RowWise(predicted, "quantile", tails), by_parameters)
+    plain = fit.method == "MLE" and request.covariance_type.is_observed
+    moments = likelihood_moments(fit.solution) if plain else None
+    moments = moments or (0 * fit.solution.point, covariance.cov_factor)
+    unknown = Uncertainty.of(fit.solution, predicted, *moments)
+    se, limits = observation_limits(RowWise(predicted, "quantile", tails), unknown)
     estimate = centre.estimate
     state = _state_of_law(fit, centre, estimate.reshape(centre.shape), request)
     return centre, _withheld(estimate, se, limits, state)

@@ -1,10 +1,11 @@
 """Intervals from the Gaussian approximation to all that is unknown, where there is no slope."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ppmle.inference.information.covariance import FitCovariance
+from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.inference.prediction.estimand import with_predictors
 from ppmle.inference.prediction.mixture import Mixture
 from ppmle.inference.prediction.rowwise import RowWise
@@ -18,26 +19,34 @@ _SD_NODES = 256  # each needs a quadrature of its own, and the sd is smooth in t
 _STEPPED_POINTS = 512
 
 
-def predictor_covariance(solution: Solution, rowwise: RowWise, covariance: FitCovariance) -> Floats:
-    """Of each cell's predictors, through the parameters. One with no standard error stays put."""
-    predicted = rowwise.predicted
-    extended, entries = with_predictors(solution, predicted)
-    factor = np.nan_to_num(covariance.factor(extended)[entries])
-    factor = factor.reshape(*predicted.centre.shape[1:], covariance.cov_factor.shape[1])
-    return factor @ factor.mT
+class Uncertainty(NamedTuple):
+    """The mean and the covariance of each cell's predictors, through the parameters."""
+
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(
+        cls, solution: Solution, predicted: Predicted, offset: Floats, factor: Floats
+    ) -> "Uncertainty":
+        """From those of the parameters. A predictor that has no standard error stays put."""
+        extended, entries = with_predictors(solution, predicted)
+        slopes = np.nan_to_num(extended.slopes[entries]).reshape(
+            *predicted.centre.shape[1:], offset.size
+        )
+        root = slopes @ factor
+        return cls(predicted.centre + slopes @ offset, root @ root.mT)
 
 
-def observation_limits(tails: RowWise, by_parameters: Floats) -> tuple[Floats, Floats]:
+def observation_limits(tails: RowWise, unknown: Uncertainty) -> tuple[Floats, Floats]:
     """The sd of a new observation, and the quantiles that `tails` asks for."""
     predicted, spread = tails.predicted, tails.spread
-    covariance = by_parameters + (
-        spread.covariance if spread.is_linear else spread.known_covariance
-    )
-    root, axes = triangular_root(covariance)
+    by_effects = spread.covariance if spread.is_linear else spread.known_covariance
+    root, axes = triangular_root(unknown.covariance + by_effects)
     root, count = root[None, ..., axes], int(axes.sum())
 
     def mixed(rule: Rule) -> Mixture:
-        return Mixture.normal(predicted, predicted.centre, root, rule)
+        return Mixture.normal(predicted, unknown.mean, root, rule)
 
     if spread.is_linear:
         rule, unsettled = tails.settle(count, mixed, _TOLERANCE)
@@ -60,13 +69,11 @@ def observation_limits(tails: RowWise, by_parameters: Floats) -> tuple[Floats, F
     return sd.ravel(), limits.reshape(2, -1).T
 
 
-def stepped_limits(
-    rowwise: RowWise, by_parameters: Floats, ci_prob: float
-) -> tuple[Floats, Floats]:
+def stepped_limits(rowwise: RowWise, unknown: Uncertainty, ci_prob: float) -> tuple[Floats, Floats]:
     """The sd and the percentiles of a count's quantile, which moves in whole steps."""
     predicted = rowwise.predicted
     by_effects = rowwise.spread.covariance if rowwise.is_uncertain else 0.0
-    root, axes = triangular_root(by_parameters + by_effects)
+    root, axes = triangular_root(unknown.covariance + by_effects)
     nodes = sobol_rule(max(int(axes.sum()), 1), _STEPPED_POINTS).nodes[:, : axes.sum()]
     predictors = predicted.centre + np.moveaxis(root[..., axes] @ nodes.T, -1, 0)
     points = np.tile(predicted.point, (len(nodes), 1))

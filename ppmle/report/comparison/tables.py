@@ -306,9 +306,7 @@ def marginal_effects_table(table: pd.DataFrame, ci_prob: float) -> Table:
         shown["Note"] = table["note"]
     is_slope = table.index.str.startswith("slope in ")
     notes = [_SLOPE] * bool(is_slope.any()) + [_CONTRAST] * (not is_slope.all())
-    notes.append(
-        f"The limits are {listed(INTERVAL_NAMES[x] for x in table['method'].unique())} limits."
-    )
+    notes.append(f"Intervals: {listed(INTERVAL_NAMES[x] for x in table['method'].unique())}.")
     title = "Average effects" + (f" on {subjects[0]}" if subjects.size == 1 else "")
     missing = "It depends on a parameter that has no regular estimate."
     return Table(table, title=title, note=" ".join(notes), shown=shown, missing=missing)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -160,6 +161,13 @@ def walk(form, length):
     if form == "cumsum":
         steps = pm.HalfNormal("step") * pm.Normal("z", shape=length - 1)
         return pm.Normal("first", 0, 3) + pt.concatenate([[0.0], steps.cumsum()])
+    if form == "scan":
+        first, steps = (
+            pm.Normal("first", 0, 3),
+            pm.HalfNormal("step") * pm.Normal("z", shape=length - 1),
+        )
+        later = pytensor.scan(lambda z, last: last + z, [steps], [first], return_updates=False)
+        return pt.concatenate([[first], later])
     level = pm.GaussianRandomWalk(
         "level", 0, pm.HalfNormal("step"), init_dist=pm.Normal.dist(0, 3), shape=length
     )
@@ -167,14 +175,14 @@ def walk(form, length):
 
 
 @pytest.mark.parametrize(
-    ("form", "length"), [("plain", 60), ("indexed", 60), ("cumsum", 60), ("cumsum", 9000)]
+    ("form", "length"), [("plain", 60), ("indexed", 60), ("scan", 60), ("cumsum", 9000)]
 )
 def test_later_steps_of_a_level_are_the_kalman_forecast(form, length):
     rng = np.random.default_rng(5)
     y = 0.5 * rng.normal(size=length).cumsum() + rng.normal(size=length)
     with pm.Model() as model:
         pm.Normal("y", walk(form, length), pm.HalfNormal("noise"), observed=y)
-    fit = ppmle.fit_mle(ppmle.prepare(model, random=["first", "z"]) if form == "cumsum" else model)
+    fit = ppmle.fit_mle(ppmle.prepare(model, random=["first", "z"]) if "z" in model else model)
 
     def kalman(noise, step):
         peer = UnobservedComponents(y, "local level")
@@ -265,3 +273,10 @@ def test_new_points_of_a_gaussian_process_are_kriged(form):
     assert_allclose(fit.predict()["estimate"], kriged(*estimates(fit, *names), x)[0], atol=1e-4)
     spread = np.sqrt(variance + fit.estimate["sigma"].item() ** 2)
     assert_allclose(fit.predict({"x": new}, of="observation")["se"], spread, rtol=0.03)
+
+    gap = fit.contrast({"x": new[0]}, {"x": new[1]})
+    more = by_parameters(fit, names, lambda *p: kriged(*p)[0] @ [1, -1, 0])
+    want = mean[0] - mean[1], np.sqrt(cov[0, 0] + cov[1, 1] - 2 * cov[0, 1] + more)
+    assert_allclose(gap[["estimate", "se"]].iloc[0], want, rtol=1e-4)
+    ahead, behind = (kriged(*estimates(fit, *names), x + h)[0].mean() for h in (1e-5, -1e-5))
+    assert fit.slopes("x")["estimate"].item() == pytest.approx((ahead - behind) / 2e-5, abs=2e-3)

@@ -166,16 +166,42 @@ def test_means_probabilities_and_quantiles_come_from_the_declared_distribution(f
     assert len(fit.predict()) == N
 
 
-def test_a_prediction_interval_is_the_quantile_of_the_mixture_over_the_parameters():
-    fit = regression(lambda eta: pm.LogNormal("y", eta, scale(), observed=POSITIVE))
-    row, rng = np.array([1, 40, 0]), np.random.default_rng(1)
-    beta, s, cov = fit.estimate["beta"].values, fit.estimate["s"].item(), fit.cov().to_numpy()
-    spread = s * np.exp(np.sqrt(cov[3, 3]) / s * rng.normal(size=400_000))
-    draws = rng.normal(row @ beta, np.sqrt(row @ cov[:3, :3] @ row + spread**2))
-    got = fit.predict({"x": [40], "treated": [0]}, of="observation", ci_prob=0.9)
-    assert_allclose(
-        np.log(got[["lower", "upper"]].iloc[0]), np.quantile(draws, [0.05, 0.95]), atol=0.02
-    )
+@pytest.mark.parametrize(
+    ("rows", "columns", "coverage"),
+    [
+        (6, 2, 0.94),
+        (10, 2, 0.95),
+        (30, 2, 0.95),
+        (25, 10, 0.95),
+        (60, 25, 0.94),
+        (100, 45, 0.92),
+    ],
+)
+def test_prediction_intervals_of_small_regressions_are_close_to_students(rows, columns, coverage):
+    rng, new = np.random.default_rng(0), np.outer([1, 6], np.ones(columns))
+    design = np.c_[np.ones(rows), rng.normal(size=(rows, columns - 1))]
+    y = design[:, 1] + rng.normal(size=rows)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Data("X", design) @ pm.Flat("b", shape=columns), scale(), observed=y)
+    got = ppmle.fit_mle(model).predict({"X": new}, of="observation")
+    want = sm.OLS(y, design).fit().get_prediction(new)
+    exact = stats.t(rows - columns, want.predicted_mean, want.se_obs)
+    covered = exact.cdf(got["upper"]) - exact.cdf(got["lower"])
+    assert covered.min() == pytest.approx(coverage, abs=0.005) and covered.max() < 0.955
+
+
+def test_derive_takes_arrays_and_functions():
+    fit, peer = probit()
+    derived = fit.derive({"odds": "exp(beta)", "running": lambda p: np.cumsum(p["beta"])})
+    assert_allclose(derived.se()["odds"], np.exp(peer.params) * peer.bse, rtol=1e-5)
+    total = derived.se()["running"].sel(term="treated")
+    assert total.item() == pytest.approx(np.sqrt(peer.cov_params().sum()), rel=1e-5)
+    limits = derived.interval("profile", var_names=["beta[x]", "odds[x]"]).sel(term="x")
+    assert_allclose(limits["odds"], np.exp(limits["beta"]), rtol=1e-5)
+    average = fit.derive({"risk": lambda p: p["p"].mean()}).se()["risk"]
+    assert average.item() == pytest.approx(fit.predict(by=True)["se"].item(), rel=1e-6)
+    with pytest.raises(ppmle.ModelError, match="asked for 'gamma'"):
+        fit.derive({"twice": lambda p: 2 * p["gamma"]})
 
 
 def test_categories_get_a_probability_each_and_several_values_of_at_a_row_each():
