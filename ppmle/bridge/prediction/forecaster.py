@@ -101,6 +101,11 @@ class Forecaster:
             raise ModelError("Give either data or steps: new data have a row for each step.")
         if data is None and steps is None:
             return ArrayRows(self.layout) if reader is None else TableRows(reader)
+        subject = self.subject
+        seen = (seen_entries(subject.graphs, rv.name) for rv in subject.model.observed_RVs)
+        lengths = {subject.graphs.rows, *(len(x) for x in seen if x is not None)}
+        if not (subject.is_response or subject.data or subject.rows in lengths):
+            raise ModelError(f"{subject.name} does not depend on the rows, so leave them out.")
         data = pd.DataFrame(index=range(steps or 0)) if data is None else data
         if reader is not None and not isinstance(data, pd.DataFrame):
             data = by_name(data, "data", str(reader.table.data.columns[0]))

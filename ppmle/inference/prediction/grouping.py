@@ -10,6 +10,7 @@ from ppmle.bridge.prediction.rows.arrays import Rows
 from ppmle.errors import DataError
 from ppmle.inference.prediction.request import Request
 from ppmle.numerics.objective import Floats, Indices
+from ppmle.table import DataTable
 
 
 class Grouping(NamedTuple):
@@ -45,7 +46,7 @@ def _labels(request: Request, forecaster: Forecaster, rows: Rows, count: int) ->
     are_names = isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)
     if not are_names or (len(names) == count and not isinstance(by, str)):
         return {str(getattr(by, "name", None) or "group"): by}
-    given = data if isinstance(data, pd.DataFrame) else pd.DataFrame()
+    given = DataTable(data) if isinstance(data, pd.DataFrame) else data or {}
     return {x: given[x] if x in given else forecaster.labels(rows, x) for x in names}
 
 

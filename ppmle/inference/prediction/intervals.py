@@ -73,7 +73,7 @@ def _p_values(
     if method == "rstar":
         roots = SignedRoots.of(solution).at(entries, offsets, starts=starts).best
     else:
-        guesses = [starts, np.tile(solution.point, (items.size, 1))]
+        guesses = [starts, starts]  # a curved restriction is always tried from two
         drops = profile_drops(solution, entries[:, None], offsets[:, None], guesses)[0]
         roots = np.sqrt(drops)
     p_values[items] = np.where(np.isfinite(roots), 2 * ndtr(-np.abs(roots)), np.nan)

@@ -126,3 +126,19 @@ def test_the_built_in_models_predict():
     assert got["se"].item() > np.sqrt(later * (1 - later)) * (rates[0] - rates[1])
     with pytest.raises(ppmle.NotApplicable, match="entry of its own for each fitted row"):
         ppmle.fit_mle(load_model("normal_means").build()).predict({"sigma": [1.0]})
+
+
+def test_a_column_that_describes_the_groups_is_needed_for_a_new_one(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "DATA", DATA.assign(beds=DATA["clinic"].map(ord) - 60))
+    fit = fitted(
+        tmp_path,
+        "codes = pd.factorize(data['clinic'])[0]",
+        "line = pm.Normal('a') + pm.Normal('b') * data.groupby(codes)['beds'].first().to_numpy()",
+        "mean = pm.Normal('u', line, pm.HalfNormal('tau'))[codes]",
+    )
+    got = fit.predict({"clinic": ["Z"], "beds": [100]}, effects="average")["estimate"]
+    assert got.item() == pytest.approx(fit.estimate["a"].item() + 100 * fit.estimate["b"].item())
+    with pytest.raises(ppmle.DataError, match="no column 'beds'"):
+        fit.predict({"clinic": ["Z"]}, effects="average")
+    with pytest.raises(ppmle.NotApplicable, match="once for each group"):
+        fit.slopes("beds")

@@ -288,7 +288,11 @@ def test_only_what_moves_with_an_infinite_or_unidentified_parameter_is_lost():
     got = fit.predict({"x": [1, 1], "treated": [0, 1]})
     assert_allclose(got[COLUMNS][:1], peer.get_prediction([[1, 1]]).summary_frame(), rtol=1e-4)
     assert got["estimate"][1] == 0 and np.isnan(got["se"][1])
-    assert 0 < fit.predict({"x": 1, "treated": 1}, method="profile")["upper"].item() < 0.1
+
+    with pm.Model() as model:
+        pm.Poisson("y", pt.exp(pm.Normal("a")), observed=np.zeros(10, int))
+    got = ppmle.fit_mle(model).predict(steps=1, method="profile")
+    assert_allclose(got[["lower", "upper"]], [[0, stats.chi2.ppf(0.95, 1) / 20]], rtol=1e-5)
 
     fit = regression(
         lambda eta: pm.Normal("y", eta + pm.Normal("c") * pm.Data("w", 2 * X), 1, observed=NOISE)

@@ -66,6 +66,8 @@ class ArrayRows:
             for v, x in values.items()
             if v in subject.row_axes and x.ndim == v.ndim
         }
+        if not lengths and not values:  # then arrays that it does not need still count the rows
+            lengths = {name: len(x) for name, x in given.items() if np.ndim(x)}
         if len(set(lengths.values())) > 1:
             sizes = listed(f"{name} has {length:,}" for name, length in lengths.items())
             raise DataError(f"The new data must all have one number of rows, but {sizes}.")

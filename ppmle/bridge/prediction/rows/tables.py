@@ -68,7 +68,10 @@ class TableReader:
 
     @cached_property
     def predictors(self) -> dict[str, set[Variable]]:
-        """Each column that matters, and the arrays that change when its values change places."""
+        """Each column that matters, and the arrays of rows that change when it is shuffled.
+
+        A column that only describes the groups has none.
+        """
         data, subject = self.table.data, self.subject
         own = self._arrays(data)
         if any(not same(x, subject.value(v)) for v, x in own.items()):
@@ -86,7 +89,8 @@ class TableReader:
             moved = self._moved_by(columns, own)
             if len(columns) > 1 and moved != set():
                 return search(columns[: len(columns) // 2]) | search(columns[len(columns) // 2 :])
-            return {} if moved == set() else {columns[0]: moved or set(subject.row_axes)}
+            by_row = set(subject.row_axes)
+            return {} if moved == set() else {columns[0]: by_row & (moved or by_row)}
 
         columns = list(data.columns if self.table.columns is None else self.table.columns)
         return search(columns) if subject.row_axes and columns else {}
@@ -95,7 +99,9 @@ class TableReader:
         """The predictors whose values are levels: text, or the codes of groups."""
         data = self.table.data
         pairs = self.predictors.items()
-        return [k for k, x in pairs if not is_numeric_dtype(data.dtypes[k]) or x <= self._codes]
+        return [
+            k for k, x in pairs if not is_numeric_dtype(data.dtypes[k]) or set() < x <= self._codes
+        ]
 
     def read(self, rows: pd.DataFrame, changed: Sequence[str] | None = None) -> NewData:
         """`rows` has every column. They are the fitted rows if the `changed` columns are named."""
@@ -144,7 +150,9 @@ class TableReader:
         given = given if isinstance(given, DataTable) else DataTable(given)
         for name, fitted in data.items():
             moved = self.predictors.get(str(name))
-            optional = moved is None or (effects != "fitted" and moved <= self.layout.grouping)
+            optional = moved is None or (
+                effects != "fitted" and set() < moved <= self.layout.grouping
+            )
             # A column that never varied cannot be seen to matter, so it is used if it is there.
             usable = name in given and (moved is not None or fitted.nunique() == 1)
             if usable or not optional:
@@ -172,7 +180,7 @@ class TableReader:
                     f"Column {name!r} holds {str(cells.iloc[row])!r} in {locate(rows, row)}, which "
                     f"is not among the fitted levels ({known})",
                 )
-                if not self.predictors[name] <= self._codes:
+                if not set() < self.predictors[name] <= self._codes:
                     raise DataError(f"{found[row]}, so the fit has no estimate for it.")
         return found
 
@@ -234,7 +242,7 @@ class TableReader:
                 arrays = self._arrays(trial)
             except PpmleError:
                 continue
-            return {v for v in self.subject.row_axes if not same(arrays[v], own[v])}
+            return {v for v, x in own.items() if x.ndim and not same(arrays[v], x)}
         return None
 
     def _reorders(self) -> bool:
@@ -314,6 +322,8 @@ class TableRows:
 
     def columns(self, name: str, argument: str) -> dict[str, np.ndarray]:
         name = self._find(name, argument)
+        if self.rows is not None and argument == "by":  # the table may have a stand-in for it
+            raise DataError(f"by names {name!r}, which the new data lack.")
         return {name: self._table.loc[:, name].to_numpy()}
 
     def changed(self, values: Mapping[str, Any], argument: str) -> "TableRows":
@@ -323,6 +333,11 @@ class TableRows:
             if name not in self.reader.predictors:
                 subject = self.reader.subject.name
                 raise ModelError(f"{argument} names {name!r}, on which {subject} does not depend.")
+            if not self.reader.predictors[name]:
+                raise NotApplicable(
+                    f"The model reads {name!r} once for each group, so it cannot be set row by "
+                    "row. Put it in the rows' linear predictor instead."
+                )
             if np.shape(value) not in ((), (len(table),)):
                 raise DataError(
                     f"{argument} gives {name} the shape {np.shape(value)}. Give one value for "
