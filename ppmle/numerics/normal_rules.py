@@ -39,7 +39,9 @@ def triangular_root(covariances: Floats) -> tuple[Floats, Flags]:
 
 def sobol_rule(axes: int, count: int = SOBOL_POINTS) -> Rule:
     """Quasi-random points in mirrored pairs. They are always the same ones."""
-    half = ndtri(qmc.Sobol(axes, rng=np.random.default_rng(0)).random(count // 2))
+    rng = np.random.default_rng(0)
+    engine = qmc.Sobol if axes <= qmc.Sobol.MAXDIM else qmc.LatinHypercube
+    half = ndtri(engine(axes, rng=rng).random(count // 2))
     half /= np.sqrt(np.mean(half**2, axis=0))
     return Rule(np.vstack([half, -half]), np.full(count, 1 / count))
 

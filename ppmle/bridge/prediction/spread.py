@@ -17,6 +17,7 @@ from ppmle.bridge.prediction.graphs import MOST_AT_ONCE, Batched, Values
 from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.errors import NotApplicable
 from ppmle.numerics.latent.sparsity import greedy_colours
+from ppmle.numerics.normal_rules import sobol_rule
 from ppmle.numerics.objective import Floats, Indices
 
 _STEP = 1e-4  # in an effect, relative to its size. The predictors are nearly always linear in it
@@ -32,12 +33,22 @@ class Spread:
         self._predicted, design = predicted, predicted.design
         self._known = _Slopes(predicted, design.known)
         self._new = _Slopes(predicted, design.standard)
-        self.new_size = self._new.size
+
+    @cached_property
+    def _used(self) -> Indices:
+        """The standard normals that these rows depend on. A long series has many others."""
+        slopes = self._new.at(self._predicted.point)
+        return np.unique(slopes.indices[slopes.data != 0])
+
+    @property
+    def new_size(self) -> int:
+        """How many standard normals `drawn` takes."""
+        return self._used.size
 
     @cached_property
     def is_linear(self) -> bool:
         """Whether the predictors are normal over the new effects, as they are for normal ones."""
-        if not self.new_size:
+        if not self._new.size:
             return True
         probe = np.random.default_rng(0).standard_normal(self.new_size)
         moves = (
@@ -50,7 +61,16 @@ class Spread:
     def drawn(self, point: Floats, standard: Floats) -> Floats:
         """The predictors, for each row of standard normals that the new effects are made from."""
         predicted = self._predicted
-        return self._new.predictors(standard, predicted.given | predicted.parameters(point))
+        given, width = (
+            predicted.given | predicted.parameters(point),
+            1 + MOST_AT_ONCE // self._new.size,
+        )
+        blocks = []
+        for part in np.split(standard, range(width, len(standard), width)):
+            whole = np.zeros((len(part), self._new.size))
+            whole[:, self._used] = part
+            blocks.append(self._new.predictors(whole, given))
+        return np.concatenate(blocks)
 
     def new_covariance(self, point: Floats) -> Floats:
         """Of each cell's predictors over the new effects, at these parameters."""
@@ -77,12 +97,10 @@ class Spread:
 
     @cached_property
     def new_slopes(self) -> sparse.csr_array:
-        """If the predictors are curved in the new effects, they are those of the best line."""
+        """If the predictors are curved in the new effects, a factor of their draws' covariance."""
         if self.is_linear:
             return self._new.at(self._predicted.point)
-        standard = np.random.default_rng(0).standard_normal((2048, self.new_size))
-        standard[:, np.diff(self._new.at(self._predicted.point).tocsc().indptr) == 0] = 0.0
-        draws = self.drawn(self._predicted.point, np.vstack([standard, -standard]))
+        draws = self.drawn(self._predicted.point, sobol_rule(self.new_size).nodes)
         flat = draws.reshape(len(draws), -1)
         return sparse.csr_array((flat - flat.mean(axis=0)).T / np.sqrt(len(flat)))
 

@@ -58,12 +58,9 @@ def observation_limits(tails: RowWise, unknown: Uncertainty) -> tuple[Floats, Fl
     else:
         rule, unsettled = sobol_rule(count + spread.new_size), np.zeros((), bool)
         normal = mixed(Rule(rule.nodes[:, :count], rule.weights))
-
-        def members(part: slice) -> Floats:
-            drawn = spread.drawn(predicted.point, rule.nodes[part, count:])
-            return normal.members(part) + (drawn - predicted.centre)[:, None]
-
-        mixture = Mixture(predicted, 1, members, rule.weights)
+        drawn = spread.drawn(predicted.point, rule.nodes[:, count:]) - predicted.centre
+        members = normal.members(slice(None)) + drawn[:, None]
+        mixture = Mixture(predicted, 1, members.__getitem__, rule.weights)
         sd = replace(mixture, weights=np.full(_SD_NODES, 1 / _SD_NODES)).sd()
     limits = np.where(unsettled, np.nan, tails.of_mixture(mixture))
     return sd.ravel(), limits.reshape(2, -1).T

@@ -64,6 +64,7 @@ class RowWise:
     def values(self, points: Floats) -> Floats:
         """A row for each point."""
         width = max(1, MOST_AT_ONCE // max(self.predicted.centre.size, self.size))
+        width = 1 if self.is_averaged and not self.spread.is_linear else width
         blocks = (points[first : first + width] for first in range(0, len(points), width))
         return np.vstack([self._at(block, self.predicted.predictors(block)) for block in blocks])
 
@@ -77,11 +78,8 @@ class RowWise:
             return Mixture.single(predicted, predictors)
         rule = rule or self._rule[0]
         if not self.spread.is_linear:
-
-            def drawn(part: slice) -> Floats:
-                return np.stack([self.spread.drawn(x, rule.nodes[part]) for x in points], axis=1)
-
-            return Mixture(predicted, len(points), drawn, rule.weights)
+            drawn = np.stack([self.spread.drawn(point, rule.nodes) for point in points], axis=1)
+            return Mixture(predicted, len(points), drawn.__getitem__, rule.weights)
         covariances = np.stack([self.spread.new_covariance(point) for point in points])
         roots = triangular_root(covariances)[0][..., self._axes]
         return Mixture.normal(predicted, predictors, roots, rule)

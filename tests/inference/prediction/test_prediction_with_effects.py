@@ -280,3 +280,16 @@ def test_new_points_of_a_gaussian_process_are_kriged(form):
     assert_allclose(gap[["estimate", "se"]].iloc[0], want, rtol=1e-4)
     ahead, behind = (kriged(*estimates(fit, *names), x + h)[0].mean() for h in (1e-5, -1e-5))
     assert fit.slopes("x")["estimate"].item() == pytest.approx((ahead - behind) / 2e-5, abs=2e-3)
+
+
+def test_later_steps_of_a_walk_with_student_steps_have_their_full_variance():
+    rng = np.random.default_rng(9)
+    with pm.Model() as model:
+        level = pm.StudentT("w", nu=8, shape=40).cumsum() + pm.Normal("a")
+        pm.Normal(
+            "y", level, 0.5, observed=rng.standard_t(8, 40).cumsum() + rng.normal(size=40) / 2
+        )
+    fit = ppmle.fit_mle(ppmle.prepare(model, random=["w"]))
+    for of in ("mean", "observation"):
+        variances = fit.predict(steps=3, of=of)["se"] ** 2
+        assert_allclose(np.diff(variances), 8 / 6, rtol=0.1)  # a line at zero would give 1.06
