@@ -37,7 +37,8 @@ class Spread:
     @cached_property
     def _used(self) -> Indices:
         """The standard normals that these rows depend on. A long series has many others."""
-        slopes = self._new.at(self._predicted.point)
+        # Away from zero, where a product of two effects has no slope in either.
+        slopes = self._new.at(self._predicted.point, offset=0.5)
         return np.unique(slopes.indices[slopes.data != 0])
 
     @property
@@ -136,11 +137,14 @@ class _Slopes:
         head, count = self._predicted.design.head(self._inputs), len(values)
         return self._predicted.packed(head(count, _split(values, self._shapes), given), count)
 
-    def at(self, point: Floats) -> sparse.csr_array:
+    def at(self, point: Floats, offset: float = 0.0) -> sparse.csr_array:
+        """At these parameters, with the inputs at their centre plus `offset`."""
         predicted = self._predicted
         if not self.size:
             return sparse.csr_array((predicted.centre.size, 0))
+        centre = self._centre + offset
         given = predicted.given | predicted.parameters(point)
+        given |= zip(self._inputs, (x[0] for x in _split(centre[None], self._shapes)), strict=True)
         if (ties := self._pattern) is None:
             return self._by_pullback(given)
         colours, steps = self._colours, _STEP * (1 + np.abs(self._centre))
@@ -149,7 +153,7 @@ class _Slopes:
         every = np.arange(colours.max() + 1)
         for first in range(0, every.size, width):
             moves = (colours == every[first : first + width, None]) * steps
-            values = self.predictors(self._centre + np.vstack([moves, -moves]), given)
+            values = self.predictors(centre + np.vstack([moves, -moves]), given)
             ahead, behind = values.reshape(2, len(moves), -1)
             inside = (own >= first) & (own < first + width)
             changes[inside] = (ahead - behind)[own[inside] - first, rows[inside]]
