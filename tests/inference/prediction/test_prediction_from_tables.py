@@ -142,3 +142,12 @@ def test_a_column_that_describes_the_groups_is_needed_for_a_new_one(tmp_path, mo
         fit.predict({"clinic": ["Z"]}, effects="average")
     with pytest.raises(ppmle.NotApplicable, match="once for each group"):
         fit.slopes("beds")
+
+
+def test_a_column_that_matters_in_a_few_rows_of_many_is_still_needed(tmp_path, monkeypatch):
+    many = pd.concat([DATA] * 20, ignore_index=True).assign(id=lambda x: x.index.astype(str))
+    monkeypatch.setitem(globals(), "DATA", many.assign(site=np.where(many.index == 5, "x", "y")))
+    fit = fitted(
+        tmp_path, "mean = pm.Normal('a') * age + pm.Normal('b') * (data['site'] == 'x').to_numpy()"
+    )
+    assert list(fit.predictors()) == ["age", "site"]

@@ -6,6 +6,7 @@ what the shift was, so it can be undone in the new rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,7 @@ from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
 from ppmle.formatting import listed, listing, unknown_name
 from ppmle.table import DataTable, find_column, locate, numbers, origin_of
 
+_SAMPLE = 500  # rows, on which to learn which columns matter
 _ATTRIBUTE = "_ppmle_table"
 
 type Arrays = dict[Variable, np.ndarray]
@@ -79,21 +81,26 @@ class TableReader:
                 "Building the model again from its table gives other arrays than were fitted. It "
                 "may draw random numbers, or its data may have been changed since."
             )
-        if subject.row_axes and (len(data) != subject.rows or self._reorders()):
+        if not subject.row_axes:
+            return {}
+        if len(data) > _SAMPLE:
+            with suppress(PpmleError):  # a model may insist on a complete design, or an even series
+                data, own = (sample := _sample(data)), self._arrays(sample)
+        if len(self.table.data) != subject.rows or self._reorders(data):
             raise NotApplicable(
-                f"The model sorts, drops or combines the {len(data):,} rows of its table, so new "
+                "The model sorts, drops or combines the rows of its table, so new "
                 "rows cannot be traced through it. Do that to the table beforehand."
             )
 
         def search(columns: list[str]) -> dict[str, set[Variable]]:
-            moved = self._moved_by(columns, own)
+            moved = self._moved_by(data, columns, own)
             if len(columns) > 1 and moved != set():
                 return search(columns[: len(columns) // 2]) | search(columns[len(columns) // 2 :])
             by_row = set(subject.row_axes)
             return {} if moved == set() else {columns[0]: by_row & (moved or by_row)}
 
         columns = list(data.columns if self.table.columns is None else self.table.columns)
-        return search(columns) if subject.row_axes and columns else {}
+        return search(columns) if columns else {}
 
     def factors(self) -> list[str]:
         """The predictors whose values are levels: text, or the codes of groups."""
@@ -225,9 +232,10 @@ class TableReader:
         names = [repr(name) for name, moved in self.predictors.items() if variable in moved]
         return listed(names) or "its columns"
 
-    def _moved_by(self, columns: list[str], own: Arrays) -> set[Variable] | None:
+    def _moved_by(
+        self, data: pd.DataFrame, columns: list[str], own: Arrays
+    ) -> set[Variable] | None:
         """None if the model refuses the columns in any other order."""
-        data = self.table.data
         orders = [np.random.default_rng(0).permutation(len(data))]
         if len(columns) == 1:  # of two rows alone, whose values are next to each other
             ranked = np.argsort(codes := pd.factorize(data[columns[0]], sort=True)[0])
@@ -245,19 +253,16 @@ class TableReader:
             return {v for v, x in own.items() if x.ndim and not same(arrays[v], x)}
         return None
 
-    def _reorders(self) -> bool:
+    def _reorders(self, data: pd.DataFrame) -> bool:
         """Whether the responses fail to follow, when the table's rows are reversed."""
-        subject, data = self.subject, self.table.data
-        if self.table.build is None:
+        if (build := self.table.build) is None:
             return False
         try:
-            model = self.table.build(data.iloc[::-1].reset_index(drop=True))
+            models = build(data), build(data.iloc[::-1].reset_index(drop=True))
         except PpmleError:  # it insists on the order that it was given
             return False
-        pairs = zip(subject.model.observed_RVs, model.observed_RVs, strict=False)
-        for old, new in pairs:
-            before = subject.value(subject.graphs.observations[old])
-            after = evaluate([model.rvs_to_values[new]])[0]
+        responses = (evaluate([m.rvs_to_values[rv] for rv in m.observed_RVs]) for m in models)
+        for before, after in zip(*responses, strict=False):
             if not before.ndim or same(before[::-1], after):
                 continue
             # Categories may be numbered in the order in which they first appear.
@@ -358,6 +363,17 @@ class TableRows:
         if name not in DataTable(self._table):
             raise unknown_name(argument, name, list(self.reader.predictors), "predictor")
         return find_column(name, self._table.columns, source="the data")
+
+
+def _sample(data: pd.DataFrame) -> pd.DataFrame:
+    """Rows from all over, with each column's extremes and each of its levels if those are few."""
+    rows = [np.linspace(0, len(data) - 1, _SAMPLE).astype(int)]
+    for _, cells in data.items():
+        if cells.dtype.kind in "iuf" and cells.notna().any():
+            rows.append(np.array([cells.argmin(), cells.argmax()]))
+        if cells.iloc[rows[0]].nunique() < _SAMPLE / 2:
+            rows.append(np.flatnonzero(~cells.duplicated())[:_SAMPLE])
+    return data.iloc[np.unique(np.concatenate(rows))].reset_index(drop=True)
 
 
 def _checked(table: DataTable, name: str, fitted: pd.Series) -> pd.Series:
