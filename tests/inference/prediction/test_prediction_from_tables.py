@@ -117,6 +117,10 @@ def test_the_built_in_models_predict():
     forecast = level.predict(pd.DataFrame({"time": [1971, 1972]}))
     assert_allclose(forecast["estimate"], [level.effects.mode["level"][-1]] * 2)
     assert_allclose(level.predict()["se"], level.effects.se["level"], rtol=1e-4)
+    for years, message in (([1900], "names a fitted row"), ([1971, 1980], "goes on with 1972")):
+        with pytest.raises(ppmle.DataError, match=message):
+            level.predict({"time": years})
+    assert_allclose(level.predict(load_model("local_level").example()), level.predict())
     change = ppmle.fit_mle(load_model("change_point").build())
     chances = change.effects.probabilities["change"]
     later = chances.sel(change_value=slice(1891, None)).sum().item()

@@ -21,6 +21,7 @@ from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.prediction.design import is_alike_by_row
 from ppmle.bridge.prediction.growth import Layout, NewData
 from ppmle.bridge.prediction.rows.arrays import as_dtype_of, refuse_plain_arrays
+from ppmle.bridge.prediction.rows.labels import refuse_unless_later, relabelled, row_labels_in
 from ppmle.bridge.prediction.rows.restoring import recoded, same, shifted_back
 from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
 from ppmle.formatting import listed, listing, unknown_name
@@ -114,7 +115,7 @@ class TableReader:
         """`rows` has every column. They are the fitted rows if the `changed` columns are named."""
         subject, data, count = self.subject, self.table.data, len(rows)
         unseen = self._unseen(rows)
-        rows = self._relabelled(rows)
+        rows = relabelled(data, rows, self.predictors)
         try:
             whole = self._arrays(pd.concat([pd.DataFrame(data), rows], ignore_index=True))
         except PpmleError as error:
@@ -190,18 +191,6 @@ class TableReader:
                 if not set() < self.predictors[name] <= self._codes:
                     raise DataError(f"{found[row]}, so the fit has no estimate for it.")
         return found
-
-    def _relabelled(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A model may insist that no two rows share a label."""
-        rows, later = pd.DataFrame(rows).copy(), np.arange(1, len(rows) + 1)
-        for name, fitted in self.table.data.items():
-            if name in self.predictors or not fitted.is_unique or len(fitted) < 2:
-                continue
-            if fitted.dtype.kind in "iufmM" and fitted.is_monotonic_increasing:
-                rows[name] = fitted.iloc[-1] + later * (fitted.iloc[-1] - fitted.iloc[-2])
-            elif fitted.dtype.kind == "O":
-                rows[name] = [f"{fitted.max()} +{k:09}" for k in later]
-        return rows
 
     def _as_fitted(self, variable: Variable, by_row: Arrays, rows: pd.DataFrame) -> np.ndarray:
         """The new rows of one array, as they would be under the fit's own statistics."""
@@ -308,11 +297,16 @@ class TableRows:
     @classmethod
     def read(cls, reader: TableReader, given: pd.DataFrame, effects: str) -> "TableRows":
         """From a user's table of new rows."""
-        rows, names = reader.completed(given, effects), list(reader.predictors)
-        fitted = bool(names) and np.array_equal(rows[names], reader.table.data[names])
-        return cls(
-            reader, NewData() if fitted and reader.layout.is_sequence else reader.read(rows), rows
-        )
+        rows, data, layout = reader.completed(given, effects), reader.table.data, reader.layout
+        if layout.is_sequence:
+            labels = {} if layout.subject.points else row_labels_in(data, DataTable(given))
+            known = {k: x for k, x in labels.items() if k not in reader.predictors}
+            own = known | {name: rows.loc[:, name] for name in reader.predictors}
+            if own and all(np.array_equal(x, data.loc[:, name]) for name, x in own.items()):
+                return cls(reader, NewData(), rows)
+            for name in known if effects == "fitted" else ():
+                refuse_unless_later(rows, data.loc[:, name], known[name], layout.runs_in_time)
+        return cls(reader, reader.read(rows), rows)
 
     @property
     def index(self) -> pd.Index | None:
