@@ -35,7 +35,7 @@ def drawn(distribution: Variable, standard: Variable) -> Variable:
         return pt.moveaxis(_increments(walk, standard).cumsum(axis=0), 0, walk.axis)
     if series := families.autoregression(distribution):
         first = drawn(series.first, standard[..., : series.order])
-        return _recursion(series, first, standard[..., series.order :], standard.type.shape[-1])
+        return _recursion(series, first, standard[..., series.order :], standard.shape[-1])
     node = distribution.owner
     if node.op.ndim_supp or not distribution.dtype.startswith("float"):
         raise NotImplementedError
@@ -55,7 +55,7 @@ def continued(
         steps = _increments(walk, standard)[length:].cumsum(axis=0)
         later = pt.moveaxis(pt.moveaxis(fitted, axis, 0)[-1] + steps, 0, axis)
     elif (series := families.autoregression(distribution)) and last_axis:
-        size = series.order + standard.type.shape[-1] - length
+        size = series.order + standard.shape[-1] - length
         whole = _recursion(series, fitted[..., -series.order :], standard[new], size)
         later = whole[..., series.order :]
     elif (moments := families.multivariate_normal(distribution)) and last_axis:
@@ -77,7 +77,7 @@ def _increments(walk: families.RandomWalk, standard: Variable) -> Variable:
 
 
 def _recursion(
-    series: families.Autoregression, first: Variable, standard: Variable, size: int
+    series: families.Autoregression, first: Variable, standard: Variable, size: Variable | int
 ) -> Variable:
     """The `first` values and those that follow them, which are `size` in all."""
     drift = 0.0 if series.drift is None else series.drift[..., None]
@@ -85,7 +85,7 @@ def _recursion(
     return _solve(lag_matrix(series, size), pt.concatenate([first, shocks], axis=-1))
 
 
-def lag_matrix(series: families.Autoregression, size: int) -> Variable:
+def lag_matrix(series: families.Autoregression, size: Variable | int) -> Variable:
     """Times a stretch of the series, it gives the first values and then each later one's shock."""
     later = pt.arange(size)[:, None] >= series.order
     lags = (series.rho[..., k, None, None] * pt.eye(size, k=-k - 1) for k in range(series.order))

@@ -26,7 +26,7 @@ from ppmle.bridge.prediction.growth import Plan
 from ppmle.bridge.prediction.joint import Stretch, row_moments
 from ppmle.bridge.prediction.law import Function, Law, is_joint
 from ppmle.bridge.prediction.subject import Subject
-from ppmle.errors import NotApplicable
+from ppmle.errors import DataError, NotApplicable
 
 
 def is_alike_by_row(subject: Subject, variable: Variable) -> bool:
@@ -199,13 +199,16 @@ class Design:
             return self._shifted(rv, distribution, fitted)
         if more:
             shape[axis] += more
-        standard = self._normals(tuple(shape))
+        # Of no fixed length, since the distribution's own arrays still have the fitted ones.
+        standard = pt.tensor(dtype="float64", shape=[1 if n == 1 else None for n in shape])
+        stand_in = {
+            standard: pt.zeros(shape) if self.effects == "zero" else self._normals(tuple(shape))
+        }
         try:
             if fitted is None:
-                stand_in = {}
                 value = drawn(distribution, standard)
             else:
-                stand_in = {(old := slot.type()): fitted}
+                stand_in[old := slot.type()] = fitted
                 value = continued(distribution, old, standard, axis, shape[axis] - more)
         except NotImplementedError:
             if self.effects != "zero" or more:
@@ -215,8 +218,13 @@ class Design:
                 ) from None
             (centre,) = rebuilt([support_point(distribution)], {distribution: pt.zeros(shape)})
             return self._renewed(centre)
-        stand_in |= {standard: pt.zeros(shape)} if self.effects == "zero" else {}
-        return rebuilt([value], self._new | stand_in, self._resized)[0]
+        try:
+            return rebuilt([value], self._new | stand_in, self._resized)[0]
+        except ValueError as error:
+            raise DataError(
+                f"The distribution of {rv.name} depends on an array that has no entries for the "
+                "new groups or steps. Make it a pm.Data, and give it an entry for each new one too."
+            ) from error
 
     def _shifted(self, rv: Variable, distribution: Variable, fitted: Variable) -> Variable:
         """Where new data move an effect's distribution, it keeps its place within that."""
@@ -244,4 +252,4 @@ def _placeholder(variable: Variable, value: np.ndarray) -> Variable:
     shape = tuple(
         1 if n == 1 == m else None for n, m in zip(variable.type.shape, value.shape, strict=True)
     )
-    return variable.type.clone(dtype=variable.dtype, shape=shape)(variable.name)
+    return variable.type.clone(dtype=value.dtype.name, shape=shape)(variable.name)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Apply, Variable
@@ -91,6 +92,10 @@ class Law:
             dtype=graph.dtype if self.is_discrete else "float64", shape=self._any
         )
         self.probability = pt.tensor(dtype="float64", shape=self._any)
+        ops = (v.owner.op for v in ancestors([graph]) if v.owner)
+        custom = any(isinstance(op, CustomDistRV | CustomSymbolicDistRV) for op in ops)
+        if custom and self.is_scalar and self.ndim and self._ties_rows():
+            raise self._refusal()
 
     @property
     def is_categorical(self) -> bool:
@@ -139,11 +144,38 @@ class Law:
             return families.category_probabilities(rv)
         try:
             return mean(rv)
+        except NotImplementedError:
+            if self.is_scalar:
+                raise
+            raise self._refusal() from None
         except UndefinedMomentException:
             raise NotApplicable(
                 f"The distribution of {self._subject.name} has no mean. For its median, pass "
                 "of='quantile', at=0.5."
             ) from None
+
+    def _refusal(self) -> NotApplicable:
+        return NotApplicable(
+            f"The entries of {self._subject.name} are one joint draw, whose distribution has no "
+            "known form entry by entry. A Deterministic of it can be predicted, with of=."
+        )
+
+    def _ties_rows(self) -> bool:
+        """Whether one row's value enters another's density, as it may in a `pm.CustomDist`."""
+        subject, logp = self._subject, self.graph("logp")
+        if logp is None or subject.observations.shape != subject.shape or subject.rows < 2:
+            return False
+        given = subject.example | {self.rows: np.array(subject.rows)}
+        given |= zip(self.inputs, evaluate(self.arguments, subject.example), strict=True)
+        moved = subject.observations.astype(self.value.dtype)
+        before = evaluate([logp], given | {self.value: moved.copy()})[0]
+        moved[(row := subject.rows // 2 - 1)] += 1
+        after = evaluate([logp], given | {self.value: moved})[0]
+        if np.shape(before) != subject.shape:
+            return True
+        return not np.array_equal(
+            np.delete(before, row, 0), np.delete(after, row, 0), equal_nan=True
+        )
 
     def _on_any_rows(self, graph: Variable) -> Variable:
         """PyMC sizes its formulas by the fitted responses, at times by way of a draw."""

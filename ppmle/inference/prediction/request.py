@@ -96,8 +96,8 @@ class Request:
         """For `of="observation"`, the mean."""
         if self.of in FUNCTIONALS[1:] and not predicted.law.is_scalar:
             raise NotApplicable(
-                f"Each row of {predicted.design.subject.name} is a vector, so of={self.of!r} has "
-                "no meaning for it. Its mean can be predicted."
+                f"Entries of {predicted.design.subject.name} are drawn jointly, as a vector, for "
+                f"which of={self.of!r} has no meaning."
             )
         of = self.of if self.of in ("quantile", "cdf") else "mean"
         return RowWise(predicted, of, self.arguments(predicted.cells)[0], linked=linked)

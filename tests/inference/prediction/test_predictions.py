@@ -252,6 +252,30 @@ def test_statistics_of_the_data_stay_those_of_the_fit_and_nothing_is_changed():
     assert fit.summary().equals(before) and len(fit.predict()) == N
 
 
+def test_a_predictor_that_was_whole_numbers_takes_fractions():
+    whole = np.round(10 * X).astype("int32")
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * (pm.Data("age", whole) - 3), 1, observed=whole + NOISE)
+    fit = ppmle.fit_mle(model)
+    slope = fit.estimate["b"].item()
+    assert_allclose(fit.predict({"age": [3.25, 3.5]})["estimate"], [slope / 4, slope / 2])
+    assert fit.slopes("age")["estimate"].item() == pytest.approx(slope)
+
+
+@pytest.mark.parametrize("kind", ["garch", "custom"])
+def test_rows_that_are_drawn_jointly_are_not_taken_one_by_one(kind):
+    def walk(y, s):
+        return pm.logp(pm.Normal.dist(pt.concatenate([[0.0], y[:-1]]), s), y)
+
+    with pm.Model() as model:
+        if kind == "garch":
+            pm.GARCH11("y", scale(), 0.2, 0.3, 1.0, observed=NOISE)
+        else:
+            pm.CustomDist("y", scale(), logp=walk, observed=NOISE.cumsum())
+    with pytest.raises(ppmle.NotApplicable, match="joint draw"):
+        ppmle.fit_mle(model).predict()
+
+
 def test_a_slope_ignores_a_jump_that_rows_sit_on():
     x = np.round(X * 2)
     with pm.Model() as model:
