@@ -9,7 +9,7 @@ from ppmle.bridge.checking.tails import Entrywise, Law
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.graphs import seen_entries
 from ppmle.bridge.prediction.graphs import arguments, is_distribution, sources
-from ppmle.bridge.prediction.tables import ModelTable
+from ppmle.bridge.prediction.rows.tables import ModelTable
 
 _COMPARED = 1000  # rows, to recognise a column of a table
 
