@@ -75,9 +75,9 @@ class Lineup:
             found[self.labels.slices[name]] = np.arange(own.size)[own.slices[name]]
         return found[self.entries]
 
-    def spread(self, solution: Solution, values: Floats) -> Floats:
-        """Values whose last axis runs over a solution's quantities, by row."""
-        positions = self.positions(solution)
+    def spread(self, solution: Solution, values: Floats, rows: Indices | None = None) -> Floats:
+        """Values whose last axis runs over a solution's quantities, for these rows or for all."""
+        positions = self.positions(solution)[slice(None) if rows is None else rows]
         return np.where(positions >= 0, values[..., positions], np.nan)
 
     @cached_property

@@ -19,7 +19,7 @@ from ppmle.bridge.density.operations import Work, work_of_a_value
 from ppmle.bridge.density.predictors import find_predictors
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.rows import Rows
-from ppmle.bridge.density.target import LIKELIHOOD_KINDS, Target
+from ppmle.bridge.density.target import LIKELIHOOD_KINDS, MOST_PARAMETERS, Target
 from ppmle.bridge.graph.batching import chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.space import Space
@@ -117,6 +117,10 @@ class Density:
     def objective(self) -> Objective:
         """The density of the data at hand, for any number of points."""
         return self._objective_of(self._chunks)
+
+    def sum_of_terms(self, point: Floats) -> float:
+        """At one point, without making ready for any derivative."""
+        return float(CompiledObjective(self.kernel, self._chunks).value(point[None])[0])
 
     def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
@@ -269,7 +273,8 @@ class Density:
         """Whether derivatives go through linear predictors, which must be worth it, and right."""
         size = self.space.size
         small = size <= _PASSES_SPARED or (self.rows or 0) * size < _WORTH_A_RULE
-        if small or not self.kernel.differentiable:
+        # The rule is checked on a whole Hessian, which a hierarchy's joint density never needs.
+        if small or size > MOST_PARAMETERS or not self.kernel.differentiable:
             return False
         if "chain rule" not in self.kernel.derived:
             found = find_predictors(self.target, self.row_structure.terms, self.data)

@@ -63,7 +63,7 @@ def _is_right(density: Density, start: Floats, end: Floats | None) -> bool:
         theirs = _total(density, point)
         if not np.isfinite(theirs[0]):
             continue
-        ours = density.objective().value(point[None])[0]
+        ours = density.sum_of_terms(point)
         if not np.isfinite(ours):  # far in a tail, JAX may give out a little before SciPy does
             undefined = True
             continue

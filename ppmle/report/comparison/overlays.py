@@ -224,7 +224,7 @@ def pairs(lineup: Lineup, rows: Indices) -> Plot:
     if lineup.draws is not None:
         clouds[lineup.top.label, "-"] = lineup.draws[:, :, rows].reshape(-1, len(rows))
     for label, dashes, normal in _normals(lineup)[:1]:
-        clouds[label, dashes] = lineup.spread(normal.solution, normal.values)[:, rows]
+        clouds[label, dashes] = lineup.spread(normal.solution, normal.values, rows)
     chosen = _dependent_pairs(next(iter(clouds.values()))) if clouds else []
     if not chosen:
         raise NotApplicable("Joint contours need two parameters that vary apart from each other.")
