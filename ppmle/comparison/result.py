@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from ppmle.shrinkage import CovarianceComparison, ShrinkageComparison
 
 SAVED_SUFFIXES = (".html", ".nc")
-MOST_TABLED = 24  # rows
+MOST_TABLED = 30  # rows
 
 
 @portable

@@ -43,7 +43,8 @@ class Verdict:
     sound: bool  # the same, but for bounded parameters among others whose intervals hold
     likelihood: tuple[str, ...]
     posterior: tuple[str, ...]
-    cautions: tuple[str, ...] = ()  # those of `likelihood` that go beyond which interval to quote
+    model_in_doubt: bool = False  # by a test of the model, or by the sandwich
+    cautions: tuple[str, ...] = ()  # on the search or the clusters; `likelihood` has them too
 
     def __str__(self) -> str:
         return " ".join((self.headline, *self.likelihood, *self.posterior))
@@ -66,14 +67,16 @@ def reach_verdict(comparison: "Comparison") -> Verdict:
     rejected = test is not None and test.p_value <= WRONG_MODEL_P
     rejected |= bool(failure_sentence(comparison.checks()))
     sound, on_model = _is_sound(table) and not rejected, tuple(_on_model(comparison, table))
-    statuses = {x.fact for x in comparison.mle.findings if isinstance(x, Finding)}
+    clusters = comparison.covariance_type.clusters
+    cautions = [x for x in comparison.mle.findings if not isinstance(x, Finding)]
     return Verdict(
         headline=_headline(table, rejected),
         approved=bool(table["approved"].all()) and not rejected,
         sound=sound,
         likelihood=(*on_model, *_on_intervals(comparison, table, sound and not on_model)),
         posterior=posterior,
-        cautions=tuple(x for x in on_model if x not in statuses and not x.startswith("Quote ")),
+        model_in_doubt=rejected or bool((table["reason"] == Reason.MISFIT).any()),
+        cautions=(*cautions, *(clusters.cautions if clusters else ())),
     )
 
 

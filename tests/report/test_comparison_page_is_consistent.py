@@ -52,7 +52,7 @@ def first_words(comparison):
 def test_the_first_screen_gives_the_interval_to_quote_in_words_and_as_a_picture():
     lower, upper = challenger().intervals().loc["slope", ["lower", "upper"]]
     assert page_of(challenger()).title == "Bernoulli model of failure"
-    assert f"slope at -0.232 ({lower:.3f} to {upper:.3f})" in first_words(challenger())
+    assert f"slope at -0.23 ({lower:.2f} to {upper:.2f})" in first_words(challenger())
     (bar,) = titled(challenger(), "The estimates").figure.axes[1].collections[0].get_segments()
     np.testing.assert_allclose(bar[:, 0], [lower, upper])
     assert not page_of(challenger()).sections[0].folded
@@ -69,7 +69,7 @@ def test_draws_that_cannot_be_trusted_are_flagged_at_the_top_and_not_used():
         pm.Normal("y", pm.Normal("mu", 0, 9), 1, observed=np.zeros(9))
     draws = np.sort(np.random.default_rng(0).normal(0, 1 / 3, 800)).reshape(4, 200)
     comparison = quietly(model, posterior=xr.Dataset({"mu": (("chain", "draw"), draws)}), reps=0)
-    assert "chains disagree" in first_words(comparison)
+    assert "cannot be trusted" in first_words(comparison)
     assert comparison.loo().empty and comparison.prior_sensitivity().empty
     assert "A chain leaves it for mu." in titled(comparison, "Rank plots").caption
 
@@ -90,7 +90,7 @@ def test_a_cut_keeps_the_same_rows_in_every_table_and_both_ends_of_an_array():
     titles = "What to quote", "Estimates", "Checks of normality", "Is each", "Standard errors"
     rows = {tuple(titled(many_means(), title).cells.index) for title in titles}
     assert len(rows) == 1
-    assert {"mu[0]", "mu[39]"} <= set(kept := rows.pop()) and len(kept) == 24
+    assert {"mu[0]", "mu[39]"} <= set(kept := rows.pop()) and len(kept) == 30
     assert len(titled(many_means(), "What to quote, for every").cells) == 40
 
 
@@ -140,3 +140,12 @@ def test_the_verdict_speaks_of_one_name_in_the_singular():
         pm.Normal("y", pm.Flat("mu"), pm.HalfFlat("sd"), observed=np.linspace(-2, 2, 60))
     verdict = quietly(model, posterior=False, reps=0).verdict
     assert "holds for mu. Quote it with its standard error" in verdict
+
+
+def test_a_doubt_about_the_model_comes_before_the_numbers():
+    counts = np.random.default_rng(0).negative_binomial(1, 0.1, 80)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.HalfFlat("rate"), observed=counts)
+    page = page_of(quietly(model, posterior=False))
+    assert "do not vary as the model says" in page.blocks[0].text
+    assert all(x.tone != "good" for x in page.blocks if isinstance(x, Callout))

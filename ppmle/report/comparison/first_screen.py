@@ -34,22 +34,43 @@ _IRREGULAR = {
 def summary_section(report: Report) -> Iterator[Block]:
     comparison, verdict = report.comparison, report.comparison.judgement
     quoted = tables.quoted_values(comparison, comparison.tabled_rows)
+    yield from _warnings(comparison)
     if quoted.empty:
         yield Callout(" ".join(verdict.likelihood), title=verdict.headline, tone="warning")
     else:
         yield Paragraph(_estimates_sentence(comparison, quoted), code_spans=True)
         if advice := " ".join([*_on_discrete(comparison), *_advice(comparison, quoted)]):
             yield Paragraph(advice, code_spans=True)
-    if verdict.cautions:
-        yield Callout(" ".join(verdict.cautions), title="Read with care", tone="warning")
-    if not comparison.trusts_posterior:
-        unused = " The estimates here do not use it." * (comparison.mle is not None)
-        said = f"{' '.join(comparison.findings)}{unused}"
-        yield Callout(said, title="The posterior cannot be trusted", tone="warning")
     if np.isfinite(quoted[["estimate", "lower", "upper"]].to_numpy(float)).any():
         yield _picture(comparison, quoted)
     if len(comparison.lineup.fitted_rows):
         yield tables.quote_table(comparison, comparison.tabled_rows, cut=report.cut, brief=True)
+
+
+def _warnings(comparison: Comparison) -> Iterator[Callout]:
+    """They come before the numbers. The evidence is further down."""
+    verdict, sentences = comparison.judgement, []
+    if verdict.model_in_doubt:
+        sentences.append(
+            "The data do not vary as the model says that they should, so the estimates may be "
+            'biased. See "Does the model fit?" and "Verdict".'
+        )
+    if not comparison.trusts_posterior:
+        unused = ", but this summary does not use them" * (comparison.mle is not None)
+        sentences.append(f'The Bayesian results cannot be trusted{unused}. See "Verdict".')
+    if said := " ".join([*sentences, *verdict.cautions]):
+        yield Callout(said, title="Read with care", tone="warning")
+
+
+def _rounded(row: pd.Series) -> dict[str, str]:
+    """The estimate and its limits, to two digits of the interval's half-width."""
+    values, half = row[["estimate", "lower", "upper"]], (row["upper"] - row["lower"]) / 2
+    scale = 10 * (half if np.isfinite(half) else 2 * row["scale"])  # three digits of this
+    text = {str(name): format_estimate(x, scale) for name, x in values.items()}
+    if any(x and not text[str(name)].strip("0.") for name, x in values.items()):
+        # A limit that rounds to zero would hide which side of it the interval ends on.
+        return {str(name): format_estimate(x, row["scale"]) for name, x in values.items()}
+    return text
 
 
 def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
@@ -70,7 +91,7 @@ def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
     clauses: list[str] = []
     for name, row in usable.iterrows():
         verb = "at" if clauses else "is estimated at"
-        estimate, reach = format_estimate(row["estimate"], row["scale"]), _reach(row)
+        estimate, reach = _rounded(row)["estimate"], _reach(row)
         clauses.append(
             f"{code_span(str(name))} {verb} {estimate}" + f" ({kind}{reach})" * bool(reach)
         )
@@ -111,7 +132,7 @@ def _interval_kind(comparison: Comparison) -> str:
 
 def _reach(row: pd.Series) -> str:
     """An interval in words, or nothing where there is none."""
-    lower, upper = (format_estimate(row[end], row["scale"]) for end in ("lower", "upper"))
+    lower, upper = (_rounded(row)[end] for end in ("lower", "upper"))
     if np.isnan(row["lower"]) or np.isnan(row["upper"]):
         return ""
     return {

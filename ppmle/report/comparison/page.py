@@ -145,22 +145,33 @@ def simulation_section(report: Report) -> Iterator[Block]:
     if comparison.mle is None or (study := comparison.details.study) is None:
         yield from report.omitted(Topic.STUDY)
         return
-    if comparison.mle.status == Status.NONREGULAR and Quote.PROFILE in set(
-        comparison.intervals()["quote"]
-    ):
+    finding, *rest = short_study_blocks(study)
+    table = comparison.intervals()
+    if comparison.mle.status == Status.NONREGULAR and (table["quote"] == Quote.PROFILE).any():
         yield Paragraph(
             "The intervals here are those of the usual theory, which fails at a jump. They are not "
             "the profile interval in the summary, whose cutoff is simulated for that reason."
         )
-    yield from short_study_blocks(study)
+    doubted = table.index[~table["quote"].isin((Quote.WALD, Quote.NONE))]
+    if isinstance(finding, Callout) and finding.tone == "good" and len(doubted):
+        finding = Callout(
+            "This short study finds no fault with the normal theory. It takes the model as true "
+            "and is less exact than the verdict, which stands: quote no Wald interval for "
+            f"{listed(doubted, most=3)}."
+        )
+    yield from (finding, *rest)
 
 
 def appendix_section(report: Report) -> Iterator[Block]:
-    comparison, rows = report.comparison, report.comparison.lineup.distinct_rows
+    comparison, lineup = report.comparison, report.comparison.lineup
     if report.cut and comparison.mle is not None:
-        yield tables.quote_table(comparison, rows, "What to quote, for every estimate")
-    if len(rows) > len(report.tabled):
-        yield tables.estimates_table(comparison, rows, "Every estimate")
+        yield tables.quote_table(comparison, lineup.main_rows, "What to quote, for every estimate")
+    if report.cut:
+        yield tables.estimates_table(comparison, lineup.main_rows, "Every estimate")
+    effects = np.setdiff1d(lineup.distinct_rows, lineup.main_rows)
+    if lineup.summary["posterior_mean"].iloc[effects].notna().any():
+        why = " The MLE and the MAP integrate these out, so only the posterior has them."
+        yield tables.estimates_table(comparison, effects, "What is integrated out", cut=why)
 
 
 # The sections that any reader needs. The first is the first screen.
@@ -214,9 +225,8 @@ def comparison_page(report: Report) -> Page:
     _ = comparison.details  # which shows a bar of its own
     writers = {heading: (write, "") for heading, write in SECTIONS.items()} | FOLDED
     sections: list[Section] = []
-    with progress(
-        "Writing the report", len(writers), comparison.monte_carlo.progressbar
-    ) as advance:
+    shown = comparison.monte_carlo.progressbar
+    with progress("Writing the report", len(writers), shown) as advance:
         for heading, (write, about) in writers.items():
             blocks, folded = list(write(report)), heading in FOLDED
             sections.append(
@@ -224,23 +234,24 @@ def comparison_page(report: Report) -> Page:
             )
             advance(1)
     title, subtitle = _titles(comparison)
-    return Page(
-        report.title or title, sections, subtitle=subtitle or (title if report.title else "")
-    )
+    if report.title:
+        title, subtitle = report.title, subtitle or title
+    return Page(title, sections, subtitle=subtitle)
 
 
 def _titles(comparison: Comparison) -> tuple[str, str]:
     """The title and the subtitle. One of the two names the model."""
     fit, name = comparison.mle, model_title(comparison.prepared.model)
-    if fit is not None and (effects := [rv.name for rv in comparison.prepared.roles.random]):
-        name += f", with random effects {listed(effects, most=3)}"
-    formula = comparison.prepared.formula
-    if (source := comparison.source) is None:
+    if fit is not None and comparison.prepared.roles.random:
+        name += ", with random effects"
+    source, formula = comparison.source, comparison.prepared.formula
+    if source is None:
         return (formula.text, f"{name}.") if formula else (name, "")
-    data = source.data_name or "its example data"
-    if formula and "~" in source.file.name:  # the formula stood in the place of a file
-        return source.file.title, f"{name}, on {data}."
-    return source.file.title.replace("`", ""), f"{name}. From {source.file.name}, on {data}."
+    file = source.file
+    data = source.data_name or f"the example data of {file.name}"
+    if file.title == file.name and not formula:  # a file with no docstring
+        return name, f"Fitted to {data}."
+    return file.title.replace("`", ""), f"{name}, fitted to {data}."
 
 
 def save_page(comparison: Comparison, path: Path, title: str | None) -> Path:

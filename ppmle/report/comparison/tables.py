@@ -71,17 +71,9 @@ def estimates_table(
 
 
 def _why_no_estimates(comparison: Comparison, rows: Indices, columns: list[str]) -> Iterator[str]:
-    lineup, frame = comparison.lineup, comparison.lineup.summary.iloc[rows]
-    fitted = np.isin(rows, lineup.fitted_rows)
-    if "mle" in columns and not fitted.all():
-        owners = dict.fromkeys(lineup.labels.owners[i] for i in lineup.entries[rows[~fitted]])
-        yield (
-            "The MLE, the MAP and the Gaussian integrate out random effects and discrete "
-            f"variables, so only the posterior has {listed(owners, most=4)}."
-        )
+    frame = comparison.lineup.summary.iloc[rows]
     if "mle" in columns and (why := why_no_error(comparison, rows)):
         yield why
-    frame = frame[fitted] if fitted.any() else frame
     causes = {
         "map": "The priors and the data do not determine the MAP of {}.",
         "laplace_mean": "The Gaussian gives impossible values of {}.",

@@ -118,7 +118,7 @@ class Section:
     """A heading in the contents list. A section with no blocks is left out.
 
     A `folded` one shows only its title and `about` until it is opened or printed. With `beside`,
-    the blocks before the first figure stand beside it on a wide screen.
+    the blocks before the first figure stand beside it on a wide screen, but for leading callouts.
     """
 
     title: str

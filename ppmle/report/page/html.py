@@ -14,7 +14,7 @@ from ppmle.files import check_writable, write_text
 from ppmle.formatting import format_cell
 from ppmle.report import exports
 from ppmle.report.drawing import svg
-from ppmle.report.page.blocks import CODE_SPAN, Block, Omitted, Page, Plot, Table
+from ppmle.report.page.blocks import CODE_SPAN, Block, Callout, Omitted, Page, Plot, Table
 from ppmle.report.page.glossary import Glossary
 from ppmle.report.page.slider import Slider
 
@@ -30,8 +30,9 @@ def render_html(page: Page) -> str:
     for section in (section for section in page.sections if section.blocks):
         parts = [(next(drawn), terms) for terms in glossary.after_each(section.blocks)]
         plots = [i for i, block in enumerate(section.blocks) if isinstance(block, Plot)]
-        beside = plots[0] + 1 if section.beside and plots else 0
-        sections.append((section, parts[:beside], parts[beside:]))
+        end = plots[0] + 1 if section.beside and plots else 0
+        start = next((i for i in range(end) if not isinstance(section.blocks[i], Callout)), 0)
+        sections.append((section, parts[:start], parts[start:end], parts[end:]))
     template = _templates().get_template("page.html")
     return template.render(page=page, sections=sections, terms=glossary.used)
 
