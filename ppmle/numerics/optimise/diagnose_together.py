@@ -12,7 +12,7 @@ import numpy as np
 from ppmle.numerics import tolerances as tol
 from ppmle.numerics.objective import Flags, Floats, Objective, apply, diagonal
 from ppmle.numerics.optimise.diagnose_flat import diagnose_flat, finish_runs, run_proportions
-from ppmle.numerics.optimise.diagnose_unbounded import is_steady, overflowing
+from ppmle.numerics.optimise.diagnose_unbounded import is_steady
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.optimise.newton import NewtonRun, collapsed, newton
 from ppmle.numerics.optimise.probes import LADDER, is_regular
@@ -36,9 +36,10 @@ def diagnose_together(objective: Objective, run: NewtonRun, starts: Floats, free
     ridge = ((run.se * run.stiffness > _ON_A_RIDGE) & ~weak).any(axis=1)
     if (items := np.flatnonzero(settled & (weak.sum(axis=1) >= np.where(ridge, 1, _SEVERAL)))).size:
         maxima[items] = _level_axes(objective.take(items), run[items], free[items])
-    travelled = (np.abs(run.point - starts) > tol.FAR_OUT).sum(axis=1) >= _SEVERAL
-    lost = overflowing(run.point).any(axis=1) | ~settled
-    for item in np.flatnonzero(~maxima.found & travelled & lost):
+    # Of several rises without limit, Newton's method may follow only one before it is lost.
+    travel = np.abs(run.point - starts).max(axis=1)
+    lost = travel > np.where(settled, _FAR, tol.FAR_OUT)
+    for item in np.flatnonzero(~maxima.found & lost & (free.sum(axis=1) >= _SEVERAL)):
         one = np.array([item])
         maxima[one] = _unbounded_axes(objective.take(one), starts[item], free[item])
     return maxima

@@ -35,8 +35,11 @@ def test_empty_intervals_are_at_zero_and_unobserved_ones_undetermined(not_one_by
     assert_allclose(fit.se()["rate"], se, rtol=1e-7)
 
 
-def test_priors_that_are_infinite_at_zero_leave_the_other_modes_alone(not_one_by_one):
-    fit = ppmle.fit_map(hazards())
+@pytest.mark.parametrize("seed", range(6))
+def test_priors_that_are_infinite_at_zero_leave_the_other_modes_alone(seed, not_one_by_one):
+    """Newton's path is erratic here, so it is tried from several starts."""
+    start = np.random.default_rng(seed).lognormal(0, seed / 3, 12)
+    fit = ppmle.fit_map(hazards(), initvals={"rate": start})
     assert fit.status == "no_finite_maximum" and "a prior's density" in fit.findings[0]
     modes = np.maximum(EVENTS - 0.99, 0) / (EXPOSURE + 0.01)
     assert_allclose(fit.estimate["rate"], modes, rtol=1e-7)
