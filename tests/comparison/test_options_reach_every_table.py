@@ -208,3 +208,12 @@ def test_no_unclustered_interval_stands_in_for_a_missing_clustered_one():
     table = comparison.intervals().iloc[:4]
     assert (table["quote"] == "none").all() and table["lower"].isna().all()
     assert "only 2 clusters" in comparison.verdict
+
+
+def test_average_effects_are_clustered_too():
+    unit = {"a": 1}, {"a": 0}
+    asked = {"slopes": "a", "contrasts": {"a": 1}, "posterior": False, "reps": 0, "cluster": FIRM}
+    with pytest.raises(ppmle.ModelError, match="Give pairs of settings"):
+        quietly(regression(), **asked)
+    table = quietly(regression(), **asked | {"contrasts": unit}).marginal_effects()
+    assert_allclose(table[["estimate", "se", "p_value"]], [[BETA[1], SE[1], P[1]]] * 2, rtol=1e-5)
