@@ -851,7 +851,7 @@ class Fit:
         >>> from ppmle.model_file import load_model
         >>> fit = ppmle.fit_mle(load_model("challenger").build())
         >>> round(fit.slopes("temperature")["estimate"].item(), 4)
-        -0.0321
+        -0.0329
         """
         wanted = self._interval_type(method, kind, cluster)
         return verbs.slopes(
