@@ -35,6 +35,13 @@ return [
 CELLS = (
     "return [...arguments[0].querySelectorAll('tr')].map(x => [...x.cells].map(y => y.textContent))"
 )
+# Copying is asynchronous. The page says when it is done, but only for a moment.
+WATCH = """
+const status = arguments[0];
+status.copied = false;
+new MutationObserver(() => { status.copied ||= status.textContent == "Copied"; })
+  .observe(status, {childList: true});
+"""
 SCRATCH = """
 const area = document.body.appendChild(document.createElement("textarea"));
 area.style.cssText = "position: fixed; bottom: 0; left: 0; height: 1em";
@@ -108,7 +115,10 @@ def test_a_finger_drags_the_slider(driver, pages):
 def pasted(driver, table, area, kind):
     button = table.find_element(By.XPATH, f".//button[.='{kind}']")
     driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", button)
+    status = table.find_element(By.CSS_SELECTOR, "[role=status]")
+    driver.execute_script(WATCH, status)
     button.click()
+    WebDriverWait(driver, 10, 0.02).until(lambda _: status.get_property("copied"))
     driver.execute_script("arguments[0].value = ''; arguments[0].focus()", area)
     ActionChains(driver).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
     return area.get_property("value")
