@@ -90,15 +90,12 @@ def _estimates_sentence(comparison: Comparison, quoted: pd.DataFrame) -> str:
     kind = f"{format_level(comparison.ci_prob)} {_interval_kind(comparison)} interval "
     clauses: list[str] = []
     for name, row in usable.iterrows():
-        verb = "at" if clauses else "is estimated at"
         estimate, reach = _rounded(row)["estimate"], _reach(row)
-        clauses.append(
-            f"{code_span(str(name))} {verb} {estimate}" + f" ({kind}{reach})" * bool(reach)
-        )
+        clauses.append(f"{code_span(str(name))} at {estimate}" + f" ({kind}{reach})" * bool(reach))
         kind = "" if reach else kind
     others = total - len(usable) - (~np.isfinite(quoted["estimate"])).sum()
     more = f" The tables below have {others:,} more." * int(others > 0 and bool(comparison.mle))
-    return f"{start} {listed(clauses)}.{more}"
+    return f"{start} the model estimates {listed(clauses)}.{more}"
 
 
 def _from_the_data(comparison: Comparison) -> str:
