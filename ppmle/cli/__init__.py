@@ -17,6 +17,8 @@ from ppmle.cli.outputs import printing
 from ppmle.errors import FitWarning, PpmleError, SamplingWarning
 from ppmle.model_file import list_models
 
+_INTERRUPTED = 130
+
 
 def _without_flag_types(parameters: list[Any]) -> list[Any]:
     """Typer would print `<bool>` beside a flag, as if it took a value."""
@@ -92,6 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     This is the program's entry point, so it sets the process's logging and warnings.
     """
+    is_the_program = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # Figures only go to files, and a notebook's kernel names a backend that only it has.
     os.environ.pop("MPLBACKEND", None)
@@ -102,6 +105,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.filterwarnings("ignore", category=SamplingWarning)
     try:
         app(arguments, prog_name="ppmle", obj=arguments)
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED and is_the_program:
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)  # Python would first wait for a compiler that cannot be stopped
+        raise
     except Exception as error:
         if os.environ.get("PPMLE_DEBUG"):
             raise

@@ -22,7 +22,6 @@ from ppmle.cli.options import (
 from ppmle.cli.outputs import Printed, checked, printing
 from ppmle.cli.predictions import Averages
 from ppmle.errors import ModelError
-from ppmle.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,8 +71,7 @@ def run(
     monte_carlo = MonteCarlo.of(asked.reps, seed, not running.quiet)
     with printing(running.json) as printed:
         loaded = load(source, asked)
-        with progress("Fitting", None, not running.quiet):
-            fit = fitted(loaded, how, asked)
+        fit = fitted(loaded, how, asked)
         fit = fit.derive(derived) if derived else fit
         summary = fit.summary(
             method,

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial, wraps
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from ppmle.errors import DataError, ModelError
+from ppmle.progress import progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,8 +45,10 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def flat(**given: Any) -> Any:
+        quiet = given.get("quiet")  # which hides the bars of every verb that the command calls
         built = {k: groups[k](**{name: given.pop(name) for name in members[k]}) for k in groups}
-        return command(**built, **given)
+        with progress("", shown=False) if quiet else nullcontext():
+            return command(**built, **given)
 
     parameters = [
         one.replace(kind=inspect.Parameter.KEYWORD_ONLY)
