@@ -12,7 +12,6 @@ from typer import Option
 from ppmle.cli.inputs import Loaded, fitted, load
 from ppmle.cli.options import (
     Estimation,
-    Exponentiate,
     Inference,
     Running,
     Source,
@@ -39,7 +38,6 @@ class Fitting(Estimation):
         Literal["wald", "profile", "rstar", "bootstrap"] | None,
         Option(help="The kind of interval. By default, Wald."),
     ] = None
-    exponentiate: Exponentiate = False
     check_model: Annotated[
         bool, Option("--check-model", help="Print every check of fit, and the model test.")
     ] = False
@@ -82,7 +80,7 @@ def run(
             **monte_carlo.keywords,
         )
         fit = summary.attrs.get("fit", fit)  # profiling may have found a higher maximum
-        shown = _exponentiated(fit, summary) if how.exponentiate else summary
+        shown = _exponentiated(fit, summary) if asked.exponentiate else summary
         _print_estimates(printed, fit, shown, how, asked)
         _print_effects(printed, fit, loaded, asked, effects)
         _print_checks(printed, fit, loaded, how, monte_carlo)

@@ -148,6 +148,7 @@ class Inference:
     bootstrap: Annotated[Literal["parametric", "case"] | None, _more(help="Bootstrap.")] = None
     penalty: Penalty = None
     region: Annotated[str | None, _more(help="Two entries to profile jointly, as a,b.")] = None
+    exponentiate: Exponentiate = False
     against: Annotated[list[str] | None, _more(help="Another model: AIC, BIC, LR test.")] = None
     reps: Annotated[int | None, _more(min=0, help="Data sets in each simulation.")] = None
 

@@ -100,6 +100,7 @@ def _compared(
         region=names(asked.region) or None,
         against=loaded.others,
         **effects,
+        exponentiate=asked.exponentiate,
         reps=asked.reps,
         random_seed=running.seed,
         progressbar=not running.quiet,

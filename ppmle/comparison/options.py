@@ -17,6 +17,7 @@ from ppmle.inference.fit import Fit
 from ppmle.inference.hypotheses.null import Hypothesis
 from ppmle.inference.information.clusters import Cluster
 from ppmle.inference.solution.names import VarNames
+from ppmle.inference.zero_tests import Exponentiate
 from ppmle.posterior.sampler import SamplerSettings
 
 type GivenPosterior = xr.DataTree | xr.Dataset | str | PathLike | Literal[False] | None
@@ -48,6 +49,7 @@ class Options:
     against: Others | None = None
     slopes: Slopes = None
     contrasts: Contrasts = None
+    exponentiate: Exponentiate = False
 
     def __post_init__(self) -> None:
         critical_z(self.ci_prob)

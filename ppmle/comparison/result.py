@@ -36,6 +36,7 @@ from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.information.covariance import CovarianceType
 from ppmle.inference.solution.laplace import Importance, Laplace, draws_dataset, laplace_tree
 from ppmle.inference.solution.names import VarNames
+from ppmle.inference.zero_tests import exponentiated
 from ppmle.netcdf import write_tree
 from ppmle.numerics.objective import Indices
 from ppmle.pickling import portable
@@ -99,6 +100,7 @@ class Comparison:
     prior: str  # "declared" or "flat"
     keywords: Mapping[str, str]  # of the call, as text, where they are not the defaults
     monte_carlo: MonteCarlo
+    exponentiated: tuple[str, ...] = ()  # the entries of `ratios`
     # What `details` covers. The command line sets these.
     source: ModelSource | None = None
     short_study: bool = True
@@ -222,6 +224,18 @@ class Comparison:
         if self.advice is None:
             return pd.DataFrame(index=self.lineup.index[:0])
         return self.advice.table.set_axis(self.lineup.index[self.lineup.fitted_rows])
+
+    def ratios(self) -> pd.DataFrame:
+        """The rows of `intervals` that `exponentiate=` chose, as odds, rate or time ratios.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `estimate`, its `lower` and `upper` limits, and their kind (`quote`).
+        """
+        table = self.intervals().filter(["estimate", "lower", "upper", "quote"])
+        table = table[table.index.isin(self.exponentiated)]
+        return exponentiated(table, np.ones(len(table), bool))
 
     def normality(self) -> pd.DataFrame:
         """The profile's departure from the Wald line, and the posterior's from the Gaussian.
@@ -357,6 +371,7 @@ class Comparison:
             "risks",
             "losses",
             "marginal_effects",
+            "ratios",
         )
         return {name: getattr(self, name)() for name in (*names, "checks")}
 

@@ -40,6 +40,7 @@ from ppmle.inference.information.covariance import OBSERVED, CovarianceType
 from ppmle.inference.solution.laplace import check_draw_names
 from ppmle.inference.solution.names import VarNames, name_list
 from ppmle.inference.solution.status import Status
+from ppmle.inference.zero_tests import Exponentiate, chosen_entries
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.posterior.approximations.run import approximate_tree, refuse_improper, warn_if_poor
 from ppmle.posterior.diagnostics import Diagnostics
@@ -75,6 +76,7 @@ def compare(
     against: Others | None = None,
     slopes: Slopes = None,
     contrasts: Contrasts = None,
+    exponentiate: Exponentiate = False,
     reps: int | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -120,6 +122,8 @@ def compare(
         Predictors for the MLE's average slopes, or a dict from those to keywords of `Fit.slopes`.
     contrasts : list of tuple, optional
         Pairs of settings for `Fit.contrast`, each with any of its keywords as a third dict.
+    exponentiate : bool, str or list of str
+        As for `Fit.summary`. Adds those rows as ratios, with the intervals to quote.
     reps : int, optional
         Simulated data sets for each check. By default, as many as take a few seconds. 0 means none.
     random_seed : int or Generator, optional
@@ -161,6 +165,7 @@ def compare(
         against=against,
         slopes=slopes,
         contrasts=contrasts,
+        exponentiate=exponentiate,
     )
     settings = SamplerSettings(
         draws=draws,
@@ -201,6 +206,8 @@ class _Run:
         check_draw_names(labels)
         asked = read_shrink(options.shrink, labels)
         truth = read_truth(options.truth, labels, self.prepared.model)
+        unbounded = np.isin(labels.owners, self.density.space.unbounded if self.density else [])
+        powers = chosen_entries(options.exponentiate, unbounded, labels.find)
         given, sampler = self._given_posterior(), self._sampler()
         # The stream of `sample`, so that one seed gives the same draws from either verb.
         rng = self.monte_carlo.stream()
@@ -239,6 +246,7 @@ class _Run:
             prior=options.prior,
             keywords=changed_keywords(options) | changed_keywords(self.settings),
             monte_carlo=self.monte_carlo,
+            exponentiated=tuple(labels.entries[entry] for entry in powers),
         )
 
     @cached_property

@@ -75,6 +75,15 @@ class SavedComparison:
     def intervals(self) -> pd.DataFrame:
         return self.table("intervals")
 
+    def ratios(self) -> pd.DataFrame:
+        """As `Comparison.ratios`.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
+        return self.table("ratios")
+
     def normality(self) -> pd.DataFrame:
         return self.table("normality")
 

@@ -22,13 +22,13 @@ type Exponentiate = bool | VarNames
 
 def is_unbounded(solution: Solution) -> Flags:
     """For each quantity, whether it is a free variable that may be any number: a coefficient."""
-    return _has_transform(solution, (None,))
+    return np.isin(solution.labels.owners, solution.density.space.unbounded)
 
 
-def _has_transform(solution: Solution, kinds: tuple[str | None, ...]) -> Flags:
+def _is_untested(solution: Solution) -> Flags:
     space = solution.density.space
     transforms = {rv.name: space.graphs.transforms[rv] for rv in space.variables}
-    names = [name for name, x in transforms.items() if getattr(x, "name", x) in kinds]
+    names = [name for name, x in transforms.items() if getattr(x, "name", None) in _UNTESTED]
     return np.isin(solution.labels.owners, names)
 
 
@@ -36,7 +36,7 @@ def _has_transform(solution: Solution, kinds: tuple[str | None, ...]) -> Flags:
 def takes_both_signs(solution: Solution, entries: Indices) -> Flags:
     """Zero is a hypothesis for a slope, a difference or a correlation, and not for a scale."""
     signed = is_unbounded(solution)[entries]
-    if (unsure := ~signed & ~_has_transform(solution, _UNTESTED)[entries]).any():
+    if (unsure := ~signed & ~_is_untested(solution)[entries]).any():
         point, rest = solution.point, entries[unsure]
         directions = np.random.default_rng(0).standard_normal((4, point.size)) * (1 + np.abs(point))
         points = np.concatenate([reach * directions for reach in (-5, -1, 1, 5)])

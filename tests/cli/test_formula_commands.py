@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from test_command_line import run  # noqa: F401
 
+from ppmle import Comparison
+
 # ruff: noqa: F811
 
 
@@ -31,10 +33,16 @@ def estimates(out):
 
 def test_report_needs_no_model_file(run, tmp_path):
     line = "'y ~ x + (1|g)' --family poisson --data visits.csv"
-    code, out, err = run(f"report {line} --approximate --no-study --reps 0 --seed 1")
+    asked = "--exponentiate -o visits-report.html -o all.nc"
+    code, out, err = run(f"report {line} --approximate --no-study --reps 0 --seed 1 {asked}")
     assert code == 0, err
     assert "1|g_sigma" in out
-    assert "y ~ x + (1|g)" in (tmp_path / "visits-report.html").read_text()
+    page, saved = (tmp_path / "visits-report.html").read_text(), Comparison.load("all.nc")
+    assert "<title>y ~ x + (1|g)" in page
+    columns, ratios = ["estimate", "lower", "upper"], saved.ratios()
+    assert list(ratios.index) == ["exp(Intercept)", "exp(x)"]
+    assert_allclose(np.log(ratios[columns]), saved.intervals()[columns].iloc[:2])
+    assert all("exp(x)" in text for text in (out, page))
 
 
 def test_other_formulas_share_the_family(run, visits):
@@ -57,6 +65,18 @@ def test_levels_order_an_ordinal_response(run, visits):
     out = run(line)[1]
     assert_allclose(list(estimates(out).values()), expected, rtol=1e-4)
     assert json.loads(out)["parameters"]["threshold[0]"]["p_value"] is None
+
+
+def test_a_formula_predicts_new_rows_and_is_simulated(run, visits, tmp_path):
+    line = "'y ~ scale(x) + grade' --family poisson --data visits.csv"
+    new = pd.DataFrame({"x": [-1.0, 2.0], "grade": "mid"})
+    new.to_csv(tmp_path / "new.csv", index=False)
+    assert run(f"predict {line} --new new.csv -o out.csv")[0] == 0
+    expected = smf.poisson("Y ~ x + grade", visits).fit(disp=0).predict(new)
+    assert_allclose(pd.read_csv(tmp_path / "out.csv")["estimate"], expected, rtol=1e-6)
+    code, out, _ = run(f"simulate {line} --n 120 --reps 20 -o study.nc --json")
+    assert code == 0
+    assert "grade[mid]" in {row["parameter"] for row in json.loads(out)["summary"]}
 
 
 def test_levels_choose_the_reference(run):

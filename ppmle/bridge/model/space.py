@@ -37,6 +37,11 @@ class Space:
         self.size = self.labels.size
         self.angle_names = [rv.name for rv in variables if self._transform(rv) == "circular"]
 
+    @property
+    def unbounded(self) -> list[str]:
+        """The variables whose entries may be any numbers, as coefficients may."""
+        return [rv.name for rv in self.variables if self.graphs.transforms[rv] is None]
+
     def split(self, point: Any) -> list[Any]:
         """Each variable's unconstrained array."""
         return list(self.labels.split(point).values())

@@ -45,6 +45,7 @@ def summary_section(report: Report) -> Iterator[Block]:
         yield _picture(comparison, quoted)
     if len(comparison.lineup.fitted_rows):
         yield tables.quote_table(comparison, comparison.tabled_rows, cut=report.cut, brief=True)
+        yield from tables.ratio_tables(comparison)
 
 
 def _warnings(comparison: Comparison) -> Iterator[Callout]:

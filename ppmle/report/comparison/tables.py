@@ -11,6 +11,7 @@ from ppmle.comparison.omissions import Rung
 from ppmle.comparison.result import Comparison
 from ppmle.comparison.verdict import KIND_NAMES
 from ppmle.formatting import (
+    even_scales,
     format_estimate,
     format_frame,
     format_interval,
@@ -189,6 +190,27 @@ def quote_table(
     return Table(frame, title=title, note=(note + cut).strip(), shown=shown, missing=missing)
 
 
+def ratio_tables(comparison: Comparison) -> list[Table]:
+    """None, unless some rows were to be exponentiated."""
+    if (frame := comparison.ratios()).empty:
+        return []
+    # Two digits of a standard error, for which a quarter of the interval stands.
+    scales = pd.Series(10 * even_scales((frame["upper"] - frame["lower"]).to_numpy() / 4))
+    columns = {
+        "Ratio": list(map(format_estimate, frame["estimate"], scales)),
+        f"{format_level(comparison.ci_prob)} interval": limits(
+            frame["lower"], frame["upper"], scales
+        ),
+        "Kind": [KIND_NAMES.get(quote, quote) for quote in frame["quote"]],
+    }
+    note = (
+        "On a log or logit scale, exp(coefficient) is the factor by which one more unit of the "
+        "predictor multiplies the rate, the time or the odds. A ratio of 1 is no effect."
+    )
+    shown, missing = pd.DataFrame(columns, frame.index), "The coefficient has none either."
+    return [Table(frame, title="As ratios", note=note, shown=shown, missing=missing)]
+
+
 def normality_table(comparison: Comparison, rows: Indices, cut: str) -> Table:
     frame = comparison.normality()
     for name in RSTAR_MISSES:
@@ -354,6 +376,7 @@ def comparison_blocks(comparison: Comparison) -> list[TextBlock]:
     return [
         Callout(" ".join((*verdict.likelihood, *verdict.posterior)), title=verdict.headline),
         *([quote_table(comparison, rows)] if comparison.lineup.fitted_rows.size else []),
+        *ratio_tables(comparison),
         estimates_table(comparison, rows),
         *([Paragraph(cut)] if total > len(rows) else []),
         *([marginal_effects_table(effects, comparison.ci_prob)] if len(effects) else []),
