@@ -81,6 +81,7 @@ def _trials(density: Density, rv: Variable, y: np.ndarray) -> Floats | None:
 
 
 def _is_series(density: Density, rv: Variable, y: np.ndarray) -> bool:
+    density = density.unrestricted if isinstance(density, MarginalDensity) else density
     if isinstance(density, MarginalDensity):
         effects = density.joint.space.size - density.space.size
         return density.arrangement.groups.count == 1 and 2 * effects > y.size

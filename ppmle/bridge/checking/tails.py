@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 from scipy.special import ndtr
 
@@ -68,7 +68,7 @@ class Entrywise(Law):
         self._last: tuple[Given, Callable[[Floats], Floats]] | None = None
         self._batched: dict[tuple[Variable, ...], Batched] = {}
         try:
-            self._logcdf = self._declared(pm.logcdf(self.base, self._argument, warn_rvs=False))
+            self._logcdf = self._formula(pm.logcdf)
         except NotImplementedError:
             self._logcdf = ()
 
@@ -116,7 +116,15 @@ class Entrywise(Law):
 
     @cached_property
     def _logp(self) -> tuple[Variable, ...]:
-        return self._declared(pm.logp(self.base, self._argument, warn_rvs=False))
+        return self._formula(pm.logp)
+
+    def _formula(self, function: Callable[..., Variable]) -> tuple[Variable, ...]:
+        """PyMC derives one for `mu + noise` only if `mu` is no random variable itself."""
+        rvs = self.graphs.model.basic_RVs
+        parents = [v for v in ancestors(self.base.owner.inputs, blockers=rvs) if v in rvs]
+        slots = {rv: rv.type() for rv in parents}
+        formula = function(rebuilt([self.base], slots)[0], self._argument, warn_rvs=False)
+        return self._declared(*rebuilt([formula], {slot: rv for rv, slot in slots.items()}))
 
     def _declared(self, *graphs: Variable) -> tuple[Variable, ...]:
         return tuple(rebuilt(self.graphs.declared(graphs), {}, without_checks))

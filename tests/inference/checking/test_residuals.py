@@ -74,6 +74,14 @@ def test_a_density_with_no_distribution_function_is_integrated():
     assert fit.check().attrs["reps"] == 0
 
 
+def test_a_distribution_that_is_built_from_another_has_its_derived_one():
+    def shifted(mu, size):
+        return mu + pm.Logistic.dist(size=size)
+
+    fit, at = fitted(lambda: pm.CustomDist("y", pm.Normal("mu"), dist=shifted, observed=Y))
+    np.testing.assert_allclose(uniform(fit), stats.logistic.cdf(Y - at["mu"]), atol=1e-9)
+
+
 def test_a_series_has_the_errors_of_its_one_step_forecasts():
     def declare():
         rho, first = pm.Normal("rho", shape=3), pm.Normal.dist(0, 5)
