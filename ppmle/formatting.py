@@ -150,6 +150,11 @@ def even_scales(se: "np.ndarray") -> "np.ndarray":
     return np.where(alike, se[alike].min(), se)
 
 
+def ratio_scales(se: "pd.Series", lower: "pd.Series") -> "pd.Series":
+    """In place of a ratio's standard error, by whose digits its lower limit could round to zero."""
+    return se.clip(upper=lower.where(lower > 0).clip(lower=se / 100))
+
+
 def _exponent(value: float, digits: int) -> int:
     """The power of ten of the leading digit after rounding, so that 9.9996 counts as 10."""
     return int(f"{value:.{digits - 1}e}".partition("e")[2])

@@ -15,6 +15,7 @@ from ppmle.formatting import (
     format_level,
     format_number,
     format_p,
+    ratio_scales,
     unknown_name,
 )
 from ppmle.inference import summaries
@@ -92,7 +93,7 @@ def model_table(
     given = {name: value for name, value in options.items() if value is not None}
     tables = {k: _summary(fit, rows[k], powers[k] or False, given) for k, fit in fits.items()}
     index = _merged([list(table.index) for table in tables.values()])
-    errors = pd.concat([x["se"] for x in tables.values()], axis=1).reindex(index).min(axis=1)
+    errors = pd.concat(list(map(_spread, tables.values())), axis=1).reindex(index).min(axis=1)
     scales = pd.Series(_COARSER * even_scales(errors.to_numpy()), index)
     columns = {
         label: pd.concat(
@@ -142,6 +143,12 @@ def _summary(fit: AnyFit, rows: Any, powers: Exponentiate, given: dict[str, Any]
     if isinstance(fit, Fit) and table.attrs["method"] == "wald":
         table = summaries.in_support(fit, table)
     return table.iloc[:0] if rows == [] else table
+
+
+def _spread(table: pd.DataFrame) -> pd.Series:
+    """What sets each row's digits."""
+    ratios = [label.startswith("exp(") for label in table.index]
+    return ratio_scales(table["se"], table["lower"].where(np.array(ratios, bool)))
 
 
 def _merged(indexes: Sequence[list[str]]) -> list[str]:

@@ -105,6 +105,13 @@ def test_models_stand_side_by_side(fit, linear, tmp_path):
         ppmle.model_table(fits, var_names="tau")
 
 
+def test_a_ratios_lower_limit_does_not_round_to_zero():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("a"), 2, observed=[0.0])
+        table = ppmle.model_table(ppmle.fit_mle(), exponentiate=True)
+    assert table.loc["exp(a)"].tolist()[:2] == ["1.000", "[0.020, 50.397]"]
+
+
 def test_decimals_are_even_unless_the_units_differ():
     frame = pd.DataFrame(
         {"estimate": [251.4051, 10.46729, -0.5, 2.5e-6], "se": [6.7077, 1.5193, 0.31, 1.234e-6]}

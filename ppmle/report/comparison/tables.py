@@ -20,6 +20,7 @@ from ppmle.formatting import (
     format_percent,
     format_summary,
     listed,
+    ratio_scales,
 )
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.summaries import INTERVAL_NAMES
@@ -195,7 +196,8 @@ def ratio_tables(comparison: Comparison) -> list[Table]:
     if (frame := comparison.ratios()).empty:
         return []
     # Two digits of a standard error, for which a quarter of the interval stands.
-    scales = pd.Series(10 * even_scales((frame["upper"] - frame["lower"]).to_numpy() / 4))
+    spread = ratio_scales((frame["upper"] - frame["lower"]) / 4, frame["lower"])
+    scales = pd.Series(10 * even_scales(spread.to_numpy()))
     columns = {
         "Ratio": list(map(format_estimate, frame["estimate"], scales)),
         f"{format_level(comparison.ci_prob)} interval": limits(
