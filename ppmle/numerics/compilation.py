@@ -25,6 +25,9 @@ from ppmle.runtime import float64_on_every_thread, jax_settings
 # JAX has no class for this error, and words it differently for each operation.
 _NO_DERIVATIVE = re.compile(r"differentia|derivative|gradient|autodiff|\bJVP\b", re.IGNORECASE)
 _LEVEL = "xla_backend_optimization_level"
+# Each of that library's kernels queues tasks for XLA's threads. While all of those are busy in long
+# loops, as with a sampler's chains, none is taken off the queue, and it grows by gigabytes.
+_WITHOUT_YNNPACK: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 MANY_CALLS, SOME_CALLS = 10_000, 400  # about how often a program will run
 _FEW_OPERATIONS = 5e8  # over all calls: optimising would take longer than it saves
 _A_TRANSCENDENTAL = 12  # operations
@@ -131,10 +134,11 @@ def _compile(lowered: jax.stages.Lowered, calls: int) -> jax.stages.Compiled:
     if not calls:
         return lowered.compile({_LEVEL: 0})
     text, shapes = lowered.as_text(), [x.shape for x in jax.tree.leaves(lowered.args_info)]
+    loops = _WITHOUT_YNNPACK if "stablehlo.while" in text else {}
     if any(length >= _LONG_AXIS for shape in shapes for length in shape):
-        return lowered.compile({"xla_cpu_prefer_vector_width": 512})
-    if "stablehlo.while" in text or "stablehlo.custom_call" in text:
-        return lowered.compile({_LEVEL: 1})  # XLA cannot count their work
+        return lowered.compile(loops | {"xla_cpu_prefer_vector_width": 512})
+    if loops or "stablehlo.custom_call" in text:
+        return lowered.compile(loops | {_LEVEL: 1})  # XLA cannot count their work
     counts = lowered.cost_analysis() or {}
     operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
     return lowered.compile({_LEVEL: 0} if calls * operations < _FEW_OPERATIONS else None)
