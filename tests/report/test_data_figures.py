@@ -54,7 +54,9 @@ def test_the_curve_and_its_band_hold_the_other_predictors():
     np.testing.assert_allclose(y, expected["mean"], rtol=1e-5)
     band = drawn(figure, "95% band").get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose(band.max(), expected["mean_ci_upper"].max(), rtol=1e-4)
-    assert {*map(tuple, drawn(figure, "Data").get_offsets())} == {*zip(X, COUNTS, strict=True)}
+    for label, own in (("Data", ARM == 0), ("At other levels", ARM == 1)):
+        points = {*map(tuple, drawn(figure, label).get_offsets())}
+        assert points == {*zip(X[own], COUNTS[own], strict=True)}
     assert "holds arm at 0" in caption([Viewer.of(fit, None).along("x")])
     assert [x.get_text() for x in fit.plot_data("arm").axes[0].get_xticklabels()] == ["0", "1"]
 

@@ -117,12 +117,19 @@ def _scatter(axes: Axes, x: pd.Series, data: pd.DataFrame, paint: str, label: st
     sizes = base * np.clip(counts / counts.min(), 1, 5) if len(data) > 12 else 26
     alpha = float(np.clip(12 / np.sqrt(len(data)), 0.3, 0.8))
     sizes = np.broadcast_to(sizes, len(data))
-    cut = data["censored"].to_numpy() > 0 if "censored" in data else np.zeros(len(data), bool)
-    y = data["y"]
-    axes.scatter(x[~cut], y[~cut], sizes[~cut], color=paint, alpha=alpha, lw=0, label=label)
-    if cut.any():
-        paint = colour("map")
-        axes.scatter(x[cut], y[cut], sizes[cut], color=paint, alpha=alpha, lw=0, label="Censored")
+    cut, apart = data.reindex(columns=["censored", "apart"]).to_numpy(float).T > 0
+    kinds = [
+        (~cut & ~apart, paint, paint, label),
+        (~cut & apart, "none", paint, "At other levels"),
+        (cut, colour("map"), colour("map"), "Censored"),
+    ]
+    for own, face, edge, name in kinds:
+        if own.any():
+            where = x[own], data["y"][own], sizes[own]
+            width = 0.7 * (face == "none")
+            axes.scatter(
+                *where, facecolors=face, edgecolors=edge, alpha=alpha, lw=width, label=name
+            )
 
 
 def _draw_curve(axes: Axes, view: View) -> None:

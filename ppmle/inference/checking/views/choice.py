@@ -185,6 +185,7 @@ class Viewer:
             censored[seen] = np.logical_or(*law.reached(self._given)).ravel()
         return Curves(
             censored=censored,
+            groups=self._groups,
             method=self.band.method,
             is_quick=self.band.is_quick,
             record=self.record,
@@ -215,8 +216,18 @@ class Viewer:
             return []
         rows, trials = self._rows, self._curves.trials_column(self._rows)
         names = [name for name in strongest(rows, self.record.values) if name != trials]
-        groups = factors(rows) if self._curves.has_effects else ()
-        return [k for k in names if k not in groups or rows[k].nunique() <= 2] or names
+        return [name for name in names if name not in self._groups] or names
+
+    @cached_property
+    def _groups(self) -> list[str]:
+        """The factors with as many levels as an axis of the random effects has entries."""
+        density, rows = self.fit.solution.density, self._rows
+        shapes = density.unintegrated(self.fit.solution.point)[0].space.labels.shapes
+        effects = [
+            shape for name, shape in shapes.items() if name not in density.space.labels.shapes
+        ]
+        sizes = {max(shape, default=0) for shape in effects}
+        return [name for name in factors(rows) if rows[name].nunique() in sizes]
 
     @cached_property
     def _columns(self) -> list[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """The data beside the fitted mean: along a predictor, along time, or against that mean itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,7 @@ class Curves:
     record: Record
     predict: Callable[..., pd.DataFrame]
     ci_prob: float
+    groups: Collection[str]  # the factors that random effects belong to
     has_effects: bool
     censored: Flags  # for each value
     method: str  # of the band
@@ -53,8 +54,7 @@ class Curves:
             x = column.to_numpy(float)
             values = np.r_[np.linspace(min([x.min(), *at]), max([x.max(), *at]), _GRID), at]
         grid, held = self._grid(rows, name, values)
-        # A factor with many levels is what the effects belong to.
-        typical = self.has_effects and not self.record.is_series and len(ticks) <= 2
+        typical = self.has_effects and not self.record.is_series and name not in self.groups
         effects = "zero" if typical else "fitted"
         fitted, centre = self._centres(grid, effects=effects)
         exact = self._refine(fitted, grid, None if is_factor else values, effects)
@@ -65,7 +65,10 @@ class Curves:
         notes = [f"Along {name}, it holds {listed(held, most=4)}."] * bool(held)
         notes += ["It is for a typical group, whose random effects are zero."] * typical
         notes += [f"The limits are by {_METHODS[self.method]}."] if exact else self._if_rough
-        view = self._view(Kind.LEVELS if is_factor else Kind.CURVE, name, x, fitted, centre, notes)
+        fixed = [k for k in factors(rows) - {name, *self.groups} if k != self.trials_column(rows)]
+        apart = (rows[fixed] != grid[fixed].iloc[0]).any(axis=1).to_numpy()
+        kind = Kind.LEVELS if is_factor else Kind.CURVE
+        view = self._view(kind, name, x, fitted, centre, notes, apart)
         marks = fitted[fitted["x"].isin(at)].drop_duplicates(list({"x", "group"} & {*fitted}))
         return replace(view, ticks=ticks, marks=marks)
 
@@ -168,7 +171,7 @@ class Curves:
                 continue
             value = column.mode().iloc[0] if other in levels else column.iloc[len(column) // 2]
             grid[other] = pd.Series([value] * len(grid), dtype=column.dtype)
-            grouping = self.has_effects and other in levels and column.nunique() > 2
+            grouping = other in self.groups and name not in self.groups
             if column.nunique() > 1 and not grouping and other != self.trials_column(rows):
                 held.append(f"{other} at {_label(value)}")
         return grid[rows.columns], held
@@ -189,10 +192,19 @@ class Curves:
         return found, centre
 
     def _view(
-        self, kind: Kind, name: str, x: Floats, fitted: pd.DataFrame, centre: str, notes: list[str]
+        self,
+        kind: Kind,
+        name: str,
+        x: Floats,
+        fitted: pd.DataFrame,
+        centre: str,
+        notes: list[str],
+        apart: Flags | bool = False,
     ) -> View:
         record = self.record
-        data, said = _points(record, x, self.censored, by_level=kind == Kind.LEVELS)
+        data, said = _points(record, x, self.censored, apart, by_level=kind == Kind.LEVELS)
+        if "apart" in data and data["apart"].any():
+            said = ["Hollow points are rows at other levels than those held.", *said]
         fitted = fitted.drop_duplicates(list({"x", "group"} & {*fitted})).sort_values("x")
         fitted = fitted if "group" in fitted else fitted.iloc[evenly(len(fitted), _MOST_FITTED)]
         chance = record.is_binary or record.is_categorical
@@ -255,13 +267,14 @@ def _label(value: Any) -> str:
 
 
 def _points(
-    record: Record, x: Floats, censored: Flags, *, by_level: bool
+    record: Record, x: Floats, censored: Flags, apart: Flags | bool, *, by_level: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     """The data as few enough points, and a sentence if they are not all there."""
     y = record.values.ravel() / (1 if record.trials is None else record.trials)
     table = pd.DataFrame(
         {"x": x, "y": y, "censored": 1.0 * censored, "count": record.weights.ravel()}
     )
+    table["apart"] = 1.0 * apart
     table = table[np.isfinite(table).all(axis=1) & (table["count"] > 0)]
     many = by_level or table["count"].sum() > _MOST_BINARY
     if record.is_categorical or (record.is_binary and many):
@@ -277,7 +290,7 @@ def _points(
             for k in range(int(table["y"].max()) + 1)
         ]
         return pd.concat(shares), [said]
-    merged = table.groupby(["x", "y", "censored"], as_index=False).sum()
+    merged = table.groupby(["x", "y", "censored", "apart"], as_index=False).sum()
     if len(merged) <= _MOST_POINTS:
         several = bool(merged["count"].max() > merged["count"].min())
         return merged, ["A larger point stands for several rows."] * several

@@ -25,7 +25,8 @@ class View:
     Attributes
     ----------
     data : DataFrame
-        `y`, and the `count` of observations that a point stands for, and 1 if it is `censored`.
+        `y`, and the `count` of observations that a point stands for, and 1 if it is `censored`,
+        or stands `apart`, at another level of a factor that the curve holds.
     fitted, marks : DataFrame
         `estimate`, and any `lower` and `upper`. The marks are at values that the user chose.
     notes : tuple of str
