@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS = ("no pooling", "James-Stein", "empirical Bayes", "posterior")
+_BLOCK = 2**21  # draws whose spread is taken together, since that copies them
 
 
 @portable
@@ -113,7 +114,9 @@ class Effects:
         }
         if posterior is not None:
             draws = _draws(posterior, name, labels.shapes[name])
-            columns |= {"posterior": draws.mean(axis=0), "posterior sd": draws.std(axis=0, ddof=1)}
+            blocks = np.array_split(draws, 1 + draws.size // _BLOCK, axis=1)
+            sd = np.concatenate([block.std(axis=0, ddof=1) for block in blocks])
+            columns |= {"posterior": draws.mean(axis=0), "posterior sd": sd}
         return self._frame(columns, entries)
 
     def kinds(self, name: str) -> dict[str, np.ndarray]:

@@ -185,8 +185,9 @@ class ModelChecker:
         terms = self.density.target.terms
         chosen = [i for i, term in enumerate(terms) if term.name in names and term.kind in kinds]
         entries = arviz_groups.TermEntries(self.density, chosen)
-        points = self._points(self._thinned).reshape(count, -1)
-        yield from (entries(points[rows]) for rows in _slices(count, sum(entries.sizes)))
+        for chain in range(self._thinned.sizes["chain"]):  # in turn, since the points are a copy
+            points = self._points(self._thinned.isel(chain=slice(chain, chain + 1)))[0]
+            yield from (entries(points[rows]) for rows in _slices(len(points), sum(entries.sizes)))
 
 
 def _slices(draws: int, terms: int) -> Iterator[slice]:

@@ -29,6 +29,7 @@ from ppmle.runtime import thread_count
 _TARGETS = (0.8, 0.95, 0.99)
 _FEW_OPERATIONS = 1e4  # in a density whose chains end sooner than optimising them would
 _EVALUATIONS_A_TRANSITION = 30  # roughly
+_BLOCK_NUMBERS = 2**21  # in the positions of a block, of which it makes several copies
 _BLOCK_SHARE = 0.1  # of the budget: a block of transitions takes under a second
 MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
 
@@ -138,6 +139,7 @@ class Sampler:
         smooth = self._gradients and not self.initialisation.near_boundary
         choices = [("nuts", False), ("nuts", True)] * smooth + [("slice", False)]
         transition = _EVALUATIONS_A_TRANSITION * evaluation_cost(self.density)
+        length = min(affordable(transition, _BLOCK_SHARE), _BLOCK_NUMBERS // positions.size)
         for method, nan_safe in choices:
             if (block := self._try(method, nan_safe=nan_safe)) is None:
                 continue
@@ -150,7 +152,7 @@ class Sampler:
                 rng=rng,
                 pool=pool,
                 advanced=advanced,
-                block_length=int(np.clip(affordable(transition, _BLOCK_SHARE), 1, BLOCK)),
+                block_length=int(np.clip(length, 1, BLOCK)),
             )
             if np.isfinite(chains.run(1).get("gradient", 0.0)).all():
                 break
