@@ -112,6 +112,26 @@ def test_what_cannot_be_traced_to_new_rows_is_refused(tmp_path, line, message):
         fit.predict({"age": [33, 50]})
 
 
+@pytest.mark.parametrize(
+    ("line", "new"),
+    [
+        ("x = age > np.median(age)", [np.median(DATA["age"]) + 0.25]),
+        ("x = age * (age > age.mean())", [DATA["age"].mean() + 0.01]),
+        ("x = age > (age.min() + age.max()) / 2", [DATA["age"].max() + 0.2]),
+    ],
+)
+def test_a_threshold_that_moves_past_no_fitted_row_is_refused_too(tmp_path, line, new):
+    fit = fitted(tmp_path, line, "mean = pm.Normal('a') + pm.Normal('b') * x")
+    with pytest.raises(ppmle.NotApplicable, match="cannot be undone"):
+        fit.predict({"age": new})
+
+
+def test_a_threshold_written_as_a_number_stays(tmp_path):
+    fit = fitted(tmp_path, "mean = pm.Normal('a') + pm.Normal('b') * (age > 45)")
+    means = DATA.groupby(DATA["age"] > 45)["y"].mean()
+    assert_allclose(fit.predict({"age": [3, 99]})["estimate"], means)
+
+
 def test_the_built_in_models_predict():
     level = ppmle.fit_mle(load_model("local_level").build())
     forecast = level.predict(pd.DataFrame({"time": [1971, 1972]}))

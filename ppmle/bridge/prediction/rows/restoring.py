@@ -1,6 +1,6 @@
 """Undoes what further rows did to an array that was made with statistics of all the rows.
 
-Each function has the array of the fitted rows followed by the new ones, and the fitted array.
+An array here has the fitted rows followed by the new ones, and comes with the fitted array.
 """
 
 import numpy as np
@@ -41,6 +41,23 @@ def shifted_back(array: np.ndarray, fitted: np.ndarray, others: np.ndarray) -> n
         else:
             return None
     return np.column_stack(columns).reshape(-1, *array.shape[1:])
+
+
+def lopsided(fitted: pd.DataFrame, new: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Rows like the new ones, which shift these columns' quantiles far.
+
+    They shift a column's range only where the new rows do, since splines often end there.
+    """
+    rows = pd.DataFrame(new).iloc[np.arange(max(len(fitted), 2)) % len(new)].copy()
+    for name in columns:
+        own = np.sort(fitted[name].dropna().to_numpy(float))
+        values, span = np.resize(own[len(own) // 2 :], len(rows)), np.ptp(own)
+        if (highest := new[name].max()) > own[-1]:
+            values[0] = highest + span
+        if (lowest := new[name].min()) < own[0]:
+            values[1] = lowest / 2 if lowest > 0 else lowest - span * (lowest < 0)
+        rows[name] = values.astype(new[name].dtype)
+    return rows
 
 
 def _extended(design: np.ndarray, target: np.ndarray) -> np.ndarray | None:

@@ -5,7 +5,7 @@ from the data, such as a centring mean or the order of a factor's levels. The fi
 what the shift was, so it can be undone in the new rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,7 @@ from ppmle.bridge.prediction.design import is_alike_by_row
 from ppmle.bridge.prediction.growth import Layout, NewData
 from ppmle.bridge.prediction.rows.arrays import as_dtype_of, refuse_plain_arrays
 from ppmle.bridge.prediction.rows.labels import refuse_unless_later, relabelled, row_labels_in
-from ppmle.bridge.prediction.rows.restoring import recoded, same, shifted_back
+from ppmle.bridge.prediction.rows.restoring import lopsided, recoded, same, shifted_back
 from ppmle.errors import DataError, ModelError, NotApplicable, PpmleError
 from ppmle.formatting import listed, listing, unknown_name
 from ppmle.table import DataTable, find_column, locate, numbers, origin_of
@@ -125,16 +125,8 @@ class TableReader:
         wanted = subject.row_axes.keys()
         if changed is not None:
             wanted = {v: 0 for name in changed for v in self.predictors[name]}.keys()
-        by_row = {}
-        for variable, axis in subject.row_axes.items():
-            array, shape = np.moveaxis(whole[variable], axis, 0), subject.shapes[variable]
-            if len(array) == subject.rows:
-                continue  # it does not come from the table
-            if array.shape == (subject.rows + count, *shape[:axis], *shape[axis + 1 :]):
-                by_row[variable] = array
-            elif not is_alike_by_row(subject, variable):
-                raise self._untraceable(variable)
-        values = {}
+        by_row, values = self._by_row(whole, count), {}
+        self._refuse_moving_bins(rows, wanted)
         for variable in (v for v in by_row if v in wanted):
             array = self._as_fitted(variable, by_row, rows)
             array = np.moveaxis(array, 0, subject.row_axes[variable])
@@ -191,6 +183,35 @@ class TableReader:
                 if not set() < self.predictors[name] <= self._codes:
                     raise DataError(f"{found[row]}, so the fit has no estimate for it.")
         return found
+
+    def _by_row(self, whole: Arrays, count: int) -> Arrays:
+        """The arrays that have grown by `count` rows, with the rows first."""
+        subject, by_row = self.subject, {}
+        for variable, axis in subject.row_axes.items():
+            array, shape = np.moveaxis(whole[variable], axis, 0), subject.shapes[variable]
+            if len(array) == subject.rows:
+                continue  # it does not come from the table
+            if array.shape == (subject.rows + count, *shape[:axis], *shape[axis + 1 :]):
+                by_row[variable] = array
+            elif not is_alike_by_row(subject, variable):
+                raise self._untraceable(variable)
+        return by_row
+
+    def _refuse_moving_bins(self, rows: pd.DataFrame, wanted: Collection[Variable]) -> None:
+        """A median may move past a new row and past no fitted one. Lopsided rows show it."""
+        measured = [name for name in self.predictors if name not in self.factors()]
+        if self.table.build is None or not measured:
+            return
+        data = pd.DataFrame(self.table.data)
+        probe = relabelled(data, lopsided(data, rows, measured), self.predictors)
+        try:
+            whole = self._arrays(pd.concat([data, probe], ignore_index=True))
+        except PpmleError:  # the model insists on a design that these rows break
+            return
+        by_row = self._by_row(whole, len(probe))
+        for variable in {v for name in measured for v in self.predictors[name]}:
+            if variable in by_row and variable in wanted:
+                self._as_fitted(variable, by_row, probe)
 
     def _as_fitted(self, variable: Variable, by_row: Arrays, rows: pd.DataFrame) -> np.ndarray:
         """The new rows of one array, as they would be under the fit's own statistics."""
