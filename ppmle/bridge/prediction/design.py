@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.tensor.basic import Alloc, Eye
+from pytensor.tensor.basic import Alloc, AllocDiag, Eye
 from pytensor.tensor.shape import SpecifyShape
 
 from ppmle.bridge.effects.marginal import MarginalDensity
@@ -170,11 +170,13 @@ class Design:
         if isinstance(op, SpecifyShape) and (self.growth or self.total != subject.rows):
             ones = [k for k, one in enumerate(node.out.type.broadcastable) if one]
             return pt.specify_broadcastable(inputs[0], *ones)
-        if not isinstance(op, Alloc | Eye) or self.total == subject.rows:
+        if not isinstance(op, Alloc | AllocDiag | Eye) or self.total == subject.rows:
             return None
         shape = subject.shapes.get(node.out, ())
         if isinstance(op, Eye) and shape == (subject.rows,) * 2:
             return pt.eye(self.total, self.total, inputs[2], dtype=op.dtype)
+        if isinstance(op, AllocDiag) and shape == (subject.rows,) * 2:  # its inner graph is sized
+            return pt.diag(inputs[0], op.offset)
         if isinstance(op, Alloc) and shape[:1] == (subject.rows,):
             return pt.alloc(inputs[0], self.total, *inputs[2:])
         return None

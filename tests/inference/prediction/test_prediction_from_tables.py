@@ -132,6 +132,27 @@ def test_a_threshold_written_as_a_number_stays(tmp_path):
     assert_allclose(fit.predict({"age": [3, 99]})["estimate"], means)
 
 
+def test_a_process_in_a_model_file_is_kriged_at_new_points(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import pymc as pm\n"
+        "def model(data):\n"
+        "    with pm.Model() as m:\n"
+        "        gp = pm.gp.Marginal(cov_func=4 * pm.gp.cov.Exponential(1, 10))\n"
+        "        points, y = data[['age']].to_numpy(float), data['y'].to_numpy()\n"
+        "        gp.marginal_likelihood('y', points, y, pm.HalfNormal('sigma'))\n"
+        "    return m\n"
+    )
+    fit = ppmle.fit_mle(load_model(tmp_path / "mine.py").build(DATA))
+    age, new = DATA["age"].to_numpy(float), np.array([33.5, 90])
+
+    def kernel(points):
+        return 4 * np.exp(-np.abs(points[:, None] - age) / 20)
+
+    noisy = kernel(age) + fit.estimate["sigma"].item() ** 2 * np.eye(len(age))
+    kriged = kernel(new) @ np.linalg.solve(noisy, DATA["y"])
+    assert_allclose(fit.predict({"age": new})["estimate"], kriged, rtol=1e-4)
+
+
 def test_the_built_in_models_predict():
     level = ppmle.fit_mle(load_model("local_level").build())
     forecast = level.predict(pd.DataFrame({"time": [1971, 1972]}))
