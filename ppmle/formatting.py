@@ -62,7 +62,8 @@ def format_simulated_p(p: float, reps: int, *, equals: str = "") -> str:
     text = format_p(p)
     if text.startswith("<"):
         return f"< {text[1:]}" if equals else text
-    return f"≤ {text}" if reps and p * (reps + 1) < 1.5 else f"{equals}{text}"
+    floor = "≤ " if equals else "≤"
+    return f"{floor if reps and p * (reps + 1) < 1.5 else equals}{text}"
 
 
 def format_percent(share: float, *, decimals: int = 1) -> str:

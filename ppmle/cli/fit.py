@@ -189,7 +189,7 @@ def _print_checks(
     checks = omissions.attempt(Topic.CHECKS, "the checks of fit", inquiry.residual_checks)
     printed.values["checks"] = {} if checks is None else checks.to_dict("index")
     if checks is not None and (failure := failure_sentence(checks)):
-        printed.passages.append(as_text([Callout(failure, title="The model does not fit")]))
+        printed.passages.append(as_text([Callout(failure, title="The model does not fit.")]))
     if how.check_model:
         blocks = [] if checks is None else [checks_table(checks, questions=False)]
         refused = (Omitted(*reason) for reason in omissions.reasons.items())

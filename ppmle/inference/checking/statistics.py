@@ -22,6 +22,7 @@ _MOST_PREDICTORS = 10  # each one more dilutes the test
 _ROWS_A_COLUMN = 5  # of a basis
 _MOST_ROWS = 50_000  # of a basis; any pattern that matters shows in so many
 _MOST_LAGS, _ROWS_A_LAG = 10, 20  # with more lags for so few rows, the chi-square rejects too often
+_LEAST_ZEROS = 0.01  # expected: with fewer, and none seen, there is nothing to check
 _LEAST_VARIANCE = 1e-6  # of the number of zeros, so that none expected and none seen is no NaN
 FITTED = "the fitted value"
 
@@ -55,7 +56,8 @@ class Layout:
         if isinstance(law, Entrywise) and law.discrete:
             none_below = not law.cdf(given, -1).any()
             binary = none_below and bool((law.cdf(given, 1) > 1 - 1e-12).all() and y.max() <= 1)
-            can_be_zero = law.cdf(given, 0).any() and not np.any(law.reached(given))
+            at_stake = (y == 0).any() or law.cdf(given, 0).sum() > _LEAST_ZEROS
+            can_be_zero = at_stake and not np.any(law.reached(given))
             counts = bool(none_below and can_be_zero and not binary)
         sampled = np.arange(entries.size)
         if entries.size > _MOST_ROWS:

@@ -148,6 +148,7 @@ def _entries(legend: Legend) -> Iterator[LegendEntry]:
             paint = handle.get_facecolor() if filled else handle.get_edgecolor()
             shape, glyph = "area" if filled else "solid", ""
         elif isinstance(handle, Collection):
+            glyph = glyph if len(handle.get_facecolor()) else "○"
             paint = next(iter([*handle.get_facecolor(), *handle.get_edgecolor()]), MUTED)
         colour = to_hex(paint, keep_alpha=True)  # type: ignore[arg-type]
         yield LegendEntry(label=text.get_text(), colour=colour, shape=shape, glyph=glyph)
