@@ -150,7 +150,7 @@ def test_stopping_early_is_exact_and_changes_no_decision_at_its_level(mean):
 def test_a_statistic_far_beyond_all_others_ends_a_slow_test_and_a_near_one_does_not(mean):
     stopping = simulated.Stopping.of(MonteCarlo(), 199, cost=1e10)
     far, near = sequential(mean, 81.0, stopping), sequential(mean, 1.5, stopping)
-    assert (far.reps, far.p_value) == (99, 0.01) and "p is a bound" in far.notes[-1]
+    assert (far.reps, far.p_value) == (100, 1 / 101) and "p is a bound" in far.notes[-1]
     assert (near.reps, near.p_value) == (199, 0.005)
 
 

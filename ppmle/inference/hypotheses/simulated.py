@@ -13,7 +13,7 @@ from ppmle.errors import ConvergenceError
 from ppmle.inference.hypotheses.result import Test
 from ppmle.inference.resampling.refit import has_other_maxima, highest_maxima, refit, worst_case
 from ppmle.inference.resampling.replicates import Replicates, simulated_batches
-from ppmle.inference.solution.budget import MULTISTART, affordable, refit_cost
+from ppmle.inference.solution.budget import affordable, refit_cost, search_cost
 from ppmle.inference.solution.solve import Solution, interior_point
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.optimise.maxima import Maxima
@@ -22,7 +22,7 @@ from ppmle.progress import progress
 _LEAST_REPS = 19  # with fewer, no p-value is as small as 0.05
 _LEVEL = 0.05  # up to which a test that may stop early is as precise as one that may not
 _PATIENCE = 5  # budgets for a p-value, which was asked for
-_LEAST_CLEAR = 99  # data sets, so that p can be 0.01
+_LEAST_CLEAR = 100  # data sets, so that p can be below 0.01
 _FAR = 2  # times the largest simulated statistic
 _MORE = "Ask for more with reps."
 _PILOTS = 12  # replicates that are searched in full, to see whether they have several maxima
@@ -160,7 +160,7 @@ def simulated_lr_test(
         note = "The likelihood has several maxima, so each data set was searched as the data were."
         test = replace(test, notes=(*test.notes, note))
     searches_made = (null, slow_null), (full, slow_full)
-    cost = sum(refit_cost(x.density) * (MULTISTART if many else 1) for x, many in searches_made)
+    cost = sum((search_cost if many else refit_cost)(x.density) for x, many in searches_made)
     stopping = Stopping.of(monte_carlo, MULTISTART_REPS if slow else DEFAULT_REPS, cost)
     return simulated_test(test, null, ratios, monte_carlo, stopping=stopping, slow=slow)
 

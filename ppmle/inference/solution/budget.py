@@ -12,6 +12,7 @@ from ppmle.bridge.effects.marginal import MarginalDensity
 
 FEW_SECONDS = 2.5e10  # of operations: what each piece of optional work may take
 MULTISTART = 100  # the cost of a search from many starts, beside a refit from one
+_SEARCH_CALLS = 1e9  # Python's share of such a search
 _STEPS_A_REFIT = 5  # of Newton's method, from near the maximum
 _STEPS_A_START = 20  # likewise from a scattered start
 _LEAST_OPERATIONS = 3000  # of a value in a large batch: below this, the calls are the cost
@@ -41,6 +42,11 @@ def hessian_cost(density: Density, scale: float = 1.0) -> float:
 def refit_cost(density: Density, scale: float = 1.0) -> float:
     """A fit to other data or under a restriction, which starts near its maximum."""
     return _STEPS_A_REFIT * hessian_cost(density, scale)
+
+
+def search_cost(density: Density) -> float:
+    """A search of one data set from many starts, which no batch shares."""
+    return _SEARCH_CALLS + MULTISTART * refit_cost(density)
 
 
 def affordable(cost: float, share: float = 1.0) -> int:
