@@ -184,13 +184,13 @@ def censored_by_survreg(family):
 
 def first_fits():
     with caches() as ours, caches() as theirs:
-        for state, target in (("cold", "3x"), ("warm", "ahead")):
+        for state in ("cold", "warm"):
             (mine, a), (peer, b) = (
                 fresh(first_fit, method, cache=cache)
                 for method, cache in ((by_ppmle, ours), (by_find_map, theirs))
             )
             agree(a, b)
-            yield Row(f"First MLE, logit 200 x 5, {state} caches", mine, "find_MAP", peer, target)
+            yield Row(f"First MLE, logit 200 x 5, {state} caches", mine, "find_MAP", peer)
 
 
 def compiled_refits(sizes=(200, 10_000), with_find_map=True):
@@ -199,7 +199,7 @@ def compiled_refits(sizes=(200, 10_000), with_find_map=True):
             times = fresh(refits, n, with_find_map, cache=cache)
             work, mine = f"Refit on new data, logit {n:,} x 5, compiled", times.pop("ppmle")
             for peer, seconds in times.items():
-                yield Row(work, mine, peer, seconds, "100x" if peer == "find_MAP" else "1x")
+                yield Row(work, mine, peer, seconds)
 
 
 def large_logits():
@@ -207,7 +207,7 @@ def large_logits():
         (mine, a, memory), (peer, b, _) = (fresh(large_logit, n, p, ours) for ours in (True, False))
         agree(a, b)
         work = f"Logit {n:,} x {p}, in {memory:.1f}x the data's memory"
-        yield Row(work, mine, "statsmodels", peer, "2x, in 3x the memory")
+        yield Row(work, mine, "statsmodels", peer)
 
 
 def censored(family, peers):
@@ -216,7 +216,7 @@ def censored(family, peers):
     for _, theirs in runs.values():
         agree(answer, theirs, within=0.1)
     best = min(runs, key=lambda name: runs[name][0])
-    yield Row(f"Censored regression, {family} 1,000,000 x 6", mine, best, runs[best][0], "2x")
+    yield Row(f"Censored regression, {family} 1,000,000 x 6", mine, best, runs[best][0])
 
 
 CENSORING_PEERS = {

@@ -169,62 +169,62 @@ def theirs(peer, data, model):
 
 
 BINOMIAL, CROSSED = "cbind(y, trials - y) ~ x1 + x2 + ", "(1 | g) + (1 | h)"
-LEVEL = {"first": "1x", "rebuilt": "", "compiled": "2x"}
-# The data, our model, theirs, the peers, and the target of each of our timings that is shown.
+ALL_STATES = ["first", "rebuilt", "compiled"]
+# The data, our model, theirs, the peers, and which of our timings are shown.
 CASES = {
     "sleepstudy": (
         partial(published, "lme4", "sleepstudy", "Reaction", "Subject", x1="Days"),
         *(partial(mixed_model, slopes=True), "y ~ x1 + (x1 | g)", ["lmer"]),
-        {"first": "", "compiled": ""},
+        ["first", "compiled"],
     ),
     "epil": (
         partial(published, "MASS", "epil", "y", "subject", x1="lbase", x2="lage", x3="V4"),
         *(partial(mixed_model, counts=True), "", []),
-        {"first": "", "compiled": ""},
+        ["first", "compiled"],
     ),
     "binomial, 100,000 rows in 10,000 groups": (
         partial(grouped, 100_000, 10_000, trials=10),
         *(mixed_model, BINOMIAL + "(1 | g)", ["glmmTMB"]),
-        {"first": "2x"},
+        ["first"],
     ),
     "binomial, correlated slopes, 50,000 rows in 2,000 groups": (
         partial(grouped, 50_000, 2_000, slopes=True, trials=10),
         *(partial(mixed_model, slopes=True), BINOMIAL + "(x1 | g)", ["glmmTMB"]),
-        {"first": ""},
+        ["first"],
     ),
     "binary, crossed 2,500 x 200, 50,000 rows": (
         partial(grouped, 50_000, 2_500, 200, trials=1),
-        *(mixed_model, BINOMIAL + CROSSED, ["glmmTMB", "glmer"], LEVEL),
+        *(mixed_model, BINOMIAL + CROSSED, ["glmmTMB", "glmer"], ALL_STATES),
     ),
     "normal, crossed 4,000 x 500, 80,000 rows": (
         partial(grouped, 80_000, 4_000, 500),
-        *(mixed_model, "y ~ x1 + x2 + " + CROSSED, ["lmer"], LEVEL),
+        *(mixed_model, "y ~ x1 + x2 + " + CROSSED, ["lmer"], ALL_STATES),
     ),
     "InstEval, crossed 2,972 x 1,128, 73,421 rows": (
         partial(published, "lme4", "InstEval", "y", "s", "d", x1="service"),
-        *(mixed_model, "y ~ x1 + " + CROSSED, ["lmer"], LEVEL),
+        *(mixed_model, "y ~ x1 + " + CROSSED, ["lmer"], ALL_STATES),
     ),
     "Poisson walk, 100,000 steps": (
         partial(counts_on_a_walk, 100_000),
-        *(walk_model, "0", ["TMB"], {"first": "", "rebuilt": "", "compiled": "2x"}),
+        *(walk_model, "0", ["TMB"], ["first", "rebuilt", "compiled"]),
     ),
     "local level, 300,000 steps": (
         partial(noisy_walk, 300_000),
-        *(walk_model, "", ["statsmodels"], {"first": "2x", "compiled": ""}),
+        *(walk_model, "", ["statsmodels"], ["first", "compiled"]),
     ),
     "local level, 1,000,000 steps": (
         partial(noisy_walk, 1_000_000),
-        *(walk_model, "", [], {"compiled": "linear"}),
+        *(walk_model, "", [], ["compiled"]),
     ),
     "Poisson field, 200 x 200 lattice": (
         partial(counts_on_a_lattice, 200),
-        *(lattice_model, "200", ["TMB"], {"first": "", "rebuilt": "", "compiled": "2x"}),
+        *(lattice_model, "200", ["TMB"], ["first", "rebuilt", "compiled"]),
     ),
 }
 
 
 def rows(wanted=("",)):
-    for work, (make, declare, model, peers, targets) in CASES.items():
+    for work, (make, declare, model, peers, states) in CASES.items():
         if not any(words in work for words in wanted):
             continue
         timings, megabytes = fresh(ours, declare, data := make())
@@ -232,12 +232,12 @@ def rows(wanted=("",)):
         for peer, other in others.items():
             assert abs(timings["first"].loglik - other.loglik) < 2e-2, (work, peer, timings, other)
         peer = min(others, key=others.get, default="")
-        for state, target in targets.items():
+        for state in states:
             notes = [f"CPU {duration(timings[state].cpu)}"]
             notes += [f"the peer's {duration(others[peer].cpu)}"] if peer else []
             notes += [f"{megabytes:,.0f} MB"] if "local level" in work else []
             label, seconds = f"{work}; {state} ({', '.join(notes)})", timings[state].wall
-            yield Row(label, seconds, peer, others[peer].wall if peer else None, target)
+            yield Row(label, seconds, peer, others[peer].wall if peer else None)
 
 
 if __name__ == "__main__":

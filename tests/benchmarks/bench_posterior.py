@@ -85,7 +85,7 @@ def rows():
         work = f"posterior, 1,000 effective draws: {build.__name__.replace('_', ' ')}"
         yield Row(work, ours, "pm.sample with nutpie", theirs)
     ours, theirs = np.exp(np.log(times).mean(axis=0))
-    yield Row("posterior, geometric mean of the five", ours, "pm.sample with nutpie", theirs, "2x")
+    yield Row("posterior, geometric mean of the five", ours, "pm.sample with nutpie", theirs)
 
 
 if __name__ == "__main__":

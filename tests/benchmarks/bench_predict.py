@@ -68,7 +68,7 @@ def rows():
     )
     for work, mine, peer in zip(works, own, fresh(statsmodels), strict=True):
         np.testing.assert_allclose(mine[2], peer[2], rtol=1e-5, atol=1e-9)
-        yield Row(f"{work}, once compiled", mine[1], "statsmodels", peer[1], "2x")
+        yield Row(f"{work}, once compiled", mine[1], "statsmodels", peer[1])
         yield Row("the same, with compilation", mine[0], "statsmodels", peer[0])
 
 

@@ -78,7 +78,7 @@ def rows():
         peer_whole, peer, theirs = fresh(minos, size)
         assert (np.abs(limits - theirs) < 0.01 * np.diff(limits)).all(), (limits, theirs)
         work = f"profile intervals, tobit, n = {size:,}, 10 parameters"
-        yield Row(f"{work}, once compiled", compiled, "iminuit's MINOS", peer, "2x")
+        yield Row(f"{work}, once compiled", compiled, "iminuit's MINOS", peer)
         yield Row(f"{work}, with the fit and compilation", whole, "MIGRAD and MINOS", peer_whole)
     yield Row("one r* interval, Weibull, n = 17, 3 parameters, once compiled", fresh(rstar))
 

@@ -81,9 +81,9 @@ def whole_report(name):
 def rows():
     (ours, table), (theirs, peer) = (fresh(timed, work) for work in (with_ppmle, by_hand))
     np.testing.assert_allclose(table, peer, atol=0.005)
-    yield Row("table and overlay figures", ours, "find_MAP, pm.sample and ArviZ", theirs, "2x")
+    yield Row("table and overlay figures", ours, "find_MAP, pm.sample and ArviZ", theirs)
     for name in list_models():
-        yield Row(f"the whole report: {name}", fresh(timed, whole_report, name)[0], target="20 s")
+        yield Row(f"the whole report: {name}", fresh(timed, whole_report, name)[0])
 
 
 if __name__ == "__main__":

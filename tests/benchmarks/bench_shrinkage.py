@@ -71,7 +71,6 @@ def scale():
                 took,
                 "bare NumPy: no checks, no risk",
                 bare,
-                "time near p log p, memory near p",
             )
 
 
@@ -103,7 +102,7 @@ def npmle():
         theirs, loglik = mixsqp(y=y, se=se, grid=grid)
         gain = work().loglik - loglik
         assert -1e-5 <= gain <= 1e-3 * p, f"the log-likelihoods differ by {gain}"
-        yield Row(f"{title} (log-likelihood {gain:+.2f})", took, "R's mixsqp", theirs, "2x")
+        yield Row(f"{title} (log-likelihood {gain:+.2f})", took, "R's mixsqp", theirs)
 
 
 def small():

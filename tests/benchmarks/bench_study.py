@@ -89,7 +89,7 @@ def poisson_rows():
     theirs, their_answers = fresh(statsmodels_loop, responses, True, "Poisson")
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     work = f"study of {REPS:,} Poisson regressions, n = {ROWS}, p = 5, with 5 LR tests each"
-    yield Row(work, seconds, "statsmodels loop", theirs, "10x")
+    yield Row(work, seconds, "statsmodels loop", theirs)
 
 
 def rows():
@@ -97,25 +97,25 @@ def rows():
     seconds, responses, answers = fresh(regression_study, logit_model, 5)
     theirs, their_answers = fresh(statsmodels_loop, responses, True)
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
-    yield Row(f"{work}, with 5 LR tests each", seconds, "statsmodels loop", theirs, "10x")
+    yield Row(f"{work}, with 5 LR tests each", seconds, "statsmodels loop", theirs)
 
     looped, estimates = fresh(find_map_loop, responses[:10])
     np.testing.assert_allclose(answers[:10, 0], estimates, atol=1e-3)
     peer = "find_MAP loop, estimates alone"
-    yield Row("the same", seconds, peer, looped, "1,000x")
+    yield Row("the same", seconds, peer, looped)
 
     seconds, responses, answers = fresh(regression_study, logit_model, 0)
     theirs, their_answers = fresh(statsmodels_loop, responses, False)
     np.testing.assert_allclose(answers, their_answers, rtol=1e-4, atol=2e-4)
     yield Row(f"{work}, lr_tests=0", seconds, "statsmodels loop", theirs)
-    yield Row("the same", seconds, peer, looped, "1,000x")
+    yield Row("the same", seconds, peer, looped)
 
     yield from poisson_rows()
 
     seconds, row, megabytes = fresh(million_normals)
     assert abs(row["bias"] + 4 / 40) < 4 * row["bias_mcse"]
     work = f"study of 1,000,000 replicates of normal ({megabytes:,.0f} MB at peak)"
-    yield Row(work, seconds, target="under 2 GB")
+    yield Row(work, seconds)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-HEADER = "| Work | ppmle | Peer | Peer's time | Ratio | Target |\n|---|--:|---|--:|--:|---|"
+HEADER = "| Work | ppmle | Peer | Peer's time | Ratio |\n|---|--:|---|--:|--:|"
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,13 @@ class Row:
     seconds: float
     peer: str = ""
     peer_seconds: float | None = None
-    target: str = ""
 
     def __str__(self):
         theirs = ratio = ""
         if self.peer_seconds is not None:
             theirs, ratio = duration(self.peer_seconds), self.peer_seconds / self.seconds
             ratio = f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
-        cells = self.work, duration(self.seconds), self.peer, theirs, ratio, self.target
+        cells = self.work, duration(self.seconds), self.peer, theirs, ratio
         return f"| {' | '.join(cells)} |"
 
 

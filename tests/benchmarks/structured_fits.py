@@ -35,7 +35,7 @@ def gaussian_processes():
     mine, estimate, se = fresh(process_by_ppmle, 800)
     peer, theirs = fresh(process_by_find_map, 800)
     assert abs(estimate - theirs) < 0.1 * se
-    yield Row("MAP, marginal Gaussian process of 800 points", mine, "find_MAP", peer, "2x")
+    yield Row("MAP, marginal Gaussian process of 800 points", mine, "find_MAP", peer)
     yield Row("the same of 1,000 points", fresh(process_by_ppmle, 1000)[0])
 
 
@@ -79,7 +79,7 @@ def levels_by_statsmodels(intercept):
 def fixed_effects():
     (mine, ours), (peer, theirs) = fresh(levels_by_ppmle, 1), fresh(levels_by_statsmodels, 1)
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
-    yield Row("Poisson, 30,000 rows and 1,200 fixed effects", mine, "statsmodels", peer, "5x")
+    yield Row("Poisson, 30,000 rows and 1,200 fixed effects", mine, "statsmodels", peer)
     mine, ours = fresh(levels_by_ppmle, -2)
     level, _, y = counts_by_level(-2)
     empty = np.bincount(level, y) == 0

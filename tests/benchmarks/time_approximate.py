@@ -49,7 +49,7 @@ def rows():
                 seconds = fresh(run, name, method, int(1e6 / effective))[0]
             best = min(best, (seconds, method))
         work = f"`approximate`, CPU time: {name.replace('_', ' ')}"
-        yield Row(work, ours, best[1], best[0], "10x")
+        yield Row(work, ours, best[1], best[0])
 
 
 if __name__ == "__main__":

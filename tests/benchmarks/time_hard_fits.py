@@ -1,6 +1,6 @@
-"""The fits and studies that have a target for speed, each beside its quickest peer.
+"""The fits and studies that are hardest to keep fast, each beside its quickest peer.
 
-    uv run --group benchmark python tests/benchmarks/time_targets.py [NAME ...]
+    uv run --group benchmark python tests/benchmarks/time_hard_fits.py [NAME ...]
 
 It takes about four minutes, and prints a table. run.py has these rows too, among slower ones.
 """
@@ -14,7 +14,7 @@ import bench_study
 import structured_fits
 from harness import show
 
-TARGETS = {
+GROUPS = {
     "first": bench_fit.first_fits,
     "refit": partial(bench_fit.compiled_refits, sizes=[10_000], with_find_map=False),
     "hierarchy": partial(bench_hierarchy.rows, ["epil"]),
@@ -27,4 +27,4 @@ TARGETS = {
 }
 
 if __name__ == "__main__":
-    show(row for name in sys.argv[1:] or TARGETS for row in TARGETS[name]())
+    show(row for name in sys.argv[1:] or GROUPS for row in GROUPS[name]())
