@@ -3,6 +3,7 @@
 Importing this changes nothing. Each setting is read or applied when work needs it.
 """
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -89,6 +90,14 @@ def stop_if_abandoned() -> None:
 def one_blas_thread() -> AbstractContextManager[object]:
     """BLAS threads spin after each small product, on the cores that chunks of data need."""
     return threadpool_limits(1, "blas")
+
+
+def collect_garbage_less_often() -> None:
+    """Only for a process that is ppmle's own.
+
+    Importing and tracing make millions of lasting objects, which Python keeps looking over.
+    """
+    gc.set_threshold(50_000)
 
 
 def cache_folder() -> Path | None:

@@ -23,7 +23,7 @@ class Visit:
     errors: list[str]  # console errors and uncaught exceptions
     requests: list[str]  # anything asked for besides the file itself
     overflow: dict[int, int]  # pixels by which the page is wider than each window
-    text: str
+    text: str  # with every section unfolded
 
 
 def program(*names):
@@ -85,6 +85,7 @@ def visit(path, *, widths=(DESKTOP, PHONE), screenshots=None, pdf=None, tab=None
             tab.screenshot(path=Path(screenshots, f"{path.stem}-{width}.png"), full_page=True)
     if pdf:
         tab.pdf(path=pdf, format="A4")
+    tab.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
     return Visit(
         errors=list(errors),
         requests=[url for url in requests if url != path.as_uri() and not url.startswith("data:")],

@@ -16,6 +16,7 @@ from ppmle.cli.options import Json, grouped
 from ppmle.cli.outputs import printing
 from ppmle.errors import FitWarning, PpmleError, SamplingWarning
 from ppmle.model_file import list_models
+from ppmle.runtime import collect_garbage_less_often
 
 _INTERRUPTED = 130
 
@@ -92,9 +93,10 @@ app.command("models", cls=_Command)(_models)
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 if it worked, 1 on an error, 2 on bad usage, 130 on Ctrl-C.
 
-    This is the program's entry point, so it sets the process's logging and warnings.
+    This is the program's entry point, so it sets the process's logging, warnings and collector.
     """
-    is_the_program = arguments is None
+    if is_the_program := arguments is None:
+        collect_garbage_less_often()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # Figures only go to files, and a notebook's kernel names a backend that only it has.
     os.environ.pop("MPLBACKEND", None)

@@ -220,7 +220,7 @@ def test_many_rows_need_few_points(monkeypatch):
     assert stats.kstest(draws["rate"].values.ravel(), exact.cdf).statistic < 0.005
     assert checks["evaluations"] < 256
     monkeypatch.setattr(Surface, "through", lambda _, fit: Surface(fit, *WRONG_SURFACE))
-    _, draws, _ = approximate(model)
+    _, draws, _ = approximate(model, draws=250)
     assert stats.kstest(draws["rate"].values.ravel(), exact.cdf).statistic < 0.02
 
 

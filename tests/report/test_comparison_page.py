@@ -65,22 +65,22 @@ def test_the_page_reads_well_in_a_browser(tmp_path):
     assert all(text in seen.text for text in ["<i>四组</i>", *(f"mu[{label}]" for label in LABELS)])
 
 
-def test_of_200_parameters_the_page_shows_those_that_matter():
+def test_of_100_parameters_the_page_shows_those_that_matter():
     rng = np.random.default_rng(0)
-    y = np.where(np.arange(200) == 137, 9.0, rng.normal(size=200))
+    y = np.where(np.arange(100) == 67, 9.0, rng.normal(size=100))
     with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mu", 0, 2, shape=200), 1, observed=y)
+        pm.Normal("y", pm.Normal("mu", 0, 2, shape=100), 1, observed=y)
     draws = xr.Dataset(
-        {"mu": (("chain", "draw", "i"), rng.normal(0.8 * y, 0.8**0.5, (2, 300, 200)))}
+        {"mu": (("chain", "draw", "i"), rng.normal(0.8 * y, 0.8**0.5, (2, 300, 100)))}
     )
     comparison = quietly(model, posterior=draws)
     page = comparison_page(Report(replace(comparison, short_study=False)))
     note, densities = next(x for x in page.sections if x.title == "The methods overlaid").blocks[:2]
     assert isinstance(note, Paragraph)
-    assert "6 of the 200" in note.text
-    assert "mu[137]" in [axes.get_title("left") for axes in densities.figure.axes]
+    assert "6 of the 100" in note.text
+    assert "mu[67]" in [axes.get_title("left") for axes in densities.figure.axes]
     html = render_html(page)
-    assert "mu[199]" in html
+    assert "mu[99]" in html
     assert len(html.encode()) < 1_500_000
 
 

@@ -1,0 +1,5 @@
+"""Settings for the whole suite."""
+
+from ppmle.runtime import collect_garbage_less_often
+
+collect_garbage_less_often()
