@@ -85,10 +85,13 @@ def visit(path, *, widths=(DESKTOP, PHONE), screenshots=None, pdf=None, tab=None
             tab.screenshot(path=Path(screenshots, f"{path.stem}-{width}.png"), full_page=True)
     if pdf:
         tab.pdf(path=pdf, format="A4")
-    tab.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
+    folded = tab.evaluate_handle("[...document.querySelectorAll('details:not([open])')]")
+    folded.evaluate("all => all.forEach(x => x.open = true)")
+    text = tab.inner_text("body")
+    folded.evaluate("all => all.forEach(x => x.open = false)")  # the caller may go on with the tab
     return Visit(
         errors=list(errors),
         requests=[url for url in requests if url != path.as_uri() and not url.startswith("data:")],
         overflow=overflow,
-        text=tab.inner_text("body"),
+        text=text,
     )
