@@ -32,6 +32,7 @@ from ppmle.inference.solution.budget import affordable, affordable_refits, refit
 from ppmle.inference.solution.names import entry_index
 from ppmle.inference.solution.solve import Solution, at_jump
 from ppmle.inference.solution.status import Status
+from ppmle.inference.zero_tests import is_unbounded
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
 from ppmle.posterior.model_checks import ModelChecker
@@ -280,10 +281,9 @@ def _zero_tests(
     fit: Fit, entries: Indices, wanted: CovarianceType, omissions: Omissions
 ) -> pd.DataFrame:
     """Wald and likelihood-ratio tests of zero, for those entries that are unbounded parameters."""
-    solution, space = fit.solution, fit.solution.density.space
-    unbounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
+    solution = fit.solution
     se, df = fit.cache.covariance(wanted).student(solution)
-    entries = entries[np.isin(np.array(solution.labels.owners)[entries], unbounded)]
+    entries = entries[is_unbounded(solution)[entries]]
     entries = entries[se[entries] > 0]
     if fit.status != Status.OK or not entries.size:
         reason = "They are for free parameters that have no bounds and a standard error."
@@ -298,9 +298,8 @@ def _zero_tests(
         return table.assign(df=df[entries], p_wald=2 * student.sf(np.abs(z), df[entries]))
     refitted = entries[: max(affordable_refits(solution.density), MOST_PROFILED)]
     ratio = np.full(len(entries), np.nan)
-    ratio[: len(refitted)] = profile_at(solution, refitted[:, None], np.zeros((len(refitted), 1)))[
-        0
-    ]
+    zeros = np.zeros((len(refitted), 1))
+    ratio[: len(refitted)] = profile_at(solution, refitted[:, None], zeros)[0]
     return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
 
 
