@@ -19,7 +19,8 @@ from ppmle.bridge.prediction.law import Function, Law
 from ppmle.bridge.prediction.modes import Modes
 from ppmle.bridge.prediction.predicted import Predicted
 from ppmle.bridge.prediction.rows.arrays import ArrayRows, Rows
-from ppmle.bridge.prediction.rows.tables import ModelTable, TableReader, TableRows
+from ppmle.bridge.prediction.rows.table_rows import TableRows
+from ppmle.bridge.prediction.rows.tables import ModelTable, TableReader
 from ppmle.bridge.prediction.subject import Subject, response_names
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed, unknown_name
