@@ -16,13 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.adaptation.step_size import dual_averaging_adaptation
 from blackjax.mcmc import slice as slicing
+from blackjax.mcmc.metrics import default_metric
 
 from ppmle.numerics.compilation import Compiled
+from ppmle.numerics.mcmc.keys import random_key
 
 BLOCK = 100
 MOST_DOUBLINGS = 10
 UNTUNED = np.zeros(5)  # the dual averaging of a step size that has not begun
-_GENERATOR = "philox2x32"  # JAX's default has loops, which make a quarter of a block's compilation
+_IN_RANGE: dict[str, Any] = {"allow_negative_indices": False}  # which spares code
 
 type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 
@@ -30,7 +32,8 @@ type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 class BlockRequest(NamedTuple):
     """What one chain is to do next."""
 
-    seed: Any  # 32 bits
+    seed: Any  # 64 bits
+    momenta: Any  # BLOCK rows of standard normals, which JAX would be slow to compile the code for
     centre: Any
     cov_factor: Any  # a matrix, or the diagonal of one
     count: Any  # at most BLOCK
@@ -53,7 +56,8 @@ def compile_block(
     """
     block = partial(_nuts_block if kind == "nuts" else _slice_block, log_density)
     centre, cov_factor = np.zeros(factor_shape[0]), np.zeros(factor_shape)
-    request = BlockRequest(np.uint32(0), centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
+    momenta = np.zeros((BLOCK, centre.size))
+    request = BlockRequest(np.uint64(0), momenta, centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
     return Compiled(block, optimised).compile_aside(request, context)
 
 
@@ -64,10 +68,11 @@ def _nuts_block(
     kernel, adapting = blackjax.nuts.build_kernel(), request.target_accept > 0
     begin, update, final = dual_averaging_adaptation(request.target_accept)
 
-    def transition(key: jax.Array, carried: Any) -> tuple[Any, dict[str, Any]]:
+    def transition(key: jax.Array, momentum: jax.Array, carried: Any) -> tuple[Any, dict[str, Any]]:
         state, tuning = carried
+        metric = default_metric(np.ones(origin.size))._replace(sample_momentum=lambda *_: momentum)
         step_size = jnp.where(adapting, jnp.exp(tuning.log_step_size), request.step_size)
-        state, info = kernel(key, state, density, step_size, origin + 1, MOST_DOUBLINGS)
+        state, info = kernel(key, state, density, step_size, metric, MOST_DOUBLINGS)
         return (state, update(tuning, info.acceptance_rate)), {
             "u": state.position,
             "gradient": state.logdensity_grad,
@@ -98,7 +103,7 @@ def _slice_block(
         max_expansions=100,
     )
 
-    def transition(key: jax.Array, state: Any) -> tuple[Any, dict[str, Any]]:
+    def transition(key: jax.Array, _: jax.Array, state: Any) -> tuple[Any, dict[str, Any]]:
         state, info = kernel(key, state, density)
         steps = info.num_expansions + info.num_shrink
         return state, {"u": state.position, "lp": state.logdensity, "n_steps": steps}
@@ -116,15 +121,17 @@ def _preconditioned(
 
 def _repeat(transition: Callable[..., Any], first: Any, request: BlockRequest) -> tuple[Any, Any]:
     """`request.count` transitions. The rows of the records beyond that stay zero."""
-    keys = jax.random.split(jax.random.key(request.seed, impl=_GENERATOR), BLOCK)
+    key = random_key(request.seed)
     # So that finding the shapes does not trace it a second time.
     traced = jax.jit(transition)  # noqa: TID251
     first = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), first)
-    shapes = jax.eval_shape(traced, keys[0], first)[1]
+    shapes = jax.eval_shape(traced, key, request.centre, first)[1]
     empty = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)
 
     def body(index: Any, carried: Any) -> Any:
-        state, record = traced(keys[index], carried[0])
-        return state, jax.tree.map(lambda rows, x: rows.at[index].set(x), carried[1], record)
+        momentum = jax.lax.dynamic_index_in_dim(request.momenta, index, keepdims=False, **_IN_RANGE)
+        state, record = traced(jax.random.fold_in(key, index), momentum, carried[0])
+        store = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0, **_IN_RANGE)
+        return state, jax.tree.map(store, carried[1], record)
 
     return jax.lax.fori_loop(0, request.count, body, (first, empty))

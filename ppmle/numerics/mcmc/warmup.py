@@ -69,12 +69,15 @@ class Chains:
     def _block(self, count: int, target_accept: float, tunings: Floats) -> Records:
         """`tunings` has a row for each chain, and is brought up to date."""
         stop_if_abandoned()
-        seeds = self.rng.integers(2**32, size=len(self.positions), dtype=np.uint32)
+        seeds = self.rng.integers(2**64, size=len(self.positions), dtype=np.uint64)
 
         def one(chain: int) -> tuple[Records, float]:
             step = float(self.step_sizes[chain])
+            momenta = np.zeros((BLOCK, self.positions.shape[1]))
+            np.random.default_rng(seeds[chain]).standard_normal(out=momenta[:count])
             request = BlockRequest(
                 seeds[chain],
+                momenta,
                 self.positions[chain],
                 self.cov_factor,
                 count,
