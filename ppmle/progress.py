@@ -14,6 +14,8 @@ from inspect import isfunction
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from ppmle.runtime import fewer_collections
+
 DELAY = 2.0  # seconds. A quicker call draws nothing
 _NOTEBOOK_REFRESH = 0.5  # seconds
 
@@ -34,6 +36,7 @@ class progress:
         self._exits = ExitStack()
 
     def __enter__(self) -> Callable[[int], None]:
+        self._exits.enter_context(fewer_collections())
         bars = self._exits.enter_context(_bars(self._shown))
         if bars is None or any(task.description == self._label for task in bars.tasks):
             return lambda steps: None

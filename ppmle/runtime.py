@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from ppmle.errors import ModelError, PpmleError
 
 CACHE_BYTES = 500 * 2**20  # a report on a small model adds about 2 MB
+_YOUNG_OBJECTS = 50_000  # between collections
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
@@ -92,12 +93,20 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return threadpool_limits(1, "blas")
 
 
-def collect_garbage_less_often() -> None:
-    """Only for a process that is ppmle's own.
+@contextmanager
+def fewer_collections() -> Iterator[None]:
+    """Importing and tracing make millions of lasting objects, which Python keeps looking over.
 
-    Importing and tracing make millions of lasting objects, which Python keeps looking over.
+    The collector's threshold returns when the block ends.
     """
-    gc.set_threshold(50_000)
+    before = gc.get_threshold()
+    if raised := 0 < before[0] < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        if raised:
+            gc.set_threshold(*before)
 
 
 def cache_folder() -> Path | None:

@@ -1,5 +1,5 @@
 """Settings for the whole suite."""
 
-from ppmle.runtime import collect_garbage_less_often
+import gc
 
-collect_garbage_less_often()
+gc.set_threshold(50_000)  # imports make millions of lasting objects

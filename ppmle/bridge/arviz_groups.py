@@ -14,14 +14,14 @@ from pytensor.tensor import TensorType
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.discrete.conditional import conditional_log_likelihood, draw_latents
-from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.families import prior_name
 from ppmle.bridge.model.graphs import plain
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.pymc_sampling import quiet_pymc
-from ppmle.bridge.simulation.responses import draw_responses
+from ppmle.bridge.simulation.responses import draw_at_each
 from ppmle.errors import NotApplicable
+from ppmle.numerics.batching import Mapped
 from ppmle.numerics.objective import Floats
 
 _TERM_GROUPS = {"log_likelihood": "observed", "log_prior": "prior"}  # and their kinds of term
@@ -73,10 +73,9 @@ class TermEntries:
 
         self.sizes = [math.prod(density.term_shapes[i]) for i in chosen]
         self._data, self._mapped = density.data, Mapped(entries)
-        self._numbers = max(sum(self.sizes), density.work.numbers)
 
     def __call__(self, points: Floats) -> Floats:
-        return self._mapped([points], self._data, width=chunk_width(len(points), self._numbers))
+        return self._mapped([points], self._data)
 
 
 def term_groups(
@@ -111,13 +110,12 @@ def predicted_data(
 ) -> xr.Dataset:
     """`posterior_predictive`: a data set for each of the `draws`, given all that it holds."""
     graphs, shape = density.target.graphs, points.shape[:2]
-    sets = []
-    for at in np.ndindex(shape):
-        latents = {rv: draws[rv.name].to_numpy()[at] for rv in graphs.latents}
-        sets.append(draw_responses(density, points[at], 1, rng, latents=latents))
+    given = {rv: draws[rv.name].to_numpy() for rv in graphs.latents}
+    latents = {rv: x.reshape(-1, *x.shape[2:]) for rv, x in given.items()}
+    sets = draw_at_each(density, points.reshape(-1, points.shape[2]), latents, rng)
     arrays = {
-        rv.name: np.concatenate(x).reshape(shape + x[0].shape[1:])
-        for rv, x in zip(graphs.responses, zip(*sets, strict=True), strict=True)
+        rv.name: x.reshape(shape + x.shape[1:])
+        for rv, x in zip(graphs.responses, sets, strict=True)
     }
     coords = {dim: draws[dim] for dim in ("chain", "draw")}
     return _labelled(graphs.model, arrays, ("chain", "draw")).assign_coords(coords)

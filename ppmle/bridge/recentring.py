@@ -20,13 +20,13 @@ from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.formula.design import formula_of
-from ppmle.bridge.graph.batching import Mapped
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.roles import parents
 from ppmle.bridge.model.space import Space
+from ppmle.numerics.batching import Mapped
 from ppmle.numerics.objective import Flags, Floats, Indices
 
-_WIDTH = 64  # points that are mapped together
+_BLOCK = 64  # points that are mapped together
 
 
 class Recentring(NamedTuple):
@@ -74,8 +74,8 @@ class Funnels:
     def points(self, positions: Floats, recentring: Recentring) -> Floats:
         """The model's points, written over the positions, of shape (chain, draw, coordinates)."""
         if recentring.on or self._intercepts.size:
-            for chain, first in product(positions, range(0, positions.shape[1], _WIDTH)):
-                block = chain[first : first + _WIDTH]
+            for chain, first in product(positions, range(0, positions.shape[1], _BLOCK)):
+                block = chain[first : first + _BLOCK]
                 block[:] = self._describe(block, recentring)[0]
         return positions
 
@@ -102,7 +102,7 @@ class Funnels:
 
     def _describe(self, positions: Floats, recentring: Recentring) -> Floats:
         rows = positions.reshape(-1, positions.shape[-1])
-        described = self._described([rows], recentring, width=_WIDTH)
+        described = self._described([rows], recentring)
         return described.transpose(1, 0, 2).reshape(3, *positions.shape)
 
     def _place(self, point: jax.Array, recentring: Recentring) -> tuple[jax.Array, ...]:

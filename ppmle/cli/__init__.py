@@ -16,7 +16,7 @@ from ppmle.cli.options import Json, grouped
 from ppmle.cli.outputs import printing
 from ppmle.errors import FitWarning, PpmleError, SamplingWarning
 from ppmle.model_file import list_models
-from ppmle.runtime import collect_garbage_less_often
+from ppmle.runtime import fewer_collections
 
 _INTERRUPTED = 130
 
@@ -93,10 +93,9 @@ app.command("models", cls=_Command)(_models)
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 if it worked, 1 on an error, 2 on bad usage, 130 on Ctrl-C.
 
-    This is the program's entry point, so it sets the process's logging, warnings and collector.
+    This is the program's entry point, so it sets the process's logging and warnings.
     """
-    if is_the_program := arguments is None:
-        collect_garbage_less_often()
+    is_the_program = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # Figures only go to files, and a notebook's kernel names a backend that only it has.
     os.environ.pop("MPLBACKEND", None)
@@ -106,7 +105,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.filterwarnings("ignore", "The (MLE|MAP) has status", FitWarning)
     warnings.filterwarnings("ignore", category=SamplingWarning)
     try:
-        app(arguments, prog_name="ppmle", obj=arguments)
+        with fewer_collections():
+            app(arguments, prog_name="ppmle", obj=arguments)
     except SystemExit as stop:
         if stop.code == _INTERRUPTED and is_the_program:
             sys.stdout.flush()

@@ -226,6 +226,7 @@ class _Run:
             lineup = replace(
                 lineup,
                 posterior=tree["posterior"].to_dataset(),
+                diagnosed=diagnostics.table if diagnostics else None,
                 modes=diagnostics.modes if diagnostics else 1,
                 top=Rung.NESTED if options.approximates else Rung.POSTERIOR,
             )

@@ -58,6 +58,7 @@ class Lineup:
     nested: Approximation | None = None
     top: Rung = Rung.POSTERIOR  # what the draws in `posterior` are of
     posterior: xr.Dataset | None = None
+    diagnosed: pd.DataFrame | None = None  # the convergence of some of its entries, by name
     modes: int = 1  # of the posterior, as far as they were found
     shrunk: ShrunkArrays
     truth: Floats | None  # for each of the labels' entries, NaN where it is not known
@@ -168,7 +169,11 @@ class Lineup:
             convergence[table["posterior_sd"] > 0, 1:] = self.nested.effective_draws
         elif self.all_draws is not None:
             rows = self._ranked(table)[:_MOST_DIAGNOSED]
-            convergence[rows] = convergence_table(self.all_draws[:, :, rows]).to_numpy()
+            if self.diagnosed is not None and not self.angles:  # which are turned here
+                convergence[rows] = self.diagnosed.reindex(self.index[rows]).to_numpy()
+                rows = rows[np.isnan(convergence[rows, 0])]
+            if rows.size:
+                convergence[rows] = convergence_table(self.all_draws[:, :, rows]).to_numpy()
         table[["r_hat", "ess_bulk", "ess_tail"]] = convergence
         return table
 

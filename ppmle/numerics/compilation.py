@@ -28,6 +28,8 @@ _LEVEL = "xla_backend_optimization_level"
 # Each of that library's kernels queues tasks for XLA's threads. While all of those are busy in long
 # loops, as with a sampler's chains, none is taken off the queue, and it grows by gigabytes.
 _WITHOUT_YNNPACK: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# A sum in stages is several kernels to compile. Only a long one needs that to keep its digits.
+_PLAIN_SUMS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
 MANY_CALLS, SOME_CALLS = 10_000, 400  # about how often a program will run
 _FEW_OPERATIONS = 5e8  # over all calls: optimising would take longer than it saves
 _A_TRANSCENDENTAL = 12  # operations
@@ -138,10 +140,10 @@ def _compile(lowered: jax.stages.Lowered, calls: int) -> jax.stages.Compiled:
     if any(length >= _LONG_AXIS for shape in shapes for length in shape):
         return lowered.compile(loops | {"xla_cpu_prefer_vector_width": 512})
     if loops or "stablehlo.custom_call" in text:
-        return lowered.compile(loops | {_LEVEL: 1})  # XLA cannot count their work
+        return lowered.compile(loops | _PLAIN_SUMS | {_LEVEL: 1})  # XLA cannot count their work
     counts = lowered.cost_analysis() or {}
     operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
-    return lowered.compile({_LEVEL: 0} if calls * operations < _FEW_OPERATIONS else None)
+    return lowered.compile(_PLAIN_SUMS | {_LEVEL: 0 if calls * operations < _FEW_OPERATIONS else 1})
 
 
 def _awaited[T](build: Callable[[], T]) -> T:

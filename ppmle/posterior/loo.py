@@ -68,7 +68,7 @@ def loo_table(terms: TermSummary, efficiency: float) -> pd.DataFrame:
     sample of them that was kept corrects that by its mean error.
     """
     values = np.stack([terms.means - terms.variances / 2, terms.variances])
-    exact = np.array([_left_out(column, efficiency) for column in terms.columns.T]).T
+    exact = _left_out(np.ascontiguousarray(terms.columns.T), efficiency)
     if (count := values.shape[1]) > len(terms.kept):
         sample = slice(MOST_SMOOTHED // 2, None)
         values += (exact[:2, sample] - values[:, terms.kept[sample]]).mean(axis=1, keepdims=True)
@@ -90,13 +90,20 @@ def loo_table(terms: TermSummary, efficiency: float) -> pd.DataFrame:
     return pd.DataFrame(row, pd.Index(["PSIS-LOO"], name="method"))
 
 
-def _left_out(draws: Floats, efficiency: float) -> tuple[float, float, float]:
-    """One term's elpd, its share of the effective parameters, and its Pareto k."""
+def _left_out(draws: Floats, efficiency: float) -> Floats:
+    """Rows of each term's elpd, its share of the effective parameters, and its Pareto k."""
+    log_weights, pareto_k = zip(*(_smoothed(own, efficiency) for own in draws), strict=True)
+    elpd = logsumexp(np.array(log_weights) + draws, axis=1)
+    within = logsumexp(draws, axis=1) - np.log(draws.shape[1])
+    return np.array([elpd, within - elpd, pareto_k])
+
+
+def _smoothed(draws: Floats, efficiency: float) -> tuple[Floats, float]:
+    """The normalised log-weights that leave out one term."""
     from arviz_stats.base import array_stats
 
     try:
-        elpd, pareto_k, effective = array_stats.loo(draws[None], r_eff=efficiency)
+        log_weights, pareto_k = array_stats.psislw(draws, r_eff=efficiency)
     except ValueError:  # the largest weights are all equal, so there is no tail to smooth
-        elpd, pareto_k = -logsumexp(-draws, b=1 / len(draws)), np.nan
-        effective = logsumexp(draws, b=1 / len(draws)) - elpd
-    return float(elpd), float(effective), float(pareto_k)
+        return -draws - logsumexp(-draws), np.nan
+    return log_weights, float(pareto_k)

@@ -15,7 +15,6 @@ import xarray as xr
 
 from ppmle.arguments import CHECK_REPS, critical_z, stream
 from ppmle.bridge.density.kernel import Data
-from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.resampling.refit import lr_at_truth
 from ppmle.inference.solution.budget import affordable
@@ -31,7 +30,7 @@ SIZES = 8
 _ROUND_SIZES = [k * 10**power for power in range(7) for k in (1, 2, 3, 5)]
 _FEWEST_ROWS, _ROWS_A_PARAMETER = 5, 3  # at the smallest size that is added
 _SPAN = 100  # the largest size that is added, over the smallest: it spans eight round ones
-_LEAST_REPS = 100  # for a histogram
+_LEAST_REPS, _USUAL_REPS = 100, 400  # for a histogram
 _SHARE = 0.25  # of the budget for optional work, for each size that is added
 _WALD_REACH = np.abs(OFFSETS) <= 2  # the offsets that a 95% interval depends on
 
@@ -134,8 +133,7 @@ def _most_reps(design: Design) -> int:
 def _added(plan: Plan, designs: list[Design], largest: Cell) -> Iterator[_Size]:
     """All the sizes have the shape and the number of the largest, so that they compile once."""
     spec, entry = plan.spec, plan.spec.entries[largest.column]
-    # Enough to be vectorised, if they can be afforded, since that is quicker than fewer.
-    count = min(max(plan.reps, VECTORISED_FROM), CHECK_REPS, _most_reps(designs[-1]))
+    count = min(max(plan.reps, _USUAL_REPS), CHECK_REPS, _most_reps(designs[-1]))
     for design in designs:
         sample = _padded(design.draw(count, stream(plan.seed, design.n)), design.n, designs[-1].n)
         with np.errstate(all="ignore"):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ppmle.arguments import CHECK_REPS, MonteCarlo, Seed, check_count, settle_seed, stream, warn
-from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import has_predictors
 from ppmle.errors import ModelError, NotApplicable
@@ -36,7 +35,7 @@ from ppmle.study.setup.plan import (
 )
 
 # For `quick_study`.
-_MOST_REPS = VECTORISED_FROM - 1  # so that the fit's own compiled functions serve
+_MOST_REPS = 399
 _LEAST_REPS = 100
 _MOST_TESTS = 6
 

@@ -9,7 +9,6 @@ from scipy.special import ndtr, softmax
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import CompiledObjective
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS
-from ppmle.bridge.graph.batching import chunk_width
 from ppmle.errors import NotApplicable
 from ppmle.inference.resampling.refit import HEIGHT_TOLERANCE
 from ppmle.inference.solution.budget import affordable
@@ -175,10 +174,7 @@ def _log_prior(posterior: Density) -> Objective:
     """With its Jacobian. It is compiled once, where a posterior would be at every sample size."""
     data = posterior.data if posterior.rows is None else posterior.take_rows(np.arange(1))
     weights = [np.array(float(x.kind not in LIKELIHOOD_KINDS)) for x in posterior.target.terms]
-    width = chunk_width(
-        _NODES, posterior.work.numbers if posterior.rows is None else posterior.space.size
-    )
-    return CompiledObjective(posterior.kernel, [data._replace(weights=tuple(weights))], width=width)
+    return CompiledObjective(posterior.kernel, [data._replace(weights=tuple(weights))])
 
 
 def _posterior(design: Design, spec: Specification) -> Density:

@@ -15,16 +15,15 @@ from ppmle.bridge.density.chain_rule import ChainedObjective, ChainRule
 from ppmle.bridge.density.concavity import prove_concave
 from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, weighted_sum
 from ppmle.bridge.density.observations import Observations, count_observations
-from ppmle.bridge.density.operations import Work, work_of_a_value
 from ppmle.bridge.density.predictors import find_predictors
 from ppmle.bridge.density.quantities import Quantities
 from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import LIKELIHOOD_KINDS, MOST_PARAMETERS, Target
-from ppmle.bridge.graph.batching import chunk_width
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.model.space import Space
 from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.operations import Work
 
 _ROWS_A_PARAMETER = 30  # in a subsample: with fewer, its maximum may be at infinity by chance
 _WORTH_A_RULE = 200_000  # rows times parameters: below this, one general call is the quicker
@@ -124,22 +123,14 @@ class Density:
 
     def replicates(self, count: int, data: Data, batched: Data) -> Objective:
         """A batch of `count` problems. `batched` is true for each array with a leading axis."""
-        entries = sum(np.size(x) for x in data.responses) // count
-        numbers = max(entries, self.rows or 1) * self.spread
         placed = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
-        return CompiledObjective(
-            self.kernel,
-            [placed],
-            batched=batched,
-            items=np.arange(count),
-            width=chunk_width(count, numbers * self.space.size),
-        )
+        return CompiledObjective(self.kernel, [placed], batched=batched, items=np.arange(count))
 
     @cached_property
     def work(self) -> Work:
         """The arithmetic and the memory of one value. With effects, of one before integration."""
         whole = self.unintegrated(np.zeros(self.space.size))[0]
-        return work_of_a_value(whole.kernel, whole.space.size, whole.data)
+        return whole.kernel.work(whole.space.size, whole.data)
 
     @property
     def spread(self) -> int:

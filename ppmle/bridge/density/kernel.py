@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppmle.bridge.graph.batching import Mapped
+from ppmle.numerics.batching import Mapped, Marks
 from ppmle.numerics.compilation import MANY_CALLS, NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
+from ppmle.numerics.operations import Work, work_of
 from ppmle.numerics.tolerances import TOO_LOW
 from ppmle.runtime import chunk_threads
 
@@ -22,6 +23,7 @@ _MOST_RESCUES = 150  # cells of Hessians taken by differences, before guards are
 # Far below the best height, as at a scattered start, a NaN is a passing overflow, and no answer
 # needs exact derivatives. Such a rescue counts for this little.
 _REMOTE_SHARE = 0.02
+_MANY_PROBLEMS = 400  # in a batch, for which guards are compiled at the first NaN
 
 
 class Data(NamedTuple):
@@ -30,6 +32,12 @@ class Data(NamedTuple):
     responses: tuple[Any, ...]  # one for each observed variable
     covariates: tuple[Any, ...]  # predictors and other constants
     weights: tuple[Any, ...]  # one for each term, broadcasting against it, or None
+
+    @property
+    def simulated(self) -> "Data":
+        """True for the arrays that simulated data sets replace, and false for the others."""
+        weights = tuple(None if weight is None else False for weight in self.weights)
+        return Data((True,) * len(self.responses), (False,) * len(self.covariates), weights)
 
 
 def weighted_sum(term: Any, weight: Any, arrays: Any = jnp) -> Any:
@@ -61,6 +69,12 @@ class Kernel:
         """The weighted sum of all terms."""
         terms = zip(self.terms(point, data, nan_safe), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
+
+    def work(self, size: int, data: Data) -> Work:
+        """The work of one value at `size` coordinates, counted once for each shape of the data."""
+        if (key := ("work", *map(np.shape, jax.tree.leaves(data)))) not in self.derived:
+            self.derived[key] = work_of(self.total, np.zeros(size), data)
+        return self.derived[key]
 
     def compiled(self, kind: str, nan_safe: bool) -> Mapped:
         """One of the functions named below, for a batch of points."""
@@ -137,24 +151,26 @@ class CompiledObjective(Objective):
     chunks: Sequence[Data]
     batched: Data | None = None  # true for each array whose first axis runs over the problems
     items: Indices | None = None
-    width: int = 1
     differentiation: _Differentiation = field(default_factory=_Differentiation)
 
     def take(self, items: Indices) -> "CompiledObjective":
         return self if self.items is None else replace(self, items=self.items[items])
 
     def get_ready(self, point: Floats) -> None:
-        if self.width == 1 and self.items is None and "ready" not in self.kernel.derived:
+        if self.items is None and "ready" not in self.kernel.derived:
             self.kernel.derived["ready"] = True
             value = self.compile_value_aside(point)
             with suppress(NoDerivativeError):  # the first step meets it again
-                derivatives = self.kernel.compiled("derivatives", False).single
-                derivatives.compile_aside(point, np.eye(point.size), self.chunks[0]).result()
+                self._compile_aside("derivatives", point, np.eye(point.size)).result()
             value.result()
 
     def compile_value_aside(self, point: Floats) -> Future:
         """Start to compile the value on another thread."""
-        return self.kernel.compiled("value", False).single.compile_aside(point, self.chunks[0])
+        return self._compile_aside("value", point)
+
+    def _compile_aside(self, kind: str, *arguments: Floats) -> Future:
+        function, data = self.kernel.compiled(kind, False), self.chunks[0]
+        return function.compile_aside([x[None] for x in arguments], data, self._marks)
 
     def value(self, points: Floats) -> Floats:
         return self._run("value", points) if len(points) else np.empty(0)
@@ -192,8 +208,8 @@ class CompiledObjective(Objective):
                 self.kernel.differentiable = False
             else:
                 if not (state := self.differentiation).nan_safe:
-                    wide = self.width > 1 and _spoiled(packed).size
-                    if wide or state.needs_guards(packed, points.shape[1]):
+                    many = len(packed) >= _MANY_PROBLEMS and _spoiled(packed).size
+                    if many or state.needs_guards(packed, points.shape[1]):
                         state.nan_safe = True
                         packed = self._run(kind, points, *rest)
                 return packed
@@ -204,9 +220,12 @@ class CompiledObjective(Objective):
         count_evaluations(len(arguments[0]) * (1 + columns))
         guarded = self.differentiation.nan_safe and kind not in ("value", "way_back")
         function = self.kernel.compiled(kind, guarded)
-        run = partial(function, arguments, width=self.width, items=self.items, batched=self.batched)
-        parts = over_chunks(run, self.chunks)
+        parts = over_chunks(partial(function, arguments, marks=self._marks), self.chunks)
         return sum(parts, next(parts))
+
+    @property
+    def _marks(self) -> Marks:
+        return Marks(self.items, self.batched, self.chunks[0].simulated)
 
 
 def over_chunks[T](function: Callable[[Data], T], chunks: Sequence[Data]) -> Iterator[T]:

@@ -12,11 +12,11 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.to_jax import UNTRACEABLE
 from ppmle.bridge.model.labels import Labels
 from ppmle.bridge.model.space import Space
+from ppmle.numerics.batching import Mapped
 from ppmle.numerics.compilation import NoDerivativeError, result_shapes
 from ppmle.numerics.differences import differenced_slopes
 from ppmle.numerics.objective import Flags, Floats
@@ -118,8 +118,7 @@ class Quantities:
         """The entries at each point, of shape (batch, entries)."""
         if not len(points):
             return np.empty((0, self.labels.size))
-        width = chunk_width(len(points), self.labels.size)
-        values = self.readout.values([points], self.covariates, width=width)
+        values = self.readout.values([points], self.covariates)
         constants = self.readout.constants(self.covariates)
         if not np.any(constants.tolerance):  # as in most models, whose draws may be many
             return values
@@ -131,11 +130,8 @@ class Quantities:
         basis = np.broadcast_to(np.eye(size), (batch, size, size)) if basis is None else basis
         if not batch:
             return self.values(points), np.empty((0, self.labels.size, basis.shape[2]))
-        width = chunk_width(batch, cost := self.labels.size * size)
-        if width == 1 and batch >= 8 and cost <= 1024:  # the calls cost far more than the work
-            width = 32
         try:
-            packed = self.readout.slopes([points, basis], self.covariates, width=width)
+            packed = self.readout.slopes([points, basis], self.covariates)
         except NoDerivativeError:
             columns = [differenced_slopes(self.values, points, x) for x in basis.transpose(2, 0, 1)]
             return self.values(points), np.stack(columns, axis=2)

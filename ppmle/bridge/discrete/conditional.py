@@ -12,10 +12,10 @@ from scipy.special import softmax
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.discrete.summation import SummedGraphs
-from ppmle.bridge.graph.batching import Mapped
 from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.model.labels import Labels
+from ppmle.numerics.batching import Mapped
 from ppmle.numerics.objective import Floats
 
 

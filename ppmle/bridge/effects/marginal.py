@@ -17,7 +17,6 @@ from ppmle.bridge.effects.coefficients import Coefficients, has_curves
 from ppmle.bridge.effects.integrand import JointIntegrand
 from ppmle.bridge.effects.structure import Arrangement, arrange_effects
 from ppmle.bridge.effects.target import JointTarget, MarginalTarget
-from ppmle.bridge.graph.batching import chunk_width
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed
 from ppmle.numerics.compilation import on_device
@@ -112,15 +111,14 @@ class MarginalDensity(Density):
         )
 
     def replicates(self, count: int, data: Data, batched: Data) -> MarginalObjective:
-        single, (own, flags, _) = self.objective(), self._problems
+        single, (own, flags, varying, _) = self.objective(), self._problems
         responses, covariates = jax.tree.map(
             lambda x, b: x if b else on_device(x), data[:2], batched[:2]
         )
         own = own._replace(responses=responses, covariates=covariates)
         flags = batched._replace(weights=flags.weights)
-        width = max(single.width, chunk_width(count, int(self.size)))
-        problems = Problems(own, flags, self._group_weights(data))
-        return replace(single, problems=problems, items=np.arange(count), width=width)
+        problems = Problems(own, flags, varying, self._group_weights(data))
+        return replace(single, problems=problems, items=np.arange(count))
 
     def group_scores(
         self, points: Floats, bases: Floats, data: Data | None = None, batched: Data | None = None
@@ -213,9 +211,8 @@ class MarginalDensity(Density):
         )
         priors = (np.ones(()),) * len(target.effects)
         data = data._replace(weights=(*rows, *priors, *data.weights[target.integrands :]))
-        return Problems(
-            on_device(data), jax.tree.map(lambda _: False, data), self._group_weights(self.data)
-        )
+        batched, weights = jax.tree.map(lambda _: False, data), self._group_weights(self.data)
+        return Problems(on_device(data), batched, data.simulated, weights)
 
     @cached_property
     def _shortfalls(self) -> dict[bytes, Shortfall | None]:

@@ -11,7 +11,6 @@ from ppmle.bridge.density.target import Target, Term
 from ppmle.bridge.effects.coefficients import has_curves
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.target import JointTarget
-from ppmle.bridge.graph.batching import chunk_width
 from ppmle.bridge.model.roles import Roles
 from ppmle.numerics.latent.laplace import Groups
 from ppmle.numerics.latent.sparsity import Segments
@@ -76,8 +75,7 @@ class MarginalPosterior(MarginalDensity):
         target = self.target.joint
         assert isinstance(target, PosteriorTarget)
         readout, joint = target.to_whole, np.hstack([points, z[:, : target.origin.size]])
-        width = chunk_width(len(joint), joint.shape[1])
-        return readout.values([joint], readout.program.load(self.shared), width=width)
+        return readout.values([joint], readout.program.load(self.shared))
 
 
 def marginal_posterior(

@@ -10,17 +10,16 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
-from ppmle.bridge.graph.evaluate import evaluate, is_users_own
+from ppmle.bridge.graph.evaluate import evaluate
 from ppmle.bridge.graph.nodes import downstream, scalar_op
 from ppmle.bridge.graph.support import elementwise_conditions
+from ppmle.bridge.graph.vectorise import vectorised, with_batch_axis
 
 # From a node and its rebuilt inputs to what stands for its output, or None to keep the op.
 type Rule = Callable[[Apply, list[Variable]], Variable | None]
@@ -141,13 +140,10 @@ class Batched:
         used = dict.fromkeys([*(v for node in nodes for v in node.inputs), *outputs])
         self._fixed = [v for v in used if v not in moving and v.owner]
         self._steps = [v for node in nodes for v in node.outputs]
-        self._wide: list[Variable] | None = None
         self._largest: int | None = None
-        # PyTensor would compile these in order to batch them.
-        if not any(isinstance(n.op, HasInnerGraph) or is_users_own(n.op) for n in nodes):
-            self._inputs = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in varying]
-            replacements = dict(zip(varying, self._inputs, strict=True))
-            self._wide = vectorize_graph(self._outputs, replacements | {v: v for v in self._fixed})
+        self._inputs = [with_batch_axis(v) for v in varying]
+        replacements = dict(zip(varying, self._inputs, strict=True))
+        self._wide = vectorised(self._outputs, replacements | {v: v for v in self._fixed})
 
     def __call__(self, count: int, arrays: Sequence[np.ndarray], given: Values) -> list[np.ndarray]:
         """Each output, with a first axis of length `count`. `given` has the other inputs."""

@@ -9,12 +9,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.basic import Variable
+from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from ppmle.bridge.graph.evaluate import evaluate
+from ppmle.bridge.graph.nodes import downstream
+from ppmle.bridge.graph.vectorise import has_loop, vectorised, with_batch_axis
 from ppmle.bridge.model.families import censoring
 from ppmle.bridge.model.graphs import plain
 from ppmle.errors import NotApplicable
@@ -35,11 +38,15 @@ class ForwardSampler:
         model: pm.Model,
         parameters: Sequence[Variable],
         uncensored: Sequence[tuple[str, int]] = (),
+        *,
+        each: bool = False,
     ) -> None:
+        """With `each`, every data set has values of the parameters of its own."""
+        self._each, common = each, [] if each else list(parameters)
         self._observed, self._parameters = list(model.observed_RVs), list(parameters)
         self._slots = {rv: pt.tensor(dtype=rv.dtype, shape=rv.type.shape) for rv in model.basic_RVs}
         self._steps = [
-            _Step(drawn, self._slots, self._parameters, dict(uncensored).get(drawn[0].name))
+            _Step(drawn, self._slots, common, dict(uncensored).get(drawn[0].name), each)
             for node in toposort(self._observed, blockers=self._parameters)
             if (drawn := [rv for rv in node.outputs if rv in self._slots])
         ]
@@ -48,9 +55,8 @@ class ForwardSampler:
         self, shared: Bindings, values: Sequence[Any], count: int, rng: np.random.Generator
     ) -> list[np.ndarray]:
         """For each observed variable, `count` draws along a new first axis."""
-        pairs = zip(self._parameters, values, strict=True)
-        given = {**shared, **{self._slots[rv]: value for rv, value in pairs}}
-        drawn: dict[Variable, np.ndarray] = {}
+        known = {self._slots[rv]: x for rv, x in zip(self._parameters, values, strict=True)}
+        given, drawn = (shared, known) if self._each else ({**shared, **known}, {})
         for step in self._steps:
             drawn |= zip(step.slots, step.draw(given, drawn, count, rng), strict=True)
         return [drawn[self._slots[rv]] for rv in self._observed]
@@ -65,7 +71,9 @@ class _Step:
         slots: Mapping[Variable, Variable],
         parameters: list[Variable],
         open_side: int | None,
+        only_loops: bool,
     ) -> None:
+        """`only_loops` batches nothing else: each set may need a large matrix of its own."""
         self.name, self.slots = rvs[0].name, [slots[rv] for rv in rvs]
         if open_side and (parts := censoring(rvs[0])):
             limits = (parts.lower, None) if open_side > 0 else (None, parts.upper)
@@ -75,6 +83,8 @@ class _Step:
         self.graphs = [plain(graph) for graph in clone_replace(rvs, replacements)]
         self.feeders = [slots[rv] for rv in parents if rv not in parameters]
         self.count = pt.lscalar("count")
+        self._batches = {slot: with_batch_axis(slot) for slot in self.feeders}
+        self._is_batched = len(self.graphs) == 1 and (not only_loops or has_loop(self.graphs))
 
     def draw(
         self, given: Bindings, drawn: Bindings, count: int, rng: np.random.Generator
@@ -107,17 +117,19 @@ class _Step:
         self, given: Bindings, shape: tuple[int, ...], rng: np.random.Generator
     ) -> np.ndarray | None:
         """All the draws in one call, or None where the distribution cannot take a batch."""
-        if len(self.graphs) > 1:
+        if not self._is_batched:
             return None
-        node = self.graphs[0].owner
+        node, given = (
+            self.graphs[0].owner,
+            {**given, **{b: given[s] for s, b in self._batches.items()}},
+        )
         try:
             if isinstance(node.op, RandomVariable):
-                arguments, batches = self._arguments
-                values = evaluate(arguments, {**given, **{b: given[s] for s, b in batches.items()}})
+                values = evaluate(self._arguments, given)
                 size = np.array(shape[: len(shape) - node.op.ndim_supp])
                 inputs = dict(zip(self._detached.owner.inputs[1:], [size, *values], strict=True))
                 many = evaluate([self._detached], inputs, rng=rng)[0]
-            elif self.feeders or self._expanded is None:
+            elif self._expanded is None:
                 return None
             else:
                 many = evaluate([self._expanded], {**given, self.count: shape[0]}, rng=rng)[0]
@@ -126,12 +138,11 @@ class _Step:
         return many if np.shape(many) == shape else None
 
     @cached_property
-    def _arguments(self) -> tuple[list[Variable], dict[Variable, Variable]]:
+    def _arguments(self) -> list[Variable]:
         """The distribution's arguments, with a leading axis wherever a feeder reaches them."""
         node = self.graphs[0].owner
-        batches = {s: pt.tensor(dtype=s.dtype, shape=(None, *s.type.shape)) for s in self.feeders}
         arguments = list(node.op.dist_params(node))
-        return (vectorize_graph(arguments, batches) if batches else arguments), batches
+        return vectorised(arguments, self._batches) or vectorize_graph(arguments, self._batches)
 
     @cached_property
     def _detached(self) -> Variable:
@@ -146,9 +157,24 @@ class _Step:
         if _holds_custom_dist(self.graphs):
             return None
         try:
+            if self.feeders:
+                return self._series_side_by_side()
             return change_dist_size(self.graphs[0], self.count, expand=True)
         except (NotImplementedError, TypeError, ValueError):
             return None
+
+    def _series_side_by_side(self) -> Variable | None:
+        """One of PyMC's recursions, with a series for each data set and arguments to match."""
+        series, node = self.graphs[0], self.graphs[0].owner
+        if not isinstance(node.op, AutoRegressiveRV | GARCH11RV) or series.ndim > 1:
+            return None
+        inputs = vectorised(node.inputs, self._batches)
+        start = -3  # then come the number of steps and the generator, and none may vary
+        if inputs is None or downstream(self.feeders, node.inputs) & set(node.inputs[start:]):
+            return None
+        # Resizing builds the series anew from its node's inputs, whose types it does not check.
+        unchecked = Apply(node.op, inputs, [x.type() for x in node.outputs]).outputs[series.index]
+        return change_dist_size(unchecked, (self.count,))
 
 
 def _holds_custom_dist(graphs: Sequence[Variable]) -> bool:

@@ -97,19 +97,17 @@ def draw_responses(
     rng: np.random.Generator,
     *,
     rows: Indices | None = None,
-    latents: Mapping[Variable, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, ...]:
     """For each observed variable, `count` draws along a new first axis, ignoring any weights.
 
     A variable that feeds another is drawn first, and so is a random effect. `rows` picks the rows
-    of predictors: one vector for all the data sets, or a matrix with a vector for each. `latents`
-    holds discrete variables at these values, which are otherwise drawn too.
+    of predictors: one vector for all the data sets, or a matrix with a vector for each.
     """
     if rows is not None and density.rows is None:
         raise NotApplicable(
             "The observations are not independent rows, so they can be simulated only as they are."
         )
-    draw = _whole_sets(density, point, rng, latents or {})
+    draw = _whole_sets(density, point, rng, {})
     if rows is None:
         return tuple(draw(count))
     responses, axes = density.data.responses, density.row_axes.responses
@@ -118,13 +116,23 @@ def draw_responses(
     return tuple(chosen.get(position, x) for position, x in enumerate(whole))
 
 
+def draw_at_each(
+    density: Density,
+    points: Floats,
+    latents: Mapping[Variable, np.ndarray],
+    rng: np.random.Generator,
+) -> list[np.ndarray]:
+    """A data set for each row of `points`, with the discrete variables at those of `latents`."""
+    return _whole_sets(density, points, rng, latents)(len(points))
+
+
 def _whole_sets(
     density: Density,
     point: Floats,
     rng: np.random.Generator,
     latents: Mapping[Variable, np.ndarray],
 ) -> Callable[[int], list[np.ndarray]]:
-    """A function that draws any number of data sets shaped like the model's own."""
+    """A function that draws any number of data sets shaped like the model's own, or one a point."""
     target, space = density.target, density.space
     for term in target.terms:
         if term.kind == "potential":
@@ -135,11 +143,10 @@ def _whole_sets(
     unseen = unseen_limits(density)
     sides = tuple((limits.name, limits.sign) for limits in unseen)
     with _DRAWING:
-        sampler = _sampler(
-            target.kernel, target.graphs.whole.model, (*space.variables, *latents), sides
-        )
-    labels = density.quantities.labels
-    declared = labels.split(density.quantities.values(point[None])[0])
+        model, given = target.graphs.whole.model, (*space.variables, *latents)
+        sampler = _sampler(target.kernel, model, given, sides, each := point.ndim > 1)
+    entries = density.quantities.values(np.atleast_2d(point))
+    declared = density.quantities.labels.split(entries if each else entries[0])
     values = [declared[rv.name] for rv in space.variables] + list(latents.values())
 
     def draw(count: int) -> list[np.ndarray]:
@@ -161,9 +168,13 @@ def _whole_sets(
 
 @cached_on_kernel
 def _sampler(
-    _: Kernel, model: pm.Model, parameters: tuple[Variable, ...], sides: tuple[tuple[str, int], ...]
+    _: Kernel,
+    model: pm.Model,
+    parameters: tuple[Variable, ...],
+    sides: tuple[tuple[str, int], ...],
+    each: bool,
 ) -> ForwardSampler:
-    return ForwardSampler(model, parameters, sides)
+    return ForwardSampler(model, parameters, sides, each=each)
 
 
 def _draw_rows(

@@ -20,7 +20,7 @@ from ppmle.inference.information.covariance import (
     regular_basis,
     score_variance,
 )
-from ppmle.inference.information.expected import find_blocks
+from ppmle.inference.information.response_rules import find_blocks
 from ppmle.inference.information.scores import square_root
 from ppmle.inference.intervals.limits import HigherMaximum
 from ppmle.inference.intervals.modified_root import SignedRoots

@@ -18,10 +18,9 @@ from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Kernel, cached_on_kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
-from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.clusters import Clusters, cluster_totals
-from ppmle.inference.information.expected import ResponseRule, find_blocks, node_moments
+from ppmle.inference.information.response_rules import ResponseRule, find_blocks, node_moments
 from ppmle.inference.information.scores import by_any_method
 from ppmle.inference.resampling.replicates import Units, simulated_batches
 from ppmle.inference.solution.budget import affordable_refits
@@ -34,6 +33,7 @@ _MOST_HIDDEN = 0.8
 _WHOLE = 1 - 1e-7  # a share above this is all of a direction, as for a cluster's own intercept
 _MOST_SCORES = 2e5  # rows times parameters. With more, the scores' own products are precise enough
 _LEAST_REFITS = 50  # affordable, for the groups' information to be simulated
+_LEAST_SIMULATED = 400
 _MOST_SIMULATED = 8000  # data sets, which give each group's information to under 2%
 _MOST_WORK, _MOST_VALUES = 1e9, 4e6  # for the degrees of freedom of many quantities; in one array
 
@@ -196,7 +196,7 @@ class BiasReduced:
 
     def _simulated_rows(self, density: MarginalDensity) -> Floats:
         parts, rng = [], stream(DEFAULT_SEED, "clusters' information")
-        reps = min(max(affordable_refits(density), VECTORISED_FROM), _MOST_SIMULATED)
+        reps = min(max(affordable_refits(density), _LEAST_SIMULATED), _MOST_SIMULATED)
         for batch in simulated_batches(density, self.point, reps, rng):
             points = np.tile(self.point, (batch.count, 1))
             bases = np.tile(self.basis, (batch.count, 1, 1))

@@ -3,22 +3,26 @@
 They are sums or quadratures where each observation is one number, and simulated elsewhere.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
-from ppmle.bridge.graph.batching import VECTORISED_FROM
-from ppmle.bridge.simulation.endogenous import limited_by_outcome
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.scores import by_any_method, directional
+from ppmle.inference.information.response_rules import (
+    NO_MASS,
+    VAST_SCORE,
+    ResponseRule,
+    all_blocks,
+    find_blocks,
+    has_plain_numbers,
+    log_densities,
+    node_scores,
+)
+from ppmle.inference.information.scores import by_any_method
 from ppmle.inference.resampling.one_point import cost_of_a_hessian, gradients_at, hessians_at
 from ppmle.inference.resampling.replicates import (
     Replicates,
@@ -26,19 +30,17 @@ from ppmle.inference.resampling.replicates import (
     simulated_batches,
 )
 from ppmle.inference.solution.budget import affordable, affordable_refits
-from ppmle.numerics.compilation import SOME_CALLS, Compiled, on_device
+from ppmle.numerics.compilation import on_device
 from ppmle.numerics.objective import Flags, Floats, Indices
-from ppmle.numerics.quadrature import Rule, find_rule
 
 _REPS = 4000  # leaves an error of about 1% in a standard error, before control variates
 _MOST_ENTRIES = 2e7  # of all the simulated Hessians; beyond it, fewer are drawn
-_FIRST_ROUND = VECTORISED_FROM - 1  # of a slow simulation, which the fit's own programs serve
+_FIRST_ROUND = 399  # data sets of a slow simulation
 _PRECISE = 0.01  # of the information, which is 0.5% of a standard error: a first round then ends it
 _CHEAP_SHARE = 0.1  # of the budget
 _QUADRATURE_REFITS = 100  # affordable, for the quadrature to be a small part of the budget
 _BIASED_SCORE = 1e-3  # a mean score, in its sds, that no error of the quadrature explains
 _BEYOND_CHANCE = 6  # Monte Carlo errors
-_MOST_BRANCHES = 64  # values of an observed variable that feeds another
 
 
 @dataclass(frozen=True)
@@ -50,32 +52,16 @@ class Expected:
     method: Literal["exact", "quadrature", "simulation"]
 
 
-class ResponseRule(NamedTuple):
-    """A rule for one observed variable, given the values in `data` of any that feed it."""
-
-    position: int
-    data: Data
-    rule: Rule
-    chance: Floats  # of those values, for each observation
-
-    def weights(self) -> Floats:
-        """What each observation counts for."""
-        weight, shape = self.data.weights[self.position], self.data.responses[self.position].shape
-        if weight is None:
-            return self.chance
-        return self.chance * np.broadcast_to(weight, shape).ravel()
-
-
 def expected_information(
     density: Density, point: Floats, *, basis: Floats | None = None
 ) -> Expected:
     """Fisher's information of all the data at an unconstrained point, along `basis`."""
     basis = np.eye(point.size) if basis is None else basis
-    if not _has_plain_numbers(density):
+    if not has_plain_numbers(density):
         return _simulated_information(density, point, basis)
     total, exact = np.zeros((basis.shape[1],) * 2), True
     for data in density.in_chunks():
-        if (blocks := _all_blocks(density.kernel, point, data)) is None:
+        if (blocks := all_blocks(density.kernel, point, data)) is None:
             return _simulated_information(density, point, basis)
         exact &= _method(blocks) == "exact"
         total += sum(_block_information(density, block, point, basis) for block in blocks)
@@ -105,132 +91,29 @@ def expected_loglik(
     return Expected(total, np.zeros_like(total), _method(blocks))
 
 
-def find_blocks(density: Density, point: Floats) -> list[ResponseRule] | None:
-    """Rules that cover all possible data, or None where the observations are not plain numbers."""
-    return _all_blocks(density.kernel, point, density.data) if _has_plain_numbers(density) else None
-
-
-def _has_plain_numbers(density: Density) -> bool:
-    kinds = [term.kind for term in density.target.terms]
-    responses, shapes = density.data.responses, density.term_shapes
-    entrywise = all(np.shape(y) == shape for y, shape in zip(responses, shapes, strict=False))
-    if "potential" in kinds or density.is_marginal or not entrywise:
-        return False
-    return not density.target.graphs.shares_latents and not limited_by_outcome(density)
-
-
-def _all_blocks(kernel: Kernel, point: Floats, data: Data) -> list[ResponseRule] | None:
-    blocks = list(_blocks_from(kernel, point, data, 0, None))
-    return None if any(block is None for block in blocks) else [b for b in blocks if b]
-
-
-def _blocks_from(
-    kernel: Kernel, point: Floats, data: Data, position: int, chance: Floats | None
-) -> Iterator[ResponseRule | None]:
-    """A variable that feeds a later one branches the rest over its own values."""
-    if position == len(data.responses):
-        return
-    observed, placed = data.responses[position], on_device(data)
-    at = partial(log_densities, kernel, position, placed, point)
-    rule = find_rule(at, observed.ravel())
-    if rule is None or (chance is not None and chance.size != observed.size):
-        yield None
-        return
-    yield ResponseRule(position, data, rule, np.ones(observed.size) if chance is None else chance)
-
-    def given(values: np.ndarray) -> Data:
-        return _with_response(data, position, values.astype(observed.dtype))
-
-    def later_terms(data: Data) -> Floats:
-        later = range(position + 1, len(data.responses))
-        parts = [log_densities(kernel, j, data, point, data.responses[j][None]) for j in later]
-        return np.concatenate([np.empty(0), *map(np.ravel, parts)])
-
-    before = later_terms(data)
-    samples = rule.nodes[[0, len(rule.nodes) // 2, -1]]
-    if all(np.array_equal(later_terms(given(y)), before, equal_nan=True) for y in samples):
-        yield from _blocks_from(kernel, point, data, position + 1, chance)
-    elif len(rule.nodes) > _MOST_BRANCHES or not rule.exact:
-        yield None
-    else:
-        for values, mass in zip(rule.nodes, np.exp(at(rule.nodes)) * rule.widths, strict=True):
-            branch = mass if chance is None else mass * chance
-            yield from _blocks_from(kernel, point, given(values), position + 1, branch)
-
-
 def _method(blocks: list[ResponseRule]) -> Literal["exact", "quadrature"]:
     return "exact" if all(block.rule.exact for block in blocks) else "quadrature"
-
-
-def _with_response(data: Data, position: int, values: Array | np.ndarray) -> Data:
-    responses = list(data.responses)
-    responses[position] = values.reshape(responses[position].shape)
-    return data._replace(responses=tuple(responses))
-
-
-def _term(
-    kernel: Kernel, position: int, data: Data, values: Array, x: Array, nan_safe: bool
-) -> Array:
-    return jnp.ravel(kernel.terms(x, _with_response(data, position, values), nan_safe)[position])
-
-
-def log_densities(
-    kernel: Kernel, position: int, data: Data, point: Floats, nodes: np.ndarray
-) -> Floats:
-    """One compiled call serves any number of nodes."""
-    function, dtype = _compiled_term(kernel, position), data.responses[position].dtype
-    placed = jnp.asarray(point)
-    calls = [function(data, values, placed) for values in nodes.astype(dtype, copy=False)]
-    return np.array([np.asarray(call) for call in calls])
-
-
-@cached_on_kernel
-def _compiled_term(kernel: Kernel, position: int) -> Compiled:
-    return Compiled(partial(_term, kernel, position, nan_safe=False), calls=SOME_CALLS)
-
-
-def node_moments(
-    kernel: Kernel,
-    position: int,
-    method: str,
-    data: Data,
-    values: Array,
-    widths: Array,
-    point: Array,
-    basis: Array,
-) -> tuple[Array, Array]:
-    """At one node of a rule, each observation's probability and its score along `basis`."""
-    term = partial(_term, kernel, position, data, values)
-    logp, scores = directional(term, point, basis, method)
-    counted = (widths > 0) & jnp.isfinite(logp)
-    mass = jnp.where(counted, widths * jnp.exp(jnp.where(counted, logp, 0.0)), 0.0)
-    # Far in a tail a score can overflow, where it no longer matters.
-    usable = (mass > 1e-18)[:, None] | (counted[:, None] & (jnp.abs(scores) < 1e100))
-    return mass, jnp.where(usable, scores, 0.0)
-
-
-@cached_on_kernel
-def _compiled_moments(kernel: Kernel, position: int, method: str) -> Compiled:
-    def moments(data: Data, values: Array, widths: Array, point: Array, basis: Array) -> Array:
-        mass, scores = node_moments(kernel, position, method, data, values, widths[0], point, basis)
-        weighted = scores * (mass * widths[1])[:, None]
-        scores = jnp.column_stack([jnp.ones(len(scores)), scores])
-        return weighted.T @ scores
-
-    return Compiled(moments, calls=SOME_CALLS)
 
 
 def _block_information(
     density: Density, block: ResponseRule, point: Floats, basis: Floats
 ) -> Floats:
     data, weights = on_device(block.data), block.weights()
-    nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
 
+    @np.errstate(all="ignore")
     def run(method: str, _: Indices) -> Floats:
-        function = _compiled_moments(density.kernel, block.position, method)
-        pairs = zip(nodes, block.rule.widths, strict=True)
-        parts = (function(data, y, (w, weights), point, basis) for y, w in pairs if w.any())
-        return sum(map(np.asarray, parts), np.zeros((1, 1)))[None]
+        function = node_scores(density.kernel, block.position, (block.position,), method)
+        total = np.zeros((1, basis.shape[1], 1 + basis.shape[1]))
+        for nodes, widths in block.calls(point.size):
+            logp, scores = map(np.asarray, function(data, nodes, point, basis))
+            counted = np.flatnonzero((widths.ravel() > 0) & np.isfinite(logp))
+            mass, scores = widths.ravel()[counted] * np.exp(logp[counted]), scores[counted]
+            # Far in a tail a score can overflow, where it no longer matters.
+            if not np.abs(scores).max(initial=0) < VAST_SCORE:
+                scores[(mass <= NO_MASS)[:, None] & ~(np.abs(scores) < VAST_SCORE)] = 0.0
+            weighted = scores.T * mass
+            total += np.column_stack([weighted.sum(axis=1), weighted @ scores])
+        return total
 
     moments = by_any_method(density.kernel, run, 1)[0]
     spread = np.sqrt(np.diagonal(moments[:, 1:]) * weights.sum())
@@ -297,7 +180,7 @@ def _simulated_derivatives(density: Density, point: Floats, basis: Floats) -> tu
 
 def simulation_cost(density: Density) -> float:
     """The least operations of the expected information, if that has to be simulated."""
-    return 0.0 if _has_plain_numbers(density) else _FIRST_ROUND * cost_of_a_hessian(density)
+    return 0.0 if has_plain_numbers(density) else _FIRST_ROUND * cost_of_a_hessian(density)
 
 
 def is_cheap(density: Density) -> bool:

@@ -17,8 +17,10 @@ from ppmle.bridge.density.kernel import CompiledObjective, Data, Kernel, cached_
 from ppmle.bridge.density.quantities import Readout
 from ppmle.errors import NotApplicable
 from ppmle.inference.information.expected import (
-    ResponseRule,
     expected_information,
+)
+from ppmle.inference.information.response_rules import (
+    ResponseRule,
     find_blocks,
     log_densities,
     node_moments,

@@ -18,10 +18,14 @@ import numpy as np
 from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
-from ppmle.bridge.graph.batching import VECTORISED_FROM, Mapped, chunk_width
 from ppmle.bridge.simulation.responses import draw_responses, with_responses
 from ppmle.errors import NotApplicable
-from ppmle.inference.information.expected import ResponseRule, find_blocks
+from ppmle.inference.information.response_rules import (
+    ResponseRule,
+    find_blocks,
+    mapped_term,
+    node_scores,
+)
 from ppmle.inference.information.scores import by_any_method, directional
 from ppmle.inference.resampling.one_point import cost_of_a_gradient, gradients_at
 from ppmle.inference.resampling.replicates import (
@@ -31,6 +35,7 @@ from ppmle.inference.resampling.replicates import (
     why_no_sampler,
 )
 from ppmle.inference.solution.budget import evaluation_cost, hessian_cost
+from ppmle.numerics.batching import Mapped, Marks
 from ppmle.numerics.compilation import Compiled, on_device
 from ppmle.numerics.objective import Floats, Indices
 from ppmle.numerics.quadrature import Rule, find_rule
@@ -40,8 +45,7 @@ _LEAST_DRAWS, _DRAWS_A_PARAMETER = 512, 20
 _NEGLIGIBLE_MASS = (
     1e-12  # of a node: with less, it does not matter what the other point makes of it
 )
-_MOST_NODES_A_CALL, _MOST_VALUES_A_CALL = 48, 2**19  # the rules have multiples of 48 nodes
-_MOST_KEPT = 5e6  # scores at the estimate, over all nodes: 80 MB with their feeders'
+_MOST_KEPT = 1e7  # scores at the estimate, over all nodes: 80 MB
 _SHARED_WORK = 0.5  # of a value, for each node: the predictors are the same at all of them
 _REPLICATE_TOLERANCE = 1e-5  # on a total probability; it moves r* by about as much
 _ROWS_TOGETHER = 8000  # of replicates, whose rules are found in one pass
@@ -91,26 +95,14 @@ def simulated_draws(size: int) -> int:
     return max(_LEAST_DRAWS, _DRAWS_A_PARAMETER * size)
 
 
-@dataclass(frozen=True)
-class _Part:
-    """One observed variable's rule, cut into calls of equal size."""
+class _Call(NamedTuple):
+    """Some nodes of one observed variable's rule."""
 
     position: int
     feeders: tuple[int, ...]  # variables that feed it, whose values in `data` are a node of theirs
     data: Data
-    calls: list[tuple[np.ndarray, Floats]]  # nodes and weights
-
-    @classmethod
-    def of(cls, block: ResponseRule, feeders: tuple[int, ...], size: int) -> "_Part":
-        nodes = block.rule.nodes.astype(block.data.responses[block.position].dtype)
-        widths = block.rule.widths * block.weights()
-        room = max(_MOST_VALUES_A_CALL // (nodes.shape[1] * size), 1)
-        width = min(room, _MOST_NODES_A_CALL if len(nodes) > 2 else 2)
-        padding = [(0, -len(nodes) % width), (0, 0)]
-        nodes, widths = np.pad(nodes, padding, "edge"), np.pad(widths, padding)
-        cuts = len(nodes) // width
-        calls = list(zip(np.split(nodes, cuts), np.split(widths, cuts), strict=True))
-        return cls(block.position, feeders, block.data, calls)
+    nodes: np.ndarray
+    widths: Floats
 
 
 def _parts(
@@ -127,9 +119,8 @@ class _AtEstimate(NamedTuple):
     """The nodes of one call that have any mass, and all that the other point does not change."""
 
     counted: Indices
-    mass: Floats
-    whole: Floats  # the scores of the term and of any that feed it
-    scores: Floats
+    weighted: Floats  # their masses times the scores of the term and of any that feed it
+    information: Floats
     logp: Floats
 
 
@@ -146,11 +137,14 @@ class _Summed(ScoreCovariances):
         exact = all(block.rule.exact for block, _ in blocks)
         self.description = "summed exactly" if exact else "by quadrature"
         self._kernel, self._point, self._basis = density.kernel, point, basis
-        parts = [_Part.of(block, feeders, point.size) for block, feeders in blocks]
-        self._calls = [(part, *call) for part in parts for call in part.calls]
-        nodes = sum(len(nodes) for _, nodes, _ in self._calls) / len(density.data.responses)
+        self._calls = [
+            _Call(block.position, feeders, block.data, *call)
+            for block, feeders in blocks
+            for call in block.calls(point.size)
+        ]
+        nodes = sum(len(call.nodes) for call in self._calls) / len(density.data.responses)
         self.operations = nodes * _SHARED_WORK * (1 + point.size) * evaluation_cost(density)
-        self._keeps = sum(x.size for _, x, _ in self._calls) * point.size <= _MOST_KEPT
+        self._keeps = sum(call.nodes.size for call in self._calls) * point.size <= _MOST_KEPT
         self._kept: dict[tuple[str, int], _AtEstimate] = {}
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
@@ -160,36 +154,41 @@ class _Summed(ScoreCovariances):
 
         def run(method: str, items: Indices) -> Floats:
             totals = np.zeros((len(items), size, size + columns + 2))
-            for call, (part, nodes, _) in enumerate(self._calls):
-                own = self._at_estimate(method, call)
-                function = _compiled_nodes(self._kernel, part.position, (part.position,), method)
+            for index, call in enumerate(self._calls):
+                own = self._at_estimate(method, index)
+                function = node_scores(self._kernel, call.position, (call.position,), method)
+                totals[:, :, :size] += own.information
                 for total, item in zip(totals, items if own.counted.size else (), strict=False):
-                    found = function(part.data, nodes, others[item], padded[item])
-                    logp, scores = (np.asarray(x)[own.counted] for x in found)
-                    drops, scores = own.logp - logp, scores[:, :columns]
-                    total += _cross_products(own.mass, own.whole, own.scores, drops, scores, np)
+                    found = function(call.data, call.nodes, others[item], padded[item])
+                    logp, scores = map(np.asarray, found)
+                    if not np.isfinite(drops := own.logp - logp[own.counted]).all():
+                        total[:, -1] = 1.0  # it rules out data that matter, by any method
+                        continue
+                    total[:, size] += own.weighted @ drops
+                    total[:, size + 1 : -1] += own.weighted @ scores[own.counted, :columns]
             return totals
 
         with np.errstate(all="ignore"):
             return _unless_impossible(by_any_method(self._kernel, run, len(sets)))
 
-    def _at_estimate(self, method: str, call: int) -> _AtEstimate:
-        if (method, call) in self._kept:
-            return self._kept[method, call]
-        part, nodes, widths = self._calls[call]
+    def _at_estimate(self, method: str, index: int) -> _AtEstimate:
+        if (method, index) in self._kept:
+            return self._kept[method, index]
+        call = self._calls[index]
 
         def evaluated(positions: tuple[int, ...]) -> list[Floats]:
-            function = _compiled_nodes(self._kernel, part.position, positions, method)
-            return list(map(np.asarray, function(part.data, nodes, self._point, self._basis)))
+            function = node_scores(self._kernel, call.position, positions, method)
+            return list(map(np.asarray, function(call.data, call.nodes, self._point, self._basis)))
 
-        logp, scores = evaluated((part.position,))
+        logp, scores = evaluated((call.position,))
         # The scores of feeders vary with this term's mean, given their values.
-        whole = scores + evaluated(part.feeders)[1] if part.feeders else scores
-        mass = np.where(np.isfinite(logp), widths.ravel() * np.exp(logp), 0.0)
+        whole = scores + evaluated(call.feeders)[1] if call.feeders else scores
+        mass = np.where(np.isfinite(logp), call.widths.ravel() * np.exp(logp), 0.0)
         counted = np.flatnonzero(mass > _NEGLIGIBLE_MASS)
-        found = _AtEstimate(counted, *(x[counted] for x in (mass, whole, scores, logp)))
+        weighted = whole[counted].T * mass[counted]
+        found = _AtEstimate(counted, weighted, weighted @ scores[counted], logp[counted])
         if self._keeps:
-            self._kept[method, call] = found
+            self._kept[method, index] = found
         return found
 
 
@@ -198,46 +197,14 @@ def _unless_impossible(packed: Floats) -> Floats:
     return np.where(packed[:, :1, -1:] > 0, np.nan, packed[:, :, :-1])
 
 
-def _cross_products(
-    mass: Any, whole: Any, scores: Any, drops: Any, other_scores: Any, arrays: Any = jnp
-) -> Any:
-    """The mean of each observation's `whole` score times the other three, which are one term's."""
+def _cross_products(mass: Any, scores: Any, drops: Any, other_scores: Any) -> jax.Array:
+    """The weighted sum of each observation's score times itself and the other two."""
     counted = mass > _NEGLIGIBLE_MASS
-    possible = counted & arrays.isfinite(drops)
-    left, right = whole * mass[:, None], arrays.column_stack([scores, drops, other_scores])
-    if arrays is jnp or not possible.all():
-        left, right = (arrays.where(possible[:, None], x, 0.0) for x in (left, right))
-    lost = arrays.sum(arrays.where(counted & ~possible, mass, 0.0))
-    return arrays.column_stack([left.T @ right, arrays.full(scores.shape[1], lost)])
-
-
-def _term(
-    kernel: Kernel, position: int, data: Data, values: Any, point: Any, nan_safe: bool
-) -> list[jax.Array]:
-    """Every term, flat, with these values of one observed variable."""
-    responses = list(data.responses)
-    responses[position] = values.reshape(responses[position].shape)
-    terms = kernel.terms(point, data._replace(responses=tuple(responses)), nan_safe)
-    return [jnp.ravel(term) for term in terms]
-
-
-@cached_on_kernel
-def _compiled_nodes(
-    kernel: Kernel, position: int, summed: tuple[int, ...], method: str
-) -> Compiled:
-    """The sum of some terms, and its scores, with one observed variable at each of its nodes."""
-
-    def scores(data: Data, nodes: Any, point: Any, basis: Any) -> tuple[Any, Any]:
-        def terms(x: Any, nan_safe: bool) -> jax.Array:
-            def at(values: Any) -> Any:
-                each = _term(kernel, position, data, values, x, nan_safe)
-                return sum(each[j] for j in summed)
-
-            return jax.vmap(at)(nodes).ravel()
-
-        return directional(terms, point, basis, method)
-
-    return Compiled(scores)
+    possible = counted & jnp.isfinite(drops)
+    left, right = scores * mass[:, None], jnp.column_stack([scores, drops, other_scores])
+    left, right = (jnp.where(possible[:, None], x, 0.0) for x in (left, right))
+    lost = jnp.sum(jnp.where(counted & ~possible, mass, 0.0))
+    return jnp.column_stack([left.T @ right, jnp.full(scores.shape[1], lost)])
 
 
 class _Simulated(ScoreCovariances):
@@ -254,9 +221,7 @@ class _Simulated(ScoreCovariances):
     @classmethod
     def of(cls, density: Density, point: Floats, basis: Floats) -> "_Simulated":
         count = simulated_draws(point.size)
-        # An integral's programs for a small batch run as fast, and the refits compile them anyway.
-        most = VECTORISED_FROM - 1 if density.is_marginal else count
-        batches = simulated_batches(density, point, count, _draws_stream(), most=most)
+        batches = simulated_batches(density, point, count, _draws_stream())
         return cls(list(batches), point, basis)
 
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
@@ -308,7 +273,7 @@ def _compiled_units(kernel: Kernel, units: Units, method: str) -> Compiled:
 
         logp, scores = directional(terms, point, basis, method)
         other_logp, other_scores = directional(terms, other, directions, method)
-        return _cross_products(weights, scores, scores, logp - other_logp, other_scores)
+        return _cross_products(weights, scores, logp - other_logp, other_scores)
 
     return Compiled(products)
 
@@ -341,13 +306,12 @@ class ReplicateCovariances(ScoreCovariances):
         """For each of these data sets, a rule for each observed variable."""
         batch, by_variable = self.batch, []
         for position, responses in enumerate(batch.data.responses):
-            function, each = _mapped_term(batch.density.kernel, position), responses[0].size
+            function, each = mapped_term(batch.density.kernel, position), responses[0].size
 
             def logp(nodes: np.ndarray, f: Mapped = function, like: Any = responses) -> Floats:
                 items, each = np.tile(group, len(nodes)), like[0].size
                 arguments = nodes.reshape(-1, each).astype(like.dtype), self.points[items]
-                width = chunk_width(VECTORISED_FROM, 8 * each)  # one width, however few the nodes
-                found = f(arguments, batch.data, width=width, items=items, batched=batch.batched)
+                found = f(arguments, batch.data, Marks(items, batch.batched))
                 return found.reshape(nodes.shape)
 
             rule = find_rule(logp, responses[group].ravel(), tolerance=_REPLICATE_TOLERANCE)
@@ -373,8 +337,3 @@ class ReplicateCovariances(ScoreCovariances):
             density, draw_responses(density, point, count, _draws_stream(), rows=rows), rows
         )
         return _Simulated([Replicates(density, count, *drawn)], point, self.bases[item])
-
-
-@cached_on_kernel
-def _mapped_term(kernel: Kernel, position: int) -> Mapped:
-    return Mapped(lambda values, x, data: _term(kernel, position, data, values, x, False)[position])

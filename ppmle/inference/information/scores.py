@@ -11,14 +11,15 @@ import numpy as np
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
 from ppmle.bridge.effects.marginal import MarginalDensity
-from ppmle.bridge.graph.batching import Mapped, chunk_width
 from ppmle.inference.resampling.replicates import Replicates, Units
-from ppmle.numerics.compilation import SOME_CALLS, NoDerivativeError, on_device
+from ppmle.numerics.batching import Mapped, Marks
+from ppmle.numerics.compilation import NoDerivativeError, on_device
 from ppmle.numerics.differences import STENCIL, central_slope
 from ppmle.numerics.objective import Floats, Indices
 
 # How derivatives are taken, from the quickest to the one that always works.
 METHODS = ("plain", "nan_safe", "differences")
+_MOST_SCORES = 2**23  # of a whole batch: 64 MB
 _STEP = 1e-3  # for differences, along directions of about one standard error
 
 
@@ -69,7 +70,8 @@ def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
 
     def run(method: str, _: Indices) -> Floats:
         function = _compiled(density.kernel, units, method, False)
-        return function([point[None], basis[None]], density.data)
+        marks = Marks(varying=density.data.simulated)
+        return function([point[None], basis[None]], density.data, marks)[0]
 
     return by_any_method(density.kernel, run, 1)[0]
 
@@ -83,29 +85,23 @@ def score_products(
     """
     units = Units.of(density)
     data, batched = (density.data, None) if batch is None else (batch.data, batch.batched)
-    count, size = points.shape
-    if not count:
+    if not (count := len(points)):
         return np.empty((0, bases.shape[2], bases.shape[2]))
     if isinstance(density, MarginalDensity):
         scores, weights = density.group_scores(points, bases, data, batched)
-        return scores.mT @ (weights * scores)
-    entries = sum(np.size(x) for x in data.responses)
+        return _squared(scores, weights)
     if batched is not None:
-        entries //= len(data.responses[0]) if any(batched.responses) else 1
         data = jax.tree.map(lambda x, own: x if own else on_device(x), data, batched)
-    width = chunk_width(count, max(entries, density.rows or 1) * density.spread * size)
     # A search that failed must not send the batch down the slower methods.
     usable = np.flatnonzero(np.isfinite(points).all(axis=1) & np.isfinite(bases).all(axis=(1, 2)))
 
+    # The scores of a few units leave the program, which then serves `unit_scores` too.
+    few = count * (density.observations.count or np.inf) * bases.shape[2] <= _MOST_SCORES
+
     def run(method: str, items: Indices) -> Floats:
-        items = usable[items]
-        return _compiled(density.kernel, units, method, True)(
-            [points[items], bases[items]],
-            data,
-            width=width if method == "plain" or len(items) > width else 1,
-            items=None if batched is None else items,
-            batched=batched,
-        )
+        function, items = _compiled(density.kernel, units, method, not few), usable[items]
+        found = function([points[items], bases[items]], data, Marks(items, batched, data.simulated))
+        return _squared(*found) if few else found
 
     products = np.full((count, bases.shape[2], bases.shape[2]), np.nan)
     if usable.size:
@@ -122,14 +118,12 @@ def square_root(matrices: Floats) -> Floats:
 
 @cached_on_kernel
 def _compiled(kernel: Kernel, units: Units, method: str, squared: bool) -> Mapped:
-    return Mapped(
-        partial(_scores, kernel, units, method, squared), calls=SOME_CALLS if squared else 1
-    )
+    return Mapped(partial(_scores, kernel, units, method, squared))
 
 
 def _scores(
     kernel: Kernel, units: Units, method: str, squared: bool, point: Any, basis: Any, data: Data
-) -> jax.Array:
+) -> Any:
     shapes: list[tuple[int, ...]] = []
 
     def entries(x: Any, nan_safe: bool) -> Any:
@@ -140,4 +134,8 @@ def _scores(
     scores = directional(entries, point, basis, method)[1]
     weights = units.spread(data.weights, shapes, jnp)[:, None]
     scores = jnp.where(weights > 0, scores, 0.0)
-    return scores.T @ (weights * scores) if squared else scores
+    return _squared(scores, weights) if squared else (scores, weights)
+
+
+def _squared(scores: Any, weights: Any) -> Any:
+    return scores.mT @ (weights * scores)

@@ -18,7 +18,6 @@ from scipy.special import ndtr, ndtri
 from scipy.stats import norm, rankdata
 
 from ppmle.arguments import DEFAULT_SEED, stream
-from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.bridge.simulation.endogenous import refuse_endogenous_data
 from ppmle.bridge.simulation.responses import simulate_data
 from ppmle.errors import NotApplicable
@@ -28,7 +27,7 @@ from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.solve import Solution
 from ppmle.numerics.objective import Floats, Indices
 
-REFITS = VECTORISED_FROM  # for each tail, unless the user gives `reps`
+REFITS = 400  # for each tail, unless the user gives `reps`
 _PILOTS = 48  # further refits, which show how to guess r
 _LEAST_FITTED = 0.9  # of the pilots. With fewer, failed refits would fill the tail
 _MOST_DRAWS, _MOST_VALUES = 2**15, 2**22

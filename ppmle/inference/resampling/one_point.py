@@ -13,11 +13,11 @@ import numpy as np
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.kernel import Data, Kernel, cached_on_kernel
-from ppmle.bridge.density.operations import Work, work_of
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.budget import evaluation_cost
 from ppmle.numerics.compilation import Compiled
 from ppmle.numerics.objective import Floats
+from ppmle.numerics.operations import Work, work_of
 
 _WIDTH = 512  # data sets in a call
 _LEAST_SAVING = 4  # times fewer operations, to be worth a further program

@@ -90,8 +90,7 @@ def searches(batch: Replicates, start: Floats, fixed: Fixed) -> Iterator[Search]
     That takes a hundred times as long as a refit, so a few pilots decide whether it is done.
     """
     for item in range(batch.count):
-        data = jax.tree.map(lambda x, own, i=item: x[[i]] if own else x, batch.data, batch.batched)
-        objective = Pooled(batch.density.replicates(1, data, batch.batched), 1)
+        objective = Pooled(batch.objective.take(np.array([item])), 1)
         yield search_other_data(batch.density, objective, start, fixed, _data_set(batch, item))
 
 

@@ -1,6 +1,6 @@
 """The one budget for optional work: extra starts, calibration, a short study, simulated p-values.
 
-Costs are in operations, counted in the model's own program (`bridge/density/operations.py`). They
+Costs are in operations, counted in the model's own program (`numerics/operations.py`). They
 are never read from a clock, so a result is the same on a slow machine as on a fast one. Whatever
 is cut short for the budget's sake must say so.
 """

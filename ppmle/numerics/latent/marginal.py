@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from ppmle.numerics.batching import Marks
 from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.curvature import Curvature
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.latent.laplace import Laplace
 from ppmle.numerics.latent.mode import Mode, Newton
-from ppmle.numerics.latent.programs import LOOPED, SMALL, Bound, Programs
+from ppmle.numerics.latent.programs import Bound, Programs
 from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats, Indices, Objective
 
@@ -26,6 +26,8 @@ _MOST_CONDITION = 100  # of a Hessian scaled to a unit diagonal, likewise
 _SAME_HESSIAN = 1e-3  # a distance in standard errors, and relative to the coordinates
 _SCORE_STEP = 1e-3  # for five-point differences of the groups' own values
 _RELATIVE_STEPS = (1e-11, 1e-4)  # the shortest and the longest, beside the size of a coordinate
+_MOST_TOGETHER, _MOST_IN_A_BATCH = 64, 2**16  # points, and their numbers
+_MOST_REMEMBERED = 2000  # variables, in modes that are kept from recent calls
 _RECENT_CALLS = 6  # a line search seldom makes more
 _NEARBY = 0.5  # of a coordinate's size: a mode from further off is a poor start
 
@@ -47,6 +49,7 @@ class Problems(NamedTuple):
 
     data: Any  # a tree of arrays, for the integrand
     batched: Any  # the same tree, true for each array whose first axis runs over the problems
+    varying: Any  # likewise for those that other batches may have their own of
     weights: Floats  # of the groups, of shape (problems or 1, groups)
 
 
@@ -90,7 +93,7 @@ class _Memory:
     def keep(self, problems: Indices, points: Floats, found: Evaluations) -> None:
         """Note the modes that gave a finite value."""
         finite = np.isfinite(found.value)
-        if finite.any() and len(points) <= LOOPED and found.z.shape[1] < SMALL:
+        if finite.any() and found.z.shape[1] < _MOST_REMEMBERED:
             self.recent.append((problems[finite], points[finite], found.z[finite]))
         for key, value, z in zip(problems.tolist(), found.value, found.z, strict=True):
             if np.inf > value >= self.best.get(key, (-1e300,))[0]:
@@ -111,7 +114,8 @@ class _Memory:
 class MarginalObjective(Objective):
     """The weighted sum of an integral's groups. Its Hessian is from differences of exact gradients.
 
-    `width` points are evaluated at a time. `way_back` gives the direction into the support.
+    `width` points share a batch where their number is free. `way_back` gives the direction into the
+    support.
     """
 
     integral: Laplace
@@ -127,11 +131,8 @@ class MarginalObjective(Objective):
     @property
     def capacity(self) -> int:
         """The most points that `evaluate` takes at a time."""
-        return LOOPED if self._is_looped else self.width
-
-    @property
-    def _is_looped(self) -> bool:
-        return 1 < self.width <= LOOPED and self.integral.structure.work < SMALL
+        fitting = _MOST_IN_A_BATCH // self.integral.structure.work
+        return int(np.clip(fitting, 1, _MOST_TOGETHER))
 
     def take(self, items: Indices) -> "MarginalObjective":
         return self if self.items is None else replace(self, items=self.items[items])
@@ -181,11 +182,10 @@ class MarginalObjective(Objective):
         shapes = (), (self.integral.groups.count,), (size,), self.integral.cold_start.shape
         found = Evaluations(*(np.full((count, *shape), np.nan) for shape in shapes))
         for first in range(0, count, self.capacity):
-            width = min(LOOPED, count - first) if self._is_looped else self.width
-            rows = np.minimum(first + np.arange(width), count - 1)
+            rows = np.arange(first, min(first + self.capacity, count))
             part = self._chunk(points[rows], rows, gradient, None if near is None else near[rows])
             for whole, x in zip(found, part, strict=True):
-                whole[first : first + width] = x[: count - first]
+                whole[rows] = x
         return found
 
     @np.errstate(all="ignore")
@@ -212,12 +212,9 @@ class MarginalObjective(Objective):
 
     def bind(self, points: Floats, items: Indices | None = None) -> Bound:
         """The integrand at `width` points, each with the data of its problem."""
-        data, batched, _ = self.problems
-        if items is not None:
-            picked = items[0] if self.width == 1 else items
-            data = jax.tree.map(lambda x, own: x[picked] if own else x, data, batched)
-        axes = jax.tree.map(lambda own: 0 if own else None, batched) if self.width > 1 else None
-        return Bound(self.programs, self.integral.structure, points, data, axes)
+        data, batched, varying, _ = self.problems
+        marks = Marks(items, batched, varying)
+        return Bound(self.programs, self.integral.structure, points, data, marks)
 
     def _chunk(
         self, points: Floats, rows: Indices, gradient: bool, near: Floats | None

@@ -4,24 +4,21 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ppmle.numerics.compilation import Compiled, NoDerivativeError
+from ppmle.numerics.batching import Mapped, Marks
+from ppmle.numerics.compilation import NoDerivativeError
 from ppmle.numerics.latent.mode import Expansion
 from ppmle.numerics.latent.sparsity import Seeds
 from ppmle.numerics.latent.structure import Structure
 from ppmle.numerics.objective import Floats, count_evaluations
 
 _LONG = 100_000  # numbers in one pass, from which passes are taken in turn
-_FEW_NUMBERS = 5000  # in a whole batch: the call then costs more than the arithmetic
-SMALL = 2000  # numbers for one point, below which the calls cost more than the work in them
-LOOPED = 64  # the most points of a small integrand that one call takes in turn
-_USUAL_LOOP = 8  # points
 
 
 class Integrand(Protocol):
@@ -37,14 +34,6 @@ class Integrand(Protocol):
         """`z` with its auxiliary variables and their multipliers set from the others."""
 
 
-class Batching(NamedTuple):
-    """How a program takes its points."""
-
-    axes: Any  # None for one problem, or else the batch axis of each array of the data
-    looped: bool  # any number up to `LOOPED`, in turn, and not a fixed number side by side
-    optimised: bool
-
-
 class Programs[T: Integrand]:
     """Compiled functions of one integrand, for any data of one shape."""
 
@@ -54,7 +43,7 @@ class Programs[T: Integrand]:
         self.differentiable = True  # in the parameters
         self.tried = False  # whether a gradient in them has been taken at a finite value
         self.compiling: Future | None = None
-        self._compiled: dict[Any, Compiled] = {}
+        self._compiled: dict[Any, Mapped] = {}
         # Traced once, however many times the derivatives call it.
         self._entries = jax.jit(integrand.entries, static_argnums=3)  # noqa: TID251
         self._expansion = jax.jit(self._expanded, static_argnums=0)  # noqa: TID251
@@ -62,27 +51,22 @@ class Programs[T: Integrand]:
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.integrand,), {"nan_safe": self.nan_safe}
 
-    def compiled(self, second_order: bool, backward: bool, batch: "Batching") -> Compiled:
+    def compiled(self, second_order: bool, backward: bool) -> Mapped:
         """The entries or their expansion, or else the pullback of either."""
-        key = second_order, backward, batch, bool(self.nan_safe)
+        key = second_order, backward, bool(self.nan_safe)
         if key not in self._compiled:
-            function = partial(
-                self._expansion if second_order else self._values, bool(self.nan_safe)
-            )
-            function = partial(_pullback, function) if backward else function
-            if batch.looped:
-                function = partial(_looped, function, batch.axes)
-            elif batch.axes is not None:
-                function = jax.vmap(function, (0, 0, None, batch.axes, *(0,) * backward))
-            self._compiled[key] = Compiled(function, optimised=batch.optimised)
+            forward = self._expansion if second_order else self._values
+            function = partial(forward, bool(self.nan_safe))
+            self._compiled[key] = Mapped(partial(_pullback, function) if backward else function)
         return self._compiled[key]
 
-    def _values(self, nan_safe: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
-        z = self.integrand.complete(point, z, data, nan_safe)
+    def _values(self, nan_safe: bool, point: Any, z: Any, given: tuple[Seeds, Any]) -> tuple:
+        z = self.integrand.complete(point, z, data := given[1], nan_safe)
         return (self._entries(point, z, data, nan_safe),)
 
-    def _expanded(self, nan_safe: bool, point: Any, z: Any, seeds: Seeds, data: Any) -> tuple:
+    def _expanded(self, nan_safe: bool, point: Any, z: Any, given: tuple[Seeds, Any]) -> tuple:
         """The entries, the gradient of their sum, and its compressed Hessian."""
+        seeds, data = given
         z = self.integrand.complete(point, z, data, nan_safe)
 
         def entries(z: jax.Array) -> jax.Array:
@@ -117,18 +101,14 @@ class Bound:
     """The programs at a batch of points, each with its data, as NumPy functions of `z`."""
 
     def __init__(
-        self, programs: Programs, structure: Structure, points: Floats, data: Any, axes: Any
+        self, programs: Programs, structure: Structure, points: Floats, data: Any, marks: Marks
     ) -> None:
         self._programs, self._compression = programs, structure.compression
         self.points, self._entries = points, structure.ties.shape[0]
-        looped = axes is not None and structure.work < SMALL and len(points) <= LOOPED
-        numbers = structure.work * (_USUAL_LOOP if looped else len(points))
-        self._batch = Batching(axes, looped, optimised=numbers >= _FEW_NUMBERS)
-        if looped and jax.tree.leaves(axes):
-            data = jax.tree.map(
-                lambda axis, x: x if axis is None else _padded(x), axes, data, is_leaf=_is_none
-            )
-        self._data = data
+        seeds = self._compression.seeds
+        shared = jax.tree.map(lambda _: False, seeds)
+        self._given = seeds, data
+        self._marks = Marks(marks.items, (shared, marks.batched), (shared, marks.varying))
 
     def entries(self, z: Floats) -> Floats:
         """The entries alone."""
@@ -162,73 +142,21 @@ class Bound:
             seeds.pairs.shape[1] * entries,
         )
         weights = [np.zeros((len(z), size)) for size in sizes]
-        forward, backward = (self._programs.compiled(True, x, self._batch) for x in (False, True))
-        first = forward.compile_aside(*self._arguments(z))
+        forward, backward = (self._programs.compiled(True, x) for x in (False, True))
+        first = forward.compile_aside([self.points, z], self._given, self._marks)
         with suppress(NoDerivativeError):  # the first gradient meets it again
-            self._programs.compiling = backward.compile_aside(*self._arguments(z, *weights))
+            arguments = [self.points, z, *weights]
+            self._programs.compiling = backward.compile_aside(arguments, self._given, self._marks)
         first.result()
 
-    def _arguments(self, z: Floats, *weights: Floats) -> list[Any]:
-        arrays = [self.points, z, *weights]
-        if self._batch.looped:
-            arrays = [_padded(x) for x in arrays]
-        elif self._batch.axes is None:
-            arrays = [x[0] for x in arrays]
-        count = [np.int64(len(z))] if self._batch.looped else []
-        last = [tuple(arrays[2:])] if weights else []
-        return [*count, *arrays[:2], self._compression.seeds, self._data, *last]
-
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
-        function = self._programs.compiled(second_order, bool(weights), self._batch)
-        seeds = self._compression.seeds
+        function, seeds = self._programs.compiled(second_order, bool(weights)), self._given[0]
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
         )
         if weights and self._programs.compiling is not None:
             self._programs.compiling.result()  # or it would be traced again
-        results = map(np.asarray, function(*self._arguments(z, *weights)))
-        if self._batch.looped:
-            return [x[: len(z)] for x in results]
-        return [x.reshape(len(z), x.size // len(z)) for x in results]
-
-
-def _padded(rows: np.ndarray) -> np.ndarray:
-    """With room for `LOOPED` rows, of which the rest are never read."""
-    padded = np.empty((LOOPED, *rows.shape[1:]), rows.dtype)
-    padded[: len(rows)] = rows
-    return padded
-
-
-def _is_none(axis: Any) -> bool:
-    return axis is None
-
-
-def _looped(
-    function: Callable[..., tuple],
-    axes: Any,
-    count: jax.Array,
-    points: jax.Array,
-    z: jax.Array,
-    seeds: Seeds,
-    data: Any,
-    *weights: tuple,
-) -> tuple:
-    """`function` of the first `count` points. One program serves batches of every size."""
-
-    @jax.jit  # noqa: TID251  (traced once, for its shapes and for the loop)
-    def one(row: jax.Array) -> tuple:
-        own = jax.tree.map(
-            lambda axis, x: x if axis is None else x[row], axes, data, is_leaf=_is_none
-        )
-        return function(points[row], z[row], seeds, own, *jax.tree.map(lambda x: x[row], weights))
-
-    def fill(row: jax.Array, results: tuple) -> tuple:
-        pairs = zip(results, one(row), strict=True)
-        return tuple(jax.lax.dynamic_update_index_in_dim(x, new, row, 0) for x, new in pairs)
-
-    first = jnp.zeros_like(count)
-    empty = tuple(jnp.zeros((LOOPED, *x.shape)) for x in one.eval_shape(first))
-    return jax.lax.fori_loop(first, count, fill, empty)
+        return list(function([self.points, z, *weights], self._given, self._marks))
 
 
 def _in_turn(function: Callable[[Any], jax.Array]) -> Callable[[Any], jax.Array]:
@@ -236,7 +164,6 @@ def _in_turn(function: Callable[[Any], jax.Array]) -> Callable[[Any], jax.Array]
     return partial(jax.lax.map, jax.checkpoint(function))
 
 
-def _pullback(
-    function: Callable[..., tuple], point: Any, z: Any, seeds: Seeds, data: Any, weights: tuple
-) -> tuple:
-    return jax.vjp(lambda point, z: function(point, z, seeds, data), point, z)[1](weights)
+def _pullback(function: Callable[..., tuple], point: Any, z: Any, *rest: Any) -> tuple:
+    *weights, given = rest
+    return jax.vjp(lambda point, z: function(point, z, given), point, z)[1](tuple(weights))

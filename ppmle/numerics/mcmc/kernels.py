@@ -19,12 +19,12 @@ from blackjax.mcmc import slice as slicing
 from blackjax.mcmc.metrics import default_metric
 
 from ppmle.numerics.compilation import Compiled
+from ppmle.numerics.loops import row_of, with_row
 from ppmle.numerics.mcmc.keys import random_key
 
 BLOCK = 100
 MOST_DOUBLINGS = 10
 UNTUNED = np.zeros(5)  # the dual averaging of a step size that has not begun
-_IN_RANGE: dict[str, Any] = {"allow_negative_indices": False}  # which spares code
 
 type TracedLogDensity = Callable[[jax.Array, Any], jax.Array]
 
@@ -129,9 +129,8 @@ def _repeat(transition: Callable[..., Any], first: Any, request: BlockRequest) -
     empty = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)
 
     def body(index: Any, carried: Any) -> Any:
-        momentum = jax.lax.dynamic_index_in_dim(request.momenta, index, keepdims=False, **_IN_RANGE)
+        momentum = row_of(request.momenta, index)
         state, record = traced(jax.random.fold_in(key, index), momentum, carried[0])
-        store = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0, **_IN_RANGE)
-        return state, jax.tree.map(store, carried[1], record)
+        return state, jax.tree.map(partial(with_row, index=index), carried[1], record)
 
     return jax.lax.fori_loop(0, request.count, body, (first, empty))

@@ -26,7 +26,7 @@ def settle_text(figure: Figure) -> str:
             axis.get_majorticklabels()  # ticks are made lazily; they must exist to be settled
     texts = figure.findobj(Text)
     characters = {character for text in texts for character in text.get_text()}
-    families, missing = _fonts_for(frozenset(characters - _glyphs_of_base_font()))
+    families, missing = _fonts_for(frozenset(filter(_is_not_in_base_font, characters)))
     if missing:  # matplotlib would warn of each, though an SVG's reader may well have the font
         families += (_PLACEHOLDERS,)
     for text in texts:
@@ -52,9 +52,9 @@ def _tick(value: float, _position: int) -> str:
 
 
 @cache
-def _glyphs_of_base_font() -> frozenset[str]:
+def _is_not_in_base_font(character: str) -> bool:
     font = font_manager.get_font(font_manager.findfont(_BASE_FONT))
-    return frozenset(map(chr, font.get_charmap()))
+    return not font.get_char_index(ord(character))
 
 
 @cache

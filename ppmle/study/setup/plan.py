@@ -8,7 +8,6 @@ import numpy as np
 
 from ppmle.arguments import DEFAULT_SEED, stream
 from ppmle.bridge.density.density import Density
-from ppmle.bridge.graph.batching import VECTORISED_FROM
 from ppmle.inference.information.scores import score_products, square_root
 from ppmle.inference.intervals.modified_root import SignedRoots
 from ppmle.inference.resampling.refit import (
@@ -32,6 +31,7 @@ _EXACT_FIT = 1e-6  # a sandwich this far below the model's SE had no residual to
 _MOST_ENTRIES = 2**21  # of a chunk's data, and of its Hessians
 _MOST_WORK = 2.5 * FEW_SECONDS  # of a chunk, so that the bar moves and Ctrl-C loses little
 _MOST_PARTS = 8  # into which work is cut only so that threads can share it
+_LEAST_PART = 400  # data sets
 _FEW_PILOTS, _MANY_PILOTS = 4, 40
 _REPS_A_PILOT = 250  # so that the few pilots are a small part of a small study too
 
@@ -215,4 +215,4 @@ def largest_batch(design: Design) -> int:
 def _parts(design: Design, further_fits: int, reps: int) -> int:
     work = design.refit_cost * (1 + further_fits)
     limit = np.clip(_MOST_WORK // work, 1, largest_batch(design))
-    return int(max(-(-reps // limit), min(reps // VECTORISED_FROM, _MOST_PARTS)))
+    return int(max(-(-reps // limit), min(reps // _LEAST_PART, _MOST_PARTS)))

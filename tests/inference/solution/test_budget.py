@@ -7,8 +7,8 @@ import pymc as pm
 import pytest
 
 import ppmle
-from ppmle.bridge.density.operations import work_of
 from ppmle.inference.solution.budget import affordable_refits, affordable_starts, refit_cost
+from ppmle.numerics.operations import work_of
 
 
 def gaussian_process(rows):

@@ -10,10 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from ppmle.bridge.density.kernel import Data, Kernel
 from ppmle.runtime import jax_settings
 
 # Operations for each entry of the result. Any other primitive takes one.
@@ -39,20 +37,14 @@ class Work(NamedTuple):
 
     operations: float
     numbers: int  # in the largest array that it computes
+    results: int = 0  # the numbers that it returns
 
 
 def work_of(function: Callable[..., Any], *arguments: Any) -> Work:
     """The work of `function(*arguments)`. Nothing is compiled or computed."""
     with jax_settings():
-        return _total(jax.make_jaxpr(function)(*arguments).jaxpr)
-
-
-def work_of_a_value(kernel: Kernel, size: int, data: Data) -> Work:
-    """The work of one value of a density of `size` coordinates, counted once for each shape."""
-    known = kernel.derived.setdefault("work", {})
-    if (shapes := tuple(map(np.shape, jax.tree.leaves(data)))) not in known:
-        known[shapes] = work_of(kernel.total, np.zeros(size), data)
-    return known[shapes]
+        program = jax.make_jaxpr(function)(*arguments).jaxpr
+    return _total(program)._replace(results=sum(map(_size, program.outvars)))
 
 
 def _total(program: Jaxpr) -> Work:
