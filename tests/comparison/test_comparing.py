@@ -54,7 +54,7 @@ def test_the_q_q_band_allows_for_autocorrelation():
             [np.sqrt(1 - 0.9**2)], [1, -0.9], rng.normal(size=(4, 1100, 4)), axis=1
         )
         draws = xr.Dataset({"mu": (("chain", "draw", "group"), MEAN + SD * noise[:, 100:])})
-        lineup = replace(conjugate().lineup, posterior=draws)
+        lineup = replace(conjugate().lineup, posterior=draws, diagnosed=None)
         within += [lineup.quantiles(row).within for row in range(4)]
     assert np.mean(within) >= 0.85
     assert not replace(lineup, posterior=draws + 0.5 * SD).quantiles(0).within

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppmle.numerics.batching import Mapped, Marks
-from ppmle.numerics.compilation import MANY_CALLS, NoDerivativeError
+from ppmle.numerics.compilation import MANY_CALLS, SOME_CALLS, NoDerivativeError
 from ppmle.numerics.differences import differenced_derivatives, differenced_gradient
 from ppmle.numerics.objective import Floats, Indices, Objective, count_evaluations
 from ppmle.numerics.operations import Work, work_of
@@ -33,12 +33,6 @@ class Data(NamedTuple):
     covariates: tuple[Any, ...]  # predictors and other constants
     weights: tuple[Any, ...]  # one for each term, broadcasting against it, or None
 
-    @property
-    def simulated(self) -> "Data":
-        """True for the arrays that simulated data sets replace, and false for the others."""
-        weights = tuple(None if weight is None else False for weight in self.weights)
-        return Data((True,) * len(self.responses), (False,) * len(self.covariates), weights)
-
 
 def weighted_sum(term: Any, weight: Any, arrays: Any = jnp) -> Any:
     """An entry of weight zero is absent, even if it is impossible. `arrays` is NumPy or JAX's."""
@@ -53,10 +47,10 @@ class Kernel:
         terms: Callable[[Any, Data, bool], list[Any]],
         violation: Callable[[Any, Data], Any],
         *,
-        hessians: int = MANY_CALLS,
+        is_posterior: bool = False,
     ) -> None:
-        """`hessians` is about how many will be taken, which sets the compiler's effort."""
-        self.terms, self._violation, self._hessians = terms, violation, hessians
+        """A likelihood is refitted to many data sets, and a posterior maximised once or twice."""
+        self.terms, self._violation, self._is_posterior = terms, violation, is_posterior
         self.differentiable = True
         self._compiled: dict[tuple[str, bool], Mapped] = {}
         self.derived: dict[Hashable, Any] = {}  # see `cached_on_kernel`
@@ -69,6 +63,11 @@ class Kernel:
         """The weighted sum of all terms."""
         terms = zip(self.terms(point, data, nan_safe), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
+
+    def varying(self, data: Data) -> Data:
+        """True for the arrays that simulated data sets will replace, and false for the others."""
+        flags = jax.tree.map(lambda _: False, data)
+        return flags._replace(responses=(not self._is_posterior,) * len(data.responses))
 
     def work(self, size: int, data: Data) -> Work:
         """The work of one value at `size` coordinates, counted once for each shape of the data."""
@@ -86,7 +85,7 @@ class Kernel:
                 "way_back": self._way_back,
             }
             function = partial(functions[kind], nan_safe=nan_safe)
-            calls = self._hessians if kind == "derivatives" else MANY_CALLS
+            calls = SOME_CALLS if self._is_posterior and kind == "derivatives" else MANY_CALLS
             self._compiled[kind, nan_safe] = Mapped(function, calls=calls)
         return self._compiled[kind, nan_safe]
 
@@ -225,7 +224,7 @@ class CompiledObjective(Objective):
 
     @property
     def _marks(self) -> Marks:
-        return Marks(self.items, self.batched, self.chunks[0].simulated)
+        return Marks(self.items, self.batched, self.kernel.varying(self.chunks[0]))
 
 
 def over_chunks[T](function: Callable[[Data], T], chunks: Sequence[Data]) -> Iterator[T]:

@@ -21,7 +21,6 @@ from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles, refuse_discrete
 from ppmle.bridge.model.space import Space
 from ppmle.errors import NotApplicable
-from ppmle.numerics.compilation import MANY_CALLS, SOME_CALLS
 
 MOST_PARAMETERS = 2000
 LIKELIHOOD_KINDS = ("observed", "potential")
@@ -52,10 +51,8 @@ class Target:
         self.cautions = tuple(cautions)  # on the roles that the variables were given
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs, self._interpreted = space.graphs, interpreted
-        # A likelihood is refitted to many data sets, and a posterior is maximised once or twice.
-        is_posterior = any(term.kind in ("jacobian", "prior") for term in self.terms)
-        hessians = SOME_CALLS if is_posterior else MANY_CALLS
-        self.kernel = Kernel(self.evaluate_terms, self._violation, hessians=hessians)
+        is_posterior = any(term.kind == "jacobian" for term in self.terms)
+        self.kernel = Kernel(self.evaluate_terms, self._violation, is_posterior=is_posterior)
 
     @cached_property
     def program(self) -> Program:

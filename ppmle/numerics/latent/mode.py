@@ -14,6 +14,7 @@ _MOST_REFINEMENTS = 6  # one step solves a quadratic, so further ones only fight
 # Squared Newton decrements. The determinant is not stationary at the mode, so the mode needs all
 # its digits, unless the Hessian is constant.
 _EXACT, _EXACT_IF_QUADRATIC = 1e-23, 1e-13
+_ROUGH = 1e-8  # for a value to four decimals, where no derivative is taken of it
 _CLOSE = 1e-7  # below this, a decrement that stops falling fast is rounding
 _FAST = 1e-2  # the ratio of successive decrements that counts as falling fast
 _FAST_ENOUGH = 5e-2  # the same, for going on with an old factor
@@ -56,11 +57,17 @@ class Newton:
         self._costly = self.factor.operations > _COSTLY * structure.ties.shape[0]
 
     def find_mode(
-        self, expand: Callable[[Floats], Expansion], start: Floats, *, near: bool = False
+        self,
+        expand: Callable[[Floats], Expansion],
+        start: Floats,
+        *,
+        near: bool = False,
+        rough: bool = False,
     ) -> Mode:
         """Steps are shortened until they gain, and damped where the function is not concave.
 
-        `near` says that the last factor is almost right for this problem too.
+        `near` says that the last factor is almost right for this problem too. A `rough` search
+        ends within a ten-thousandth of a standard deviation of the mode.
         """
         variables, state = self.structure.variables, _State.at(self.structure, start, expand(start))
         concave = True
@@ -80,14 +87,14 @@ class Newton:
                 self._factor(state)
                 state.step = self.factor.solve(state.expansion.gradient)
                 state.decrement = variables.sum(state.step * state.expansion.gradient)
-                state.judge(before)
+                state.judge(before, rough)
                 near = False
             concave &= not state.damping.any()
             if (state.found | state.failed).all() or (
                 self._quadratic and count > _MOST_REFINEMENTS
             ):
                 break
-        self._settled = bool(state.found.all() and not state.failed.any())
+        self._settled = bool(state.found.all() and not (state.failed.any() or rough))
         return Mode(state.z, state.step, state.expansion, state.found & ~state.failed, concave)
 
     def inverse(self) -> Floats:
@@ -196,7 +203,7 @@ class _State:
         eased = np.where(self.damping > _LEAST_DAMPING**2, self.damping / 16, 0.0)
         self.damping = np.where(better, eased, self.damping)
 
-    def judge(self, before: Floats) -> None:
+    def judge(self, before: Floats, rough: bool) -> None:
         """Mark the parts that have converged, given their decrements before the last step.
 
         A small decrement is not enough. Under a vast scale, a logit's mode is a hair from where
@@ -204,6 +211,7 @@ class _State:
         """
         stalled = (self.decrement < _CLOSE) & (self.decrement > _FAST * before)
         converged = self.steady & (stalled | (self.decrement < self.tolerance))
+        converged |= rough & (self.decrement < _ROUGH)
         self.found = (self.damping == 0) & (self.found | converged)
         self.failed |= ~np.isfinite(self.decrement)
 

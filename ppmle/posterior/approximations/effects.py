@@ -62,6 +62,14 @@ class GaussianEffects:
         self._structure, self._rng = objective.integral.structure, rng
         self._newton = objective.workspaces.solver(self._structure, width)
         self._kept: list[Floats] = []
+        self._slopes: Floats | None = None  # of the effects' mode, in the parameters
+
+    def follow(self, probes: Floats) -> None:
+        """Start later searches from a plane through the modes at these points."""
+        modes = [batch.mode for batch in self._locate(probes)]
+        if all(mode.concave and mode.found.all() for mode in modes):
+            moves = np.vstack([mode.z for mode in modes])[: len(probes)] - self._start
+            self._slopes = np.linalg.lstsq(probes - self._centre, moves)[0]
 
     def values(self, points: Floats) -> Floats:
         """The log of the marginal posterior's density."""
@@ -134,13 +142,18 @@ class GaussianEffects:
             yield batch.mode.z + offset
             yield batch.mode.z - offset
 
+    def _guesses(self, points: Floats) -> Floats:
+        if self._slopes is None:
+            return np.tile(self._start, (len(points), 1))
+        return self._start + (points - self._centre) @ self._slopes
+
     def _locate(self, points: Floats, starts: Floats | None = None) -> Iterator[Located]:
         integral, newton = self._objective.integral, self._newton
         for first in range(0, len(points), self._width):
             rows = np.minimum(first + np.arange(self._width), len(points) - 1)
             bound = self._objective.bind(points[rows])
-            start = np.tile(self._start, (self._width, 1)) if starts is None else starts[rows]
-            mode = newton.find_mode(bound.expand, start)
+            start = self._guesses(points[rows]) if starts is None else starts[rows]
+            mode = newton.find_mode(bound.expand, start, rough=True)
             if not (found := mode.found.all(axis=1, keepdims=True)).all():
                 mode = newton.find_mode(bound.expand, np.where(found, mode.z, integral.cold_start))
             entries = mode.expansion.entries

@@ -252,15 +252,11 @@ class _Problem:
 
     def _choose_for_effects(self, density: MarginalPosterior) -> None:
         """The most exact method that this structure affords."""
-        structure, point, narrow = (
-            density.arrangement.structure,
-            self.centre.point,
-            density.objective().width,
-        )
-        self.width = max(narrow, 2 ** int(np.log2(np.clip(_BATCH / structure.work, 1, 128))))
+        structure, point = density.arrangement.structure, self.centre.point
+        self.width = 2 ** int(np.log2(np.clip(_BATCH / structure.work, 1, 128)))
         same, fit = (density, point, self.width, self.rng), self.fits[0]
-        if GaussianEffects(density, point, narrow, self.rng).is_exact():  # nothing more to compile
-            self.effects = GaussianEffects(*same)
+        if (plain := GaussianEffects(*same)).is_exact():
+            self.effects = plain
             return
         on_lattice = LatticeEffects.serves(structure)
         if on_lattice:  # whose cost grows with the width of a part
@@ -269,10 +265,10 @@ class _Problem:
         expected = max(self.planned, _LEAST_WEIGHTED)  # points, since a small plan is overrun
         weighted.draws_each = _draws_each(2 * self.wanted / expected)
         if not on_lattice and density.programs.differentiable and not self._is_quiet(weighted):
-            # The third derivatives are compiled already for narrow batches, which are slower.
-            self.width, self.planned = narrow, min(self.planned, _LEAST_WEIGHTED)
-            self.effects = SkewedEffects(density, point, narrow, self.rng)
+            self.planned = min(self.planned, _LEAST_WEIGHTED)
+            self.effects = SkewedEffects(*same)
             self.effects.survey(fit)
+        self.effects.follow(fit.probes)
         # The finer integral moves the mode, by its slope there.
         gains = self.effects.values(fit.probes) - density.objective().value(fit.probes)
         above, below = gains.reshape(2, -1)

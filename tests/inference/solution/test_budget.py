@@ -48,13 +48,3 @@ def test_a_product_of_matrices_costs_its_multiplications_and_holds_its_result():
     )
     assert second.operations / first.operations == pytest.approx(3, rel=0.01)
     assert first.numbers == second.numbers == 300 * 200
-
-
-def test_batches_are_narrow_where_each_data_set_needs_a_matrix():
-    def width(density):
-        responses = (np.zeros((1000, *density.data.responses[0].shape)),)
-        batched = jax.tree.map(lambda _: False, density.data)._replace(responses=(True,))
-        return density.replicates(1000, density.data._replace(responses=responses), batched).width
-
-    assert width(gaussian_process(300)) == 1
-    assert width(independent(300)) == 256
