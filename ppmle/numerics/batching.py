@@ -17,15 +17,15 @@ _IN_FLIGHT = 8  # calls, which JAX runs while Python prepares the next
 # A call costs as much as 200,000 operations, so it takes several rows, within these limits.
 _LEAST_ROWS, _MOST_ROWS = 4, 256
 _MOST_OPERATIONS = 2e7
-_MOST_NUMBERS = 2**16  # passed in and out, which a call for one row must pay for too
+_MOST_NUMBERS = 2**15  # passed in and out, which a call for one row must pay for too
 
 
 class Marks(NamedTuple):
-    """Which arrays of the data differ between rows. Each tree mirrors the data with flags."""
+    """Which arrays of the data differ between rows."""
 
-    items: np.ndarray | None = None  # for each row, its index along the first axis of those
-    batched: Any = None
-    varying: Any = None  # those that other calls may batch, so that all can share one program
+    items: np.ndarray | None = None  # for each row, an index along the first axis of those arrays
+    batched: Any = None  # mirrors the data, and is true for them
+    varying: int = 0  # so many leading arrays are batched by other calls, whose program this shares
 
 
 _UNMARKED = Marks()
@@ -64,9 +64,8 @@ class Mapped:
         """The program, and the inputs of each call to it."""
         items, batched, varying = marks
         arrays, structure = jax.tree.flatten(data)
-        shared = [False] * len(arrays)
-        own = (items is not None and jax.tree.leaves(batched)) or shared
-        stacked = [a or b for a, b in zip(own, jax.tree.leaves(varying) or shared, strict=True)]
+        own = (items is not None and jax.tree.leaves(batched)) or [False] * len(arrays)
+        stacked = [flag or k < varying for k, flag in enumerate(own)]
 
         def inputs_at(rows: Any) -> tuple[list[Any], list[Any]]:
             picked = None if items is None else items[rows]
@@ -86,11 +85,11 @@ class Mapped:
             values = [padded(x, capacity) for x in values]
             return np.int64(count), *values, jax.tree.unflatten(structure, taken)
 
-        example = one(0)
-        key = structure, *stacked, *map(np.shape, jax.tree.leaves(example))
+        shapes = (np.shape(x)[flag:] for x, flag in zip(arrays, own, strict=True))
+        key = structure, *stacked, *shapes, *(x.shape[1:] for x in arguments)
         if key not in self._programs:
             axes = jax.tree.unflatten(structure, stacked)
-            self._programs[key] = self._program(example, (*(True for _ in arguments), axes))
+            self._programs[key] = self._program(one(0), (*(True for _ in arguments), axes))
         program, capacity = self._programs[key]
         firsts = range(0, len(arguments[0]), capacity)
         return program, map(several if capacity > 1 else one, firsts)

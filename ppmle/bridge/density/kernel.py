@@ -64,10 +64,9 @@ class Kernel:
         terms = zip(self.terms(point, data, nan_safe), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
 
-    def varying(self, data: Data) -> Data:
-        """True for the arrays that simulated data sets will replace, and false for the others."""
-        flags = jax.tree.map(lambda _: False, data)
-        return flags._replace(responses=(not self._is_posterior,) * len(data.responses))
+    def varying(self, data: Data) -> int:
+        """How many of the leading arrays, which are the responses, simulations will replace."""
+        return 0 if self._is_posterior else len(data.responses)
 
     def work(self, size: int, data: Data) -> Work:
         """The work of one value at `size` coordinates, counted once for each shape of the data."""

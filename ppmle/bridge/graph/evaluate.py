@@ -29,6 +29,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
@@ -112,6 +113,12 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
     if isinstance(node.op, Elemwise) and (function := _VECTORISED.get(type(node.op.scalar_op))):
         return [np.asarray(function(*inputs), node.outputs[0].dtype)]
     storage: list[list[Any]] = [[None] for _ in node.outputs]
+    if isinstance(node.op, Blockwise):
+        with _INTERPRETER:
+            if not hasattr(node.tag, "gufunc"):  # or it would spend seconds compiling C
+                node.op.prepare_node(node, None, None, "py")
+            node.op.perform(node, inputs, storage)
+        return [cell[0] for cell in storage]
     try:
         node.op.perform(node, inputs, storage)
     except IndexError as error:

@@ -66,11 +66,12 @@ def _loop(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         whole = _spread(new, old, batched[0].shape[0])
         return whole.swapaxes(0, 1) if position < first_state else whole
 
-    inner = {v: with_batch_axis(v) for v in op.inner_inputs}
-    if (steps := vectorised(op.inner_outputs, inner)) is None:
+    body = op.fgraph.unfreeze()
+    inner = {v: with_batch_axis(v) for v in body.inputs}
+    if (steps := vectorised(body.outputs, inner)) is None:
         return None
     count = next(iter(inner.values())).shape[0]
-    steps = [_spread(new, old, count) for old, new in zip(op.inner_outputs, steps, strict=True)]
+    steps = [_spread(new, old, count) for old, new in zip(body.outputs, steps, strict=True)]
     try:
         loop = Scan(list(inner.values()), steps, op.info)
         results = loop(*(outer(k, *pair) for k, pair in enumerate(pairs)), return_list=True)

@@ -49,7 +49,7 @@ class Problems(NamedTuple):
 
     data: Any  # a tree of arrays, for the integrand
     batched: Any  # the same tree, true for each array whose first axis runs over the problems
-    varying: Any  # likewise for those that other batches may have their own of
+    varying: int  # the leading arrays that other batches may have their own of
     weights: Floats  # of the groups, of shape (problems or 1, groups)
 
 

@@ -60,13 +60,13 @@ class Programs[T: Integrand]:
             self._compiled[key] = Mapped(partial(_pullback, function) if backward else function)
         return self._compiled[key]
 
-    def _values(self, nan_safe: bool, point: Any, z: Any, given: tuple[Seeds, Any]) -> tuple:
-        z = self.integrand.complete(point, z, data := given[1], nan_safe)
+    def _values(self, nan_safe: bool, point: Any, z: Any, given: tuple[Any, Seeds]) -> tuple:
+        z = self.integrand.complete(point, z, data := given[0], nan_safe)
         return (self._entries(point, z, data, nan_safe),)
 
-    def _expanded(self, nan_safe: bool, point: Any, z: Any, given: tuple[Seeds, Any]) -> tuple:
+    def _expanded(self, nan_safe: bool, point: Any, z: Any, given: tuple[Any, Seeds]) -> tuple:
         """The entries, the gradient of their sum, and its compressed Hessian."""
-        seeds, data = given
+        data, seeds = given
         z = self.integrand.complete(point, z, data, nan_safe)
 
         def entries(z: jax.Array) -> jax.Array:
@@ -106,9 +106,8 @@ class Bound:
         self._programs, self._compression = programs, structure.compression
         self.points, self._entries = points, structure.ties.shape[0]
         seeds = self._compression.seeds
-        shared = jax.tree.map(lambda _: False, seeds)
-        self._given = seeds, data
-        self._marks = Marks(marks.items, (shared, marks.batched), (shared, marks.varying))
+        self._given = data, seeds
+        self._marks = marks._replace(batched=(marks.batched, [False] * len(seeds)))
 
     def entries(self, z: Floats) -> Floats:
         """The entries alone."""
@@ -150,7 +149,7 @@ class Bound:
         first.result()
 
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
-        function, seeds = self._programs.compiled(second_order, bool(weights)), self._given[0]
+        function, seeds = self._programs.compiled(second_order, bool(weights)), self._given[1]
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
         )
