@@ -21,11 +21,13 @@ from ppmle.inference.resampling.replicates import (
     simulated_batches,
     why_no_sampler,
 )
+from ppmle.inference.solution.budget import affordable, search_cost
 from ppmle.numerics.objective import Floats
 from ppmle.numerics.tolerances import LR_NOISE
 from ppmle.progress import progress
 
 _NAME = "Likelihood-ratio test"
+_FEW_PILOTS, _SEARCH_SHARE = 5, 0.25  # that are searched from many starts, and their budget
 _PILOTS = 24  # half of all data sets reach a boundary, so this many cannot all miss it
 
 
@@ -168,12 +170,12 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
         odd |= best.null_directions.any(axis=1).sum(axis=1) > own_ridges
         return np.where(odd, 0.0, 2 * (best.value - held.value)), odd
 
-    def draw() -> Iterator[Replicates]:
+    def draw(count: int) -> Iterator[Replicates]:
         return simulated_batches(
-            small.solution.density, small.solution.point, _PILOTS, stream(DEFAULT_SEED)
+            small.solution.density, small.solution.point, count, stream(DEFAULT_SEED)
         )
 
-    gains, odd = map_replicates(pilot, draw())
+    gains, odd = map_replicates(pilot, draw(_PILOTS))
     if np.mean(gains < -LR_NOISE) > 0.25:
         raise _not_nested("the larger fits worse than the smaller on data that the smaller draws")
     for fit in (small, large):
@@ -181,12 +183,13 @@ def _irregularity(small: Fit, large: Fit) -> str | None:
             return f"one fit's status is {fit.status!r}"
     if odd.sum() >= 2:
         return "the smaller model lies on a boundary or a ridge of the larger"
-    if large.solution.search.other_maxima:
-        # A parameter without meaning, such as a frequency, can have a regular maximum anywhere.
-        solution = large.solution
-        batch = _as_seen_by(large, next(draw()))
-        if has_higher_maxima(batch, solution.start, solution.fixed, refit(solution, batch).value):
-            return "the larger model's maximum has no one place in data that the smaller draws"
+    # A parameter without meaning, such as a frequency or a spare component's mean, can have a
+    # regular maximum anywhere. Data that the larger model fits well need not show that.
+    solution, few = large.solution, affordable(search_cost(large.solution.density), _SEARCH_SHARE)
+    count = _PILOTS if solution.search.other_maxima else int(np.clip(few, 1, _FEW_PILOTS))
+    batch = _as_seen_by(large, next(draw(count)))
+    if has_higher_maxima(batch, solution.start, solution.fixed, refit(solution, batch).value):
+        return "the larger model's maximum has no one place in data that the smaller draws"
     return None
 
 
