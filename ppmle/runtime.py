@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from ppmle.errors import ModelError, PpmleError
 
 CACHE_BYTES = 500 * 2**20  # a report on a small model adds about 2 MB
+_FEW_CORES = 4
 _YOUNG_OBJECTS = 50_000  # between collections
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
@@ -86,6 +87,11 @@ def stop_if_abandoned() -> None:
     """End work that runs `aside`, if nothing awaits it any more."""
     if any(event.is_set() for event in _abandoned.get()):
         raise CancelledError
+
+
+def side_by_side() -> AbstractContextManager[object]:
+    """For work whose threads fill a small machine, where BLAS's would spin against them."""
+    return one_blas_thread() if (os.cpu_count() or 1) <= _FEW_CORES else nullcontext()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

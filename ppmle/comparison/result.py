@@ -43,7 +43,7 @@ from ppmle.pickling import portable
 from ppmle.posterior.approximations.nested import Approximation
 from ppmle.posterior.diagnostics import Diagnostics
 from ppmle.progress import progress
-from ppmle.runtime import aside
+from ppmle.runtime import aside, side_by_side
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -556,7 +556,7 @@ class Comparison:
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
         with progress("Saving", shown=self.monte_carlo.progressbar):
             _ = self.tabled_rows  # which both of these read
-            with aside(lambda: self.posterior_checks) as checked:
+            with side_by_side(), aside(lambda: self.posterior_checks) as checked:
                 _ = self.details, checked()
             if path.suffix.lower() == ".nc":
                 write_tree(self.to_datatree(), path)

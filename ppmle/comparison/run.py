@@ -48,7 +48,7 @@ from ppmle.posterior.run import SamplerSettings, make_sampler, posterior_tree
 from ppmle.posterior.sampler import Draws, Sampler
 from ppmle.posterior.supplied import given_posterior
 from ppmle.progress import progress
-from ppmle.runtime import aside
+from ppmle.runtime import aside, side_by_side
 
 _NESTED_VALUES = 1e7  # in the draws of the nested approximation, beside those of a sampler
 
@@ -176,7 +176,8 @@ def compare(
         progressbar=progressbar,
     )
     monte_carlo = MonteCarlo.of(reps, random_seed, progressbar)
-    comparison = _Run(prepare(model), options, settings, monte_carlo).comparison()
+    with side_by_side():
+        comparison = _Run(prepare(model), options, settings, monte_carlo).comparison()
     if (clusters := comparison.covariance_type.clusters) is not None and clusters.cautions:
         warn(" ".join(clusters.cautions))
     if comparison.diagnostics is not None and comparison.diagnostics.findings:

@@ -16,6 +16,7 @@ from ppmle.arguments import check_count
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.verification import verified
 from ppmle.bridge.recentring import Funnels
+from ppmle.bridge.ridges import Ridges
 from ppmle.errors import ModelError
 from ppmle.inference.solution.budget import affordable, evaluation_cost
 from ppmle.numerics.compilation import NoDerivativeError, on_device
@@ -29,6 +30,7 @@ from ppmle.runtime import thread_count
 _TARGETS = (0.8, 0.95, 0.99)
 _FEW_OPERATIONS = 1e4  # in a density whose chains end sooner than optimising them would
 _EVALUATIONS_A_TRANSITION = 30  # roughly
+_TO_FIND_RIDGES = 60  # transitions
 _BLOCK_NUMBERS = 2**21  # in the positions of a block, of which it makes several copies
 _BLOCK_SHARE = 0.1  # of the budget: a block of transitions takes under a second
 MOST_POINTWISE = 10_000_000  # log-likelihood values kept unless they are asked for: 80 MB
@@ -80,7 +82,8 @@ class Sampler:
 
     def __init__(self, density: Density, start: Floats) -> None:
         self.density, self.start = verified(density.with_jacobian(), start), start
-        self._funnels = Funnels(self.density, centre=not is_dense(self.density))
+        self._ridges = Ridges(self.density.space, wanted=not is_dense(self.density))
+        self._funnels = Funnels(self.density, self._ridges)
         self._context = on_device(self.density.data), self._funnels.off(self.density)
         self._gradients = self._try("nuts", nan_safe=False) is not None
         self._initialise, self._lock = cache(partial(initialise, self.density, start)), Lock()
@@ -103,9 +106,12 @@ class Sampler:
             method, running = self._begin(
                 dispersed(self.density, initial, chains, rng), rng, pool, advanced
             )
+            first = min(tune // 4, _TO_FIND_RIDGES) if self._ridges.none.size else 0
+            if first:
+                self._follow_ridges(running, first, targets[0])
             if self._funnels.names and method == "nuts" and tune:
                 self._recentre(running, tune // 2, targets[0])
-            running.warm_up(tune, targets[0])
+            running.warm_up(tune - first, targets[0])
             for target in targets:
                 if target != targets[0]:
                     running.run(100, target, adapting=False)
@@ -146,7 +152,7 @@ class Sampler:
             chains = Chains(
                 block=block.result(),
                 context=self._context,
-                positions=self._funnels.positions(positions),
+                positions=positions,
                 cov_factor=self.initialisation.cov_factor,
                 step_sizes=np.full(len(positions), 0.5 / positions.shape[1] ** 0.25),
                 rng=rng,
@@ -158,6 +164,16 @@ class Sampler:
                 break
         return method, chains
 
+    def _follow_ridges(self, chains: Chains, count: int, target_accept: float) -> None:
+        """Run for long enough to reach any ridge, and then turn the coordinates along it."""
+        chains.warm_up(count, target_accept)
+        objective, (data, off) = self.density.objective(), chains.context
+        shear, chains.cov_factor = self._ridges.learn(
+            objective, chains.positions[0], chains.cov_factor
+        )
+        chains.positions = self._ridges.positions(chains.positions, shear)
+        chains.context = data, off._replace(shear=shear)
+
     def _recentre(self, chains: Chains, count: int, target_accept: float) -> None:
         """Run in the model's own coordinates for long enough to learn better ones."""
         chains.warm_up(count, target_accept)
@@ -166,7 +182,7 @@ class Sampler:
         gradients = (
             slopes @ np.linalg.inv(cov_factor) if cov_factor.ndim == 2 else slopes / cov_factor
         )
-        data, off = self._context
+        data, off = chains.context
         recentring, positions = self._funnels.learn(records["position"], gradients, off)
         scales = positions.std(axis=(0, 1))
         chains.context, chains.positions = (data, recentring), positions[:, -1]
