@@ -1,5 +1,6 @@
 """A call shows its stages once it has run for a while, and otherwise shows nothing."""
 
+import gc
 import threading
 import time
 
@@ -119,3 +120,16 @@ def test_work_that_runs_aside_runs_once_and_raises_in_its_caller(monkeypatch, th
         assert result() is result()
     with aside(lambda: 1 / 0) as result, pytest.raises(ZeroDivisionError):
         result()
+
+
+def test_a_call_collects_garbage_less_often_and_then_restores_the_collector():
+    before = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)
+    try:
+        with progress("Outer"):
+            with progress("Inner"):
+                pass
+            assert gc.get_threshold()[0] > 700
+        assert gc.get_threshold() == (700, 10, 10)
+    finally:
+        gc.set_threshold(*before)

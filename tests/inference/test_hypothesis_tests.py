@@ -25,6 +25,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import ppmle
+from ppmle.inference.selection import _irregularity
 
 
 def test_challenger_matches_r():
@@ -221,3 +222,18 @@ def test_a_model_that_cannot_be_wrong_has_no_information_matrix_test():
         pm.Bernoulli("y", pm.Uniform("p"), observed=np.arange(30) % 3 == 0)
     with pytest.raises(ppmle.ModelError, match="nothing to test"):
         ppmle.fit_mle(model).information_matrix_test()
+
+
+def test_the_order_of_a_mixture_is_not_read_from_the_chi_square():
+    """Two clear components give the data's own likelihood one peak, unlike those under the null."""
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(0, 1, 120), rng.normal(4, 1, 80)]
+    with pm.Model() as one:
+        pm.Normal("y", pm.Normal("mu", 0, 10), pm.HalfNormal("sd", 5), observed=y)
+    with pm.Model() as two:
+        means = pm.Normal("mu", [-1, 1], 10, transform=pm.distributions.transforms.ordered)
+        sds = pm.HalfNormal("sd", 5, shape=2)
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(2)), means, sds, observed=y)
+    small, large = ppmle.fit_mle(one), ppmle.fit_mle(two)
+    assert not large.solution.search.other_maxima
+    assert "no one place" in _irregularity(small, large)

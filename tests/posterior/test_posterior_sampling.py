@@ -210,3 +210,22 @@ def test_one_bad_entry_among_many_is_found():
     diagnostics = diagnose(Columns.of([values]), [f"x[{i}]" for i in range(260)], None)
     assert diagnostics.failed
     assert "disagree on x[255]" in diagnostics.findings[0]
+
+
+@pytest.mark.parametrize("effects", ["non-centred", "fixed"])
+def test_a_large_model_mixes_along_the_ridge_of_an_uncentred_predictor(effects):
+    """Over 300 coordinates, the mass matrix is diagonal. With known scales the answer is exact."""
+    rng, groups = np.random.default_rng(0), 320
+    group, year = np.arange(groups).repeat(3), rng.normal(2000, 5, 3 * groups)
+    y = 0.1 * year + rng.normal(size=groups)[group] + rng.normal(size=year.size)
+    spread = 1.0 if effects == "non-centred" else 1000.0
+    with pm.Model() as model:
+        mean = pm.Normal("slope", 0, 10) * year + pm.Normal("u", 0, spread, shape=groups)[group]
+        pm.Normal("y", mean + (pm.Normal("a", 0, 1000) if spread == 1 else 0), 1, observed=y)
+    columns = [year, np.eye(groups)[group], np.full(year.size, float(spread == 1))]
+    design, sds = np.column_stack(columns), np.r_[10, np.full(groups, spread), 1000]
+    covariance = np.linalg.inv(design.T @ design + np.diag(sds**-2.0))
+    exact, se = covariance[0] @ design.T @ y, covariance[0, 0] ** 0.5
+    draws = ppmle.sample(model, random_seed=1)["posterior"]["slope"]
+    np.testing.assert_allclose(draws.mean("draw"), exact, atol=0.25 * se)
+    np.testing.assert_allclose(draws.std("draw"), se, rtol=0.2)

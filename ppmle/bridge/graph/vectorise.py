@@ -9,8 +9,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.shape import Shape, Shape_i
 
 from ppmle.bridge.graph.evaluate import is_users_own
 from ppmle.bridge.graph.nodes import downstream
@@ -31,15 +32,13 @@ def vectorised(
     outputs: Sequence[Variable], batches: Mapping[Variable, Variable]
 ) -> list[Variable] | None:
     """The outputs with these variables replaced. None if PyTensor would compile to batch a step."""
-    replaced, moving = (
-        dict(batches),
-        downstream([v for v in batches if batches[v] is not v], outputs),
-    )
+    replaced, sources = dict(batches), {v for v in batches if batches[v] is not v}
+    moving = downstream(sources, outputs)
     for node in toposort(outputs, blockers=list(batches)):
         if node.outputs[0] not in moving:
             continue
         if isinstance(node.op, Scan):
-            if (results := _loop(node, vectorize_graph(node.inputs, replaced))) is None:
+            if (results := _loop(node, vectorize_graph(node.inputs, replaced), sources)) is None:
                 return None
             replaced |= zip(node.outputs, results, strict=True)
         elif isinstance(node.op, HasInnerGraph) or is_users_own(node.op):
@@ -47,7 +46,7 @@ def vectorised(
     return vectorize_graph(list(outputs), replaced)
 
 
-def _loop(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+def _loop(node: Apply, inputs: list[Variable], sources: set[Variable]) -> list[Variable] | None:
     """A loop whose every input has the batch axis. Time stays the first axis of its histories."""
     op, pairs = node.op, list(zip(node.inputs, inputs, strict=True))
     plain = all(isinstance(v.type, pt.TensorType) for v in inputs)
@@ -57,12 +56,12 @@ def _loop(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     first_length = first_state + op.info.n_untraced_sit_sot
     lengths = [0, *range(first_length, first_length + op.info.n_nit_sot)]
     batched = [new for old, new in pairs if new.ndim > old.ndim]
-    if not batched or any(pairs[k][0].ndim < pairs[k][1].ndim for k in lengths):
+    if not batched or any(_reads_values(node.inputs[k], sources) for k in lengths):
         return None
 
     def outer(position: int, old: Variable, new: Variable) -> Variable:
         if position in lengths:
-            return new
+            return new[0] if new.ndim else new
         whole = _spread(new, old, batched[0].shape[0])
         return whole.swapaxes(0, 1) if position < first_state else whole
 
@@ -79,6 +78,12 @@ def _loop(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         return None
     histories = len(results) - op.info.n_untraced_sit_sot
     return [x.swapaxes(0, 1) if k < histories else x for k, x in enumerate(results)]
+
+
+def _reads_values(length: Variable, sources: set[Variable]) -> bool:
+    """Whether it depends on more of them than their shapes, which all members have in common."""
+    shapes = [n.outputs[0] for n in toposort([length]) if isinstance(n.op, Shape | Shape_i)]
+    return not sources.isdisjoint(ancestors([length], blockers=shapes))
 
 
 def _spread(new: Variable, old: Variable, count: Variable) -> Variable:
