@@ -89,9 +89,14 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
+def has_few_cores() -> bool:
+    """Whether a sampler's usual chains fill this machine."""
+    return (os.cpu_count() or 1) <= _FEW_CORES
+
+
 def side_by_side() -> AbstractContextManager[object]:
     """For work whose threads fill a small machine, where BLAS's would spin against them."""
-    return one_blas_thread() if (os.cpu_count() or 1) <= _FEW_CORES else nullcontext()
+    return one_blas_thread() if has_few_cores() else nullcontext()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

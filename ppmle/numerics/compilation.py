@@ -29,7 +29,8 @@ _LEVEL = "xla_backend_optimization_level"
 # loops, as with a sampler's chains, none is taken off the queue, and it grows by gigabytes.
 _WITHOUT_YNNPACK: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 # A sum in stages is several kernels to compile. Only a long one needs that to keep its digits.
-_PLAIN_SUMS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+_SUMS_IN_STAGES = "tree_reduction_rewriter"
+_LOOPS_OVER_CORES = "cpu-parallel-task-assigner"
 MANY_CALLS, SOME_CALLS = 10_000, 400  # about how often a program will run
 _FEW_OPERATIONS = 5e8  # over all calls: optimising would take longer than it saves
 _A_TRANSCENDENTAL = 12  # operations
@@ -62,17 +63,23 @@ class Compiled:
 
     Where calls cost more than the work in them, code that is not `optimised` compiles in about
     half the time and runs as fast. Nor is a program optimised that has little arithmetic in all
-    the `calls` that are expected of it.
+    the `calls` that are expected of it. `one_core` is for calls that fill the cores side by side.
     """
 
     def __init__(
-        self, function: Callable[..., Any], optimised: bool = True, *, calls: int = MANY_CALLS
+        self,
+        function: Callable[..., Any],
+        optimised: bool = True,
+        *,
+        calls: int = MANY_CALLS,
+        one_core: bool = False,
     ) -> None:
         self._function, self._calls = function, calls if optimised else 0
+        self._one_core = one_core
         self._lowerings: dict[Any, _Lowering] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Compiled, calls=self._calls), (self._function,)
+        return partial(Compiled, calls=self._calls, one_core=self._one_core), (self._function,)
 
     def __call__(self, *arguments: Any) -> Any:
         arrays, structure = jax.tree.flatten(arguments)
@@ -106,7 +113,7 @@ class Compiled:
         lowering, lowered = self._lower(arrays, structure)
         if known is None:
             known = self._lowerings.setdefault(signature, lowering)
-        build = partial(_compile, lowered, self._calls)
+        build = partial(_compile, lowered, self._calls, self._one_core)
         return known, lambda: program_store.obtain(known.key, build, on_disk=not known.calls_back)
 
     def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
@@ -124,26 +131,28 @@ class Compiled:
         # The text does not say which Python function a callback runs.
         calls_back = "_callback" in text
         digest = hashlib.sha256(secrets.token_bytes() if calls_back else text.encode())
-        digest.update(f"{self._calls} calls".encode())
+        digest.update(f"{self._calls} calls, {self._one_core}".encode())
         # Large constants are not in the text. They travel with the code, under no public name.
         for constant in lowered._lowering.const_args:
             digest.update(np.ascontiguousarray(constant))
         return _Lowering(digest.hexdigest(), outputs[0], calls_back), lowered
 
 
-def _compile(lowered: jax.stages.Lowered, calls: int) -> jax.stages.Compiled:
+def _compile(lowered: jax.stages.Lowered, calls: int, one_core: bool) -> jax.stages.Compiled:
     """With as much effort as the program's size repays. No clock and no history has a say."""
-    if not calls:
-        return lowered.compile({_LEVEL: 0})
     text, shapes = lowered.as_text(), [x.shape for x in jax.tree.leaves(lowered.args_info)]
-    loops = _WITHOUT_YNNPACK if "stablehlo.while" in text else {}
-    if any(length >= _LONG_AXIS for shape in shapes for length in shape):
-        return lowered.compile(loops | {"xla_cpu_prefer_vector_width": 512})
-    if loops or "stablehlo.custom_call" in text:
-        return lowered.compile(loops | _PLAIN_SUMS | {_LEVEL: 1})  # XLA cannot count their work
-    counts = lowered.cost_analysis() or {}
-    operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
-    return lowered.compile(_PLAIN_SUMS | {_LEVEL: 0 if calls * operations < _FEW_OPERATIONS else 1})
+    long = any(length >= _LONG_AXIS for shape in shapes for length in shape)
+    skipped = [_SUMS_IN_STAGES] * (not long) + [_LOOPS_OVER_CORES] * one_core
+    options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(skipped)} if skipped else {}
+    if loops := "stablehlo.while" in text:
+        options |= _WITHOUT_YNNPACK
+    if long and calls:
+        return lowered.compile(options | {"xla_cpu_prefer_vector_width": 512})
+    operations = np.inf  # XLA cannot count those of a loop or of LAPACK
+    if not (loops or "stablehlo.custom_call" in text):
+        counts = lowered.cost_analysis() or {}
+        operations = counts.get("flops", 0) + _A_TRANSCENDENTAL * counts.get("transcendentals", 0)
+    return lowered.compile(options | {_LEVEL: int(calls and calls * operations >= _FEW_OPERATIONS)})
 
 
 def _awaited[T](build: Callable[[], T]) -> T:

@@ -52,7 +52,7 @@ def digamma(x: jax.Array) -> jax.Array:
     positive = jnp.where(negative, 1 - x, x)
     shifted = positive + 10
     series = jnp.log(shifted) - 0.5 / shifted - jnp.polyval(_DIGAMMA_SERIES, shifted**-2, unroll=8)
-    reflection = jnp.pi / jnp.tan(jnp.pi * jnp.where(negative, x, 0.5))
+    reflection = jnp.pi / jnp.tan(jnp.pi * jnp.where(negative, x, 1e-10))  # a tiny angle is quick
     steps = (1 / (positive[..., None] + np.arange(10.0))).sum(axis=-1)
     return series - steps - jnp.where(negative, reflection, 0.0)
 

@@ -37,6 +37,7 @@ _REPS = 4000  # leaves an error of about 1% in a standard error, before control 
 _MOST_ENTRIES = 2e7  # of all the simulated Hessians; beyond it, fewer are drawn
 _FIRST_ROUND = 399  # data sets of a slow simulation
 _PRECISE = 0.01  # of the information, which is 0.5% of a standard error: a first round then ends it
+_A_DRAW = 1000  # operations to simulate one value, with its share of a recursion's steps
 _CHEAP_SHARE = 0.1  # of the budget
 _QUADRATURE_REFITS = 100  # affordable, for the quadrature to be a small part of the budget
 _BIASED_SCORE = 1e-3  # a mean score, in its sds, that no error of the quadrature explains
@@ -169,7 +170,8 @@ def _simulated_derivatives(density: Density, point: Floats, basis: Floats) -> tu
 
     most = _REPS if _REPS * size**2 <= _MOST_ENTRIES else min(max(500, 5 * size), _REPS)
     count = max(_FIRST_ROUND, 5 * size)
-    if count >= most or affordable(cost_of_a_hessian(density), _CHEAP_SHARE) >= most:
+    each = cost_of_a_hessian(density) + _A_DRAW * sum(map(np.size, density.data.responses))
+    if count >= most or affordable(each, _CHEAP_SHARE) >= most:
         return drawn(most)
     first = drawn(count)
     value, error = (x.reshape(size, size).diagonal() for x in _controlled_mean(first[1], first[0]))

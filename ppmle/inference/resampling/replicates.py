@@ -106,7 +106,7 @@ def reweighted(density: Density, units: "Units", weights: Floats) -> Replicates:
 
 
 def _sizes(density: Density, reps: int, most: int = _MOST_SETS) -> list[int]:
-    """Batches of nearly equal size, so that all are vectorised alike."""
+    """Batches of nearly equal size."""
     values = max(density.observations.count or 0, *(np.size(x) for x in density.data.responses), 1)
     most = int(np.clip(_MOST_VALUES // (values + 4 * density.space.size**2), 1, most))
     return [len(part) for part in np.array_split(np.arange(reps), -(-reps // most))]

@@ -21,6 +21,7 @@ from blackjax.mcmc.metrics import default_metric
 from ppmle.numerics.compilation import Compiled
 from ppmle.numerics.loops import row_of, with_row
 from ppmle.numerics.mcmc.keys import random_key
+from ppmle.runtime import has_few_cores
 
 BLOCK = 100
 MOST_DOUBLINGS = 10
@@ -58,7 +59,7 @@ def compile_block(
     centre, cov_factor = np.zeros(factor_shape[0]), np.zeros(factor_shape)
     momenta = np.zeros((BLOCK, centre.size))
     request = BlockRequest(np.uint64(0), momenta, centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
-    return Compiled(block, optimised).compile_aside(request, context)
+    return Compiled(block, optimised, one_core=has_few_cores()).compile_aside(request, context)
 
 
 def _nuts_block(
