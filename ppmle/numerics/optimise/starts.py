@@ -12,6 +12,7 @@ _GUESSES = 96  # in a round
 _LEAST_MOVING = 0.2  # the share of the coordinates that a guess moves, at the least
 _WIDTHS = np.array([0.5, 1.0, 2.0, 4.0, 8.0, 16.0])  # in the scales of a single observation
 _WEAK_WIDTH = 0.25  # of a coordinate's size: its unit of width, if it has no standard error
+_NEAR_THE_START = (0.02, -0.02, 0.08, -0.08)  # shares of each coordinate
 _ZERO = 1e-9  # a coordinate of the start that rescaling could not move
 _WAY_BACK = np.linspace(0, 1, 5)  # shares of the way from a start to the best point
 _SCANNED, _SCAN_POINTS = 10, 601  # the most coordinates to scan, and the points along each
@@ -62,6 +63,8 @@ def scatter(
         centre * factors[::2] * rng.choice([1.0, 1.0, -1.0], jitter.shape),
         start * factors[1::2] + jitter * (np.abs(start) < _ZERO),
     ]
+    if best.recession.any():  # one long step may have taken the climb past a narrow peak
+        starts += [start * (1 + share * jitter) for share in _NEAR_THE_START]
     if best.found[0] and (best.nonsmooth.any() or repeats > 1):
         starts.append(_peaks_along_axes(objective, best, observations))
     return np.concatenate(starts)

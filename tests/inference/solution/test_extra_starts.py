@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy.optimize import curve_fit
 
 import ppmle
 from ppmle.inference.solution import budget
@@ -54,3 +55,22 @@ def test_the_ledger_says_when_the_budget_ends_the_starts(operations, climbs, mon
     said = [line for line in fit.ledger if f"after {sum(climbs)} scattered starts" in line]
     assert len(said) == (operations == 1.0) == (sum(climbs) <= 12)
     assert fit.estimate["mu"] > 5
+
+
+@pytest.mark.filterwarnings("ignore::ppmle.FitWarning")
+def test_a_narrow_peak_is_found_though_the_first_climb_leaps_past_it():
+    """From the peak's far tail, some climbs run off to where the curve is flat."""
+    x, rng = np.linspace(400, 500, 35), np.random.default_rng(0)
+    x = 450 + np.sign(x - 450) * (x - 450) ** 2 / 50
+
+    def curve(x, area, width, centre, exp=np.exp):
+        return area / width * exp(-(((x - centre) / width) ** 2) / 2)
+
+    y = curve(x, 1.5, 4, 451.5) + rng.normal(0, 0.007, x.size)
+    with pm.Model() as model:
+        shape = [pm.Normal(name, 0, 100) for name in ("area", "width", "centre")]
+        pm.Normal("y", curve(x, *shape, pm.math.exp), pm.HalfNormal("sd", 10), observed=y)
+    prepared, (best, _) = ppmle.prepare(model), curve_fit(curve, x, y, [1.5, 4, 451.5])
+    for area, width, centre in ((1.625, 5, 490), (1.25, 5, 500), (0.875, 5, 510), (0.5, 10, 510)):
+        fit = ppmle.fit_mle(prepared, initvals={"area": area, "width": width, "centre": centre})
+        assert float(fit.estimate["centre"]) == pytest.approx(best[2], abs=1e-4)
