@@ -71,6 +71,6 @@ def test_a_narrow_peak_is_found_though_the_first_climb_leaps_past_it():
         shape = [pm.Normal(name, 0, 100) for name in ("area", "width", "centre")]
         pm.Normal("y", curve(x, *shape, pm.math.exp), pm.HalfNormal("sd", 10), observed=y)
     prepared, (best, _) = ppmle.prepare(model), curve_fit(curve, x, y, [1.5, 4, 451.5])
-    for area, width, centre in ((1.625, 5, 490), (1.25, 5, 500), (0.875, 5, 510), (0.5, 10, 510)):
+    for area, width, centre in ((1.625, 5, 490), (1.25, 5, 500), (2, 5, 395), (2, 10, 505)):
         fit = ppmle.fit_mle(prepared, initvals={"area": area, "width": width, "centre": centre})
         assert float(fit.estimate["centre"]) == pytest.approx(best[2], abs=1e-4)
