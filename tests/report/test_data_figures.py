@@ -4,10 +4,11 @@ from functools import cache
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 import statsmodels.api as sm
 from compared import challenger
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import ppmle
 from ppmle.inference.checking.views.choice import Viewer
@@ -181,3 +182,22 @@ def test_a_page_that_rejects_walds_intervals_draws_no_wald_band():
     exact = challenger().mle.predict(ends, method="rstar")[["lower", "upper"]]
     np.testing.assert_allclose(view.fitted[["lower", "upper"]][::13], exact, atol=0.003)
     assert "by r*" in caption([view])
+
+
+def test_a_recursion_is_drawn_along_its_rows_and_not_along_its_input():
+    rng = np.random.default_rng(1)
+    spend = rng.gamma(1, 1, 150)
+    sales = signal.lfilter([1], [1, -0.55], spend) + rng.normal(0, 0.2, spend.size)
+
+    def declare():
+        stock = pytensor.scan(
+            lambda new, old, decay: new + decay * old,
+            sequences=pm.Data("spend", spend),
+            outputs_info=np.float64(0),
+            non_sequences=pm.Beta("decay", 2, 2),
+            return_updates=False,
+        )
+        pm.Normal("y", stock, pm.HalfNormal("sd"), observed=sales)
+
+    points = drawn(fitted(declare).plot_data(), "Data").get_offsets()
+    np.testing.assert_array_equal(points, np.column_stack([np.arange(150), sales]))

@@ -241,9 +241,10 @@ def follows(values: Any, x: Any) -> bool:
 
 
 def _orders(values: Floats, x: Any) -> bool:
-    """Whether `x` has no ties, and leaves the values at least as smooth as their own order does."""
+    """Whether `x` has no ties, and runs with the rows or leaves the values far smoother."""
     along, own = (np.nansum(np.diff(v) ** 2) for v in (values[np.argsort(x)], values))
-    return np.unique(x).size == len(values) and bool(along <= own)
+    with_the_rows = (np.diff(x) > 0).all() or (np.diff(x) < 0).all()
+    return np.unique(x).size == len(values) and bool(with_the_rows or along <= own / 2)
 
 
 def strongest(rows: pd.DataFrame, y: Floats) -> list[str]:
