@@ -15,7 +15,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import ppmle
-from ppmle.comparison.details import ModelSource
+from ppmle.comparison.deferred.details import ModelSource
 from ppmle.model_file import list_models, load_model
 from ppmle.report.comparison.page import comparison_page
 from ppmle.report.comparison.subject import Report

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 import ppmle
-from ppmle.comparison.details import ModelSource
+from ppmle.comparison.deferred.details import ModelSource
 from ppmle.model_file import load_model
 
 LABELS = ["年龄", "<b>x</b>", "$a_b", "=1+1"]

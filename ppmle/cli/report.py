@@ -74,7 +74,7 @@ def _compared(
     running: Running,
     effects: dict[str, Any],
 ) -> "Comparison":
-    from ppmle.comparison.details import ModelSource
+    from ppmle.comparison.deferred.details import ModelSource
     from ppmle.comparison.run import compare
 
     own_truth = None if source.data else loaded.file.truth_in(loaded.prepared.model)

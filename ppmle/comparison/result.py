@@ -14,15 +14,14 @@ import xarray as xr
 from ppmle.arguments import MonteCarlo, muted
 from ppmle.bridge.density.density import Density
 from ppmle.comparison import storage
-from ppmle.comparison.details import (
+from ppmle.comparison.deferred.details import (
     MOST_PROFILED,
     Details,
     ModelSource,
-    PosteriorChecks,
-    check_posterior,
     gather_details,
     profiles,
 )
+from ppmle.comparison.deferred.posterior_checks import PosteriorChecks, check_posterior
 from ppmle.comparison.extras import Extras, tabulate_tests
 from ppmle.comparison.interval_choice import WALD_MISSES, Advice
 from ppmle.comparison.ladder import ladder_table

@@ -15,7 +15,7 @@ from pytensor.tensor import dvector
 from scipy import optimize, stats
 
 import ppmle
-from ppmle.comparison.details import pooling_tables
+from ppmle.comparison.deferred.details import pooling_tables
 from ppmle.comparison.omissions import Omissions
 from ppmle.inference.information.scores import unit_scores
 from ppmle.report.fit.pooling import pooling_blocks

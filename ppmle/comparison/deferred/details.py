@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.stats import chi2
-from scipy.stats import t as student
 
-from ppmle.arguments import muted, stream
+from ppmle.arguments import muted
 from ppmle.bridge.arviz_groups import data_groups
-from ppmle.comparison.fit_views import FitViews, gather_views
+from ppmle.comparison.deferred.fit_views import FitViews, gather_views
 from ppmle.comparison.interval_choice import Quote, Reason
-from ppmle.comparison.omissions import Omissions, Topic, if_applicable, ignores_clusters
+from ppmle.comparison.omissions import Omissions, Topic, ignores_clusters
 from ppmle.comparison.shrinkage import ShrinkageDetails
 from ppmle.errors import DataError, ModelError, NotApplicable
 from ppmle.formatting import listed
@@ -30,12 +29,11 @@ from ppmle.inference.intervals.confidence_set import enough_for_a_cutoff
 from ppmle.inference.intervals.grids import profile_at
 from ppmle.inference.solution.budget import affordable, affordable_refits, refit_cost
 from ppmle.inference.solution.names import entry_index
-from ppmle.inference.solution.solve import Solution, at_jump
+from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
-from ppmle.inference.zero_tests import is_unbounded
+from ppmle.inference.zero_tests import is_unbounded, wald_columns
 from ppmle.model_file import ModelFile
 from ppmle.numerics.objective import Indices
-from ppmle.posterior.model_checks import ModelChecker
 from ppmle.progress import progress
 from ppmle.runtime import aside
 from ppmle.study.result import Study
@@ -49,7 +47,6 @@ MOST_PROFILED = 6
 MOST_POOLED = 4  # random effects
 _RSTAR_SHARE = 0.25  # of the budget, for curves that only illustrate the limits
 _BAND_ROOTS = 5000  # values of r* that the budget must allow, for a band to take a twentieth of it
-_LEAST_DRAWS = 100  # for the tails that Pareto smoothing fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,66 +73,6 @@ class Details:
     shrinkage: ShrinkageDetails = field(default_factory=ShrinkageDetails)
     study: Study | None = None
     omissions: Omissions = field(default_factory=Omissions)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PosteriorChecks:
-    """ArviZ's checks. A table with nothing to hold is empty, and `omissions` says why."""
-
-    groups: dict[str, xr.Dataset] = field(default_factory=dict)  # to add to the posterior's tree
-    predictive: pd.DataFrame = field(default_factory=pd.DataFrame)
-    loo: pd.DataFrame = field(default_factory=pd.DataFrame)
-    sensitivity: pd.DataFrame = field(default_factory=pd.DataFrame)
-    omissions: Omissions = field(default_factory=Omissions)
-
-
-def check_posterior(comparison: "Comparison") -> PosteriorChecks:
-    """The predictive check, LOO and the sensitivity to the priors, as far as each applies."""
-    lineup, rows, omissions = comparison.lineup, comparison.tabled_rows, Omissions()
-    if comparison.posterior is None or (draws := lineup.draws) is None:
-        return PosteriorChecks()
-    checker = ModelChecker(comparison.prepared, comparison.density, comparison.posterior)
-
-    def predictive() -> pd.DataFrame:
-        checker.add_predictions(stream(comparison.random_seed, "posterior predictive"))
-        _require_sound_draws(comparison)
-        return checker.predictive()
-
-    def loo() -> pd.DataFrame:
-        _require_sound_draws(comparison)
-        if comparison.covariance_type.clusters is not None:
-            raise NotApplicable(ignores_clusters("Leaving out one row at a time"))
-        fit = comparison.mle or comparison.map
-        if fit and at_jump(fit.solution, np.arange(fit.solution.labels.size)).any():
-            raise NotApplicable(
-                "The likelihood jumps, so leaving out an observation may allow values that the "
-                "posterior rules out, and no reweighting of its draws can reach those."
-            )
-        return checker.loo(lineup.summary["ess_bulk"].mean())
-
-    def sensitivity() -> pd.DataFrame:
-        _require_sound_draws(comparison)
-        if comparison.prior == "flat":
-            raise NotApplicable("The priors are flat.")
-        effects = if_applicable(lambda: [rv.name for rv in comparison.prepared.roles.random])
-        return checker.sensitivity(draws[:, :, rows], lineup.index[rows], effects or ())
-
-    with progress("Checking the posterior", None, comparison.monte_carlo.progressbar):
-        checker.add_terms()
-        found = {
-            "predictive": omissions.attempt(Topic.PREDICTIVE, "the predictive check", predictive),
-            "loo": omissions.attempt(Topic.LOO, "the LOO estimate", loo),
-            "sensitivity": omissions.attempt(Topic.PRIORS, "the power-scaling", sensitivity),
-        }
-    tables = {name: table for name, table in found.items() if table is not None}
-    return PosteriorChecks(groups=checker.added, omissions=omissions, **tables)
-
-
-def _require_sound_draws(comparison: "Comparison") -> None:
-    if not comparison.trusts_posterior:
-        raise NotApplicable("The draws cannot be trusted, and so neither could this.")
-    if (draws := comparison.lineup.draws) is None or draws[:, :, 0].size < _LEAST_DRAWS:
-        raise NotApplicable(f"It needs at least {_LEAST_DRAWS} draws.")
 
 
 def gather_details(comparison: "Comparison") -> Details:
@@ -291,16 +228,16 @@ def _zero_tests(
             reason = f"They need a regular MLE, and this fit has status {fit.status!r}."
         omissions.note(Topic.TESTS, "the tests of zero", reason)
         return pd.DataFrame()
-    z = solution.estimate[entries] / se[entries]
-    table = pd.DataFrame({"z": z}, entry_index(solution, entries))
+    wald = wald_columns(solution, entries, se[entries], df[entries])
+    table = pd.DataFrame({"z": wald["z"]}, entry_index(solution, entries))
     if wanted.clusters is not None:
         omissions.note(Topic.TESTS, "the likelihood-ratio tests of zero", ignores_clusters("They"))
-        return table.assign(df=df[entries], p_wald=2 * student.sf(np.abs(z), df[entries]))
+        return table.assign(df=df[entries], p_wald=wald["p_value"])
     refitted = entries[: max(affordable_refits(solution.density), MOST_PROFILED)]
     ratio = np.full(len(entries), np.nan)
     zeros = np.zeros((len(refitted), 1))
     ratio[: len(refitted)] = profile_at(solution, refitted[:, None], zeros)[0]
-    return table.assign(p_wald=chi2.sf(z**2, 1), lr=ratio, p_lr=chi2.sf(ratio, 1))
+    return table.assign(p_wald=wald["p_value"], lr=ratio, p_lr=chi2.sf(ratio, 1))
 
 
 def _standard_errors(
