@@ -61,20 +61,19 @@ class _Lowering(NamedTuple):
 class Compiled:
     """Like `jax.jit(function)`, for positional arguments that are trees of arrays.
 
-    Where calls cost more than the work in them, code that is not `optimised` compiles in about
-    half the time and runs as fast. Nor is a program optimised that has little arithmetic in all
-    the `calls` that are expected of it. `one_core` is for calls that fill the cores side by side.
+    A program is not optimised, which compiles sooner, if `calls` is zero or it has little
+    arithmetic in all the calls that are expected of it. `one_core` is for calls that fill the cores
+    side by side.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
-        optimised: bool = True,
         *,
         calls: int = MANY_CALLS,
         one_core: bool = False,
     ) -> None:
-        self._function, self._calls = function, calls if optimised else 0
+        self._function, self._calls = function, calls
         self._one_core = one_core
         self._lowerings: dict[Any, _Lowering] = {}
 

@@ -119,10 +119,8 @@ class _Step:
         """All the draws in one call, or None where the distribution cannot take a batch."""
         if not self._is_batched:
             return None
-        node, given = (
-            self.graphs[0].owner,
-            {**given, **{b: given[s] for s, b in self._batches.items()}},
-        )
+        node = self.graphs[0].owner
+        given = {**given, **{batch: given[slot] for slot, batch in self._batches.items()}}
         try:
             if isinstance(node.op, RandomVariable):
                 values = evaluate(self._arguments, given)

@@ -18,7 +18,7 @@ from blackjax.adaptation.step_size import dual_averaging_adaptation
 from blackjax.mcmc import slice as slicing
 from blackjax.mcmc.metrics import default_metric
 
-from ppmle.numerics.compilation import Compiled
+from ppmle.numerics.compilation import MANY_CALLS, Compiled
 from ppmle.numerics.loops import row_of, with_row
 from ppmle.numerics.mcmc.keys import random_key
 from ppmle.runtime import has_few_cores
@@ -59,7 +59,8 @@ def compile_block(
     centre, cov_factor = np.zeros(factor_shape[0]), np.zeros(factor_shape)
     momenta = np.zeros((BLOCK, centre.size))
     request = BlockRequest(np.uint64(0), momenta, centre, cov_factor, 1, 1.0, 0.8, UNTUNED)
-    return Compiled(block, optimised, one_core=has_few_cores()).compile_aside(request, context)
+    compiled = Compiled(block, calls=MANY_CALLS if optimised else 0, one_core=has_few_cores())
+    return compiled.compile_aside(request, context)
 
 
 def _nuts_block(
