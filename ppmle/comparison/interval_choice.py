@@ -24,6 +24,7 @@ from ppmle.inference.solution.findings import Finding
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.runtime import aside
 
 # The columns that say how often each limit misses: Wald's by r*, and r*'s by simulation.
 WALD_MISSES = ("wald_miss_lower", "wald_miss_upper")
@@ -90,11 +91,12 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
     inquiry, solution = replace(inquiry, monte_carlo=monte_carlo), inquiry.fit.solution
     z, budget = critical_z(ci_prob), affordable_refits(solution.density)
     independent = inquiry.covariance_type.clusters is None
-    roots, slow = _signed_roots(inquiry, budget, len(entries))
-    values = int(budget / roots.cost)
-    at_wald, profiled = _check_wald(solution, roots, entries, z, values)
-    test, untested = _model_test(inquiry, budget)
-    checks, unchecked = _residual_checks(inquiry)
+    with aside(lambda: (_model_test(inquiry, budget), _residual_checks(inquiry))) as checked:
+        roots, slow = _signed_roots(inquiry, budget, len(entries))
+        values = int(budget / roots.cost)
+        at_wald, profiled = _check_wald(solution, roots, entries, z, values)
+        medians = _medians(solution, roots, entries, profiled)
+        (test, untested), (checks, unchecked) = checked()
     sandwich = _sandwich_errors(inquiry, ci_prob)[:, entries]
     reason = _reasons(inquiry, entries, z, at_wald, sandwich[0], test)
     quote = _quotes(inquiry, entries, reason, roots.covariances is not None)
@@ -103,7 +105,7 @@ def advise(inquiry: Inquiry, entries: Indices, ci_prob: float) -> Advice:
     estimate, misses = solution.estimate[entries], np.where(independent, at_wald.misses, np.nan)
     columns = {
         "estimate": estimate,
-        "median_unbiased": _medians(solution, roots, entries, profiled),
+        "median_unbiased": medians,
         "approved": reason == Reason.APPROVED,
         "quote": quote.astype(object),
         "lower": estimate - reach,

@@ -1,7 +1,7 @@
 """The posterior's mode, and the two approximations that are built around it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ class Modes(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ModeSearch:
-    """It runs beside the checks of the MLE, so it keeps `omissions` of its own."""
+    """What cannot be found is noted in `omissions`."""
 
     prepared: Prepared
     density: Density | None  # the parameters' posterior, with any random effects integrated out
@@ -51,7 +51,7 @@ class ModeSearch:
     nested_draws: int  # 0 for no nested approximation
     nested_asked: bool  # whether it was asked for, and so has no budget
     monte_carlo: MonteCarlo
-    omissions: Omissions = field(default_factory=Omissions)
+    omissions: Omissions
 
     def find(self) -> Modes:
         """The MAP, the Gaussian at the unconstrained mode, and the nested approximation."""

@@ -60,11 +60,6 @@ class Omissions:
     def note(self, topic: Topic, what: str, reason: str) -> None:
         self.reasons[str(what)], self.topics[str(what)] = reason, topic
 
-    def extend(self, other: "Omissions") -> None:
-        """Take those of work that ran on another thread."""
-        self.reasons |= other.reasons
-        self.topics |= other.topics
-
     def attempt[T](self, topic: Topic, what: str, work: Callable[[], T]) -> T | None:
         """The result, or None where the method does not apply or its search fails.
 

@@ -553,9 +553,9 @@ class Comparison:
         Path
         """
         path = check_writable(Path(path), suffixes=SAVED_SUFFIXES)
-        with progress("Saving", shown=self.monte_carlo.progressbar):
+        with progress("Saving", shown=self.monte_carlo.progressbar), side_by_side():
             _ = self.tabled_rows  # which both of these read
-            with side_by_side(), aside(lambda: self.posterior_checks) as checked:
+            with aside(lambda: self.posterior_checks) as checked:
                 _ = self.details, checked()
             if path.suffix.lower() == ".nc":
                 write_tree(self.to_datatree(), path)

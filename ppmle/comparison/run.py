@@ -216,13 +216,12 @@ class _Run:
             fit = partial(fit_mle, self.prepared, initvals=self.settings.initvals)
             inquiry, extras = self._extras(self._attempt(Part.MLE, fit))
             lineup = self._mle_lineup(inquiry, entries, asked, truth)
-            modes = self._modes(lineup.mle, sampler)
-            with aside(modes.find) as find:
-                advice, found = self._advice(inquiry, lineup), find()
-            self.omissions.extend(modes.omissions)
-            lineup = replace(lineup, map=found.map, laplace=found.laplace, nested=found.nested)
-            draws = self._attempt(Part.POSTERIOR, sampled)
-        tree, diagnostics = given or self._drawn(sampler, draws, lineup, rng)
+            with aside(partial(self._advice, inquiry, lineup)) as advised:
+                found = self._modes(lineup.mle, sampler).find()
+                lineup = replace(lineup, map=found.map, laplace=found.laplace, nested=found.nested)
+                draws = self._attempt(Part.POSTERIOR, sampled)
+                tree, diagnostics = given or self._drawn(sampler, draws, lineup, rng)
+                advice = advised()
         if tree is not None:
             lineup = replace(
                 lineup,
@@ -311,6 +310,7 @@ class _Run:
             nested_draws=self._nested_draws(),
             nested_asked=self.options.approximates,
             monte_carlo=self.monte_carlo,
+            omissions=self.omissions,
         )
 
     def _nested_draws(self) -> int:

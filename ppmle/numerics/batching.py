@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,10 +52,10 @@ class Mapped:
 
     def compile_aside(
         self, arguments: Sequence[np.ndarray], data: Any, marks: Marks = _UNMARKED
-    ) -> Future:
+    ) -> None:
         """Start to compile, on another thread, what such a call would."""
         program, inputs = self._plan(arguments, data, marks)
-        return program.compile_aside(*next(inputs))
+        program.compile_aside(*next(inputs))
 
     def _plan(
         self, arguments: Sequence[np.ndarray], data: Any, marks: Marks

@@ -76,6 +76,7 @@ class Compiled:
         self._function, self._calls = function, calls
         self._one_core = one_core
         self._lowerings: dict[Any, _Lowering] = {}
+        self._awaiting: dict[Any, jax.stages.Lowered] = {}  # so that a call meanwhile traces nothing
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Compiled, calls=self._calls, one_core=self._one_core), (self._function,)
@@ -109,11 +110,19 @@ class Compiled:
         known = self._lowerings.get(signature)
         if known is not None and (code := program_store.in_memory(known.key)) is not None:
             return known, lambda: code
-        lowering, lowered = self._lower(arrays, structure)
-        if known is None:
+        if known is None or (lowered := self._awaiting.get(signature)) is None:
+            lowering, lowered = self._lower(arrays, structure)
             known = self._lowerings.setdefault(signature, lowering)
-        build = partial(_compile, lowered, self._calls, self._one_core)
-        return known, lambda: program_store.obtain(known.key, build, on_disk=not known.calls_back)
+            self._awaiting[signature] = lowered
+
+        def obtain() -> Any:
+            build = partial(_compile, lowered, self._calls, self._one_core)
+            try:
+                return program_store.obtain(known.key, build, on_disk=not known.calls_back)
+            finally:
+                self._awaiting.pop(signature, None)
+
+        return known, obtain
 
     def _lower(self, arrays: list[Any], structure: Any) -> tuple[_Lowering, jax.stages.Lowered]:
         outputs = []

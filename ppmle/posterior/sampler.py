@@ -81,6 +81,8 @@ class Sampler:
     """Making one starts its compilation, which then runs beside whatever comes next."""
 
     def __init__(self, density: Density, start: Floats) -> None:
+        if is_dense(density):  # the compiler has work while the far longer block is traced
+            density.objective().get_ready(start)
         self.density, self.start = verified(density.with_jacobian(), start), start
         self._ridges = Ridges(self.density.space, wanted=not is_dense(self.density))
         self._funnels = Funnels(self.density, self._ridges)

@@ -211,13 +211,11 @@ class ChainedObjective(CompiledObjective):
 
         That value answers to the model itself, in `verification.py`.
         """
-        general = self.compile_value_aside(point)
+        self._compile_aside("value", point)
         try:
             own = self.rule.derivatives(point, np.eye(point.size), self.chunks, nan_safe=False)
         except NoDerivativeError:
             return False
-        finally:
-            general.result()
         if own is None or not np.isfinite(own).all():
             return False
         gradient, hessian = own[1 : 1 + point.size], own[1 + point.size :].reshape(point.size, -1)

@@ -1,7 +1,6 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, wraps
@@ -157,18 +156,13 @@ class CompiledObjective(Objective):
     def get_ready(self, point: Floats) -> None:
         if self.items is None and "ready" not in self.kernel.derived:
             self.kernel.derived["ready"] = True
-            value = self.compile_value_aside(point)
+            self._compile_aside("value", point)
             with suppress(NoDerivativeError):  # the first step meets it again
-                self._compile_aside("derivatives", point, np.eye(point.size)).result()
-            value.result()
+                self._compile_aside("derivatives", point, np.eye(point.size))
 
-    def compile_value_aside(self, point: Floats) -> Future:
-        """Start to compile the value on another thread."""
-        return self._compile_aside("value", point)
-
-    def _compile_aside(self, kind: str, *arguments: Floats) -> Future:
+    def _compile_aside(self, kind: str, *arguments: Floats) -> None:
         function, data = self.kernel.compiled(kind, False), self.chunks[0]
-        return function.compile_aside([x[None] for x in arguments], data, self._marks)
+        function.compile_aside([x[None] for x in arguments], data, self._marks)
 
     def value(self, points: Floats) -> Floats:
         return self._run("value", points) if len(points) else np.empty(0)

@@ -1,7 +1,6 @@
 """The little that is compiled: an integrand's entries and derivatives, and their pullbacks."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -42,7 +41,6 @@ class Programs[T: Integrand]:
         self.nan_safe: bool | None = None  # settled by the first finite value
         self.differentiable = True  # in the parameters
         self.tried = False  # whether a gradient in them has been taken at a finite value
-        self.compiling: Future | None = None
         self._compiled: dict[Any, Mapped] = {}
         # Traced once, however many times the derivatives call it.
         self._entries = jax.jit(integrand.entries, static_argnums=3)  # noqa: TID251
@@ -142,19 +140,15 @@ class Bound:
         )
         weights = [np.zeros((len(z), size)) for size in sizes]
         forward, backward = (self._programs.compiled(True, x) for x in (False, True))
-        first = forward.compile_aside([self.points, z], self._given, self._marks)
+        forward.compile_aside([self.points, z], self._given, self._marks)
         with suppress(NoDerivativeError):  # the first gradient meets it again
-            arguments = [self.points, z, *weights]
-            self._programs.compiling = backward.compile_aside(arguments, self._given, self._marks)
-        first.result()
+            backward.compile_aside([self.points, z, *weights], self._given, self._marks)
 
     def _run(self, second_order: bool, z: Floats, *weights: Floats) -> list[Floats]:
         function, seeds = self._programs.compiled(second_order, bool(weights)), self._given[1]
         count_evaluations(
             len(z) * (1 + second_order * (seeds.products.size + seeds.pairs.shape[1]))
         )
-        if weights and self._programs.compiling is not None:
-            self._programs.compiling.result()  # or it would be traced again
         return list(function([self.points, z, *weights], self._given, self._marks))
 
 
