@@ -16,7 +16,7 @@ _IN_FLIGHT = 8  # calls, which JAX runs while Python prepares the next
 # A call costs as much as 200,000 operations, so it takes several rows, within these limits.
 _LEAST_ROWS, _MOST_ROWS = 4, 256
 _MOST_OPERATIONS = 2e7
-_MOST_NUMBERS = 2**15  # passed in and out, which a call for one row must pay for too
+_MOST_NUMBERS = 2**16  # passed in and out, which a call for one row must pay for too
 
 
 class Marks(NamedTuple):

@@ -56,6 +56,7 @@ class ScoreCovariances(ABC):
 
     description: str
     operations: float  # for each other point, as the budget counts them
+    noise = 0.0  # about the Monte Carlo error that they leave in r*
 
     @abstractmethod
     def products(self, sets: Indices, others: Floats, directions: Floats) -> Floats:
@@ -209,6 +210,8 @@ def _cross_products(mass: Any, scores: Any, drops: Any, other_scores: Any) -> ja
 
 class _Simulated(ScoreCovariances):
     """From data sets that are drawn at the estimate, always with the same seed."""
+
+    noise = 1e-3
 
     def __init__(self, batches: Sequence[Replicates], point: Floats, basis: Floats) -> None:
         self._batches = batches

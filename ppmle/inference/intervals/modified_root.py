@@ -66,7 +66,7 @@ class SignedRoots:
     estimates: Estimates
     covariances: ScoreCovariances | None  # without them, there is only r
     provisional: bool = False  # as in `Solution`
-    _at_estimate: dict[int, float] = field(default_factory=dict)
+    _shifts: dict[tuple[int, int], Floats] = field(default_factory=dict)  # see `_shifts_beside`
 
     @classmethod
     def of(
@@ -117,34 +117,30 @@ class SignedRoots:
         values: Floats,
         sets: Indices | None = None,
         starts: Floats | None = None,
+        *,
+        interpolated: bool = True,
     ) -> Roots:
         """With `entries[i]` of data set `sets[i]` held at `values[i]`.
 
-        A value that is impossible has infinite roots, and a search that fails gives NaN.
+        A value that is impossible has infinite roots, and a search that fails gives NaN. Very near
+        an estimate, r* - r is `interpolated`.
         """
-        count = len(entries)
-        sets = np.zeros(count, int) if sets is None else sets
+        sets = np.zeros(len(entries), int) if sets is None else sets
         estimate, se = (x[sets, entries] for x in (self.estimates.estimate, self.estimates.se))
         distance = (values - estimate) / se
-        near = np.flatnonzero((np.abs(distance) < 0.99 * _NEAR) & (self.covariances is not None))
-        problems = np.r_[np.arange(count), near, near]
-        step = _NEAR * se[near]
-        values = np.r_[values, estimate[near] - step, estimate[near] + step]
-        sets, entries = sets[problems], entries[problems]
-        guesses = self._guesses(sets, entries, values)
-        guesses[:count] = guesses[:count] if starts is None else starts
-        tops = self._restricted(sets, entries, values, guesses)
+        near = (np.abs(distance) < _NEAR) & (interpolated and bool(self.covariances))
+        starts = self._guesses(sets, entries, values) if starts is None else starts
+        tops = self._restricted(sets, entries, values, starts)
         drops = 2 * (self.maxima.value[sets] - tops.value)
         if self.provisional and (rises := tops.found & (drops < -LR_NOISE)).any():
             raise HigherMaximum(tops.point[np.where(rises, drops, 0).argmin()])
-        plain = np.sign(values - estimate[problems]) * np.sqrt(np.maximum(drops, 0))
+        plain = np.sign(values - estimate) * np.sqrt(np.maximum(drops, 0))
         plain[~(tops.found & ~tops.unbounded) & (drops < np.inf)] = np.nan
-        usable = tops.regular & self.maxima.regular[sets] & np.isfinite(plain)
-        usable[near] = False
+        usable = tops.regular & self.maxima.regular[sets] & np.isfinite(plain) & ~near
         shifts = np.log(self._u(sets, entries, tops, usable) / plain) / plain
-        below, above = shifts[count:].reshape(2, -1)
+        below, above = self._shifts_beside(sets[near], entries[near]).T
         shifts[near] = below + (above - below) * (1 + distance[near] / _NEAR) / 2
-        return Roots(plain[:count], (plain + shifts)[:count], tops.point[:count])
+        return Roots(plain, plain + shifts, tops.point)
 
     @property
     def cost(self) -> float:
@@ -155,10 +151,19 @@ class SignedRoots:
 
     def at_estimate(self, entries: Indices) -> Floats:
         """r* at the first data set's estimates, where r is zero."""
-        if (new := np.setdiff1d(entries, list(self._at_estimate))).size and self.covariances:
-            found = self.at(new, self.estimates.estimate[0, new]).modified
-            self._at_estimate.update(zip(new.tolist(), found, strict=True))
-        return np.array([self._at_estimate.get(entry, np.nan) for entry in entries.tolist()])
+        if self.covariances is None:
+            return np.full(len(entries), np.nan)
+        return self._shifts_beside(np.zeros(len(entries), int), entries).mean(axis=1)
+
+    def _shifts_beside(self, sets: Indices, entries: Indices) -> Floats:
+        """r* - r just below and just above each of these estimates."""
+        wanted = list(zip(sets.tolist(), entries.tolist(), strict=True))
+        if new := sorted(set(wanted) - self._shifts.keys()):
+            sets, entries = np.repeat(new, 2, axis=0).T
+            steps = np.tile([-_NEAR, _NEAR], len(new)) * self.estimates.se[sets, entries]
+            found = self.at(entries, self.estimates.estimate[sets, entries] + steps, sets, interpolated=False)
+            self._shifts.update(zip(new, (found.modified - found.plain).reshape(-1, 2), strict=True))
+        return np.reshape([self._shifts[key] for key in wanted], (-1, 2))
 
     def _guesses(self, sets: Indices, entries: Indices, values: Floats) -> Floats:
         """Where each restricted maximum would be if the log-likelihood were quadratic."""
@@ -286,9 +291,10 @@ def rstar_crossings(
         reached[items] = signs[items] * (found.plain + shifts[items] - origins[items])
         return reached[items], found.points
 
+    tolerance = max(_LIMIT_TOLERANCE, roots.covariances.noise if roots.covariances else 0)
     values, moving = solution.estimate[entries], np.flatnonzero(np.abs(rises) > _LIMIT_TOLERANCE)
     problems = entries[moving], signs[moving], np.abs(rises[moving])
-    values[moving], at_edge = root_crossings(solution, *problems, risen, _LIMIT_TOLERANCE)
+    values[moving], at_edge = root_crossings(solution, *problems, risen, tolerance)
     modified[moving[at_edge]] = True
     stalled = np.setdiff1d(
         np.flatnonzero(~(np.abs(reached - np.abs(rises)) < _STALLED)), moving[at_edge]

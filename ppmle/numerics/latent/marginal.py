@@ -83,8 +83,9 @@ class _Memory:
         starts = np.array([best[key][1] if key in best else cold for key in problems.tolist()])
         if recent := tuple(self.recent):
             keys, known, modes = map(np.concatenate, zip(*recent, strict=True))
-            gaps = np.abs(points[:, None] - known) / (1 + np.abs(known))
-            gaps = np.where(problems[:, None] == keys, gaps.max(axis=2), np.inf)
+            gaps = np.full((len(points), len(keys)), np.inf)
+            own, old = np.nonzero(problems[:, None] == keys)
+            gaps[own, old] = (np.abs(points[own] - known[old]) / (1 + np.abs(known[old]))).max(1)
             nearest = gaps.min(axis=1)
             starts[np.isfinite(nearest)] = integral.origin
             starts[nearest < _NEARBY] = modes[gaps[nearest < _NEARBY].argmin(axis=1)]
