@@ -66,7 +66,8 @@ class ModeSearch:
             if mode is None or self.improper:
                 return Modes(mode)
             start = mode.solution.point if mode.status == Status.OK else start
-            search = partial(peak, self.prepared, density.with_jacobian(), start)
+            explore = self.nested_asked or not _is_the_only_one(mode.solution)
+            search = partial(peak, self.prepared, density.with_jacobian(), start, explore=explore)
             if (centre := known or self._attempt(Part.LAPLACE, search)) is None:
                 return Modes(mode)
         with stage("Approximating the posterior"):
@@ -79,8 +80,7 @@ class ModeSearch:
         return self.omissions.attempt(Topic.ESTIMATES, part, work)
 
     def _map(self, density: Density, start: Floats, known: Solution | None) -> Fit | None:
-        # Where the sampler's search met only one mode, that search need not be repeated.
-        if known and not known.search.other_maxima and start.size <= MOST_EXPLORED:
+        if known and _is_the_only_one(known) and start.size <= MOST_EXPLORED:
             search = partial(map_from, self.prepared, density, known.point, explore=False)
         else:
             search = partial(map_from, self.prepared, density, start)
@@ -101,6 +101,11 @@ class ModeSearch:
             return None
         work = partial(nested, centre, self.nested_draws, self.monte_carlo.stream("nested"))
         return self.omissions.attempt(Topic.LADDER, Part.NESTED, work)
+
+
+def _is_the_only_one(mode: Solution) -> bool:
+    """If so, its scattered starts need not be tried again for the sake of a Jacobian."""
+    return mode.status == Status.OK and not mode.search.other_maxima
 
 
 def _importance(laplace: Laplace) -> Importance:

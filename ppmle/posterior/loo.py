@@ -12,7 +12,6 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from ppmle.inference.solution.laplace import MOST_PARETO_K
 from ppmle.numerics.objective import Floats, Indices
@@ -92,10 +91,18 @@ def loo_table(terms: TermSummary, efficiency: float) -> pd.DataFrame:
 
 def _left_out(draws: Floats, efficiency: float) -> Floats:
     """Rows of each term's elpd, its share of the effective parameters, and its Pareto k."""
-    log_weights, pareto_k = zip(*(_smoothed(own, efficiency) for own in draws), strict=True)
-    elpd = logsumexp(np.array(log_weights) + draws, axis=1)
-    within = logsumexp(draws, axis=1) - np.log(draws.shape[1])
-    return np.array([elpd, within - elpd, pareto_k])
+    found = np.empty((3, len(draws)))
+    for term, own in enumerate(draws):
+        log_weights, pareto_k = _smoothed(own, efficiency)
+        elpd, within = _log_sum(log_weights + own), _log_sum(own) - np.log(own.size)
+        found[:, term] = elpd, within - elpd, pareto_k
+    return found
+
+
+def _log_sum(logs: Floats) -> float:
+    """SciPy's `logsumexp` takes ten times as long for one term's draws."""
+    top = logs.max()
+    return top + np.log(np.exp(logs - top).sum()) if np.isfinite(top) else top
 
 
 def _smoothed(draws: Floats, efficiency: float) -> tuple[Floats, float]:
@@ -105,5 +112,5 @@ def _smoothed(draws: Floats, efficiency: float) -> tuple[Floats, float]:
     try:
         log_weights, pareto_k = array_stats.psislw(draws, r_eff=efficiency)
     except ValueError:  # the largest weights are all equal, so there is no tail to smooth
-        return -draws - logsumexp(-draws), np.nan
+        return -draws - _log_sum(-draws), np.nan
     return log_weights, float(pareto_k)

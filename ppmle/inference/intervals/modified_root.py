@@ -161,8 +161,12 @@ class SignedRoots:
         if new := sorted(set(wanted) - self._shifts.keys()):
             sets, entries = np.repeat(new, 2, axis=0).T
             steps = np.tile([-_NEAR, _NEAR], len(new)) * self.estimates.se[sets, entries]
-            found = self.at(entries, self.estimates.estimate[sets, entries] + steps, sets, interpolated=False)
-            self._shifts.update(zip(new, (found.modified - found.plain).reshape(-1, 2), strict=True))
+            found = self.at(
+                entries, self.estimates.estimate[sets, entries] + steps, sets, interpolated=False
+            )
+            self._shifts.update(
+                zip(new, (found.modified - found.plain).reshape(-1, 2), strict=True)
+            )
         return np.reshape([self._shifts[key] for key in wanted], (-1, 2))
 
     def _guesses(self, sets: Indices, entries: Indices, values: Floats) -> Floats:

@@ -172,7 +172,14 @@ def _conclude(objective: Objective, known: list[Maxima], free: Flags) -> Search:
         lost = (m for m in known if not m.found[0] and objective.value(m.point)[0] > height)
         best = next((m for m in lost if _noise(objective, m.point) < _LOST), best)
     best.nonregular_se = find_nonregular_se(objective, best, free)
-    return Search(best, tuple(m for m in known if m is not best and m.found[0]))
+    others = (m for m in known if m is not best and m.found[0])
+    return Search(best, tuple(m for m in others if not _is_a_low_plateau(m, best)))
+
+
+def _is_a_low_plateau(other: Maxima, best: Maxima) -> bool:
+    """A first climb can end where a curve has become a constant. That is no sign of more peaks."""
+    flat = other.null_directions.any() and not (other.unbounded[0] or other.nonsmooth.any())
+    return bool(flat and best.regular[0] and other.value[0] < best.value[0] - tol.TOO_LOW)
 
 
 def _noise(objective: Objective, point: Floats) -> float:
@@ -211,11 +218,7 @@ def _new_maxima(
         return []
     best = _best(known)
     starts, trials = _trial_runs(objective, starts, free, best, by_gradients)
-    # A valley that leads off to infinity is slow to leave, and so are its neighbours: their
-    # heights after a few steps say nothing against them.
-    valley = (np.abs(best.point[best.recession != 0]) > tol.POWER_LAW_FROM).any()
-    valley = valley and objective.value(best.point)[0] < best.value[0] - tol.SAME_HEIGHT
-    bar = best.value[0] if best.found[0] and not best.unbounded[0] and not valley else -np.inf
+    bar = _height_to_beat(objective, best)
     fresh: list[Maxima] = []
     finished = 0
     for item in np.argsort(-trials.value):
@@ -242,7 +245,17 @@ def _new_maxima(
         seen = any(_same_place(result.point[0], result.value[0], m) for m in alike)
         if worth_telling and not (seen and result.value[0] < bar + tol.SAME_HEIGHT):
             fresh.append(result)
+            if result.regular[0] and result.value[0] > best.value[0] + tol.TOO_LOW:
+                best, bar = result, result.value[0]  # as if the first climb had found it
     return fresh
+
+
+def _height_to_beat(objective: Objective, best: Maxima) -> float:
+    # A valley that leads off to infinity is slow to leave, and so are its neighbours: their
+    # heights after a few steps say nothing against them.
+    valley = (np.abs(best.point[best.recession != 0]) > tol.POWER_LAW_FROM).any()
+    valley = valley and objective.value(best.point)[0] < best.value[0] - tol.SAME_HEIGHT
+    return best.value[0] if best.found[0] and not best.unbounded[0] and not valley else -np.inf
 
 
 def _trial_runs(
