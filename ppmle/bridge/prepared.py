@@ -178,8 +178,10 @@ class Prepared:
             return whole
         kind = f"marginal {'flat ' * flat}posterior"
         joint = self._density(kind, lambda: PosteriorTarget(whole.target, roles))
+        assert isinstance(joint.target, PosteriorTarget)
+        prior = self._density(f"priors of the {kind}", joint.target.outside)
         density, self._integrals[kind] = marginal_posterior(
-            joint, whole, self._integrals.get(kind), self.quadrature or nodes
+            joint, prior, whole, self._integrals.get(kind), self.quadrature or nodes
         )
         return density
 

@@ -1,7 +1,7 @@
 """JAX functions of one point, compiled once and run over batches of any size."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class Marks(NamedTuple):
 
     items: np.ndarray | None = None  # for each row, an index along the first axis of those arrays
     batched: Any = None  # mirrors the data, and is true for them
-    varying: int = 0  # so many leading arrays are batched by other calls, whose program this shares
+    varying: Collection[int] = ()  # the arrays that other calls batch, whose program this shares
 
 
 _UNMARKED = Marks()
@@ -64,7 +64,7 @@ class Mapped:
         items, batched, varying = marks
         arrays, structure = jax.tree.flatten(data)
         own = (items is not None and jax.tree.leaves(batched)) or [False] * len(arrays)
-        stacked = [flag or k < varying for k, flag in enumerate(own)]
+        stacked = [flag or k in varying for k, flag in enumerate(own)]
 
         def inputs_at(rows: Any) -> tuple[list[Any], list[Any]]:
             picked = None if items is None else items[rows]

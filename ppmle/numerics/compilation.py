@@ -76,9 +76,8 @@ class Compiled:
         self._function, self._calls = function, calls
         self._one_core = one_core
         self._lowerings: dict[Any, _Lowering] = {}
-        self._awaiting: dict[
-            Any, jax.stages.Lowered
-        ] = {}  # so that a call meanwhile traces nothing
+        # Programs that are being compiled, so that a call meanwhile traces nothing.
+        self._awaiting: dict[Any, jax.stages.Lowered] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Compiled, calls=self._calls, one_core=self._one_core), (self._function,)

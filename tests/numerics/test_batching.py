@@ -30,11 +30,11 @@ def test_own_data_and_replicates_of_any_count_share_one_program(rows, programs):
     sets, weights = rng.normal(size=(7, rows)), rng.random(rows)
     for count in (1, 5, 300):
         points, items = rng.normal(size=(count, 2)), rng.integers(7, size=count)
-        squares, firsts = function([points], (sets, weights), Marks(items, (True, False), 1))
+        squares, firsts = function([points], (sets, weights), Marks(items, (True, False), (0,)))
         residuals = sets[items] - points[:, :1]
         np.testing.assert_allclose(squares, residuals**2 @ weights, rtol=1e-12)
         np.testing.assert_allclose(firsts, np.exp(points) * residuals[:, :1], rtol=1e-12)
-        alone = function([points[-1:]], (sets[items[-1]], weights), Marks(varying=1))
+        alone = function([points[-1:]], (sets[items[-1]], weights), Marks(varying=(0,)))
         assert alone[0][0] == squares[-1]
     assert len(programs) == 1
 

@@ -1,9 +1,9 @@
 """A log-density as a JAX function, and as an objective for the solvers."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, Concatenate, NamedTuple
 
 import jax
@@ -47,10 +47,14 @@ class Kernel:
         violation: Callable[[Any, Data], Any],
         *,
         is_posterior: bool = False,
+        simulated: Callable[[], Collection[int]] = tuple,
     ) -> None:
-        """A likelihood is refitted to many data sets, and a posterior maximised once or twice."""
+        """A likelihood is refitted to many data sets, and a posterior maximised once or twice.
+
+        `simulated` gives the places, among the data's arrays, of those that such data sets replace.
+        """
         self.terms, self._violation, self._is_posterior = terms, violation, is_posterior
-        self.differentiable = True
+        self._simulated, self.differentiable = simulated, True
         self._compiled: dict[tuple[str, bool], Mapped] = {}
         self.derived: dict[Hashable, Any] = {}  # see `cached_on_kernel`
 
@@ -63,9 +67,10 @@ class Kernel:
         terms = zip(self.terms(point, data, nan_safe), data.weights, strict=True)
         return sum((weighted_sum(term, weight) for term, weight in terms), jnp.zeros(()))
 
-    def varying(self, data: Data) -> int:
-        """How many of the leading arrays, which are the responses, simulations will replace."""
-        return 0 if self._is_posterior else len(data.responses)
+    @cached_property
+    def varying(self) -> Collection[int]:
+        """The arrays of the data that its programs take one of for each row of a batch."""
+        return () if self._is_posterior else self._simulated()
 
     def work(self, size: int, data: Data) -> Work:
         """The work of one value at `size` coordinates, counted once for each shape of the data."""
@@ -217,7 +222,7 @@ class CompiledObjective(Objective):
 
     @property
     def _marks(self) -> Marks:
-        return Marks(self.items, self.batched, self.kernel.varying(self.chunks[0]))
+        return Marks(self.items, self.batched, self.kernel.varying)
 
 
 def over_chunks[T](function: Callable[[Data], T], chunks: Sequence[Data]) -> Iterator[T]:

@@ -17,6 +17,7 @@ from ppmle.bridge.graph.nodes import downstream
 from ppmle.bridge.graph.program import Program
 from ppmle.bridge.graph.rewrites.stable_gamma import with_stable_ratios
 from ppmle.bridge.graph.support import violation
+from ppmle.bridge.model.families import censoring
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.roles import Roles, detached_variables, potential_roles, refuse_discrete
 from ppmle.bridge.model.space import Space
@@ -52,7 +53,12 @@ class Target:
         self.space, self.terms, self.ledger = space, tuple(terms), tuple(ledger)
         self.graphs, self._interpreted = space.graphs, interpreted
         is_posterior = any(term.kind == "jacobian" for term in self.terms)
-        self.kernel = Kernel(self.evaluate_terms, self._violation, is_posterior=is_posterior)
+        self.kernel = Kernel(
+            self.evaluate_terms,
+            self._violation,
+            is_posterior=is_posterior,
+            simulated=self._simulated,
+        )
 
     @cached_property
     def program(self) -> Program:
@@ -105,10 +111,24 @@ class Target:
         nan_safe = nan_safe or bool(self.graphs.latents)
         return self.program(inputs, data.covariates, nan_safe=nan_safe)
 
+    def _simulated(self) -> list[int]:
+        """The responses, and any arrays of censoring limits, which may be drawn with them."""
+        sides = filter(None, map(censoring, self.graphs.responses))
+        limits = {
+            x for side in sides for x in graph_inputs([side.lower, side.upper]) if _is_array(x)
+        }
+        count, sources = len(self.graphs.responses), self.program.sources
+        own = (k for k, x in enumerate(sources) if not limits.isdisjoint(graph_inputs([x])))
+        return [*range(count), *(count + k for k in own)]
+
     def _violation(self, point: Any, data: Data) -> Any:
         inputs = [*self.space.split(point), *data.responses]
         violations = [violation(term) for term in self.program.outputs]
         return sum(self.program(inputs, data.covariates, outputs=violations))
+
+
+def _is_array(variable: Variable) -> bool:
+    return getattr(variable.type, "ndim", 0) > 0 and not all(variable.type.broadcastable)
 
 
 def likelihood_target(graphs: Graphs, roles: Roles) -> Target:

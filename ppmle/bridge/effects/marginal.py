@@ -212,7 +212,7 @@ class MarginalDensity(Density):
         priors = (np.ones(()),) * len(target.effects)
         data = data._replace(weights=(*rows, *priors, *data.weights[target.integrands :]))
         batched, weights = jax.tree.map(lambda _: False, data), self._group_weights(self.data)
-        return Problems(on_device(data), batched, self.kernel.varying(data), weights)
+        return Problems(on_device(data), batched, self.kernel.varying, weights)
 
     @cached_property
     def _shortfalls(self) -> dict[bytes, Shortfall | None]:

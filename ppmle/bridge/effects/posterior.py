@@ -4,15 +4,20 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.density.density import Density
 from ppmle.bridge.density.quantities import Readout
+from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import Target, Term
+from ppmle.bridge.density.verification import verified
 from ppmle.bridge.effects.coefficients import has_curves
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
 from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.model.roles import Roles
+from ppmle.bridge.model.space import Space
 from ppmle.numerics.latent.laplace import Groups
+from ppmle.numerics.latent.marginal import MarginalObjective
 from ppmle.numerics.latent.sparsity import Segments
 from ppmle.numerics.objective import Floats
 
@@ -20,14 +25,18 @@ _FEW_NUMBERS = 2000  # in one evaluation; in a model so small, a group sd can ha
 
 
 class PosteriorTarget(JointTarget):
-    """The `whole` posterior, with the effects in the coordinates in which they are integrated."""
+    """What is integrated of the `whole` posterior, in the coordinates in which that is done.
+
+    Priors that involve no effect stay `outside`. So this is usually the likelihood's own integrand,
+    and shares its compiled programs.
+    """
 
     def __init__(self, whole: Target, roles: Roles) -> None:
         graphs, variables, flat = whole.graphs, whole.space.variables, whole.is_flat
         parameters = tuple(rv for rv in variables if rv not in roles.random)
-        effects = [rv.name for rv in roles.random]
+        effects, latents = [x.name for x in roles.random], {graphs.inputs[x] for x in roles.random}
         priors = [term for term in whole.terms if term.kind == "prior" and term.name not in effects]
-        priors.append(Term("Jacobian", "jacobian", graphs.log_jacobian(parameters)))
+        outside = [term for term in priors if latents.isdisjoint(ancestors([term.graph]))]
         ledger = (*whole.ledger, *(f"The random effect {x} is integrated out." for x in effects))
         roles = replace(
             roles,
@@ -37,8 +46,13 @@ class PosteriorTarget(JointTarget):
             ledger=whole.ledger if flat else ledger,
             cautions=(),
         )
-        super().__init__(graphs, roles, priors)
-        self.whole = whole
+        super().__init__(graphs, roles, [term for term in priors if term not in outside])
+        jacobian = Term("Jacobian", "jacobian", graphs.log_jacobian(parameters))
+        self.whole, self._parameters, self._outside = whole, parameters, (*outside, jacobian)
+
+    def outside(self) -> Target:
+        """The terms that are added to the integral."""
+        return Target(Space(self.graphs, self._parameters), self._outside, ())
 
     @cached_property
     def to_whole(self) -> Readout:
@@ -52,16 +66,20 @@ class PosteriorTarget(JointTarget):
 
 @dataclass(frozen=True, kw_only=True)
 class MarginalPosterior(MarginalDensity):
-    """The marginal likelihood times the parameters' priors, which are its last group."""
+    """The marginal likelihood times the parameters' priors."""
 
     whole: Density  # the posterior of the parameters and the effects, as they were declared
+    prior: Density  # the terms that involve no effect
 
     @cached_property
     def is_worth_exploring(self) -> bool:
         return self.size < _FEW_NUMBERS or has_curves(self.target.graphs, self.target.joint.roles)
 
     def with_jacobian(self) -> "MarginalPosterior":
-        return replace(self, joint=self.joint.with_jacobian())
+        return replace(self, prior=self.prior.with_jacobian())
+
+    def objective(self, unpooled: tuple[str, float] | None = None) -> MarginalObjective:
+        return replace(super().objective(unpooled), prior=self.prior.objective())
 
     def likelihood_part(self, point: Floats) -> float:
         """The marginal likelihood. NaN if a Potential that is not part of it may bear on it."""
@@ -79,14 +97,15 @@ class MarginalPosterior(MarginalDensity):
 
 
 def marginal_posterior(
-    joint: Density, whole: Density, known: MarginalDensity | None, nodes: int
+    joint: Density, prior: Density, whole: Density, known: MarginalDensity | None, nodes: int
 ) -> tuple[MarginalPosterior, MarginalDensity]:
     """The integral of a `PosteriorTarget`'s density, and what to pass as `known` next time."""
     integral = marginal_density(joint, known, weighted=False, nodes=nodes)
-    # An integral leaves out the entries that belong to no group of the data, as the priors' do.
+    # An integral leaves out the entries that belong to no group of the data, as a prior's may.
     groups, count = integral.arrangement.groups, integral.arrangement.groups.count + 1
     entries, parts = (Segments(x.labels, count) for x in (groups.entries, groups.parts))
     same = {field.name: getattr(integral, field.name) for field in fields(integral)}
     same["arrangement"] = integral.arrangement._replace(groups=Groups(entries, parts, count))
     same["term_shapes"] = (count,), *integral.term_shapes[1:]
-    return MarginalPosterior(whole=whole, **same), integral
+    prior = verified(replace(prior, row_structure=Rows()), prior.start())
+    return MarginalPosterior(whole=whole, prior=prior, **same), integral

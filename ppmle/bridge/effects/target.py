@@ -34,8 +34,8 @@ class Outcomes(NamedTuple):
 class JointTarget(Target):
     """The density of the data and the effects together. Its point is the parameters, then those.
 
-    The effects are in coordinates of ppmle's own, in which `origin` is where to start. Given the
-    parameters' `priors`, it is a posterior.
+    The effects are in coordinates of ppmle's own, in which `origin` is where to start. `priors`
+    are a posterior's further terms in the effects.
     """
 
     origin: Floats
@@ -78,12 +78,7 @@ class JointTarget(Target):
         # Each effect's own unconstrained value, as a function of this target's point.
         self.declared_inputs = dict(zip(roles.random, centred.graphs[first_input:], strict=True))
         self.origin = np.concatenate([np.empty(0), *(x.ravel() for x in centred.starts.values())])
-        super().__init__(
-            space,
-            terms if priors else terms + supports(graphs, roles),
-            roles.ledger,
-            roles.cautions,
-        )
+        super().__init__(space, terms + supports(graphs, roles), roles.ledger, roles.cautions)
 
     def is_current(self) -> bool:
         built = "outcomes" in vars(self)

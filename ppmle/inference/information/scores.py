@@ -70,7 +70,7 @@ def unit_scores(density: Density, point: Floats, basis: Floats) -> Floats:
 
     def run(method: str, _: Indices) -> Floats:
         function = _compiled(density.kernel, units, method, False)
-        marks = Marks(varying=density.kernel.varying(density.data))
+        marks = Marks(varying=density.kernel.varying)
         return function([point[None], basis[None]], density.data, marks)[0]
 
     return by_any_method(density.kernel, run, 1)[0]
@@ -101,7 +101,7 @@ def score_products(
     def run(method: str, items: Indices) -> Floats:
         function, items = _compiled(density.kernel, units, method, not few), usable[items]
         found = function(
-            [points[items], bases[items]], data, Marks(items, batched, density.kernel.varying(data))
+            [points[items], bases[items]], data, Marks(items, batched, density.kernel.varying)
         )
         return _squared(*found) if few else found
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Problems(NamedTuple):
 
     data: Any  # a tree of arrays, for the integrand
     batched: Any  # the same tree, true for each array whose first axis runs over the problems
-    varying: int  # the leading arrays that other batches may have their own of
+    varying: Collection[int]  # the arrays that other batches may have their own of
     weights: Floats  # of the groups, of shape (problems or 1, groups)
 
 
@@ -127,6 +127,7 @@ class MarginalObjective(Objective):
     width: int
     costly: bool  # whether Hessians should have fewer digits, for half the work or less
     items: Indices | None = None
+    prior: Objective | None = None  # a function of the points alone, which is added to the sum
     memory: _Memory = field(default_factory=_Memory)
 
     @property
@@ -147,6 +148,9 @@ class MarginalObjective(Objective):
             gradient[bad] = differenced_gradient(self.take(bad), points[bad])
         if (outside := ~np.isfinite(value)).any():
             gradient[outside] = self.way_back(points[outside])
+            if self.prior is not None:
+                height, way_back = self.prior.value_and_grad(points[outside])
+                gradient[outside] += np.where(np.isfinite(height)[:, None], 0.0, way_back)
         return value, np.where(np.isfinite(gradient), gradient, 0.0)
 
     @np.errstate(all="ignore")
@@ -187,7 +191,15 @@ class MarginalObjective(Objective):
             part = self._chunk(points[rows], rows, gradient, None if near is None else near[rows])
             for whole, x in zip(found, part, strict=True):
                 whole[rows] = x
-        return found
+        if self.prior is None or not gradient:
+            return found._replace(value=self.with_prior(found.value, points))
+        height, slope = self.prior.value_and_grad(points)
+        slope = np.where(np.isfinite(height)[:, None], found.gradient + slope, np.nan)
+        return found._replace(value=_log_product(found.value, height), gradient=slope)
+
+    def with_prior(self, values: Floats, points: Floats) -> Floats:
+        """The integral's values at these points, with any prior's added."""
+        return values if self.prior is None else _log_product(values, self.prior.value(points))
 
     @np.errstate(all="ignore")
     def mode(self, point: Floats, start: Floats | None = None) -> Mode:
@@ -306,6 +318,11 @@ class _Differences(NamedTuple):
             objective, near = self.objective.take(item[own]), self.z[item[own]]
             gradients[own] = objective.evaluate(points[own], gradient=True, near=near).gradient
         return np.einsum("bi,bij->bj", gradients, self.basis[item])
+
+
+def _log_product(integral: Floats, prior: Floats) -> Floats:
+    """Where the prior is zero, an integral that failed does not matter."""
+    return np.where(prior == -np.inf, prior, integral + prior)
 
 
 def _whitening(gradient: Floats, hessian: Floats) -> tuple[Floats, Floats] | None:

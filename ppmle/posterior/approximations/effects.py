@@ -42,7 +42,7 @@ class Located(NamedTuple):
     rows: Indices  # among the points that were asked for; the last is repeated to fill the batch
     bound: Bound
     mode: Mode
-    laplace: Floats  # the log of Laplace's integral: NaN where no mode was found
+    laplace: Floats  # the log of Laplace's integral times the prior: NaN where no mode was found
 
 
 class GaussianEffects:
@@ -159,9 +159,8 @@ class GaussianEffects:
             entries = mode.expansion.entries
             volumes = np.where(mode.found, integral.log_volumes(newton), np.nan)
             laplace = entries.sum(axis=1) + volumes.sum(axis=1)
-            yield Located(
-                rows, bound, mode, np.where(np.isneginf(entries).any(axis=1), -np.inf, laplace)
-            )
+            laplace = np.where(np.isneginf(entries).any(axis=1), -np.inf, laplace)
+            yield Located(rows, bound, mode, self._objective.with_prior(laplace, points[rows]))
 
 
 class WeightedEffects(GaussianEffects):
