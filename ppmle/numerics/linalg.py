@@ -1,4 +1,4 @@
-"""The inverse of an information or covariance matrix, with one rule for when it has none."""
+"""Factors of covariance matrices, with one rule for when an information has no inverse."""
 
 import numpy as np
 
@@ -16,3 +16,15 @@ def inverse_factor(matrices: Floats) -> Floats:
     values, vectors = np.linalg.eigh(np.where(np.isfinite(scaled), scaled, 0.0))
     definite = values[..., :1] > _SINGULAR * values[..., -1:]
     return vectors / np.sqrt(np.where(definite, values, np.nan))[..., None, :] / scale
+
+
+def standard_draws(cov_factor: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Standard normals in rows, for which `draws @ cov_factor.T` depends on the covariance alone.
+
+    A factor's signs and axes turn with rounding, and a seeded draw must not. They are zero along
+    directions that the factor ignores.
+    """
+    se = np.linalg.norm(cov_factor, axis=1, keepdims=True)
+    left, lengths, right = np.linalg.svd(cov_factor / np.where(se > 0, se, 1.0))
+    turn = (left * (lengths > _SINGULAR * lengths.max(initial=0.0))) @ right
+    return rng.standard_normal((count, len(turn))) @ turn

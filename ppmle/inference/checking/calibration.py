@@ -23,6 +23,7 @@ from ppmle.inference.resampling.refit import refit, worst_case
 from ppmle.inference.resampling.replicates import Replicates, map_replicates, simulated_batches
 from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.solve import Solution
+from ppmle.numerics.linalg import standard_draws
 from ppmle.numerics.objective import Floats
 
 _MATCHED = 1e-5  # the sd of a sum that the fit sets by itself, beside its nominal 1
@@ -124,7 +125,7 @@ def drawn_state(solution: Solution, rng: np.random.Generator) -> Given:
     """
     density = solution.density
     count = int(np.clip(_VALUES_A_REFIT * affordable_refits(density), 2, _MOST_CANDIDATES))
-    standard = rng.standard_normal((count, solution.point.size)) * solution.cov_factor.any(axis=0)
+    standard = standard_draws(solution.cov_factor, count, rng)
     points = solution.restricted(solution.point + standard @ solution.cov_factor.T).starts
     with np.errstate(all="ignore"):
         logs = density.objective().value(points) + (standard**2).sum(axis=1) / 2
