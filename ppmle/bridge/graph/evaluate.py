@@ -4,7 +4,6 @@ Nodes whose inputs are all NumPy values run at once. Under JAX tracing that keep
 concrete, and only the nodes that touch a traced value are handed to `traced`.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
@@ -14,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 import pytensor
-from pymc.distributions.multivariate import CARRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
@@ -31,14 +29,12 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
-from scipy.linalg import solve_triangular
-from scipy.sparse import issparse
 from scipy.special import polygamma
 
+from ppmle.bridge.graph.draws import direct_sampler
 from ppmle.bridge.graph.indexing import READS, UPDATES, bad_index
 from ppmle.errors import DataError
 
@@ -136,6 +132,8 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         return [np.array(np.shape(inputs[0])[op.i], np.int64)]
     if isinstance(op, SpecifyShape):  # the number of rows is free to change
         return inputs[:1]
+    if (sampler := direct_sampler(op)) and not any(isinstance(x, jax.Array) for x in inputs):
+        return sampler(*inputs)
     if isinstance(op, TruncatedRV):
         graph = _without_history(op)
         return evaluate(graph.outputs, dict(zip(graph.inputs, inputs, strict=True)), traced=traced)
@@ -146,12 +144,6 @@ def _run(node: Apply, inputs: list[Any], traced: Traced | None) -> list[Any]:
         return traced(node, inputs)
     if isinstance(op, CheckAndRaise):
         return [inputs[0] if all(inputs[1:]) else np.full_like(inputs[0], failed_check_value(node))]
-    if isinstance(op, CategoricalRV):  # its own sampler loops over the entries in Python
-        generator, size, p = inputs
-        uniform = generator.uniform(size=p.shape[:-1] if size is None else tuple(size))
-        return [generator, (p.cumsum(axis=-1)[..., :-1] < uniform[..., None]).sum(axis=-1)]
-    if isinstance(op, CARRV):
-        return [inputs[0], _draw_car(*inputs)]
     if isinstance(op, RandomVariable):
         generator, size, *parameters = inputs
         draws = op.rng_fn(generator, *parameters, None if size is None else tuple(size))
@@ -174,17 +166,6 @@ def is_users_own(op: Op) -> bool:
     """Whether an op runs Python code from outside PyTensor."""
     op = getattr(op, "core_op", op)
     return isinstance(op, FromFunctionOp) or not type(op).__module__.startswith("pytensor.")
-
-
-def _draw_car(
-    generator: np.random.Generator, size: Any, mean: Any, W: Any, alpha: Any, tau: Any, _: Any
-) -> np.ndarray:
-    """PyMC's own sampler cuts the precision off at its first empty diagonal."""
-    W = W.toarray() if issparse(W) else np.reshape(W, np.shape(W)[-2:])
-    factor = np.linalg.cholesky(tau.item() * (np.diag(W.sum(axis=1)) - alpha.item() * W))
-    batch = np.shape(mean)[:-1] if size is None else tuple(size)
-    standard = generator.standard_normal((len(W), math.prod(batch)))
-    return mean + solve_triangular(factor.T, standard).T.reshape(*batch, len(W))
 
 
 def failed_check_value(node: Apply) -> float:

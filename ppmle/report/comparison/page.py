@@ -28,6 +28,7 @@ from ppmle.report.comparison.posterior_sections import (
 )
 from ppmle.report.comparison.shrinkage_section import loss_table, shrinkage_section
 from ppmle.report.comparison.subject import Report
+from ppmle.report.drawing.theme import style
 from ppmle.report.fit.discrete import discrete_blocks
 from ppmle.report.fit.pooling import pooling_blocks
 from ppmle.report.page.blocks import (
@@ -254,5 +255,6 @@ def _titles(comparison: Comparison) -> tuple[str, str]:
     return file.title.replace("`", ""), f"{name}, fitted to {data}."
 
 
+@style()
 def save_page(comparison: Comparison, path: Path, title: str | None) -> Path:
     return save_html(comparison_page(Report(comparison, title)), path)

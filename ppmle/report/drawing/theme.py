@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib.style
@@ -79,13 +80,21 @@ _RC: dict[str, Any] = {
     **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
     **{f"{axis}tick.labelsize": 8.5 for axis in "xy"},
 }
+_styled = ContextVar("styled", default=False)  # a page enters the style dozens of times
 
 
 @contextmanager
 def style() -> Iterator[None]:
     """Draw inside this block, ArviZ plots too. The user's own settings return afterwards."""
-    with matplotlib.style.context(["default", _RC]):
+    if _styled.get():
         yield
+        return
+    token = _styled.set(True)
+    try:
+        with matplotlib.style.context(["default", _RC]):
+            yield
+    finally:
+        _styled.reset(token)
 
 
 def colour(method: str) -> str:

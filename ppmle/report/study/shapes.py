@@ -23,6 +23,7 @@ from ppmle.study.summaries.verdict import Tolerance, departures
 
 _REACH = 4.5
 _CLOUD = 600
+_KOLMOGOROV_MEAN = np.sqrt(np.pi / 2) * np.log(2)  # of root n times the largest gap
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ def _scale_label(errors: Errors) -> str:
 def _normal_caption(cells: list[Cell]) -> str:
     ends = {cell.n: cell.errors().distance[0] for cell in (cells[0], cells[-1])}
     gaps = listed(f"{100 * x:.1f} points at n = {n:,}" for n, x in ends.items())
-    chance = stats.kstwobign.mean() / np.sqrt(cells[-1].status.size)
+    chance = _KOLMOGOROV_MEAN / np.sqrt(cells[-1].status.size)
     return (
         f"Probabilities from the normal curve for {cells[0].name} are off by up to {gaps}; chance "
         f"alone would give about {100 * chance:.1f}."
