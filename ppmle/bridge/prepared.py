@@ -22,7 +22,7 @@ from ppmle.bridge.density.target import Target, likelihood_target, posterior_tar
 from ppmle.bridge.discrete.summation import read_model
 from ppmle.bridge.effects.coefficients import find_coefficients
 from ppmle.bridge.effects.marginal import MarginalDensity, marginal_density
-from ppmle.bridge.effects.posterior import PosteriorTarget, marginal_posterior
+from ppmle.bridge.effects.posterior import SplitPosterior, marginal_posterior
 from ppmle.bridge.effects.target import JointTarget
 from ppmle.bridge.formula.design import Formula, formula_of, is_bambi_model
 from ppmle.bridge.graph.evaluate import evaluate
@@ -55,7 +55,6 @@ class Prepared:
 
     _graphs: Graphs
     _roles: Roles | None
-    _marginal: MarginalDensity | None
     _restricted: MarginalDensity | None
 
     def __init__(
@@ -106,8 +105,11 @@ class Prepared:
         if not isinstance(density.target, JointTarget):
             return density
         weighted, nodes = self.weights is not None, self.quadrature or 1
-        self._marginal = marginal_density(density, self._marginal, weighted=weighted, nodes=nodes)
-        return self._marginal
+        marginal = marginal_density(
+            density, self._integrals.get("likelihood"), weighted=weighted, nodes=nodes
+        )
+        self._integrals["likelihood"] = marginal
+        return marginal
 
     def restricted_likelihood(self) -> Density:
         """The likelihood with its coefficients integrated out too, which REML maximises.
@@ -176,10 +178,13 @@ class Prepared:
         roles = settle_roles(self._graphs, self.random, potentials) if unsettled else self.roles
         if not roles.random:
             return whole
-        kind = f"marginal {'flat ' * flat}posterior"
-        joint = self._density(kind, lambda: PosteriorTarget(whole.target, roles))
-        assert isinstance(joint.target, PosteriorTarget)
-        prior = self._density(f"priors of the {kind}", joint.target.outside)
+        kind, split = f"marginal {'flat ' * flat}posterior", SplitPosterior(whole.target, roles)
+        prior = self._density(f"priors of the {kind}", split.priors)
+        weighs_gaps = self.weights is not None and roles.missing
+        if split.integrates_the_likelihood and not (unsettled or weighs_gaps):
+            kind, joint = "likelihood", self._density("likelihood", self._likelihood_target)
+        else:
+            joint = self._density(kind, split.integrand)
         density, self._integrals[kind] = marginal_posterior(
             joint, prior, whole, self._integrals.get(kind), self.quadrature or nodes
         )
@@ -198,9 +203,9 @@ class Prepared:
 
     def _reset(self) -> None:
         self._roles = None
-        self._marginal = self._restricted = None
+        self._restricted = None
         self._graphs = read_model(self.model)
-        self._integrals: dict[str, MarginalDensity] = {}  # behind the marginal posteriors
+        self._integrals: dict[str, MarginalDensity] = {}  # by kind, for what they compiled
         self._signature = self._current_signature()
         self._targets: dict[str, _Traced] = {}
 

@@ -7,6 +7,7 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.density.density import Density
+from ppmle.bridge.density.kernel import Kernel, cached_on_kernel
 from ppmle.bridge.density.quantities import Readout
 from ppmle.bridge.density.rows import Rows
 from ppmle.bridge.density.target import Target, Term
@@ -24,44 +25,36 @@ from ppmle.numerics.objective import Floats
 _FEW_NUMBERS = 2000  # in one evaluation; in a model so small, a group sd can have two modes
 
 
-class PosteriorTarget(JointTarget):
-    """What is integrated of the `whole` posterior, in the coordinates in which that is done.
-
-    Priors that involve no effect stay `outside`. So this is usually the likelihood's own integrand,
-    and shares its compiled programs.
-    """
+class SplitPosterior:
+    """The terms of the `whole` posterior that are integrated, and the priors that are added on."""
 
     def __init__(self, whole: Target, roles: Roles) -> None:
-        graphs, variables, flat = whole.graphs, whole.space.variables, whole.is_flat
-        parameters = tuple(rv for rv in variables if rv not in roles.random)
-        effects, latents = [x.name for x in roles.random], {graphs.inputs[x] for x in roles.random}
+        self._graphs, self._declared_roles = whole.graphs, roles
+        effects = {rv.name: whole.graphs.inputs[rv] for rv in roles.random}
         priors = [term for term in whole.terms if term.kind == "prior" and term.name not in effects]
-        outside = [term for term in priors if latents.isdisjoint(ancestors([term.graph]))]
-        ledger = (*whole.ledger, *(f"The random effect {x} is integrated out." for x in effects))
-        roles = replace(
+        latents = set(effects.values())
+        self._outside = [term for term in priors if latents.isdisjoint(ancestors([term.graph]))]
+        self._inside = [term for term in priors if term not in self._outside]
+        self._roles = replace(
             roles,
-            parameters=parameters,
-            flat=roles.flat if flat else (),
-            missing=(),  # which are weighted here as they are in `whole`
-            ledger=whole.ledger if flat else ledger,
-            cautions=(),
+            parameters=tuple(rv for rv in whole.space.variables if rv not in roles.random),
+            flat=roles.flat if whole.is_flat else (),
         )
-        super().__init__(graphs, roles, [term for term in priors if term not in outside])
-        jacobian = Term("Jacobian", "jacobian", graphs.log_jacobian(parameters))
-        self.whole, self._parameters, self._outside = whole, parameters, (*outside, jacobian)
 
-    def outside(self) -> Target:
-        """The terms that are added to the integral."""
-        return Target(Space(self.graphs, self._parameters), self._outside, ())
+    @property
+    def integrates_the_likelihood(self) -> bool:
+        """Whether the integrand is the likelihood's, as it usually is."""
+        return not self._inside and self._roles == self._declared_roles
 
-    @cached_property
-    def to_whole(self) -> Readout:
-        """Maps this target's point to that of the whole posterior."""
-        space = self.whole.space
-        names = {
-            rv.name: self.declared_inputs.get(rv, self.graphs.inputs[rv]) for rv in space.variables
-        }
-        return Readout(self.space, names, space.labels.shapes)
+    def integrand(self) -> JointTarget:
+        """Its rows with missing values are weighted as they are in the whole posterior."""
+        return JointTarget(self._graphs, replace(self._roles, missing=()), self._inside)
+
+    def priors(self) -> Target:
+        """Those that involve no effect, and the Jacobian."""
+        parameters = self._roles.parameters
+        jacobian = Term("Jacobian", "jacobian", self._graphs.log_jacobian(parameters))
+        return Target(Space(self._graphs, parameters), [*self._outside, jacobian], ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,15 +84,25 @@ class MarginalPosterior(MarginalDensity):
     def whole_points(self, points: Floats, z: Floats) -> Floats:
         """Points of `whole`, from rows of parameters and of the integral's latent variables."""
         target = self.target.joint
-        assert isinstance(target, PosteriorTarget)
-        readout, joint = target.to_whole, np.hstack([points, z[:, : target.origin.size]])
+        readout = _to_whole(self.whole.kernel, self.whole.space, target)
+        joint = np.hstack([points, z[:, : target.origin.size]])
         return readout.values([joint], readout.program.load(self.shared))
+
+
+@cached_on_kernel
+def _to_whole(_: Kernel, space: Space, joint: JointTarget) -> Readout:
+    """Maps the integrand's point to that of the whole posterior, which has this space."""
+    inputs = joint.graphs.inputs | joint.declared_inputs
+    return Readout(joint.space, {x.name: inputs[x] for x in space.variables}, space.labels.shapes)
 
 
 def marginal_posterior(
     joint: Density, prior: Density, whole: Density, known: MarginalDensity | None, nodes: int
 ) -> tuple[MarginalPosterior, MarginalDensity]:
-    """The integral of a `PosteriorTarget`'s density, and what to pass as `known` next time."""
+    """The integral of a `SplitPosterior`'s integrand, and what to pass as `known` next time."""
+    assert isinstance(joint.target, JointTarget)
+    lines = [f"The random effect {rv.name} is integrated out." for rv in joint.target.effects]
+    joint = replace(joint, ledger=(*whole.ledger, *([] if whole.target.is_flat else lines)))
     integral = marginal_density(joint, known, weighted=False, nodes=nodes)
     # An integral leaves out the entries that belong to no group of the data, as a prior's may.
     groups, count = integral.arrangement.groups, integral.arrangement.groups.count + 1

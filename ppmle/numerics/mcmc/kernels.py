@@ -118,7 +118,9 @@ def _preconditioned(
     log_density: TracedLogDensity, request: BlockRequest, context: Any
 ) -> Callable[..., jax.Array]:
     move = jnp.matmul if request.cov_factor.ndim == 2 else jnp.multiply
-    return lambda u: log_density(request.centre + move(request.cov_factor, u), context)
+    # Traced and differentiated once, for the first state and for the transitions.
+    traced = jax.jit(log_density)  # noqa: TID251
+    return lambda u: traced(request.centre + move(request.cov_factor, u), context)
 
 
 def _repeat(transition: Callable[..., Any], first: Any, request: BlockRequest) -> tuple[Any, Any]:
