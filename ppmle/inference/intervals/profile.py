@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import CubicSpline
 from scipy.stats import chi2
 
 from ppmle.arguments import MonteCarlo, check_count, critical_z
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ppmle.inference.fit import Fit
+
+_KNOTS = 4  # r* - r is nearly straight in r
 
 
 @portable
@@ -187,10 +190,35 @@ def rstar_curves(fit: "Fit", profiles: Sequence[Profile]) -> list[Floats]:
     with suppress(NotApplicable):
         if fit.method == "MLE":
             roots, entry = SignedRoots.of(solution), solution.labels.entries.index
-            return [
-                roots.at(np.full(x.values.size, entry(x.name)), x.values).modified for x in profiles
-            ]
+            return [_rstar_curve(roots, entry(x.name), x) for x in profiles]
     return [np.full(profile.values.shape, np.nan) for profile in profiles]
+
+
+def _rstar_curve(roots: SignedRoots, entry: int, profile: Profile) -> Floats:
+    """Where each value takes simulated data sets, r* - r is a spline in r through a few of them.
+
+    That is kept only if two more values bear it out, to within the simulation's own noise.
+    """
+
+    def exact(points: Indices) -> Floats:
+        return roots.at(np.full(points.size, entry), profile.values[points]).modified
+
+    plain = np.sign(profile.values - profile.estimate) * np.sqrt(profile.statistic)
+    every, noise = np.arange(plain.size), roots.covariances.noise if roots.covariances else 0
+    rising = np.isfinite(plain).all() and (np.diff(plain) > 0).all()
+    if not (noise and rising and plain.size > 2 * _KNOTS):
+        return exact(every)
+    knots = np.linspace(0, plain.size - 1, _KNOTS).round().astype(int)
+    checks = (knots[[0, -2]] + knots[[1, -1]]) // 2  # a spline is at its worst in the end pieces
+    curve, known = np.empty(plain.size), np.r_[knots, checks]
+    curve[known] = exact(known)
+    if np.isfinite(curve[known]).all():
+        spline = plain + CubicSpline(plain[knots], (curve - plain)[knots])(plain)
+        if (np.abs(spline - curve)[checks] < noise).all():
+            return spline
+    rest = np.setdiff1d(every, known)
+    curve[rest] = exact(rest)
+    return curve
 
 
 def curves(
