@@ -168,3 +168,15 @@ def test_a_study_gives_the_coverage_of_rstar(tmp_path):
     assert summary["coverage_rstar"].between(0.92, 0.98).all()
     assert (summary["coverage_lr"] < summary["coverage_rstar"] - 0.03).all()
     assert "r* covers" in repr(study)
+
+
+@pytest.mark.parametrize("steps", [6, 60])
+def test_a_curve_from_simulated_covariances_has_the_value_of_each_point(steps):
+    y = np.random.default_rng(steps).normal(size=steps).cumsum()
+    with pm.Model():
+        rho, sigma = pm.Flat("rho", shape=1), pm.HalfFlat("sigma")
+        pm.AR("y", rho, sigma, init_dist=pm.Normal.dist(0, 3), observed=y)
+        fit = ppmle.fit_mle()
+    roots, profile = SignedRoots.of(fit.solution), fit.profile("rho[0]", points=21)
+    assert "simulated" in roots.covariances.description
+    assert_allclose(profile.rstar, roots.at(np.zeros(21, int), profile.values).modified, atol=2e-3)

@@ -70,3 +70,17 @@ def test_a_hierarchical_comparison_has_the_map_and_the_gaussian_at_the_mode():
     assert summary.loc["mu", "laplace_mean"] == pytest.approx(exact_mode(jacobian=True)[0], 1e-4)
     assert np.isfinite(comparison.gaps().loc["tau", "prior_pull"])
     assert comparison.importance.efficiency > 0.5
+
+
+def test_the_posterior_shares_the_likelihoods_integral_and_follows_the_priors_data():
+    with pm.Model() as model:
+        mu, tau = pm.Normal("mu", pm.Data("centre", 20.0), 3), pm.Gamma("tau", 2, 0.4)
+        pm.Normal("y", pm.Normal("theta", mu, tau, shape=8), SE, observed=Y)
+    prepared = ppmle.prepare(model)
+    assert ppmle.fit_map(prepared, marginal=True).estimate["mu"] > 12
+    pm.set_data({"centre": 0.0}, model=model)
+    fit, mle = ppmle.fit_map(prepared, marginal=True), ppmle.fit_mle(prepared)
+    np.testing.assert_allclose([fit.estimate["mu"], fit.estimate["tau"]], exact_mode(), rtol=1e-5)
+    assert fit.solution.density.programs is mle.solution.density.programs
+    assert "The priors are as declared." in set(fit.ledger) - set(mle.ledger)
+    assert mle.loglik == pytest.approx(log_likelihood(*mle.summary()["estimate"]))

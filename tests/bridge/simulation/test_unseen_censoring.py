@@ -139,3 +139,9 @@ def test_such_limits_on_both_sides_are_refused():
         pm.Censored("time", pm.Exponential.dist(pm.HalfNormal("rate")), *limits, observed=TIME)
     with pytest.raises(ppmle.ModelError, match="known only where it was censored"):
         ppmle.simulate(model, truth={"rate": 1}, progressbar=False)
+
+
+def test_replicates_with_limits_of_their_own_compile_no_second_hessian():
+    fit = ppmle.fit_mle(exponential())
+    fit.bootstrap(reps=50, random_seed=0)
+    assert len(fit.solution.density.kernel.compiled("derivatives", False)._programs) == 1

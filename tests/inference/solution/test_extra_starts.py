@@ -74,3 +74,18 @@ def test_a_narrow_peak_is_found_though_the_first_climb_leaps_past_it():
     for area, width, centre in ((1.625, 5, 490), (1.25, 5, 500), (2, 5, 395), (2, 10, 505)):
         fit = ppmle.fit_mle(prepared, initvals={"area": area, "width": width, "centre": centre})
         assert float(fit.estimate["centre"]) == pytest.approx(best[2], abs=1e-4)
+
+
+def test_a_first_climb_that_ends_on_a_flat_curve_is_no_second_maximum():
+    def hill(dose, floor, rise, half, power):
+        return floor + rise / (1 + (half / dose) ** power)
+
+    dose = np.tile(np.geomspace(0.1, 100, 10), 8)
+    y = np.random.default_rng(0).normal(hill(dose, 2, 10, 4, 1.3), 1)
+    with pm.Model():
+        parameters = pm.Flat("floor"), pm.Flat("rise"), pm.HalfFlat("half"), pm.HalfFlat("power")
+        pm.Normal("y", hill(dose, *parameters), pm.HalfFlat("sigma"), observed=y)
+        fit = ppmle.fit_mle(initvals={"half": np.exp(2.125), "power": np.exp(0.125), "sigma": 3.0})
+    found = [fit.estimate[x.name] for x in parameters]
+    np.testing.assert_allclose(found, curve_fit(hill, dose, y, [2, 10, 4, 1])[0], rtol=1e-4)
+    assert not fit.solution.search.other_maxima
