@@ -54,15 +54,13 @@ def _autoregression(
     scales = np.broadcast_to(sigma, batch).T
     shocks = generator.normal(0.0, scales, (int(steps), *scales.shape)).T
     shocks += rhos[..., :1] if has_constant else 0.0
-
-    def filtered(lags: np.ndarray, start: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-        polynomial = np.r_[1.0, -lags]
+    series = np.concatenate([start, shocks], axis=-1)
+    kinds = rhos.shape[:-1]
+    for kind in np.ndindex(kinds):  # all the series that share their coefficients go together
+        places = (i if count > 1 else slice(None) for i, count in zip(kind, kinds, strict=True))
+        own, polynomial = series[..., *places, :], np.r_[1.0, -rhos[kind][-order:]]
+        forcing = own.copy()
         # From rest, these first shocks lead to the given start.
-        forcing = np.concatenate([lfilter(polynomial, 1.0, start), shocks], axis=-1)
-        return lfilter([1.0], polynomial, forcing)[..., order:]
-
-    if (lags := rhos[..., -order:]).size == order:
-        rest = filtered(lags.ravel(), start, shocks)
-    else:
-        rest = np.vectorize(filtered, [float], signature="(p),(p),(t)->(t)")(lags, start, shocks)
-    return [generator, np.concatenate([start, rest], axis=-1)]
+        forcing[..., :order] = lfilter(polynomial, 1.0, own[..., :order])
+        own[..., order:] = lfilter([1.0], polynomial, forcing)[..., order:]
+    return [generator, series]
