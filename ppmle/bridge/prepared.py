@@ -55,7 +55,6 @@ class Prepared:
 
     _graphs: Graphs
     _roles: Roles | None
-    _restricted: MarginalDensity | None
 
     def __init__(
         self,
@@ -129,14 +128,14 @@ class Prepared:
             joint = full.joint
         else:
             joint = self._density("joint", lambda: JointTarget(self._graphs, self.roles))
-        self._restricted = marginal_density(
+        self._integrals["restricted"] = marginal_density(
             joint,
-            self._restricted,
+            self._integrals.get("restricted"),
             weighted=self.weights is not None,
             coefficients=found,
             full=full,
         )
-        return self._restricted
+        return self._integrals["restricted"]
 
     def posterior(self, *, flat: bool = False) -> Density:
         """The posterior of the declared variables. `with_jacobian` makes it unconstrained.
@@ -179,7 +178,7 @@ class Prepared:
         if not roles.random:
             return whole
         kind, split = f"marginal {'flat ' * flat}posterior", SplitPosterior(whole.target, roles)
-        prior = self._density(f"priors of the {kind}", split.priors)
+        prior = self._density(f"priors of the {kind}", split.priors, weighted=False)
         weighs_gaps = self.weights is not None and roles.missing
         if split.integrates_the_likelihood and not (unsettled or weighs_gaps):
             kind, joint = "likelihood", self._density("likelihood", self._likelihood_target)
@@ -203,7 +202,6 @@ class Prepared:
 
     def _reset(self) -> None:
         self._roles = None
-        self._restricted = None
         self._graphs = read_model(self.model)
         self._integrals: dict[str, MarginalDensity] = {}  # by kind, for what they compiled
         self._signature = self._current_signature()
@@ -218,7 +216,7 @@ class Prepared:
         sizes = [x.item() if x.ndim == 0 and x.dtype.kind != "f" else x.shape for x in values]
         return sizes, list(self.model.named_vars), dict(self.model.coords)
 
-    def _density(self, kind: str, build: Callable[[], Target]) -> Density:
+    def _density(self, kind: str, build: Callable[[], Target], *, weighted: bool = True) -> Density:
         with shape_errors_named():
             if self._graphs.was_edited():
                 self._reset()
@@ -235,7 +233,9 @@ class Prepared:
                 known = self._targets[kind] = _trace(
                     target, Data(responses, covariates, ()), shared
                 )
-            density = self._weighted(known, Data(responses, covariates, ()), shared)
+            density = self._weighted(
+                known, Data(responses, covariates, ()), shared, self.weights if weighted else None
+            )
             check_indices(density)
         check_predictors(density)
         if known.untraceable is None:
@@ -246,11 +246,13 @@ class Prepared:
             )
         return density.interpreted(known.untraceable)
 
-    def _weighted(self, traced: "_Traced", data: Data, shared: Mapping[Variable, Any]) -> Density:
+    def _weighted(
+        self, traced: "_Traced", data: Data, shared: Mapping[Variable, Any], given: Any
+    ) -> Density:
         target = traced.target
         ledger = (*(self.formula.ledger if self.formula else ()), *target.ledger)
-        weights = term_weights(target, traced.shapes, self.weights)
-        if self.weights is not None:
+        weights = term_weights(target, traced.shapes, given)
+        if given is not None:
             ledger += ("Each observation counts as many times as its weight.",)
         if target.terms[-1].kind == "jacobian":
             weights[-1] = np.zeros(())

@@ -136,3 +136,10 @@ def test_arguments_that_cannot_be_meant(prepared, call, message):
 def test_a_negative_weight(prepared):
     with pytest.raises(DataError, match=r"weights has -1\.0 in row 3"):
         ppmle.fit_mle(ppmle.prepare(prepared, weights=spoil(np.ones(8), 3, -1)))
+
+
+def test_weights_for_a_model_with_no_data_are_not_ignored():
+    with pm.Model() as model:
+        pm.Normal("a")
+    with pytest.raises(ppmle.ModelError, match="weights"):
+        ppmle.fit_map(ppmle.prepare(model, weights={"y": [1, 2]}))

@@ -102,7 +102,7 @@ def _in_latent_groups(
 def term_weights(target: Target, shapes: Sequence[tuple[int, ...]], weights: Any) -> list[Any]:
     """An array or None for each term, from one array of weights or a dict of them by name."""
     names = [term.name for term in target.terms if term.kind in LIKELIHOOD_KINDS]
-    if weights is None or not names:  # as of priors alone
+    if weights is None:
         return [None] * len(shapes)
     if not isinstance(weights, Mapping):
         weights = dict.fromkeys(names, weights)

@@ -117,9 +117,8 @@ class Target:
         limits = {
             x for side in sides for x in graph_inputs([side.lower, side.upper]) if _is_array(x)
         }
-        count, sources = len(self.graphs.responses), self.program.sources
-        own = (k for k, x in enumerate(sources) if not limits.isdisjoint(graph_inputs([x])))
-        return [*range(count), *(count + k for k in own)]
+        count = len(self.graphs.responses)
+        return [*range(count), *(count + k for k in self.program.made_from(limits))]
 
     def _violation(self, point: Any, data: Data) -> Any:
         inputs = [*self.space.split(point), *data.responses]

@@ -95,6 +95,10 @@ class Program:
         values = map(np.asarray, evaluate(self.sources, {**self._copies, **(shared or {})}))
         return tuple(x.astype(float, copy=False) if x.dtype.kind == "f" else x for x in values)
 
+    def made_from(self, roots: set[Variable]) -> list[int]:
+        """The places of the covariates that are computed from any of these roots of the graph."""
+        return [k for k, x in enumerate(self.sources) if not roots.isdisjoint(graph_inputs([x]))]
+
     def is_current(self) -> bool:
         """Whether what was built into the program still holds for the model's current data."""
         pairs = zip(evaluate(list(self._folded)), self._folded.values(), strict=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import graph_inputs, walk
+from pytensor.graph.traversal import walk
 from pytensor.tensor.shape import Shape, Shape_i
 from scipy.special import bdtrc, gammaln
 
@@ -78,8 +78,7 @@ def _values(density: Density, rv: Variable) -> list[np.ndarray]:
     target = density.unintegrated(np.zeros(density.space.size))[0].target
     used = walk([target.graphs.log_densities[rv]], _inputs_but_shapes)
     own = {x for x in used if x.owner is None and getattr(x, "ndim", None)}
-    sources = target.program.sources
-    return density.values_of([x for x in sources if own.intersection(graph_inputs([x]))])
+    return density.values_of([target.program.sources[k] for k in target.program.made_from(own)])
 
 
 def _inputs_but_shapes(variable: Variable) -> list[Variable]:
