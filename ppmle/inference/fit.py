@@ -18,7 +18,6 @@ from ppmle.arguments import (
     MonteCarlo,
     Seed,
     check_count,
-    stream,
     warn,
 )
 from ppmle.bridge.prepared import Prepared
@@ -510,7 +509,7 @@ class Fit:
         >>> fit.residuals()["y"].round(2).values.tolist()
         [-1.0, -0.5, 1.5]
         """
-        return residual_dataset(self.solution, stream(random_seed, "residuals"))
+        return residual_dataset(self.solution, random_seed)
 
     @progress("Checking the fit")
     def check(self, *, reps: int | None = None, random_seed: Seed = DEFAULT_SEED) -> pd.DataFrame:

@@ -177,7 +177,7 @@ def p_values(declare, draw, n, sets, rng):
     reps = 99 if n < 1000 else None  # by default, large data get no refits
     for _ in range(sets):
         pm.set_data({f"{name}_data": values for name, values in data_set().items()}, model=model)
-        rows.append(ppmle.fit_mle(prepared).check(reps=reps, random_seed=rng)["p_value"])
+        rows.append(ppmle.fit_mle(prepared).check(reps=reps)["p_value"])
     return pd.DataFrame(rows)
 
 

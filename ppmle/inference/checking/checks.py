@@ -23,6 +23,7 @@ from ppmle.inference.checking.residuals import (
     expected_powers,
     fitted_tails,
     normal_scores,
+    stream_of_data,
 )
 from ppmle.inference.checking.statistics import Layout
 from ppmle.inference.resampling.replicates import why_no_sampler
@@ -56,7 +57,8 @@ class _Checks(pd.DataFrame):
 def run_checks(solution: Solution, monte_carlo: MonteCarlo) -> pd.DataFrame:
     """A row for each check that can fail, and a last one for them all."""
     density, laws = solution.density, checkable_laws(solution)
-    rng, reps = monte_carlo.stream("checks"), _refits(solution, laws, monte_carlo)
+    rng = stream_of_data(solution, monte_carlo.seed, "checks")
+    reps = _refits(solution, laws, monte_carlo)
     fitted = with_latents(density, solution.point, rng)
     given = fitted if reps else drawn_state(solution, rng)
     records = [Record.of(density, position) for position in range(len(laws))]

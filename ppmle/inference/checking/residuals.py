@@ -1,10 +1,13 @@
 """Randomised quantile residuals (Dunn and Smyth 1996), and their expected polynomials."""
 
+import zlib
+
 import numpy as np
 import xarray as xr
 from numpy.polynomial.legendre import legint, legval
 from scipy.special import ndtri
 
+from ppmle.arguments import Seed, stream
 from ppmle.bridge.checking.latent_values import Given, with_latents
 from ppmle.bridge.checking.records import with_gaps
 from ppmle.bridge.checking.tails import Law, Tails, response_laws
@@ -37,9 +40,24 @@ def checkable_laws(solution: Solution) -> list[Law]:
     return laws
 
 
-def residual_dataset(solution: Solution, rng: np.random.Generator) -> xr.Dataset:
+def stream_of_data(solution: Solution, random_seed: Seed, purpose: str) -> np.random.Generator:
+    """Random numbers that repeat for these responses, in any units, and differ for others.
+
+    Otherwise the default seed would add one and the same noise to every data set of a design,
+    and a p-value is uniform only over that noise.
+    """
+    key = 0
+    for y in solution.density.data.responses:
+        values = y[np.isfinite(y)].astype(float)
+        if values.size and (spread := values.std()) > 0:
+            key = zlib.crc32(np.rint(1000 * (values - values.mean()) / spread).astype(int), key)
+    return stream(random_seed, purpose, key)
+
+
+def residual_dataset(solution: Solution, random_seed: Seed) -> xr.Dataset:
     """By observed variable, under its own dims, with NaN for its gaps."""
     laws, arrays = checkable_laws(solution), {}
+    rng = stream_of_data(solution, random_seed, "residuals")
     given = with_latents(solution.density, solution.point, rng)
     for law in laws:
         z = randomised(fitted_tails(solution, law, given), rng)

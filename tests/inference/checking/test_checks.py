@@ -52,13 +52,28 @@ def test_each_check_finds_and_names_its_fault(check, reps):
 
 
 @pytest.mark.parametrize("reps", [99, 0])
-def test_the_p_values_of_a_right_model_are_uniform(reps):
+def test_the_p_values_of_a_right_model_are_uniform_under_the_default_seed(reps):
     rng, model = np.random.default_rng(8), regression("poisson", RNG.poisson(RATE))
     prepared, found = ppmle.prepare(model), []
-    for seed in range(50):
+    for _ in range(50):
         pm.set_data({"seen": rng.poisson(RATE)}, model=model)
-        found.append(ppmle.fit_mle(prepared).check(reps=reps, random_seed=seed)["p_value"])
+        found.append(ppmle.fit_mle(prepared).check(reps=reps)["p_value"])
     assert stats.kstest(np.array(found), "uniform").pvalue.min() > 0.002
+
+
+def test_the_default_seed_draws_other_noise_for_other_data_but_not_for_other_units():
+    def residuals(y):
+        with pm.Model() as model:
+            level = pm.Normal("level", pm.Normal("mu"), pm.HalfNormal("tau"), shape=40)
+            pm.Normal("y", level[group], pm.HalfNormal("sigma"), observed=y)
+        return ppmle.fit_mle(model).residuals()["y"].to_numpy()
+
+    rng, group = np.random.default_rng(3), np.arange(40).repeat(5)
+    first, second = rng.normal(rng.normal(0, 2, (2, 40))[:, group])
+    # A group's mean residual is little else than the noise in the draw of its level.
+    means = [residuals(y).reshape(40, 5).mean(axis=1) for y in (first, second)]
+    assert abs(np.corrcoef(means)[0, 1]) < 0.5
+    np.testing.assert_allclose(residuals(32 + 1.8 * first), residuals(first), atol=1e-3)
 
 
 def test_expected_polynomials_are_the_means_over_the_randomisation():

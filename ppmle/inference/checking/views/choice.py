@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppmle.arguments import DEFAULT_SEED, Seed, check_choice, critical_z, stream
+from ppmle.arguments import DEFAULT_SEED, Seed, check_choice, critical_z
 from ppmle.bridge.checking.latent_values import Given, with_latents
 from ppmle.bridge.checking.predictors import predictor_columns
 from ppmle.bridge.checking.records import Record
 from ppmle.bridge.checking.tails import Entrywise, JointlyNormal, Law
 from ppmle.errors import DataError, NotApplicable
 from ppmle.formatting import unknown_name
-from ppmle.inference.checking.residuals import checkable_laws
+from ppmle.inference.checking.residuals import checkable_laws, stream_of_data
 from ppmle.inference.checking.views import distributions
 from ppmle.inference.checking.views.curves import MOST_LEVELS, Curves, factors, strongest
 from ppmle.inference.checking.views.view import Kind, View
@@ -252,7 +252,8 @@ class Viewer:
     @cached_property
     def _given(self) -> Given:
         solution = self.fit.solution
-        return with_latents(solution.density, solution.point, stream(DEFAULT_SEED, "residuals"))
+        rng = stream_of_data(solution, DEFAULT_SEED, "residuals")
+        return with_latents(solution.density, solution.point, rng)
 
     @cached_property
     def _law_if_any(self) -> Law | None:
