@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.mixture import MixtureRV
-from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV
+from pymc.distributions.multivariate import CARRV, ICARRV, ZeroSumNormalRV, _LKJCholeskyCovRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pymc.distributions.transforms import Ordered
 from pymc.distributions.truncated import TruncatedRV
@@ -113,6 +113,11 @@ def is_bounded_count(rv: Variable) -> bool:
 def is_mixture(rv: Variable) -> bool:
     """Whether it is a finite mixture, zero-inflated ones included."""
     return isinstance(rv.owner.op, MixtureRV)
+
+
+def is_covariance_factor(rv: Variable) -> bool:
+    """Whether it is the packed factor that `pm.LKJCholeskyCov` makes."""
+    return isinstance(_op(rv), _LKJCholeskyCovRV)
 
 
 def censoring(rv: Variable) -> Censoring | None:

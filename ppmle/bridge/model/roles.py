@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppmle.bridge.model.cutpoints import cutpoints
-from ppmle.bridge.model.families import prior_name
+from ppmle.bridge.model.families import is_covariance_factor, prior_name
 from ppmle.bridge.model.filled_cells import Filling, fillings
 from ppmle.bridge.model.graphs import Graphs
 from ppmle.bridge.model.noncentred import noncentred_effects
@@ -212,7 +212,16 @@ def _random_effects(
     for rv, scales in noncentred_effects(graphs, candidates, data_terms).items():
         reasons[rv] = f"it is the standardised part of effects scaled by {listed(scales)}"
         everyone.update(scales)
-    return reasons, everyone
+    # A group sd stays a parameter under a prior with unknowns of its own, which one value of it
+    # could not estimate.
+    spreads = [rv for rv in reasons if rv.name in everyone and _is_one_spread(model, rv)]
+    return {rv: why for rv, why in reasons.items() if rv not in spreads}, everyone
+
+
+def _is_one_spread(model: pm.Model, rv: Variable) -> bool:
+    """One bounded number, as a scale or a correlation is, or one covariance matrix."""
+    bounded = model.rvs_to_transforms[rv] is not None
+    return (bounded and all(rv.type.broadcastable)) or is_covariance_factor(rv)
 
 
 def _doubts(

@@ -51,6 +51,37 @@ def test_cutpoints_are_parameters_and_their_scale_is_dropped(name, family):
     assert names(roles.detached) == ["scale_of_scale", "scale"]
 
 
+def covariance_effects():
+    sds = pm.HalfNormal.dist(pm.HalfNormal("scale_of_scale"), size=2)
+    chol = pm.LKJCholeskyCov("scale", n=2, eta=2, sd_dist=sds)[0]
+    return pm.MvNormal("u", 0, chol=chol, shape=(PEOPLE, 2)).sum(axis=1)
+
+
+SPREADS = {
+    "centred": lambda: pm.Normal("u", 0, scale(), shape=PEOPLE),
+    "non-centred": lambda: scale() * pm.Normal("u", shape=PEOPLE),
+    "covariance": covariance_effects,
+}
+
+
+@pytest.mark.parametrize("name", SPREADS)
+def test_a_group_sd_with_a_hyperprior_stays_a_parameter(name):
+    roles = roles_of(lambda: pm.Normal("y", SPREADS[name]()[person], 1, observed=y))
+    assert (names(roles.parameters), names(roles.random)) == (["scale"], ["u"])
+    assert names(roles.detached) == ["scale_of_scale"]
+
+
+def test_the_middle_of_three_levels_stays_random():
+    def build():
+        spread = pm.HalfNormal("spread")
+        regions = pt.stack([pm.Normal(name, 0, spread) for name in ("north", "south")])
+        sds = pm.HalfNormal("sds", pm.HalfNormal("typical"), shape=PEOPLE)
+        u = pm.Normal("u", regions[np.arange(PEOPLE) % 2], sds)
+        pm.Normal("y", u[person], 1, observed=y)
+
+    assert names(roles_of(build).random) == ["north", "south", "sds", "u"]
+
+
 def test_cutpoints_for_each_group_stay_random():
     def build():
         centre = pm.Normal("centre", [-1, 0, 1], transform=ORDERED)
