@@ -28,7 +28,7 @@ class Restricted(Objective):
     labels: Indices  # passed to `restrictions`, to tell which problem a point belongs to
 
     def take(self, items: Indices) -> "Restricted":
-        own = items if len(self.targets) > 1 else np.zeros(1, int)
+        own = items if len(self.targets) != 1 else np.zeros(1, int)
         return replace(
             self,
             objective=self.objective.take(items),
@@ -43,6 +43,11 @@ class Restricted(Objective):
 
     def project(self, points: Floats) -> Floats:
         return self._solve(points)[0]
+
+    def holds_at(self, points: Floats) -> Flags:
+        """Whether each point gives the quantities their values."""
+        gaps = np.abs(self._evaluate(points)[0] - self.targets)
+        return (gaps <= 1e-9 * np.abs(self.targets) + 1e-13).all(axis=1)
 
     def value(self, points: Floats) -> Floats:
         points, _, solved = self._solve(points)
@@ -130,7 +135,7 @@ class Restricted(Objective):
         return (second + second.transpose(0, 2, 1)) / 2
 
 
-def choose_pivots(jacobian: Floats, scales: Floats) -> Indices:
+def choose_pivots(jacobian: Floats, scales: Floats | float) -> Indices:
     """For each restriction, the coordinate that moves it most; -1 if earlier ones imply it."""
     remaining, pivots = jacobian * scales, np.full(len(jacobian), -1)
     sizes = np.abs(remaining).max(axis=1)

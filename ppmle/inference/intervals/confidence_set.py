@@ -10,11 +10,20 @@ from ppmle.errors import ModelError
 from ppmle.formatting import listed
 from ppmle.inference.intervals.limits import profile_limits
 from ppmle.inference.intervals.modified_root import SignedRoots, rstar_crossings
+from ppmle.inference.intervals.ranges import range_ends
+from ppmle.inference.intervals.wald_check import SIDES
 from ppmle.inference.resampling.refit import Truth, lr_at_truth, worst_case
 from ppmle.inference.resampling.replicates import map_replicates, simulated_batches
-from ppmle.inference.solution.solve import Solution, at_jump
+from ppmle.inference.solution.solve import Solution, at_jump, generic_point
 from ppmle.numerics.objective import Flags, Floats, Indices
+from ppmle.numerics.optimise.newton import newton
 from ppmle.numerics.tolerances import LR_NOISE
+
+# The standard error of a log sd. At 0.15 its variance is over three standard errors from zero.
+_WEAK = 0.15
+_MOST_SCALES, _FEW_STEPS = 6, 8
+_VANISHED = 6  # how far a log sd is lowered
+_BESIDE = 1e-3  # of the way from an end to the estimate
 
 
 def enough_for_a_cutoff(monte_carlo: MonteCarlo, ci_prob: float) -> MonteCarlo:
@@ -111,7 +120,47 @@ def span_likely_values(
             f"The likely values of {listed(names[split])} are two half-lines, as for a ratio whose "
             "denominator may be zero, so the interval that holds them is the whole line."
         )
+    _reach_ends_past_a_vanishing_scale(solution, entries, cutoffs, ends)
     return sentences + _take_in_other_peaks(solution, entries, cutoffs, ends)
+
+
+@np.errstate(all="ignore")
+def _reach_ends_past_a_vanishing_scale(
+    solution: Solution, entries: Indices, cutoffs: Floats, ends: Floats
+) -> None:
+    """Where an sd may be zero its correlations may be anything, which their own searches miss.
+
+    So an entry that is bounded on both sides is tried beside each end, from such a point.
+    """
+    rows = np.flatnonzero((solution.se[entries] > 0) & np.isfinite(ends).all(axis=1))
+    if not rows.size or not (weak := _weak_scales(solution)).size:
+        return
+    both, signs = np.repeat(entries[rows], 2), np.tile(SIDES, rows.size)
+    edges = range_ends(solution, both, signs, solution.slopes[both], solution.se[both])
+    edges = edges.reshape(-1, 2)
+    item, side = np.nonzero(np.isfinite(edges).all(axis=1, keepdims=True) & (ends[rows] != edges))
+    if not item.size:
+        return
+    rows, edge = rows[item], edges[item, side]
+    beside = edge + _BESIDE * (solution.estimate[entries[rows]] - edge)
+    lowered = np.eye(solution.point.size, dtype=bool)[weak]
+    held = solution.restricted(solution.point - _VANISHED * lowered)
+    tops = newton(held.objective, held.starts, held.free & ~lowered, tolerance=1e-3)
+    spare = generic_point(solution)
+    for point in tops.point[2 * (solution.value - tops.value) < np.nanmax(cutoffs)]:
+        starts = np.tile(point, (rows.size, 1))
+        there = solution.restricted(starts, entries[rows, None], beside[:, None], spare)
+        heights = newton(there.objective, there.starts, there.free, max_steps=_FEW_STEPS).value
+        likely = there.reached & (2 * (solution.value - heights) < cutoffs[rows])
+        ends[rows[likely], side[likely]] = edge[likely]
+
+
+def _weak_scales(solution: Solution) -> Indices:
+    """The least certain coordinates of bounded parameters, if their edge could be likely."""
+    space, se = solution.density.space, solution.maxima.se[0]
+    bounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is not None]
+    weak = np.flatnonzero(np.isin(space.labels.owners, bounded) & (se > _WEAK))
+    return weak[np.argsort(-se[weak], kind="stable")[:_MOST_SCALES]]
 
 
 def _take_in_other_peaks(

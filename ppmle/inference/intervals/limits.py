@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ppmle.errors import ModelError
+from ppmle.inference.intervals.ranges import range_ends
 from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
-from ppmle.inference.solution.constraints import is_angle, own_coordinates
-from ppmle.inference.solution.solve import Solution, constant, generic_point, interior_point
+from ppmle.inference.solution.constraints import constrained_maxima, is_angle, own_coordinates
+from ppmle.inference.solution.solve import Solution, constant, generic_point
 from ppmle.numerics.objective import Batch, Flags, Floats, Indices
-from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.tolerances import LR_NOISE
 
+_TOLERANCE = 1e-6  # the last Newton step is taken without being checked, and leaves far less
 _FAR = 1e9  # in units of the first step: a profile that has not fallen by then never will
+_NARROW, _JUMP = 0.02, 0.2  # of the steps so far; in the root
+_APPROACH = 1e-3  # one step leaves at least this share of the way to an end of the range
+_NEAR_END = 1e-4  # of that way: a profile that has levelled off so near the end reaches it
 
 # From which searches are meant, the values that they hold and guesses of their maximisers, to a
 # root that is 0 at the estimate and rises away from it, and the maximisers.
@@ -41,15 +45,19 @@ def profile_drops(
     found, pending = np.zeros(count, bool), np.arange(count)
     # Holding a function of several coordinates, such as a ratio, can cut the space in two.
     curved = (own_coordinates(solution.density)[entries] < 0).any(axis=1)
-    guesses = [*guesses, np.tile(generic_point(solution), (count, 1))]
+    spare = generic_point(solution)
+    guesses = [*guesses, np.tile(spare, (count, 1))]
     for attempt, starts in enumerate(guesses):
         if attempt and solution.maxima.recession.any() and attempt == len(guesses) - 1:
             pending = np.arange(count)  # a search that starts at a limit may not find its way back
         if not pending.size:
             continue
-        height, point, done = _restricted_maxima(
-            solution, entries[pending], values[pending], starts[pending]
+        pose = partial(
+            solution.restricted, entries=entries[pending], values=values[pending], spares=spare
         )
+        tops = constrained_maxima(pose, starts[pending], solution.warm_cov_factor, _TOLERANCE)
+        height, point = tops.value, tops.point
+        done = tops.found & ~tops.unbounded & np.isfinite(height)
         gain = np.nan_to_num(height - heights[pending], nan=-np.inf)
         better = (gain > 1e-7) | (done & ~found[pending] & (gain > -1e-6))
         items = pending[better]
@@ -59,32 +67,6 @@ def profile_drops(
     if solution.provisional and (rises := found & (drops < -LR_NOISE)).any():
         raise HigherMaximum(points[np.where(rises, drops, 0).argmin()])
     return np.where(found | (drops == np.inf), np.maximum(drops, 0), np.nan), points
-
-
-def _restricted_maxima(
-    solution: Solution, entries: Indices, values: Floats, starts: Floats
-) -> tuple[Floats, Floats, Flags]:
-    """Each restricted maximum's height and place, and whether it is a proper one."""
-    try:
-        held = solution.restricted(starts, entries, values)
-    except ModelError:  # a quantity is stationary at its start, unless it cannot be held at all
-        starts = starts + generic_point(solution) - interior_point(solution)
-        held = solution.restricted(starts, entries, values)
-    heights, points = np.full(len(starts), -np.inf), np.array(starts)
-    found = np.zeros(len(starts), bool)
-    if (items := np.flatnonzero(held.reached)).size:
-        maxima = maximise(
-            held.objective.take(items),
-            held.starts[items],
-            held.free[items],
-            cov_factor=solution.warm_cov_factor,
-            tolerance=1e-6,  # the last step is taken without being checked, and leaves far less
-            value_only=True,
-        )
-        heights[items] = np.where(np.isnan(maxima.value), -np.inf, maxima.value)
-        points[items] = maxima.point
-        found[items] = maxima.found & ~maxima.unbounded & np.isfinite(maxima.value)
-    return heights, points, found
 
 
 @dataclass
@@ -98,8 +80,12 @@ class _Sides(Batch):
     unit: Floats  # a step of one is about a standard error
     path: Floats  # how the point moves with the quantity, to first order
 
+    @property
+    def room(self) -> Floats:
+        return np.abs(self.bound - self.origin)
+
     def value(self, steps: Floats) -> Floats:
-        move, room = steps * self.unit, np.abs(self.bound - self.origin)
+        move, room = steps * self.unit, self.room
         curbed = np.where(np.isfinite(room), -room * np.expm1(-move / room), move)
         return self.origin + self.signs * curbed
 
@@ -111,26 +97,10 @@ def _sides(solution: Solution, entries: Indices, signs: Floats) -> _Sides:
     regular = se > 0
     column = slopes @ solution.cov_factor @ solution.cov_factor.T
     path = np.where(regular[:, None], column / se[:, None] ** 2, 0.0)
-
-    # Pushing the coordinates far along the gradient finds the end of the support, if it has one.
-    push = np.nan_to_num(slopes / np.abs(slopes).max(axis=1, keepdims=True) * signs[:, None])
-    rows = np.arange(len(entries))
-    far, farther = (
-        quantities.values(solution.point + k * push)[rows, entries] for k in (200, 1600)
-    )
-    bounded = np.isfinite(farther) & (np.abs(far - farther) < 1e-12 * (1 + np.abs(farther)))
-    bounded &= signs * (farther - values) >= 0
     unit = np.where(regular, se, 0.1 * np.maximum(np.abs(values), 0.1))
-
-    # That line need not lead to the true end of a function of several coordinates.
-    unsure = (own_coordinates(solution.density)[entries] < 0) | ~push.any(axis=1)
-    if (doubtful := np.flatnonzero(bounded & unsure)).size:
-        beyond = farther + signs * 1e-3 * (np.abs(farther - values) + unit)
-        starts = np.tile(generic_point(solution), (doubtful.size, 1))
-        held = solution.restricted(starts, entries[doubtful, None], beyond[doubtful, None])
-        bounded[doubtful] = ~held.reached
+    ends = range_ends(solution, entries, signs, slopes, unit)
     room = np.where(is_angle(solution.density)[entries], np.pi, np.inf)
-    bound = np.where(bounded, farther, np.nan_to_num(values) + signs * room)
+    bound = np.where(np.isnan(ends), np.nan_to_num(values) + signs * room, ends)
     return _Sides(entries, signs, values, bound, unit, path)
 
 
@@ -183,6 +153,8 @@ class _Bracket(Batch):
     high: Floats  # the nearest that is not
     sure: Flags  # whether the search at `high` ended properly
     inner: Floats  # the maximiser at `low`
+    low_root: Floats
+    reopened: Flags
     last_step: Floats
     last_root: Floats
     last_value: Floats
@@ -194,6 +166,7 @@ class _Bracket(Batch):
         step, inside = self.step, root < goal
         self.low, self.high = np.where(inside, step, self.low), np.where(inside, self.high, step)
         self.sure = np.where(inside, self.sure, ~np.isnan(root))
+        self.low_root = np.where(inside, root, self.low_root)
         low, high = self.low, self.high
         secant = step + (goal - root) * (step - self.last_step) / (root - self.last_root)
         trusted = (secant > low) & (secant < np.minimum(high, 16 * step)) & (not bisect)
@@ -201,7 +174,12 @@ class _Bracket(Batch):
             high > 8 * low, np.maximum(np.sqrt(low * high), high / 32), (low + high) / 2
         )
         self.step = np.where(trusted, secant, np.where(np.isinf(high), 16 * step, split))
-        return trusted
+        # What looks like a jump is more often a search that found a lower peak. From nearer, it
+        # is tried once more.
+        again = ~self.reopened & (high - low < _NARROW * low) & (goal - self.low_root > _JUMP)
+        self.step, self.high = np.where(again, high, self.step), np.where(again, np.inf, high)
+        self.reopened |= again
+        return trusted & ~again
 
     def remember(
         self, solved: Flags, step: Floats, root: Floats, value: Floats, at: Floats
@@ -210,6 +188,13 @@ class _Bracket(Batch):
         self.path[moved] = ((at - self.last_point) / (value - self.last_value)[:, None])[moved]
         self.last_step[solved], self.last_root[solved] = step[solved], root[solved]
         self.last_value[solved], self.last_point[solved] = value[solved], at[solved]
+
+
+def _levels_off(state: _Bracket, sides: _Sides, goal: Floats, root: Floats) -> Flags:
+    """Whether a step most of the way to a nearby end has hardly raised the root."""
+    left, before = (np.abs(x - sides.bound) for x in (sides.value(state.step), state.last_value))
+    near = left < np.minimum(_NEAR_END * sides.room, before / 2)
+    return near & (state.last_root < goal) & (root - state.last_root < 1e-2 * (goal - root))
 
 
 def _cross(
@@ -225,6 +210,8 @@ def _cross(
         high=np.full(count, np.inf),
         sure=np.ones(count, bool),
         inner=at_fit,
+        low_root=np.zeros(count),
+        reopened=np.zeros(count, bool),
         last_step=np.zeros(count),
         last_root=np.zeros(count),
         last_value=sides.origin.copy(),
@@ -234,6 +221,8 @@ def _cross(
     for attempt in range(100):
         if not on.size:
             break
+        # At the very end, rounding leaves a search no slope.
+        state.step = np.fmin(state.step, state.low - np.log(_APPROACH) * sides.room / sides.unit)
         step, value = state.step, sides.value(state.step)
         ahead = state.last_point + state.path * (value - state.last_value)[:, None]
         guesses = [np.where(np.isfinite(ahead), ahead, state.inner), state.inner]
@@ -241,17 +230,19 @@ def _cross(
             guesses.reverse()
         (root, points), before = root_at(on, value, guesses), np.abs(state.last_root - goal)
         inside = root < goal
+        level = _levels_off(state, sides, goal, root)
         state.inner[inside] = points[inside]
         trusted = state.advance(goal, root, bisect=attempt % 8 == 7)
         state.remember(np.isfinite(root), step, root, value, points)
 
         # The secant's error is about the product of the two before it.
         crossed = trusted & (np.abs(root - goal) * before < tolerance * 2)
-        pinched = state.high - state.low < 1e-11 * (
-            state.high + 1e-2 + np.abs(value) / sides.unit / 100
+        # Where a search failed there is no limit to find, and so no need of digits.
+        pinched = state.high - state.low < np.where(state.sure, 1e-11, 1e-4) * (
+            state.high + 1e-2 + state.sure * np.abs(value) / sides.unit / 100
         )
         at_end = np.abs(value - sides.bound) < 1e-13 * (np.abs(value) + sides.unit)
-        endless = inside & ((step > _FAR) | at_end)
+        endless = inside & ((step > _FAR) | at_end | level)
         end = sides.value(state.low)
         end = np.where(np.abs(end) < 1e-10 * np.abs(sides.origin), 0.0, end)
         ends = [sides.bound, sides.value(state.step), end]

@@ -25,12 +25,17 @@ from ppmle.inference.resampling.one_point import cost_of_a_gradient
 from ppmle.inference.resampling.refit import ESTIMATE_TOLERANCE
 from ppmle.inference.resampling.replicates import Replicates
 from ppmle.inference.solution.budget import refit_cost
-from ppmle.inference.solution.constraints import Fixed, constrain, own_coordinates
+from ppmle.inference.solution.constraints import (
+    ConstrainedProblems,
+    Fixed,
+    constrain,
+    constrained_maxima,
+    own_coordinates,
+)
 from ppmle.inference.solution.estimates import Estimates
 from ppmle.inference.solution.solve import Solution
 from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective, apply
-from ppmle.numerics.optimise.local import maximise
 from ppmle.numerics.optimise.maxima import Maxima
 from ppmle.numerics.tolerances import LR_NOISE
 
@@ -195,23 +200,17 @@ class SignedRoots:
     def _search(self, sets: Indices, entries: Indices, values: Floats, starts: Floats) -> Maxima:
         se, both = self.maxima.se[sets[0]], self.fixed.beside(entries[:, None], values[:, None])
         scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
+        objective, spares = self.objective.take(sets), self.maxima.point[sets]
+        warm = self.maxima.regular[sets].all() and not self.fixed.entries.size
+
+        def pose(points: Floats) -> ConstrainedProblems:
+            return constrain(self.density, objective, points, *both, scales=scales, spares=spares)
+
         try:
-            held = constrain(self.density, self.objective.take(sets), starts, *both, scales=scales)
-        except ModelError:  # a quantity is stationary at its start. At the estimate, none is
+            factors = self.maxima.cov_factor[sets] if warm else None
+            return constrained_maxima(pose, starts, factors, ESTIMATE_TOLERANCE)
+        except ModelError:  # a quantity is stationary at the estimate of a simulated data set
             return Maxima.unfound(starts)
-        tops = Maxima.unfound(held.starts)
-        if (items := np.flatnonzero(held.reached)).size:
-            warm = self.maxima.regular[sets].all() and not self.fixed.entries.size
-            tops[items] = maximise(
-                held.objective.take(items),
-                held.starts[items],
-                held.free[items],
-                cov_factor=self.maxima.cov_factor[sets[items]] if warm else None,
-                tolerance=ESTIMATE_TOLERANCE,
-                value_only=True,
-            )
-        tops.value[np.isnan(tops.value)] = -np.inf
-        return tops
 
     def _u(self, sets: Indices, entries: Indices, tops: Maxima, usable: Flags) -> Floats:
         """Skovgaard's u, which is one determinant on the axes that are used here.

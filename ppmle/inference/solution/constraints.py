@@ -1,7 +1,7 @@
 """Holds declared quantities at given values while the rest are maximised."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,13 @@ from ppmle.bridge.density.density import Density
 from ppmle.errors import ModelError
 from ppmle.formatting import listed
 from ppmle.numerics.objective import Flags, Floats, Indices, Objective
+from ppmle.numerics.optimise.local import maximise
+from ppmle.numerics.optimise.maxima import Maxima
+from ppmle.numerics.optimise.newton import newton
 from ppmle.numerics.restricted import Restricted, choose_pivots
+
+_PIVOTINGS, _STEPS_A_PIVOT = 3, 4
+_REACH = 2  # of its own size, that a failed pivot moves: further out it would have no slope left
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,13 @@ def constrain(
     values: Floats,
     *,
     scales: Floats | None = None,
+    spares: Floats | None = None,
 ) -> ConstrainedProblems:
     """Restrict problem i of `objective` to where `entries[i]` take `values[i]`.
 
     One row of `entries` and `values` may serve the whole batch. `scales` are rough standard
     errors of the coordinates, which help to choose those that the restrictions solve for.
+    `spares` replace the starts at which a quantity is stationary, as a correlation is at 1.
     """
     batch, size = starts.shape
     if not entries.shape[1]:
@@ -80,24 +88,86 @@ def constrain(
         picked = np.arange(len(points))[:, None], entries[problems]
         return everything[picked], slopes[picked]
 
+    def pivots_at(points: Floats, barred: Indices | None = None) -> Indices:
+        jacobians = restrictions(points[: len(entries)], problems)[1]
+        if barred is not None:
+            jacobians[problems, :, barred] = 0.0
+        return np.array([choose_pivots(x, 1.0 if scales is None else scales) for x in jacobians])
+
     problems = np.arange(len(entries))
     own = own_coordinates(density)[entries]
-    if (own >= 0).all():
-        pivots = own
-    else:
-        jacobians = restrictions(starts[: len(entries)], problems)[1]
-        pivots = _pivots(density, entries, jacobians, np.ones(size) if scales is None else scales)
-    restricted = Restricted(objective, restrictions, values, pivots, problems)
+    pivots = own if (own >= 0).all() else pivots_at(starts)
+    if spares is not None and (stuck := (pivots < 0).any(axis=1, keepdims=True)).any():
+        starts = np.where(stuck, spares, starts)
+        pivots = pivots_at(starts)
+    _refuse_unheld(density, entries, pivots)
     shared = len(entries) == 1 and (own >= 0).all()
+    restricted = Restricted(objective, restrictions, values, pivots, problems)
     solved = restricted.project(starts[:1] if shared else starts)
-    reached = restrictions(solved, np.broadcast_to(problems, len(solved)))[0]
-    close = (np.abs(reached - values) <= 1e-9 * np.abs(values) + 1e-13).all(axis=1)
+    if (own < 0).any() and len(entries) == batch:
+        restricted, starts, solved = _by_other_pivots(restricted, starts, solved, pivots_at)
+    close = restricted.holds_at(solved)
     free = np.broadcast_to(restricted.free(size), starts.shape)
     # A variable's own coordinate has to be solved for only once.
     objective = objective if (own >= 0).all() else restricted
     return ConstrainedProblems(
         objective, np.where(free, starts, solved), free, np.broadcast_to(close, batch)
     )
+
+
+def _by_other_pivots(
+    restricted: Restricted, starts: Floats, solved: Floats, pivots_at: Callable[..., Indices]
+) -> tuple[Restricted, Floats, Floats]:
+    """Where the last restriction's pivot fell short, another tries: afresh, and then from there.
+
+    A scale cannot change the sign of a correlation, and no one pivot takes sqrt(a^2 + b^2) to zero.
+    """
+    starts = np.array(starts)
+    for attempt in range(_PIVOTINGS):
+        if (close := restricted.holds_at(solved)).all():
+            break
+        reach = _REACH * (1 + np.abs(starts)) * (attempt > 0)
+        moved = np.clip(solved, starts - reach, starts + reach)
+        others = pivots_at(moved, barred=restricted.pivots[:, -1])
+        if not (lost := ~close & (others >= 0).all(axis=1)).any():
+            break
+        restricted = replace(restricted, pivots=np.where(lost[:, None], others, restricted.pivots))
+        starts[lost] = moved[lost]
+        solved[lost] = restricted.take(np.flatnonzero(lost)).project(moved[lost])
+    return restricted, starts, solved
+
+
+def constrained_maxima(
+    pose: Callable[[Floats], ConstrainedProblems],
+    starts: Floats,
+    cov_factor: Floats | None,
+    tolerance: float,
+) -> Maxima:
+    """The maxima of the problems that `pose` makes of these starts. An impossible one is -inf.
+
+    A pivot can lose its hold on a quantity as the search moves, so it is chosen again on the way.
+    """
+    held, size = pose(starts), starts.shape[1]
+    factors = None if cov_factor is None else np.broadcast_to(cov_factor, (len(starts), size, size))
+
+    def climb[T](method: Callable[..., T], items: Indices, **options: Any) -> T:
+        problems = held.objective.take(items), held.starts[items], held.free[items]
+        warm = None if factors is None else factors[items]
+        return method(*problems, cov_factor=warm, tolerance=tolerance, **options)
+
+    items = np.flatnonzero(held.reached)
+    for _ in range(_PIVOTINGS if isinstance(held.objective, Restricted) else 0):
+        if not items.size:
+            break
+        run, points = climb(newton, items, max_steps=_STEPS_A_PIVOT), held.starts.copy()
+        points[items] = held.objective.take(items).project(run.point)
+        held = pose(points)
+        items = items[~run.settled & held.reached[items]]
+    tops = Maxima.unfound(held.starts)
+    if (items := np.flatnonzero(held.reached)).size:
+        tops[items] = climb(maximise, items, value_only=True)
+    tops.value[np.isnan(tops.value)] = -np.inf
+    return tops
 
 
 def own_coordinates(density: Density) -> Indices:
@@ -115,8 +185,7 @@ def is_angle(density: Density) -> Flags:
     return np.isin(density.quantities.labels.owners, density.space.angle_names)
 
 
-def _pivots(density: Density, entries: Indices, jacobians: Floats, scales: Floats) -> Indices:
-    chosen = [choose_pivots(jacobian, scales) for jacobian in jacobians]
+def _refuse_unheld(density: Density, entries: Indices, chosen: Indices) -> None:
     for row, pivots in zip(entries, chosen, strict=True):
         if (pivots < 0).any():
             names = listed(density.quantities.labels.entries[entry] for entry in row)
@@ -124,4 +193,3 @@ def _pivots(density: Density, entries: Indices, jacobians: Floats, scales: Float
                 f"{names} cannot be held: one is constant, or follows from the others. For a "
                 "simplex or a zero-sum array, leave one entry out."
             )
-    return np.array(chosen)

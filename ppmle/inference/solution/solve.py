@@ -149,10 +149,14 @@ class Solution:
         return replace(self, search=replace(found, cut_short_at=self.search.cut_short_at))
 
     def restricted(
-        self, starts: Floats, entries: Indices | None = None, values: Floats | None = None
+        self,
+        starts: Floats,
+        entries: Indices | None = None,
+        values: Floats | None = None,
+        spares: Floats | None = None,
     ) -> ConstrainedProblems:
         """`constrain`, for the data that were fitted."""
-        return self.constrain(self.density.objective(), starts, entries, values)
+        return self.constrain(self.density.objective(), starts, entries, values, spares)
 
     def constrain(
         self,
@@ -160,15 +164,15 @@ class Solution:
         starts: Floats,
         entries: Indices | None = None,
         values: Floats | None = None,
+        spares: Floats | None = None,
     ) -> ConstrainedProblems:
         """Problems with this solution's fixed values held, and these entries as well."""
         if entries is None or values is None:
             entries, values = np.empty((1, 0), int), np.empty((1, 0))
         se = self.maxima.se[0]
         scales = np.where(se > 0, se, se[se > 0].min(initial=1.0))
-        return constrain(
-            self.density, objective, starts, *self.fixed.beside(entries, values), scales=scales
-        )
+        both = self.fixed.beside(entries, values)
+        return constrain(self.density, objective, starts, *both, scales=scales, spares=spares)
 
 
 def solve(

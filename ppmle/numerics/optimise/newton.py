@@ -161,7 +161,9 @@ def _step(
     gain = np.where(usable, 0.0, np.nan)
     curvature = model.damped(state.radius, state.reach)
     finished = (state.decrement <= min(tolerance, tol.CLOSE)) & state.concave
-    state.point[finished] += apply(model.axes, model.slope / curvature)[finished]
+    # This step goes unchecked, so it is not taken along an axis so flat that it would go far.
+    last = np.where(np.abs(model.slope) < curvature * model.room, model.slope / curvature, 0.0)
+    state.point[finished] += apply(model.axes, last)[finished]
     moving = np.flatnonzero(usable & (state.decrement > tolerance))
     if moving.size:
         gain[moving], curvature[moving] = _line_search(objective, state, model, moving)
