@@ -10,12 +10,16 @@ from ppmle.inference.intervals.ranges import range_ends
 from ppmle.inference.intervals.venzon_moolgavkar import contour_limits
 from ppmle.inference.solution.constraints import constrained_maxima, is_angle, own_coordinates
 from ppmle.inference.solution.solve import Solution, constant, generic_point
+from ppmle.inference.solution.status import Status
 from ppmle.numerics.objective import Batch, Flags, Floats, Indices
 from ppmle.numerics.tolerances import LR_NOISE
 
 _TOLERANCE = 1e-6  # the last Newton step is taken without being checked, and leaves far less
 _FAR = 1e9  # in units of the first step: a profile that has not fallen by then never will
 _NARROW, _JUMP = 0.02, 0.2  # of the steps so far; in the root
+# At an edge the likelihood is flat, and slow to diagnose. So a search starts up to this far back
+# from the fit's own coordinate, but at least this far out from the default start.
+_OFF_THE_EDGE, _NEAR_EDGE = 12, 6
 _APPROACH = 1e-3  # one step leaves at least this share of the way to an end of the range
 _NEAR_END = 1e-4  # of that way: a profile that has levelled off so near the end reaches it
 
@@ -46,6 +50,10 @@ def profile_drops(
     # Holding a function of several coordinates, such as a ratio, can cut the space in two.
     curved = (own_coordinates(solution.density)[entries] < 0).any(axis=1)
     spare = generic_point(solution)
+    if solution.status == Status.BOUNDARY:
+        reach = np.maximum(np.abs(solution.point - spare) - _OFF_THE_EDGE, _NEAR_EDGE)
+        reach = np.where(solution.maxima.recession[0] != 0, reach, np.inf)
+        guesses = [np.clip(guess, spare - reach, spare + reach) for guess in guesses]
     guesses = [*guesses, np.tile(spare, (count, 1))]
     for attempt, starts in enumerate(guesses):
         if attempt and solution.maxima.recession.any() and attempt == len(guesses) - 1:
