@@ -2,10 +2,7 @@
 
 import ast
 import linecache
-import sys
-import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
@@ -14,16 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ppmle.errors import DataError, ModelError, PpmleError
-from ppmle.formatting import listing
+from ppmle.errors import DataError, ModelError
+from ppmle.user_code import BUILT_IN, built_in, call, call_for_table, call_on_table, run_file
 
 if TYPE_CHECKING:
     import pandas as pd
     import pymc as pm
 
     from ppmle.bridge.prepared import Prepared
-
-_BUILT_IN = "ppmle.models"
 
 type ByName = Mapping[str, Any]
 
@@ -188,7 +183,7 @@ def list_models() -> dict[str, str]:
     >>> "challenger" in list_models()
     True
     """
-    return {name: _headings(path.read_text("utf-8"))[0] for name, path in _built_in().items()}
+    return {name: _headings(path.read_text("utf-8"))[0] for name, path in built_in().items()}
 
 
 def load_model(name_or_path: str | Path, *, example: str | None = None) -> ModelFile:
@@ -212,12 +207,12 @@ def load_model(name_or_path: str | Path, *, example: str | None = None) -> Model
     >>> load_model("linear_regression").title
     'A linear regression of y on every other column'
     """
-    if isinstance(name_or_path, str) and name_or_path in _built_in():
-        path = _built_in()[name_or_path]
-        module = import_module(f"{_BUILT_IN}.{name_or_path}")
+    if isinstance(name_or_path, str) and name_or_path in built_in():
+        path = built_in()[name_or_path]
+        module = import_module(f"{BUILT_IN}.{name_or_path}")
     else:
         path = _existing(name_or_path)
-        module = _run(path)
+        module = run_file(path)
     hooks = vars(module) | _example(module, path, example)
     if not callable(hooks.get("model")):
         raise ModelError(
@@ -232,22 +227,17 @@ def load_model(name_or_path: str | Path, *, example: str | None = None) -> Model
         description=description,
         path=path,
         source=source,
-        model=partial(_call_on_table, path, hooks["model"]),
-        example_data=_function(hooks, "example_data", path, _call_for_table),
+        model=partial(call_on_table, path, hooks["model"]),
+        example_data=_function(hooks, "example_data", path, call_for_table),
         truth=_dictionary(hooks, "TRUTH", path),
-        known_answer=_function(hooks, "known_answer", path, _call_on_table),
-        known_se=_function(hooks, "known_se", path, _call_on_table),
+        known_answer=_function(hooks, "known_answer", path, call_on_table),
+        known_se=_function(hooks, "known_se", path, call_on_table),
         predict_at=_dictionary(hooks, "PREDICT_AT", path),
         rivals={
-            label: partial(_call, path, rival)
+            label: partial(call, path, rival)
             for label, rival in _dictionary(hooks, "RIVALS", path).items()
         },
     )
-
-
-def _built_in() -> dict[str, Path]:
-    folder = Path(import_module(_BUILT_IN).__path__[0])
-    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def _headings(source: str) -> tuple[str, str]:
@@ -264,27 +254,12 @@ def _existing(name_or_path: str | Path) -> Path:
                 ".py file; a table goes after --data."
             )
         return path.resolve()
-    close = get_close_matches(path.stem.lower(), _built_in(), n=1)
+    close = get_close_matches(path.stem.lower(), built_in(), n=1)
     raise ModelError(
         f"{str(name_or_path)!r} is neither a file nor a built-in model. "
         + (f"Did you mean {close[0]!r}? " if close else "")
-        + f"The built-in models are {', '.join(_built_in())}."
+        + f"The built-in models are {', '.join(built_in())}."
     )
-
-
-def _run(path: Path) -> ModuleType:
-    module = ModuleType(f"_ppmle_model_{path.stem}")
-    module.__file__ = str(path)
-    linecache.checkcache(str(path))
-    # Dataclasses look their module up while it runs. Afterwards it must be absent, so that
-    # cloudpickle sends the file's functions by value to workers, which cannot import them.
-    sys.modules[module.__name__] = module
-    try:
-        with _blaming(path), _neighbours_importable(path):
-            exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    finally:
-        del sys.modules[module.__name__]
-    return module
 
 
 def _example(module: ModuleType, path: Path, example: str | None) -> dict[str, Any]:
@@ -314,92 +289,3 @@ def _dictionary(hooks: ByName, name: str, path: Path) -> dict[str, Any]:
     if not isinstance(hooks.get(name, {}), Mapping):
         raise ModelError(f"{name} in {path.name} must be a dict.")
     return dict(hooks.get(name, {}))
-
-
-def _call(path: Path, function: Callable[..., Any], *arguments: Any) -> Any:
-    with _blaming(path):
-        return function(*arguments)
-
-
-def _call_for_table(path: Path, function: Callable[[], Any]) -> "pd.DataFrame":
-    import pandas as pd
-
-    with _neighbours_importable(path):
-        data = _call(path, function)
-    if not isinstance(data, pd.DataFrame):
-        raise ModelError(
-            f"example_data() in {path.name} returned a {type(data).__name__}, not a DataFrame."
-        )
-    return data
-
-
-def _call_on_table(path: Path, function: Callable[..., Any], data: "pd.DataFrame") -> Any:
-    from ppmle.table import as_table
-
-    with _blaming(path, data), _neighbours_importable(path):
-        return function(as_table(data))
-
-
-@contextmanager
-def _neighbours_importable(path: Path) -> Iterator[None]:
-    # Last on the path, so that a neighbour named like a library cannot displace it.
-    folder = str(path.parent)
-    sys.path.append(folder)
-    try:
-        yield
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(folder)]
-
-
-@contextmanager
-def _blaming(path: Path, data: "pd.DataFrame | None" = None) -> Iterator[None]:
-    """Raise any error as one message that shows the line of `path` behind it."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        where = _where(path, error)
-        if isinstance(error, PpmleError):
-            if path in _built_in().values():
-                raise
-            kind = DataError if isinstance(error, DataError) else type(error)
-            raise kind(f"{error}\n{where}") from None
-        if data is not None and (fault := _data_fault(error, data)):
-            raise DataError(f"{fault}\n{where}") from None
-        said = error.msg if isinstance(error, SyntaxError) else error
-        raise ModelError(f"{type(error).__name__}: {said}\n{where}") from None
-
-
-def _where(path: Path, error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-    if isinstance(error, SyntaxError) and error.filename == str(path):
-        lines.append(error.lineno)
-    shown = [
-        f"  {path.name}, line {line}: {linecache.getline(str(path), line).strip()}"
-        for line in dict.fromkeys(lines)
-        if line
-    ]
-    return "\n".join(shown[-3:]) or f"  in {path.name}"
-
-
-def _data_fault(error: BaseException, data: "pd.DataFrame") -> str | None:
-    """What in the table explains an error of NumPy's or pandas', if anything does."""
-    from ppmle.table import locate, origin_of
-
-    said = str(error)
-    raised_by = traceback.extract_tb(error.__traceback__)[-1].filename
-    if isinstance(error, KeyError) and "pandas" in Path(raised_by).parts:
-        return (
-            f"pandas did not find {said} in {origin_of(data).name}. Its columns are "
-            f"{listing(data.columns)}."
-        )
-    if isinstance(error, ValueError) and ("convert string" in said or "invalid literal" in said):
-        for name, cells in data.items():
-            named = cells.map(lambda cell: isinstance(cell, str) and said.endswith(repr(cell)))
-            if named.any():
-                row = int(named.to_numpy(bool).argmax())
-                return (
-                    f"Column {name!r} holds {cells.iloc[row]!r} in {locate(data, row)}, where "
-                    "the model needs a number."
-                )
-    return None
