@@ -75,6 +75,7 @@ def test_a_dask_worker_killed_in_mid_run_does_not_change_the_study(fit, expected
 
 def test_ctrl_c_keeps_the_finished_replicates(fit, expected, tmp_path):
     calls, resume = [], threading.Event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
     def interrupting(data):
         calls.append(None)

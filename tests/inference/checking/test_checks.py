@@ -153,3 +153,14 @@ def test_truncated_counts_are_drawn_in_little_memory():
     table, peak = fit.check(), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e8 and "zeros" not in table.index
+
+
+def test_with_random_effects_a_row_describes_the_draw_that_its_p_value_tests():
+    rng, group = np.random.default_rng(8), np.arange(200) % 40
+    with pm.Model() as model:
+        effects = pm.Normal("effects", pm.Normal("mu"), pm.HalfNormal("tau"), shape=40)
+        y = rng.normal(rng.normal(size=40)[group])
+        pm.Normal("y", effects[group], pm.HalfNormal("sigma"), observed=y)
+    ratio, p_value, _ = ppmle.fit_mle(model).check().loc["dispersion"]
+    below = stats.chi2.cdf(200 * ratio, 200)
+    assert p_value == pytest.approx(2 * min(below, 1 - below))
