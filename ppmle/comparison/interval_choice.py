@@ -21,7 +21,7 @@ from ppmle.inference.intervals.small_sample import small_sample_limits
 from ppmle.inference.intervals.wald_check import WaldRoots, screened_roots, wald_roots
 from ppmle.inference.solution.budget import affordable_refits
 from ppmle.inference.solution.findings import Finding
-from ppmle.inference.solution.solve import Solution
+from ppmle.inference.solution.solve import Solution, generic_point
 from ppmle.inference.solution.status import State, Status
 from ppmle.numerics.objective import Flags, Floats, Indices
 from ppmle.runtime import aside
@@ -231,10 +231,16 @@ def _reasons(
 
 
 def _is_bounded(solution: Solution, entries: Indices) -> Flags:
-    """Whether each entry depends only on parameters with a bounded support, as a scale has."""
-    space = solution.density.space
-    names = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
-    return ~solution.slopes[entries][:, np.isin(space.labels.owners, names)].any(axis=1)
+    """Whether each entry depends only on parameters with a bounded support, as a scale has.
+
+    A transform leaves some entries linear in the coordinates, and so without a bound: those that
+    sum to zero, and those off the diagonal of a Cholesky factor.
+    """
+    space, slopes = solution.density.space, solution.slopes[entries]
+    points = np.array([solution.point, generic_point(solution)])
+    change = np.diff(solution.quantities.values(points)[:, entries], axis=0)[0]
+    linear = np.isclose(change, slopes @ (points[1] - points[0]), rtol=1e-9, atol=0)
+    return ~linear & ~slopes[:, np.isin(space.labels.owners, space.unbounded)].any(axis=1)
 
 
 def _quotes(inquiry: Inquiry, entries: Indices, reason: np.ndarray, rstar: bool) -> np.ndarray:

@@ -63,6 +63,16 @@ def test_a_skewed_scale_among_sound_coefficients_is_a_remark():
     assert not compared(10, 5).judgement.sound
 
 
+def test_an_entry_that_its_transform_leaves_free_is_not_called_bounded():
+    y = np.random.default_rng(2).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 15)
+    with pm.Model() as model:
+        chol = pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=pm.Exponential.dist(1))[0]
+        pm.MvNormal("y", 0, chol=chol, observed=y)
+    table = ppmle.compare(model, posterior=False, reps=0, var_names="c").intervals()
+    assert not table["approved"].any()
+    assert (table["reason"] == "bounded, so skewed").tolist() == [True, False, True]
+
+
 def test_a_rejected_interval_differs_from_the_one_to_quote():
     for comparison in (compared(70, 2), compared(10, 5)):
         table, summary = comparison.intervals(), comparison.summary()
