@@ -54,3 +54,26 @@ def test_each_limit_is_at_the_cutoff_or_a_likely_end(seed):
         for limit, end in zip(limits, RANGES[k], strict=True):
             drop = least_deviance(x, y, [*RANGES[:k], (limit, limit), *RANGES[k + 1 :]]) - least
             assert drop < CHI2 if limit == end else drop == pytest.approx(CHI2, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_hyperpriors_spike_at_zero_gives_way_to_the_proper_mode(seed):
+    """The density has no limit as the sds and their scale vanish together, with no mass there."""
+    rng = np.random.default_rng(seed)
+    groups = int(rng.integers(8, 25))
+    group = np.arange(groups).repeat(EACH)
+    x, (intercepts, slopes) = rng.normal(size=group.size), rng.normal(size=(groups, 2)).T
+    y = rng.normal(1 + intercepts[group] + (2 + 0.7 * slopes[group]) * x, 0.6)
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, 5, shape=2)
+        scale = pm.HalfNormal("scale", 2) if seed % 2 else pm.Exponential("scale", 1)
+        z = pm.Normal("z", shape=(groups, 2))
+        sds = pm.HalfNormal.dist(scale, shape=2)
+        u = z @ pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=sds)[0].T
+        line = b[0] + u[group, 0] + (b[1] + u[group, 1]) * x
+        pm.Normal("y", line, pm.HalfNormal("sigma", 1), observed=y)
+    mode = ppmle.fit_map(model, marginal=True)
+    lines = [np.polyfit(x[group == g], y[group == g], 1, full=True) for g in range(groups)]
+    within = np.sqrt(sum(line[1][0] for line in lines) / (group.size - 2 * groups))
+    assert mode.status == "ok"
+    assert float(mode.estimate["sigma"]) == pytest.approx(within, rel=0.05)
