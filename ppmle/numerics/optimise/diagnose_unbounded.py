@@ -16,6 +16,7 @@ _RECESSION_STRIDES = 10.0  # the length of the direction that is reported
 _OVERFLOW = (600.0, 760.0)  # the exponential overflows at 709, and underflows at -745
 _HAIR, _LEAST_SIZE = 1e-12, 1e-3  # a move that only a collapsed peak notices, and its least unit
 _RUNAWAY = 3.0  # times the travel of the other coordinates
+_IN_STEP = 0.15  # the share by which the travels of scales that collapse together may differ
 _BEYOND = 3.0  # a factor of 20 further along the run
 
 
@@ -61,7 +62,10 @@ def _follow_leaders(
     earlier, later = second.value - first.value, last.value - second.value
     if not is_steady(earlier, later)[0]:
         # Scales that gain only by collapsing together gain nothing while one of them is pinned.
-        return _by_gain_alone(objective, anchor, run, free, travel) if pinned else maxima
+        together = np.isclose(travel, travel[order[0]], rtol=_IN_STEP)
+        if pinned and together.sum() > 1:
+            return _by_gain_alone(objective, anchor, run, free, travel * together)
+        return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
     running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > tol.LEAST_RUN)
     if len(regular) < 3 or pinned:
