@@ -15,8 +15,7 @@ _LEAST_GAIN, _LEAST_RATE = 5.0, 0.25
 _RECESSION_STRIDES = 10.0  # the length of the direction that is reported
 _OVERFLOW = (600.0, 760.0)  # the exponential overflows at 709, and underflows at -745
 _HAIR, _LEAST_SIZE = 1e-12, 1e-3  # a move that only a collapsed peak notices, and its least unit
-_RUNAWAY = 3.0  # times the travel of the other coordinates
-_IN_STEP = 0.15  # the share by which the travels of scales that collapse together may differ
+_TINY, _TINIEST = -12.0, -200.0  # logarithms of scales; the square of the second is still a float
 _BEYOND = 3.0  # a factor of 20 further along the run
 
 
@@ -26,22 +25,36 @@ def diagnose_unbounded(objective: Objective, anchor: Floats, run: NewtonRun, fre
     `anchor` is a point of the Newton run that rounding had not yet spoiled. The coordinates that
     travelled furthest from there lead the profile: they are logarithms of collapsing scales.
     """
-    travel = (run.point[0] - anchor) * free
-    if not travel.any() or not _ends_in_breakdown(objective, run, travel):
-        return Maxima.unfound(run.point)
-    maxima = _follow_leaders(objective, anchor, run, free, travel)
-    # A scale that has ceased to matter can fly off at the last step, and hide those that gain.
-    rest = travel * (np.abs(travel) < np.abs(travel).max() / _RUNAWAY)
-    if not maxima.found[0] and np.abs(rest).max() > tol.FAR_OUT:
-        return _follow_leaders(objective, anchor, run, free, rest)
+    maxima = _follow_leaders(objective, anchor, run, free)
+    return maxima if maxima.found[0] else _shrink_together(objective, run, free)
+
+
+def _shrink_together(objective: Objective, run: NewtonRun, free: Flags) -> Maxima:
+    """Sds and the scale of their prior gain only by vanishing together, so none of them can lead.
+
+    The march goes on from where the run ended, and would gain nothing if that were a maximum.
+    """
+    maxima, scales = Maxima.unfound(run.point), free & (run.point[0] < _TINY)
+    if scales.sum() < 2:
+        return maxima
+    start = np.where(scales, np.maximum(run.point[0], _TINIEST), run.point[0])
+    profile = _march(objective, start, -1.0 * scales, free & ~scales)
+    heights = np.array([stop.value[0] for stop in profile])
+    gains = np.diff(heights)
+    if len(profile) == _STRIDES and is_steady(gains[:-1], gains[1:]).all():
+        maxima.point, maxima.value = profile[-1].point, profile[-1].value
+        maxima.recession[0] = -_RECESSION_STRIDES * scales
+        maxima.null_directions[0] = np.diag(free & ~scales)
+        maxima.found[0] = maxima.unbounded[0] = heights[-1] > run.value[0]
     return maxima
 
 
-def _follow_leaders(
-    objective: Objective, anchor: Floats, run: NewtonRun, free: Flags, travel: Floats
-) -> Maxima:
-    maxima, identified = Maxima.unfound(run.point), free.copy()
-    start = np.where(np.abs(run.point[0] - anchor) > 1, anchor, run.point[0])
+def _follow_leaders(objective: Objective, anchor: Floats, run: NewtonRun, free: Flags) -> Maxima:
+    maxima, identified, end = Maxima.unfound(run.point), free.copy(), run.point[0]
+    travel = (end - anchor) * free
+    if not travel.any() or not _ends_in_breakdown(objective, run, travel):
+        return maxima
+    start = np.where(np.abs(travel) > 1, anchor, end)
     # A scale stays about as well determined as it was. What it pins down may drift along a ridge.
     stiff = run.stiffness[0] > tol.HELD_FAST
     order = np.lexsort((-np.abs(travel), stiff))
@@ -54,21 +67,23 @@ def _follow_leaders(
         if len(profile) >= 3:
             break
     else:
-        return _by_gain_alone(objective, anchor, run, free, travel)
+        # Several scales can collapse in turn, leaving no profile to follow and no limit to give.
+        runs, gain = np.abs(travel) > 1, run.value[0] - objective.value(anchor[None])[0]
+        enough = max(_LEAST_GAIN, _LEAST_RATE * np.abs(travel).max())
+        if collapsed(run)[0] and runs.any() and gain > enough:
+            maxima.value, maxima.recession[0] = run.value, travel * runs
+            maxima.null_directions[0] = np.diag(free & ~runs)
+            maxima.found[0] = maxima.unbounded[0] = True
+        return maxima
 
-    pinned = (free & ~identified & stiff).any()
     regular = [stop for stop in profile if is_regular(objective, stop)[0]]
     first, second, last = (regular if len(regular) >= 3 else profile)[-3:]
     earlier, later = second.value - first.value, last.value - second.value
     if not is_steady(earlier, later)[0]:
-        # Scales that gain only by collapsing together gain nothing while one of them is pinned.
-        together = np.isclose(travel, travel[order[0]], rtol=_IN_STEP)
-        if pinned and together.sum() > 1:
-            return _by_gain_alone(objective, anchor, run, free, travel * together)
         return maxima
     before, move = (second.point - first.point)[0], (last.point - second.point)[0]
     running = (np.abs(move) > tol.UNDIMINISHED * np.abs(before)) & (np.abs(move) > tol.LEAST_RUN)
-    if len(regular) < 3 or pinned:
+    if len(regular) < 3 or (free & ~identified & stiff).any():
         running &= stride != 0  # the rest have no one maximum, so their moves mean nothing
         maxima.null_directions[0] = np.diag(free & ~running)
     was, se = second.se[0], last.se[0]
@@ -76,20 +91,6 @@ def _follow_leaders(
     maxima.recession[0] = _RECESSION_STRIDES * move * running
     maxima.nonregular_se[0] = running | (np.abs(se - was) > tol.STEADY_SE * was)
     maxima.found[0] = maxima.unbounded[0] = True
-    return maxima
-
-
-def _by_gain_alone(
-    objective: Objective, anchor: Floats, run: NewtonRun, free: Flags, travel: Floats
-) -> Maxima:
-    """Where several scales collapse, leaving no profile to follow and no limit to give."""
-    maxima = Maxima.unfound(run.point)
-    runs, gain = np.abs(travel) > 1, run.value[0] - objective.value(anchor[None])[0]
-    enough = max(_LEAST_GAIN, _LEAST_RATE * np.abs(travel).max())
-    if collapsed(run)[0] and runs.any() and gain > enough:
-        maxima.value, maxima.recession[0] = run.value, travel * runs
-        maxima.null_directions[0] = np.diag(free & ~runs)
-        maxima.found[0] = maxima.unbounded[0] = True
     return maxima
 
 
