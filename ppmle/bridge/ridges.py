@@ -29,8 +29,7 @@ class Ridges:
 
     def __init__(self, space: Space, *, wanted: bool) -> None:
         labels = space.labels
-        plain = [rv.name for rv in space.variables if space.graphs.transforms[rv] is None]
-        sizes = {name: math.prod(labels.shapes[name]) for name in plain if wanted}
+        sizes = {name: math.prod(labels.shapes[name]) for name in space.unbounded if wanted}
         self._sizes = {name: math.prod(shape) for name, shape in labels.shapes.items()}
         self._rows: dict[str, slice] = {}
         members: list[np.ndarray] = []

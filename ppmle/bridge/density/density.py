@@ -148,6 +148,11 @@ class Density:
         """Whether a Hessian takes so many gradients, and those so long, that few can be had."""
         return False
 
+    @property
+    def has_latents(self) -> bool:
+        """Whether random effects are integrated out, or discrete latents summed out."""
+        return self.is_marginal or bool(self.target.graphs.latents)
+
     def is_concave(self, data: Data | None = None) -> bool:
         """Whether the graph proves it so, on its own data or on others of the same shape."""
         if self.is_marginal or self.is_penalised:

@@ -7,7 +7,6 @@ from ppmle.arguments import MonteCarlo
 from ppmle.bridge.checking.latent_values import Given, with_latents
 from ppmle.bridge.checking.records import Record
 from ppmle.bridge.checking.tails import Entrywise, Law, Tails
-from ppmle.bridge.density.density import Density
 from ppmle.bridge.model.graphs import seen_entries
 from ppmle.errors import NotApplicable
 from ppmle.formatting import format_p, format_simulated_p, listed
@@ -76,7 +75,7 @@ def run_checks(solution: Solution, monte_carlo: MonteCarlo) -> pd.DataFrame:
     else:
         outcomes = _without_refits(solution, layouts, fitted, given, rng)
     # With latents either state is a random draw, so a row describes the one that was tested.
-    described = given if _has_latents(density) else fitted
+    described = given if density.has_latents else fitted
     rows = {}
     for layout, checks in zip(layouts, outcomes.checks, strict=True):
         tails = layout.tails(layout.law.tails(described))
@@ -115,10 +114,6 @@ def failure_sentence(table: pd.DataFrame) -> str:
     )
 
 
-def _has_latents(density: Density) -> bool:
-    return density.is_marginal or bool(density.target.graphs.latents)
-
-
 def _refits(solution: Solution, laws: list[Law], monte_carlo: MonteCarlo) -> int:
     """How many data sets to refit: none where they cannot be drawn, or would be slow."""
     density = solution.density
@@ -126,7 +121,7 @@ def _refits(solution: Solution, laws: list[Law], monte_carlo: MonteCarlo) -> int
     weighted = any(weight is not None for weight in density.data.weights)
     plain = (
         regular
-        and not (_has_latents(density) or weighted)
+        and not (density.has_latents or weighted)
         and all(isinstance(x, Entrywise) and x.is_quick for x in laws)
     )
     values = sum(map(np.size, density.data.responses))

@@ -158,8 +158,7 @@ def _reach_ends_past_a_vanishing_scale(
 def _weak_scales(solution: Solution) -> Indices:
     """The least certain coordinates of bounded parameters, if their edge could be likely."""
     space, se = solution.density.space, solution.maxima.se[0]
-    bounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is not None]
-    weak = np.flatnonzero(np.isin(space.labels.owners, bounded) & (se > _WEAK))
+    weak = np.flatnonzero(~np.isin(space.labels.owners, space.unbounded) & (se > _WEAK))
     return weak[np.argsort(-se[weak], kind="stable")[:_MOST_SCALES]]
 
 

@@ -135,7 +135,7 @@ class Units:
         if reason := observations.inseparable:
             advice = (
                 "Use a method that rests on the model alone, such as the parametric bootstrap."
-                if density.is_marginal or density.target.graphs.latents
+                if density.has_latents
                 else "Write the likelihood with one term for each observation (for a series, each "
                 "value given those before it), or use a method that rests on the model alone."
             )

@@ -301,8 +301,7 @@ def _fits(centre: Solution) -> list[SkewT]:
         return [SkewT.at_mode(objective, centre.point, np.diag(scales))]
     # Scales and shapes come first, since it is along them that a posterior is most skewed.
     space = density.space
-    bounded = [rv.name for rv in space.variables if space.graphs.transforms[rv] is not None]
-    order = np.argsort(~np.isin(space.labels.owners, bounded), kind="stable")
+    order = np.argsort(np.isin(space.labels.owners, space.unbounded), kind="stable")
     return [
         SkewT.at_mode(objective, peak.point[0], triangular_axes(peak.cov_factor[0], order))
         for peak in weighty_modes(centre)[:_MOST_MODES]
