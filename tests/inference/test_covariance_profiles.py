@@ -1,4 +1,4 @@
-"""Profile limits of the sds and correlation of random slopes, against a search within bounds."""
+"""Random slopes where an sd may vanish: their profile limits, and their marginal MAP."""
 
 import numpy as np
 import pymc as pm
